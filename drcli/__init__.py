@@ -1,0 +1,29 @@
+"""Dependent rounding that keeps every sum, and lock-free SGD that needs no tuning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from drcli.errors import InputError
+
+if TYPE_CHECKING:
+    from drcli.rounding import check, round
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "check", "round"]
+
+# Loaded on first use, so that the command can limit BLAS threads before NumPy starts them.
+_HOMES = {
+    "check": "drcli.rounding",
+    "round": "drcli.rounding",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'drcli' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The only package that touches cffi: one module for each part of the C library."""

@@ -1,0 +1,53 @@
+"""What a reader returns: the chosen matrices, and a way to write their file again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import BinaryIO
+
+from drcli.edges import Array, Values
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which part of a file is the data: `FILE::KEY`, `--index`, `--columns` and `--totals`."""
+
+    key: str | None = None
+    index: str | None = None
+    columns: str | None = None
+    totals: str | None = None
+
+
+@dataclass(frozen=True)
+class Matrix:
+    values: Values
+    key: str | None = None
+    axes: tuple[str, str] = ("rows", "columns")
+    row_labels: Sequence[str] | None = None
+    col_labels: Sequence[str] | None = None
+    # The blocks that subtotal lines enclose: lines × levels of group numbers, widest level first.
+    row_groups: Array | None = None
+    col_groups: Array | None = None
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """New values for a document's matrices: in their order, of their kind and structure."""
+
+    values: Sequence[Values]
+    step: Fraction  # every value is a multiple of it, which lets text and totals be exact
+    only: bool = False  # `--only`: leave out all but the labels and these values
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str  # as messages show it
+    format: str
+    matrices: Sequence[Matrix]
+    # For the summary: what was taken as data, and anything else that the user should know.
+    notes: Sequence[str] = field(default_factory=list)
+    # Writes the whole file afresh in its own format, and returns notes for the summary. None for a
+    # format that holds nothing besides its matrix.
+    rewrite: Callable[[Replacement, BinaryIO], Sequence[str]] | None = None

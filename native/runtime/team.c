@@ -1,0 +1,109 @@
+#include "runtime/team.h"
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+// Loops often follow each other within microseconds, sooner than a sleeping thread wakes. So a
+// thread polls for a while before it sleeps, yielding in case there are more threads than cores.
+enum { POLLS_BEFORE_SLEEP = 2000, STACK_BYTES = 1 << 20 };
+
+struct dr_team {
+  pthread_mutex_t lock;
+  pthread_cond_t changed;
+  dr_task *task; // NULL tells the helpers to leave
+  void *context;
+  int64_t count;
+  atomic_int_fast64_t next_index;
+  atomic_int_fast64_t loops_started;
+  atomic_int_fast64_t helper_loops_finished;
+  atomic_int helpers_numbered;
+  int helper_count;
+  pthread_t helpers[];
+};
+
+static void await(dr_team *team, atomic_int_fast64_t *counter, int64_t goal) {
+  for (int poll = 0; poll < POLLS_BEFORE_SLEEP; poll++) {
+    if (atomic_load(counter) >= goal)
+      return;
+    sched_yield();
+  }
+  pthread_mutex_lock(&team->lock);
+  while (atomic_load(counter) < goal)
+    pthread_cond_wait(&team->changed, &team->lock);
+  pthread_mutex_unlock(&team->lock);
+}
+
+static void announce(dr_team *team, atomic_int_fast64_t *counter) {
+  atomic_fetch_add(counter, 1);
+  pthread_mutex_lock(&team->lock);
+  pthread_cond_broadcast(&team->changed);
+  pthread_mutex_unlock(&team->lock);
+}
+
+static void run_tasks(dr_team *team, int worker) {
+  for (int64_t index; (index = atomic_fetch_add(&team->next_index, 1)) < team->count;)
+    team->task(team->context, index, worker);
+}
+
+static void *help(void *argument) {
+  dr_team *team = argument;
+  int worker = atomic_fetch_add(&team->helpers_numbered, 1) + 1;
+  for (int64_t loop = 1;; loop++) {
+    await(team, &team->loops_started, loop);
+    if (!team->task)
+      return NULL;
+    run_tasks(team, worker);
+    announce(team, &team->helper_loops_finished);
+  }
+}
+
+dr_team *dr_team_start(int threads) {
+  if (threads < 2)
+    return NULL;
+  dr_team *team = malloc(sizeof *team + (size_t)threads * sizeof(pthread_t));
+  if (!team)
+    return NULL;
+  *team = (dr_team){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+  pthread_attr_t attributes;
+  if (pthread_attr_init(&attributes))
+    return team;
+  pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  while (team->helper_count < threads - 1 &&
+         !pthread_create(&team->helpers[team->helper_count], &attributes, help, team))
+    team->helper_count++;
+  pthread_attr_destroy(&attributes);
+  return team;
+}
+
+int dr_team_size(const dr_team *team) {
+  return team ? team->helper_count + 1 : 1;
+}
+
+void dr_team_run(dr_team *team, int64_t count, dr_task *task, void *context) {
+  if (!team || count < 2) {
+    for (int64_t index = 0; index < count; index++)
+      task(context, index, 0);
+    return;
+  }
+  team->task = task;
+  team->context = context;
+  team->count = count;
+  atomic_store(&team->next_index, 0);
+  announce(team, &team->loops_started);
+  run_tasks(team, 0);
+  await(team, &team->helper_loops_finished, atomic_load(&team->loops_started) * team->helper_count);
+}
+
+void dr_team_stop(dr_team *team) {
+  if (!team)
+    return;
+  team->task = NULL;
+  announce(team, &team->loops_started);
+  for (int helper = 0; helper < team->helper_count; helper++)
+    pthread_join(team->helpers[helper], NULL);
+  pthread_cond_destroy(&team->changed);
+  pthread_mutex_destroy(&team->lock);
+  free(team);
+}

@@ -1,0 +1,24 @@
+// A team of threads that lives for one library call and runs parallel loops.
+#ifndef DR_RUNTIME_TEAM_H
+#define DR_RUNTIME_TEAM_H
+
+#include <stdint.h>
+
+// NULL is a valid team: the calling thread alone.
+typedef struct dr_team dr_team;
+
+// `worker` is below dr_team_size(), and is for choosing scratch space.
+typedef void dr_task(void *context, int64_t index, int worker);
+
+// Up to `threads` workers, the caller included. It cannot fail: where memory or threads run out,
+// the team is smaller.
+dr_team *dr_team_start(int threads);
+int dr_team_size(const dr_team *team);
+
+// Run task(context, index, worker) for every index below `count`, and wait for them all. Indices
+// are handed out in rising order. A task must never wait for a later one.
+void dr_team_run(dr_team *team, int64_t count, dr_task *task, void *context);
+
+void dr_team_stop(dr_team *team);
+
+#endif

@@ -51,3 +51,4 @@ class Document:
     # Writes the whole file afresh in its own format, and returns notes for the summary. None for a
     # format that holds nothing besides its matrix.
     rewrite: Callable[[Replacement, BinaryIO], Sequence[str]] | None = None
+    main_key: str | None = None  # the matrix that is read when no key is given, if there is one

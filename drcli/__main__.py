@@ -1,0 +1,26 @@
+"""The `drcli` program: prepare the process, then run one command."""
+
+import gc
+import os
+import sys
+
+BLAS_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
+
+
+def main() -> None:
+    # BLAS starts a thread for each core of the node when NumPy is imported, and we never use them.
+    os.environ.update(dict.fromkeys(BLAS_THREAD_VARIABLES, "1"))
+    from drcli.cli import signals
+
+    signals.install()
+    # Imports leave no garbage, so looking for it during and after them only slows a short job.
+    gc.disable()
+    from drcli.cli.app import run
+
+    gc.freeze()
+    gc.enable()
+    sys.exit(run(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    main()

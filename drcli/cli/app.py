@@ -1,0 +1,66 @@
+"""The list of commands, and the one place where a failure becomes a line and an exit status."""
+
+import os
+import signal
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from drcli import __version__
+from drcli.cli import console, round
+from drcli.errors import InputError
+from drcli.formats.output import ReaderGoneError, WriteError
+
+FAILED, BAD_INPUT, READER_GONE = 1, 2, 128 + signal.SIGPIPE
+
+app = typer.Typer(
+    name="drcli",
+    context_settings={"help_option_names": ["-h", "--help"]},
+    pretty_exceptions_enable=False,
+)
+app.command("round", epilog=round.EXAMPLES)(round.command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"drcli {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Dependent rounding that keeps every sum, and lock-free SGD that needs no tuning."""
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line, and return its exit status."""
+    # From `check`, status 1 means that the rounding is wrong, and nothing else.
+    failed = BAD_INPUT if arguments and arguments[0] == "check" else FAILED
+    try:
+        status = app(list(arguments) or ["--help"], prog_name="drcli", standalone_mode=False)
+        return int(status or 0) if arguments else BAD_INPUT
+    except ReaderGoneError:
+        return READER_GONE
+    except Exception as error:
+        if os.environ.get("DRCLI_DEBUG"):
+            raise
+        console.error(_explain(error))
+        return BAD_INPUT if isinstance(error, InputError | typer.TyperException) else failed
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, InputError | WriteError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory; run the job with more"
+    if isinstance(error, typer.TyperException):
+        context = getattr(error, "ctx", None)
+        message = " ".join(error.format_message().split()).removesuffix(".")
+        return f"{message} (see {context.command_path if context else 'drcli'} --help)"
+    return f"unexpected {type(error).__name__}: {error}; DRCLI_DEBUG=1 shows where it arose"

@@ -1,0 +1,56 @@
+"""Put matrices, their lines and their entries into the user's own words."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from drcli.edges import Edges
+from drcli.errors import EntryError, InputError
+from drcli.formats.convert import show_shape
+from drcli.formats.document import Document, Matrix
+
+
+def full_name(document: Document, matrix: Matrix) -> str:
+    return document.name if matrix.key is None else f"{document.name}::{matrix.key}"
+
+
+def shape(matrix: Matrix) -> str:
+    values = matrix.values
+    text = show_shape(values.shape)
+    if len(values.shape) == 2:
+        text += f" ({' × '.join(matrix.axes)})"
+    if isinstance(values, Edges):
+        return f"{text}, {len(values.data):,} listed"
+    return text if isinstance(values, np.ndarray) else f"{text}, {values.nnz:,} stored"
+
+
+def line(axis: str, labels: Sequence[str] | None, position: int) -> str:
+    return f"{axis} {position + 1}" if labels is None else f"{axis} {str(labels[position])!r}"
+
+
+def entry(matrix: Matrix, index: Sequence[int]) -> str:
+    """By its labels, or else by position counting from 1, with NumPy's index beside it."""
+    if len(matrix.values.shape) < 2:
+        return f"entry {max(index, default=0) + 1}"
+    row = line("row", matrix.row_labels, index[0])
+    place = f"{row}, {line('column', matrix.col_labels, index[1])}"
+    unlabelled = matrix.row_labels is None and matrix.col_labels is None
+    return f"{place} (index [{index[0]}, {index[1]}])" if unlabelled else place
+
+
+@contextmanager
+def errors_located(document: Document, matrix: Matrix) -> Iterator[None]:
+    """Algorithms know no files: add the name, and the labels of an entry at fault."""
+    try:
+        yield
+    except EntryError as error:
+        place = f"{full_name(document, matrix)}: {entry(matrix, error.index)}"
+        raise InputError(f"{place} {error.problem}") from None
+    except InputError as error:
+        raise InputError(f"{full_name(document, matrix)}: {error}") from None
+
+
+def errors(worst: Mapping[str, float]) -> str:
+    fields = {"row": "max_row_error", "column": "max_col_error", "total": "total_error"}
+    return ", ".join(f"{name} {worst[field]:.6g}" for name, field in fields.items())

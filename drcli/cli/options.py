@@ -1,0 +1,126 @@
+"""Options that several commands share. Defaults stay in each command's signature."""
+
+from typing import Annotated
+
+from typer import Option
+
+from drcli.formats.registry import WRITABLE
+
+OUTPUT_PANEL = "Output"
+TABLE_PANEL = "Tables"
+JOB_PANEL = "Job"
+
+OutputFile = Annotated[
+    str | None,
+    Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="Where to write; - is standard output. The extension picks the format.",
+        rich_help_panel=OUTPUT_PANEL,
+    ),
+]
+To = Annotated[
+    str | None,
+    Option(
+        "--to",
+        metavar="FORMAT",
+        help=f"The output's format, for a pipe: {', '.join(WRITABLE)}.",
+        autocompletion=lambda: list(WRITABLE),
+        rich_help_panel=OUTPUT_PANEL,
+    ),
+]
+Force = Annotated[
+    bool, Option("--force", help="Replace an existing output file.", rich_help_panel=OUTPUT_PANEL)
+]
+Only = Annotated[
+    bool,
+    Option(
+        "--only",
+        help="Write only the labels and the rounded data, not the rest of the file.",
+        rich_help_panel=OUTPUT_PANEL,
+    ),
+]
+
+Index = Annotated[
+    str | None,
+    Option(
+        "--index",
+        metavar="COLS",
+        help="The label columns, by name or position.",
+        rich_help_panel=TABLE_PANEL,
+    ),
+]
+Columns = Annotated[
+    str | None,
+    Option(
+        "--columns",
+        metavar="COLS",
+        help="The data columns, by name or position.",
+        rich_help_panel=TABLE_PANEL,
+    ),
+]
+Totals = Annotated[
+    str | None,
+    Option(
+        "--totals",
+        metavar="LABELS",
+        help="The lines that are totals, or 'none'. Default: those that equal the sum of the rest.",
+        rich_help_panel=TABLE_PANEL,
+    ),
+]
+
+Step = Annotated[
+    str, Option("--step", metavar="S", help="The unit of rounding, such as 5, 0.1 or 1/16.")
+]
+Tolerance = Annotated[
+    float | None,
+    Option(
+        "--tolerance",
+        metavar="T",
+        help="A sum this near a whole number of steps counts as that number. "
+        "Default: 1e-5, wider for float32 and float16.",
+    ),
+]
+
+Seed = Annotated[
+    int | None,
+    Option(
+        "--seed",
+        metavar="N",
+        help="From 0 to 2^64-1. Default: a fresh one, which is shown.",
+        rich_help_panel=JOB_PANEL,
+    ),
+]
+Threads = Annotated[
+    int | None,
+    Option(
+        "--threads",
+        metavar="N",
+        help="Default: the CPUs that this job may use.",
+        rich_help_panel=JOB_PANEL,
+    ),
+]
+Report = Annotated[
+    str | None,
+    Option(
+        "--report",
+        metavar="FILE",
+        help="Write times, memory and results as JSON.",
+        rich_help_panel=JOB_PANEL,
+    ),
+]
+Quiet = Annotated[
+    bool,
+    Option(
+        "--quiet",
+        "-q",
+        help="No progress and no summary; errors still show.",
+        rich_help_panel=JOB_PANEL,
+    ),
+]
+
+
+def examples(*lines: str) -> str:
+    """The end of a command's help."""
+    return "Examples:\n\n" + "\n".join(f"  {line}" for line in lines)

@@ -1,0 +1,111 @@
+"""Move values between the three kinds of matrix: dense, SciPy sparse and an edge list."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from drcli.edges import Array, Edges, SparseArray, Values, is_sparse
+from drcli.errors import InputError
+from drcli.formats.document import Matrix
+from drcli.resources import require_memory
+
+REAL_KINDS = "biuf"
+_KIND_NAMES = {"c": "complex numbers", "U": "text", "S": "text", "V": "records", "M": "dates"}
+
+
+def dtype_of(values: Values) -> np.dtype[Any]:
+    return np.dtype(values.data.dtype if isinstance(values, Edges) else values.dtype)
+
+
+def is_dense(values: Values) -> bool:
+    return isinstance(values, np.ndarray)
+
+
+def show_shape(shape: Sequence[int]) -> str:
+    return " × ".join(f"{length:,}" for length in shape) or "one number"
+
+
+def require_matrix(values: Values, name: str) -> None:
+    kind = dtype_of(values).kind
+    if kind not in REAL_KINDS:
+        held = _KIND_NAMES.get(kind, "objects")
+        cure = "save the real part or the magnitude" if kind == "c" else "give an array of numbers"
+        raise InputError(f"{name} holds {held}, not real numbers; {cure}")
+    if len(values.shape) > 2:
+        raise InputError(
+            f"{name} has {len(values.shape)} axes ({show_shape(values.shape)}) and a matrix has "
+            "two; reshape it, or save one slice"
+        )
+
+
+def require_sparse_shape(shape: Sequence[int], name: str) -> None:
+    """However few its entries, a sparse matrix costs a few numbers for each row and column."""
+    what = f"{name}: a matrix of {show_shape(shape)}"
+    require_memory(16 * sum(shape), what, "check its header, or run the job with more memory")
+
+
+def sparse_data(data: Array) -> Array:
+    """SciPy refuses float16 and foreign byte orders."""
+    native = data.dtype.newbyteorder("=")
+    return data.astype(np.float32 if native == np.float16 else native, copy=False)
+
+
+def compressed(
+    layout: str, data: Array, indices: Array, pointers: Array, shape: Sequence[int], name: str
+) -> SparseArray:
+    """A CSR or CSC array from a file's parts. SciPy would follow a bad index out of bounds."""
+    from scipy import sparse
+
+    shape = tuple(map(int, shape))
+    require_sparse_shape(shape, name)
+    if indices.dtype.kind not in "iu" or pointers.dtype.kind not in "iu":
+        raise ValueError("its indices are not whole numbers")
+    if np.any(pointers[1:] < pointers[:-1]):
+        raise ValueError("its index pointers go backwards")
+    parts = (sparse_data(data), sparse_data(indices), sparse_data(pointers))
+    matrix = getattr(sparse, f"{layout}_array")(parts, shape=shape)
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+def as_two_axes(values: Array) -> Array:
+    """A vector becomes one column, for formats that know only matrices."""
+    return values if values.ndim == 2 else values.reshape(values.size, 1)
+
+
+def to_sparse(values: Values) -> SparseArray:
+    if is_sparse(values):
+        return values
+    from scipy import sparse
+
+    if isinstance(values, Edges):
+        parts = (sparse_data(values.data), (values.rows, values.cols))
+        return sparse.coo_array(parts, shape=values.shape).tocsr()
+    return sparse.csr_array(sparse_data(as_two_axes(values)))
+
+
+def to_dense(values: Values) -> Array:
+    if isinstance(values, np.ndarray):
+        return values
+    require_memory(
+        math.prod(values.shape) * dtype_of(values).itemsize,
+        f"a dense copy of this sparse {show_shape(values.shape)} matrix",
+        "write a sparse format, such as npz, mtx or h5",
+    )
+    return np.asarray(to_sparse(values).toarray())
+
+
+def storable(values: Values) -> "Array | SparseArray":
+    """For formats that hold dense and sparse arrays, but no edge lists."""
+    return to_sparse(values) if isinstance(values, Edges) else values
+
+
+def sole_matrix(matrices: Sequence[Matrix], format_name: str) -> Matrix:
+    if len(matrices) != 1:
+        raise InputError(
+            f"{format_name} holds one matrix and {len(matrices)} were chosen; "
+            "choose one, or write h5 or npz"
+        )
+    return matrices[0]

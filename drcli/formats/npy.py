@@ -1,0 +1,80 @@
+"""NumPy's npy: one dense array. Nothing is ever unpickled."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from tokenize import TokenError
+from typing import IO, Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from drcli.edges import Array
+from drcli.errors import InputError
+from drcli.formats.convert import sole_matrix, to_dense
+from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.source import Source, damage_reported
+
+HEADER_ERRORS = (SyntaxError, TokenError)
+_BLOCK_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Header:
+    shape: tuple[int, ...]
+    fortran_order: bool
+    dtype: np.dtype[Any]
+
+    def refuse_pickle(self, name: str) -> None:
+        if self.dtype.hasobject:
+            raise InputError(
+                f"{name} holds pickled Python objects, which are unsafe to load; "
+                "save an array of numbers (for a sparse matrix, use scipy.sparse.save_npz)"
+            )
+
+
+def read_header(stream: IO[bytes]) -> Header:
+    major, _ = npy_format.read_magic(stream)
+    reader = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+    with warnings.catch_warnings(action="ignore"):  # that Python 2 wrote the header
+        header = Header(*reader(stream))
+    if any(length < 0 for length in header.shape):
+        raise ValueError(f"its shape is {header.shape}")
+    return header
+
+
+def read(source: Source, selection: Selection) -> Document:
+    with damage_reported(source.name, "npy file", *HEADER_ERRORS), source.open() as stream:
+        header = read_header(stream)
+        header.refuse_pickle(source.name)
+        if header.fortran_order:
+            values = source.read_array(stream.tell(), header.dtype, header.shape[::-1]).T
+        else:
+            values = source.read_array(stream.tell(), header.dtype, header.shape)
+    return Document(source.name, "npy", [Matrix(values)])
+
+
+def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+    write_array(to_dense(sole_matrix(matrices, "npy").values), stream)
+    return []
+
+
+def write_array(array: Array, stream: IO[bytes]) -> None:
+    """Always in C order, so that the bytes do not depend on the input's memory order."""
+    descr = npy_format.dtype_to_descr(array.dtype)
+    npy_format.write_array_header_1_0(
+        stream, {"descr": descr, "fortran_order": False, "shape": array.shape}
+    )
+    write_values(array, stream)
+
+
+def write_values(array: Array, stream: IO[bytes]) -> None:
+    """The bare values in C order, with no copy of the whole."""
+    if array.size == 0:
+        return
+    lines = array.reshape(-1) if array.flags.c_contiguous else array
+    count = max(_BLOCK_BYTES * len(lines) // lines.nbytes, 1)
+    for start in range(0, len(lines), count):
+        block = np.ascontiguousarray(lines[start : start + count])
+        stream.write(block.reshape(-1).view(np.uint8).data)

@@ -1,0 +1,170 @@
+"""NumPy's npz: a zip of named arrays, or of the parts of one SciPy sparse matrix."""
+
+import math
+import shutil
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
+from typing import IO, BinaryIO
+
+import numpy as np
+
+from drcli.edges import Array, SparseArray, Values, is_sparse
+from drcli.errors import InputError
+from drcli.formats import convert, npy
+from drcli.formats.container import Container, Entry
+from drcli.formats.document import Matrix
+from drcli.formats.source import Source, damage_reported
+from drcli.resources import require_memory
+
+SPARSE_KEY = "matrix"
+_SPARSE_PARTS = {"format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets"}
+
+
+class Npz(Container):
+    format = "npz"
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._headers = {}
+        with self._archive() as archive:
+            for member in archive.namelist():
+                if member.endswith(".npy"):
+                    with archive.open(member) as stream:
+                        self._headers[member.removesuffix(".npy")] = npy.read_header(stream)
+            entries = {key: Entry(h.shape, h.dtype.kind) for key, h in self._headers.items()}
+            self._parts: set[str] = set()
+            if self._holds_sparse(entries):
+                self._parts = (_SPARSE_PARTS | {"_is_array"}) & entries.keys()
+                whole = Entry(tuple(self._array("shape").tolist()), entries["data"].kind)
+                entries = {key: entry for key, entry in entries.items() if key not in self._parts}
+                entries[SPARSE_KEY] = whole
+                self.main_key = SPARSE_KEY
+        self.entries = entries
+
+    def load(self, key: str) -> Values:
+        if key == self.main_key:
+            with damage_reported(self.source.name, "sparse npz file"):
+                return self._sparse()
+        return self._array(key)
+
+    def rewrite(self, new: Mapping[str, Values], only: bool, stream: BinaryIO) -> None:
+        arrays = {key: convert.to_dense(new[key]) for key in new if key != self.main_key}
+        dropped = set()
+        if self.main_key in new:
+            arrays |= _sparse_parts(new[SPARSE_KEY], is_array="_is_array" in self._parts)
+            dropped = self._parts
+        with (
+            self.source.open() as file,
+            zipfile.ZipFile(file) as old,
+            zipfile.ZipFile(stream, "w") as archive,
+        ):
+            packed = any(member.compress_type for member in old.infolist())
+            for member in dict.fromkeys(old.namelist()):
+                key = member.removesuffix(".npy")
+                if key in arrays:
+                    with _create(archive, member, packed) as target:
+                        npy.write_array(arrays.pop(key), target)
+                elif not only and key not in dropped:
+                    with _create(archive, member, packed) as target:
+                        self._copy(old, member, target)
+            _add_arrays(archive, arrays, packed)
+
+    def _copy(self, archive: zipfile.ZipFile, member: str, target: IO[bytes]) -> None:
+        try:
+            with archive.open(member) as stream:
+                shutil.copyfileobj(stream, target)
+        except OSError:
+            raise  # it may be the output that failed
+        except Exception:
+            with damage_reported(self.source.name, "npz file", zipfile.BadZipFile):
+                raise
+
+    @staticmethod
+    def _holds_sparse(entries: Mapping[str, Entry]) -> bool:
+        return {"format", "shape", "data"} <= entries.keys() and bool(
+            {"indptr", "row", "coords", "offsets"} & entries.keys()
+        )
+
+    @contextmanager
+    def _archive(self) -> Iterator[zipfile.ZipFile]:
+        with (
+            damage_reported(self.source.name, "npz file", zipfile.BadZipFile, *npy.HEADER_ERRORS),
+            self.source.open() as stream,
+            zipfile.ZipFile(stream) as archive,
+        ):
+            yield archive
+
+    def _array(self, key: str) -> Array:
+        header, name = self._headers[key], f"{self.source.name}::{key}"
+        header.refuse_pickle(name)
+        size = math.prod(header.shape) * header.dtype.itemsize
+        with self._archive() as archive, archive.open(f"{key}.npy") as stream:
+            if size > archive.getinfo(f"{key}.npy").file_size:
+                raise ValueError(f"{key} is too short for its shape {header.shape}")
+            require_memory(size, f"{name}: an array of shape {header.shape}")
+            array: Array = np.lib.format.read_array(stream, allow_pickle=False)
+        return np.strings.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
+
+    def _sparse(self) -> SparseArray:
+        from scipy import sparse
+
+        layout, shape = self._array("format").item(), self.entries[SPARSE_KEY].shape
+        data = convert.sparse_data(self._array("data"))
+        if layout in ("csr", "csc", "bsr"):
+            indices, pointers = self._array("indices"), self._array("indptr")
+            matrix = convert.compressed(layout, data, indices, pointers, shape, self.source.name)
+            return matrix.tocsr() if layout == "bsr" else matrix
+        convert.require_sparse_shape(shape, self.source.name)
+        if layout == "dia":
+            return sparse.dia_array((data, self._array("offsets")), shape=shape).tocsr()
+        if layout != "coo":
+            raise ValueError(f"its sparse format is {layout!r}")
+        if "coords" in self._parts:
+            return sparse.coo_array((data, tuple(self._array("coords"))), shape=shape)
+        return sparse.coo_array((data, (self._array("row"), self._array("col"))), shape=shape)
+
+
+def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+    if all(convert.is_dense(matrix.values) for matrix in matrices):
+        arrays = {matrix.key or "matrix": convert.to_dense(matrix.values) for matrix in matrices}
+    elif len(matrices) == 1:
+        arrays = _sparse_parts(convert.to_sparse(matrices[0].values), is_array=True)
+    else:
+        raise InputError("npz holds only one sparse matrix; choose one, or write h5")
+    write_arrays(arrays, stream)
+    return []
+
+
+def write_arrays(arrays: Mapping[str, Array], stream: BinaryIO) -> None:
+    """Like `np.savez`, but the same arrays always give the same bytes."""
+    with zipfile.ZipFile(stream, "w") as archive:
+        _add_arrays(archive, arrays, packed=False)
+
+
+def _add_arrays(archive: zipfile.ZipFile, arrays: Mapping[str, Array], packed: bool) -> None:
+    for key, array in arrays.items():
+        with _create(archive, f"{key}.npy", packed) as target:
+            npy.write_array(array, target)
+
+
+def _create(archive: zipfile.ZipFile, member: str, packed: bool) -> IO[bytes]:
+    info = zipfile.ZipInfo(member)  # with a fixed date
+    info.compress_type = zipfile.ZIP_DEFLATED if packed else zipfile.ZIP_STORED
+    return archive.open(info, "w", force_zip64=True)
+
+
+def _sparse_parts(matrix: SparseArray, is_array: bool) -> dict[str, Array]:
+    """The members that `scipy.sparse.load_npz` expects."""
+    assert is_sparse(matrix)
+    if matrix.format in ("csr", "csc"):
+        parts = {"indices": matrix.indices, "indptr": matrix.indptr}
+    else:
+        matrix = matrix.tocoo()
+        flat = matrix.ndim != 2
+        parts = {"coords": matrix.coords} if flat else {"row": matrix.row, "col": matrix.col}
+    parts |= {"format": matrix.format.encode(), "shape": matrix.shape, "data": matrix.data}
+    if is_array:
+        parts["_is_array"] = True
+    return {key: np.asarray(part) for key, part in parts.items()}

@@ -1,0 +1,54 @@
+"""Read any input, whatever its format."""
+
+from dataclasses import replace
+
+from drcli.errors import InputError
+from drcli.formats import registry
+from drcli.formats.container import Container
+from drcli.formats.convert import require_matrix
+from drcli.formats.document import Document, Selection
+from drcli.formats.source import Location, Source, open_source
+
+
+def read(location: Location, selection: Selection | None = None) -> Document:
+    """The matrices that `FILE::KEY` names: real, and of at most two axes."""
+    selection = replace(selection or Selection(), key=location.key)
+    return require_matrices(read_source(open_source(location), selection))
+
+
+def read_source(source: Source, selection: Selection) -> Document:
+    """Like `read`, but a file of one array may give any number of axes, and text."""
+    format = registry.recognise(source)
+    if not format.is_table:
+        _refuse_table_options(source, format, selection)
+    if container := open_container(source):
+        return container.document(selection.key)
+    if selection.key is not None and not format.is_table:
+        raise InputError(
+            f"{source.name} is {format.name}, which holds one array; leave out ::{selection.key}"
+        )
+    assert format.reader
+    document: Document = registry.load(format.reader)(source, selection)
+    return document
+
+
+def open_container(source: Source) -> Container | None:
+    """A file's named arrays, to list (`entries`) and `read`. None if its format has no names."""
+    opener = registry.recognise(source).container
+    return registry.load(opener)(source) if opener else None
+
+
+def require_matrices(document: Document) -> Document:
+    for matrix in document.matrices:
+        require_matrix(matrix.values, document.name)
+    return document
+
+
+def _refuse_table_options(source: Source, format: registry.Format, selection: Selection) -> None:
+    totals = None if selection.totals == "none" else selection.totals
+    given = {"--index": selection.index, "--columns": selection.columns, "--totals": totals}
+    for option, value in given.items():
+        if value is not None:
+            raise InputError(
+                f"{option} is for tables and {source.name} is {format.name}; leave it out"
+            )

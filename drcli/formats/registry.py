@@ -1,0 +1,77 @@
+"""Every format: how to know it, and where its code is. A module is imported only when needed."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from drcli.errors import InputError
+from drcli.formats.source import Source
+
+
+@dataclass(frozen=True)
+class Format:
+    """The code is named as "module:attribute", under `drcli.formats`."""
+
+    name: str
+    extensions: tuple[str, ...] = ()
+    # Given the first bytes, after unpacking. The first format that says yes reads the file.
+    recognise: Callable[[bytes], object] | None = None
+    # (Source, Selection) -> Document. A format has either this or `container`.
+    reader: str | None = None
+    # (Source) -> Container
+    container: str | None = None
+    # (Sequence[Matrix], step: Fraction, BinaryIO) -> notes. For matrices from another format.
+    writer: str | None = None
+    is_text: bool = False
+    is_table: bool = False  # it understands --index, --columns, --totals and FILE::COLUMN
+    keeps_labels: bool = False
+    seeks: bool = False  # its writers need to seek in the output
+
+
+def magic(pattern: bytes) -> Callable[[bytes], object]:
+    return lambda head: re.match(pattern, head, re.DOTALL)
+
+
+def _is_npz(head: bytes) -> bool:
+    """A zip that is empty or starts with an npy file; a workbook is a zip too."""
+    first_name = head[30 : 30 + int.from_bytes(head[26:28], "little")]
+    return head.startswith(b"PK\5\6") or (head.startswith(b"PK\3\4") and first_name[-4:] == b".npy")
+
+
+FORMATS = (
+    Format("npy", (".npy",), magic(rb"\x93NUMPY"), reader="npy:read", writer="npy:write"),
+    Format("npz", (".npz",), _is_npz, container="npz:Npz", writer="npz:write", seeks=True),
+)
+WRITABLE = tuple(format.name for format in FORMATS if format.writer)
+
+
+def load(reference: str) -> Any:
+    module, attribute = reference.split(":")
+    return getattr(import_module(f"drcli.formats.{module}"), attribute)
+
+
+def named(name: str) -> Format:
+    return next(format for format in FORMATS if format.name == name)
+
+
+def for_extension(suffix: str) -> Format | None:
+    return next((format for format in FORMATS if suffix in format.extensions), None)
+
+
+def for_option(to: str) -> Format:
+    """The format that `--to` names, by its name or an extension."""
+    word = to.lower().lstrip(".")
+    format = named(word) if word in WRITABLE else for_extension(f".{word}")
+    if format is None or format.writer is None:
+        raise InputError(f"--to {to}: unknown format; use one of {', '.join(WRITABLE)}")
+    return format
+
+
+def recognise(source: Source) -> Format:
+    head = source.head()
+    for format in FORMATS:
+        if format.recognise and format.recognise(head):
+            return format
+    raise InputError(f"{source.name} is in no known format; use one of {', '.join(WRITABLE)}")

@@ -1,0 +1,178 @@
+"""An input, wherever it comes from: a file, standard input or a pipe, packed or not."""
+
+import io
+import math
+import os
+import stat
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from drcli.edges import Array
+from drcli.errors import InputError
+from drcli.formats import compression
+from drcli.resources import available_memory, require_memory, show_size
+
+STANDARD_STREAM = "-"
+HEAD_BYTES = 4096
+_CHUNK_BYTES = 2**20
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    TypeError,
+    LookupError,
+    ArithmeticError,
+    RuntimeError,
+    zlib.error,
+)
+
+
+@dataclass(frozen=True)
+class Location:
+    """What the user typed: `FILE` or `FILE::KEY`."""
+
+    file: str
+    key: str | None = None
+
+    @staticmethod
+    def parse(text: str) -> "Location":
+        """A file's own name may hold `::`, so the longest start that exists is the file."""
+        parts = text.split("::")
+        counts = range(len(parts), 1, -1)
+        count = next((n for n in counts if os.path.exists("::".join(parts[:n]))), 1)
+        return Location("::".join(parts[:count]), "::".join(parts[count:]) or None)
+
+    @property
+    def name(self) -> str:
+        return "standard input" if self.file == STANDARD_STREAM else self.file
+
+    @property
+    def is_anonymous(self) -> bool:
+        """Standard input or `<(...)`: there is no folder in which to put an output beside it."""
+        return self.file in (STANDARD_STREAM, "/dev/stdin") or is_descriptor(self.file)
+
+    def status(self) -> os.stat_result | None:
+        try:
+            return os.fstat(0) if self.file == STANDARD_STREAM else os.stat(self.file)
+        except OSError:
+            return None
+
+
+def is_descriptor(file: str) -> bool:
+    return file.startswith(("/dev/fd/", "/proc/self/fd/"))
+
+
+@dataclass(frozen=True)
+class Source:
+    """Unpacked bytes, to read any number of times. A plain file stays on disk."""
+
+    name: str  # as messages show it
+    content: Path | bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
+
+    @property
+    def suffix(self) -> str:
+        """The extension in lower case, without `.gz` or `.bz2`. Only a hint: content decides."""
+        return compression.split_name(os.path.basename(self.name))[1].lower()
+
+    def open(self) -> BinaryIO:
+        """A new seekable stream, at the start."""
+        if isinstance(self.content, bytes):
+            return io.BytesIO(self.content)
+        return self.content.open("rb")
+
+    def head(self) -> bytes:
+        with self.open() as stream:
+            return stream.read(HEAD_BYTES)
+
+    def read_bytes(self) -> bytes:
+        if isinstance(self.content, bytes):
+            return self.content
+        require_memory(self.size, f"{self.name}: the file")
+        return self.content.read_bytes()
+
+    def read_array(self, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+        """The array stored at `offset`, in C order. It may be a read-only view of the content."""
+        count = math.prod(shape)
+        needed, held = count * dtype.itemsize, max(self.size - offset, 0)
+        if needed > held:
+            raise InputError(
+                f"{self.name} is cut short: its header promises {show_size(needed)} of values and "
+                f"{show_size(held)} follow; copy or save it again"
+            )
+        if isinstance(self.content, bytes):
+            flat = np.require(np.frombuffer(self.content, dtype, count, offset), requirements="A")
+        else:
+            require_memory(needed, f"{self.name}: an array of shape {shape}")
+            flat = np.fromfile(self.content, dtype, count, offset=offset)
+        return flat.reshape(shape)
+
+
+def open_source(location: Location) -> Source:
+    name = location.name
+    try:
+        source = Source(name, _content(location))
+        head = source.head()
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror or error}") from None
+    if suffix := compression.recognise(head):
+        with (
+            damage_reported(name, f"{suffix} file"),
+            source.open() as packed,
+            compression.unpacking(packed, suffix) as stream,
+        ):
+            source = Source(name, _drain(stream, name))
+    if source.size == 0:
+        raise InputError(f"{name} is empty; check the step that made it")
+    return source
+
+
+@contextmanager
+def damage_reported(name: str, kind: str, *also: type[Exception]) -> Iterator[None]:
+    """Turn what a library raises on a broken file into one line for the user."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if not isinstance(error, _DAMAGE + also):
+            raise
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise InputError(
+            f"{name} is a damaged or cut-short {kind} ({cause}); copy or save it again"
+        ) from error
+
+
+def _content(location: Location) -> Path | bytes:
+    if location.file == STANDARD_STREAM:
+        if sys.stdin is None or sys.stdin.isatty():
+            raise InputError("nothing is piped to standard input; pipe a file in, or name one")
+        return _drain(sys.stdin.buffer, location.name)
+    with open(location.file, "rb") as stream:
+        if stat.S_ISREG(os.fstat(stream.fileno()).st_mode) and not location.is_anonymous:
+            return Path(location.file)
+        return _drain(stream, location.name)
+
+
+def _drain(stream: BinaryIO, name: str) -> bytes:
+    """Read to the end. What is parsed from these bytes needs room too, hence the half."""
+    limit = available_memory() // 2
+    held = io.BytesIO()
+    while chunk := stream.read(_CHUNK_BYTES):
+        if held.tell() + len(chunk) > limit:
+            raise InputError(
+                f"{name} holds over {show_size(limit)}, half of this job's memory; "
+                "give it as a plain file, or run the job with more memory"
+            )
+        held.write(chunk)
+    return held.getvalue()

@@ -1,0 +1,66 @@
+"""Write a document's new values, in its own format or another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from drcli.errors import InputError
+from drcli.formats import registry
+from drcli.formats.document import Document, Replacement
+from drcli.formats.output import Output, name_beside
+from drcli.formats.registry import Format
+from drcli.formats.source import Location
+
+
+@dataclass(frozen=True)
+class Destination:
+    output: Output
+    requested: Format | None  # None: the input's format
+
+    @staticmethod
+    def plan(
+        location: Location, tag: str, file: str | None, to: str | None, *, force: bool
+    ) -> "Destination":
+        """Settle `-o`, `--to` and `--force` for this input, before it is read."""
+        requested = registry.for_option(to) if to is not None else None
+        if file is None:
+            name = name_beside(location, tag, requested.extensions[0] if requested else None)
+            return Destination(Output(name, force=force, inputs=[location]), requested)
+        output = Output(file, force=force, inputs=[location])
+        implied = registry.for_extension(output.suffix)
+        if requested and implied and requested != implied:
+            raise InputError(f"--to {to} contradicts the name {file}; leave one of them out")
+        return Destination(output, requested or implied)
+
+    def format_for(self, document: Document) -> Format:
+        """Call it before the work too: it refuses what cannot be written."""
+        format = self.requested or registry.named(document.format)
+        if format.writer is None and not self._rewrites(document, format):
+            raise InputError(
+                f"{format.name} cannot be written; name an output with -o, ending in one of "
+                + ", ".join(registry.named(name).extensions[0] for name in registry.WRITABLE)
+            )
+        if self.output.is_terminal and not format.is_text:
+            raise InputError(
+                f"{format.name} is not for a terminal; redirect it, name a file with -o, "
+                "or add --to csv"
+            )
+        return format
+
+    def write(self, document: Document, replacement: Replacement) -> Sequence[str]:
+        """Returns notes for the summary."""
+        format = self.format_for(document)
+        with self.output.open(seekable=format.seeks) as stream:
+            if document.rewrite and self._rewrites(document, format):
+                return document.rewrite(replacement, stream)
+            pairs = zip(document.matrices, replacement.values, strict=True)
+            matrices = [replace(matrix, values=values) for matrix, values in pairs]
+            assert format.writer
+            notes = list(registry.load(format.writer)(matrices, replacement.step, stream))
+        labelled = any(m.row_labels is not None or m.col_labels is not None for m in matrices)
+        if labelled and not format.keeps_labels:
+            notes.append(f"{format.name} holds no labels; the lines are in the input's order")
+        return notes
+
+    @staticmethod
+    def _rewrites(document: Document, format: Format) -> bool:
+        return document.rewrite is not None and format.name == document.format

@@ -92,7 +92,8 @@ def command(
         quiet=quiet,
     )
     with job.phase("read", f"Reading {location.name}"):
-        document = reading.read(location, Selection(index=index, columns=columns, totals=totals))
+        selection = Selection(index=index, columns=columns, totals=totals)
+        document = reading.read(location, selection, job.threads)
     destination.format_for(document)
     results = [_round(job, document, matrix, exact_step, settings) for matrix in document.matrices]
     with job.phase("write", f"Writing {destination.output.name}"):

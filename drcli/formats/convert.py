@@ -70,9 +70,9 @@ def compressed(
     return matrix
 
 
-def as_two_axes(values: Array) -> Array:
+def as_two_axes(values: "Array | SparseArray") -> Any:
     """A vector becomes one column, for formats that know only matrices."""
-    return values if values.ndim == 2 else values.reshape(values.size, 1)
+    return values if values.ndim == 2 else values.reshape(math.prod(values.shape), 1)
 
 
 def to_sparse(values: Values) -> SparseArray:
@@ -100,6 +100,35 @@ def to_dense(values: Values) -> Array:
 def storable(values: Values) -> "Array | SparseArray":
     """For formats that hold dense and sparse arrays, but no edge lists."""
     return to_sparse(values) if isinstance(values, Edges) else values
+
+
+def transposed(matrix: Matrix) -> Matrix:
+    values = matrix.values
+    if isinstance(values, Edges):
+        values = Edges(values.cols, values.rows, values.data, (values.shape[1], values.shape[0]))
+    else:
+        values = values.T
+    labels, groups = (matrix.col_labels, matrix.row_labels), (matrix.col_groups, matrix.row_groups)
+    return Matrix(values, matrix.key, (matrix.axes[1], matrix.axes[0]), *labels, *groups)
+
+
+def decoded(array: Array) -> Array:
+    """Byte strings as text; anything else as it is."""
+    if array.dtype.kind not in "SO":
+        return array
+    texts = [
+        text.decode(errors="replace") if isinstance(text, bytes) else text for text in array.flat
+    ]
+    return np.array(texts, str).reshape(array.shape)
+
+
+def without_stored_zeros(values: Values) -> Values:
+    """A stored zero would tell that the entry was not zero before it was rounded."""
+    if isinstance(values, np.ndarray | Edges) or values.data.all():
+        return values
+    pruned = values.copy()  # its indices may be the input's own
+    pruned.eliminate_zeros()
+    return pruned
 
 
 def sole_matrix(matrices: Sequence[Matrix], format_name: str) -> Matrix:

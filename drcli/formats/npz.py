@@ -105,7 +105,7 @@ class Npz(Container):
                 raise ValueError(f"{key} is too short for its shape {header.shape}")
             require_memory(size, f"{name}: an array of shape {header.shape}")
             array: Array = np.lib.format.read_array(stream, allow_pickle=False)
-        return np.strings.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
+        return convert.decoded(array)
 
     def _sparse(self) -> SparseArray:
         from scipy import sparse

@@ -10,10 +10,10 @@ from drcli.formats.document import Document, Selection
 from drcli.formats.source import Location, Source, open_source
 
 
-def read(location: Location, selection: Selection | None = None) -> Document:
+def read(location: Location, selection: Selection | None = None, threads: int = 1) -> Document:
     """The matrices that `FILE::KEY` names: real, and of at most two axes."""
     selection = replace(selection or Selection(), key=location.key)
-    return require_matrices(read_source(open_source(location), selection))
+    return require_matrices(read_source(open_source(location, threads), selection))
 
 
 def read_source(source: Source, selection: Selection) -> Document:

@@ -24,6 +24,7 @@ class Format:
     container: str | None = None
     # (Sequence[Matrix], step: Fraction, BinaryIO) -> notes. For matrices from another format.
     writer: str | None = None
+    variants: tuple[str, ...] = ()  # formats whose files are files of this one too
     is_text: bool = False
     is_table: bool = False  # it understands --index, --columns, --totals and FILE::COLUMN
     keeps_labels: bool = False
@@ -40,9 +41,55 @@ def _is_npz(head: bytes) -> bool:
     return head.startswith(b"PK\5\6") or (head.startswith(b"PK\3\4") and first_name[-4:] == b".npy")
 
 
+def _is_hdf5(head: bytes) -> bool:
+    """The signature may follow a block of the user's own, as in MATLAB 7.3."""
+    signed = any(head.startswith(b"\x89HDF\r\n\x1a\n", at) for at in (0, 512, 1024, 2048))
+    return signed or head.startswith(b"MATLAB 7.3")
+
+
+def _is_mtx(head: bytes) -> object:
+    text = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")  # in UTF-8 or UTF-16
+    return re.match(rb"\s*%+[ \t]*MatrixMarket", text, re.IGNORECASE)
+
+
 FORMATS = (
     Format("npy", (".npy",), magic(rb"\x93NUMPY"), reader="npy:read", writer="npy:write"),
     Format("npz", (".npz",), _is_npz, container="npz:Npz", writer="npz:write", seeks=True),
+    Format(
+        "mtx",
+        (".mtx", ".mm"),
+        _is_mtx,
+        reader="mtx.reader:read",
+        writer="mtx.writer:write",
+        is_text=True,
+    ),
+    Format(
+        "hdf5",
+        (".h5", ".hdf5", ".hdf", ".he5"),
+        _is_hdf5,
+        container="hdf5.dialects:open_container",
+        writer="hdf5.plain:write",
+        variants=("h5ad", "omx"),
+        keeps_labels=True,
+        seeks=True,
+    ),
+    Format("h5ad", (".h5ad",), writer="hdf5.anndata:write", keeps_labels=True, seeks=True),
+    Format("omx", (".omx",), writer="hdf5.omx:write", keeps_labels=True, seeks=True),
+    Format(
+        "mat",
+        (".mat",),
+        magic(rb".{124}(\x00\x01IM|\x01\x00MI)"),
+        container="matlab5.file:Matlab5",
+        writer="matlab5.file:write",
+        seeks=True,
+    ),
+    Format(
+        "safetensors",
+        (".safetensors",),
+        magic(rb'.{4}\0{4}\{\s*["}]'),
+        container="safetensors:Safetensors",
+        writer="safetensors:write",
+    ),
 )
 WRITABLE = tuple(format.name for format in FORMATS if format.writer)
 

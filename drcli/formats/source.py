@@ -75,6 +75,7 @@ class Source:
 
     name: str  # as messages show it
     content: Path | bytes
+    threads: int = 1  # that a reader may use
 
     @property
     def size(self) -> int:
@@ -118,10 +119,10 @@ class Source:
         return flat.reshape(shape)
 
 
-def open_source(location: Location) -> Source:
+def open_source(location: Location, threads: int = 1) -> Source:
     name = location.name
     try:
-        source = Source(name, _content(location))
+        source = Source(name, _content(location), threads)
         head = source.head()
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror or error}") from None
@@ -131,7 +132,7 @@ def open_source(location: Location) -> Source:
             source.open() as packed,
             compression.unpacking(packed, suffix) as stream,
         ):
-            source = Source(name, _drain(stream, name))
+            source = Source(name, _drain(stream, name), threads)
     if source.size == 0:
         raise InputError(f"{name} is empty; check the step that made it")
     return source

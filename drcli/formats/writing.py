@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from drcli.errors import InputError
 from drcli.formats import registry
+from drcli.formats.convert import without_stored_zeros
 from drcli.formats.document import Document, Replacement
 from drcli.formats.output import Output, name_beside
 from drcli.formats.registry import Format
@@ -49,6 +50,8 @@ class Destination:
     def write(self, document: Document, replacement: Replacement) -> Sequence[str]:
         """Returns notes for the summary."""
         format = self.format_for(document)
+        pruned = [without_stored_zeros(values) for values in replacement.values]
+        replacement = replace(replacement, values=pruned)
         with self.output.open(seekable=format.seeks) as stream:
             if document.rewrite and self._rewrites(document, format):
                 return document.rewrite(replacement, stream)
@@ -63,4 +66,4 @@ class Destination:
 
     @staticmethod
     def _rewrites(document: Document, format: Format) -> bool:
-        return document.rewrite is not None and format.name == document.format
+        return document.rewrite is not None and document.format in (format.name, *format.variants)

@@ -1,0 +1,138 @@
+"""AnnData (h5ad), old and new: X and its layers are cells × genes, named by obs and var."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import BinaryIO
+
+import h5py
+import numpy as np
+
+from drcli.edges import Values
+from drcli.errors import InputError
+from drcli.formats import convert
+from drcli.formats.container import Entry
+from drcli.formats.document import Matrix
+from drcli.formats.hdf5 import arrays, plain, tenx
+from drcli.formats.hdf5.files import Node, open_to_write, text_attribute
+from drcli.formats.source import Source
+
+# The frames that label the rows and the columns of what is in each folder.
+_FRAMES: dict[str, tuple[str | None, str | None]] = {
+    "X": ("obs", "var"),
+    "layers": ("obs", "var"),
+    "raw/X": ("obs", "raw/var"),
+    "raw.X": ("obs", "raw.var"),
+    "obsm": ("obs", None),
+    "varm": ("var", None),
+    "obsp": ("obs", "obs"),
+    "varp": ("var", "var"),
+}
+_AXIS_NAMES = {"obs": "cells", "var": "genes", "raw/var": "genes", "raw.var": "genes"}
+
+
+def is_anndata(file: Node) -> bool:
+    marked = text_attribute(file, "encoding-type") == "anndata"
+    return marked or all(name in file for name in ("X", "obs", "var"))
+
+
+class AnnData(plain.Hdf5):
+    format = "h5ad"
+
+    def __init__(self, source: Source, file: Node) -> None:
+        super().__init__(source, file)
+        self.main_key = "X" if "X" in self.entries and self.entries["X"].is_real else None
+
+    def describe(self, path: str, node: Node) -> Entry | None:
+        if isinstance(node, h5py.Group) and _column_part(node) is not None:
+            return Entry(_column_part(node).shape, "U")
+        return super().describe(path, node)
+
+    def is_part(self, name: str) -> bool:
+        return True
+
+    def decode(self, node: Node, name: str) -> Values:
+        """A categorical or nullable column comes as text, with "" where a value is missing."""
+        if isinstance(node, h5py.Dataset) or _column_part(node) is None:
+            return super().decode(node, name)
+        values = arrays.read_dense(_column_part(node), name)
+        if "codes" in node:
+            categories = convert.to_dense(self.decode(node["categories"], name))
+            return np.append(categories.astype(str), "")[values]
+        return np.where(arrays.read_dense(node["mask"], name), "", values.astype(str))
+
+    def axes(self, key: str) -> tuple[str, str]:
+        rows, cols = _frames(key)
+        return _AXIS_NAMES.get(rows or "", "rows"), _AXIS_NAMES.get(cols or "", "columns")
+
+    def labels(self, key: str, rows: int, cols: int) -> plain.LabelPair:
+        row_frame, col_frame = _frames(key)
+        return self._index(row_frame, rows), self._index(col_frame, cols)
+
+    def rewrite(self, new: Mapping[str, Values], only: bool, stream: BinaryIO) -> None:
+        if not only:
+            return super().rewrite(new, only, stream)
+        _write([self.labelled(key, values) for key, values in new.items()], stream)
+
+    def _index(self, frame_key: str | None, length: int) -> Sequence[str] | None:
+        frame = frame_key and self.file.get(frame_key)
+        if isinstance(frame, h5py.Dataset) and frame.dtype.names:  # before version 0.7
+            return arrays.labels(frame, length, self.source.name, frame.dtype.names[0])
+        if not isinstance(frame, h5py.Group):
+            return None
+        index = frame.get(text_attribute(frame, "_index") or "_index")
+        index = index.get("values") if isinstance(index, h5py.Group) else index
+        return arrays.labels(index, length, self.source.name)
+
+
+def _frames(key: str) -> tuple[str | None, str | None]:
+    return _FRAMES.get(key) or _FRAMES.get(key.partition("/")[0], (None, None))
+
+
+def _column_part(group: Node) -> Node:
+    encoding = text_attribute(group, "encoding-type")
+    if encoding == "categorical":
+        return group["codes"]
+    return group["values"] if encoding.startswith("nullable-") else None
+
+
+def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+    turned = [convert.transposed(m) if m.axes == tenx.AXES else m for m in matrices]
+    _write(turned, stream)
+    if any(matrix.axes == tenx.AXES for matrix in matrices):
+        return ["the output is cells × genes, as AnnData expects"]
+    return []
+
+
+def _write(matrices: Sequence[Matrix], stream: BinaryIO) -> None:
+    """Layers stay layers. Of the others, the first is X and the rest become layers."""
+    matrices = [
+        replace(m, values=convert.as_two_axes(convert.storable(m.values))) for m in matrices
+    ]
+    first = matrices[0]
+    if any(matrix.values.shape != first.values.shape for matrix in matrices):
+        raise InputError("the layers of an h5ad file have one shape; choose fewer, or write h5")
+    with open_to_write(stream) as file:
+        _mark(file, "anndata", "0.1.0")
+        _mark(file.create_group("layers"), "dict", "0.1.0")
+        _write_frame(file, "obs", first.row_labels, first.values.shape[0])
+        _write_frame(file, "var", first.col_labels, first.values.shape[1])
+        for matrix in sorted(matrices, key=lambda matrix: matrix.key != "X"):
+            key = matrix.key or "X"
+            if not key.startswith("layers/"):
+                key = "layers/" + key.replace("/", "_") if "X" in file else "X"
+            node = plain.write_values(file, key, matrix.values)
+            if isinstance(node, h5py.Dataset):
+                _mark(node, "array", "0.2.0")
+
+
+def _write_frame(file: Node, name: str, labels: Sequence[str] | None, length: int) -> None:
+    frame = file.create_group(name)
+    _mark(frame, "dataframe", "0.2.0")
+    frame.attrs.update({"_index": "_index", "column-order": np.empty(0)})
+    frame["_index"] = plain.as_text(list(map(str, range(length))) if labels is None else labels)
+    _mark(frame["_index"], "string-array", "0.2.0")
+
+
+def _mark(node: Node, encoding: str, version: str) -> None:
+    node.attrs.update({"encoding-type": encoding, "encoding-version": version})

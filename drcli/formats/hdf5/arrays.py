@@ -1,0 +1,158 @@
+"""One array in an HDF5 file: a dataset, or a group that holds a sparse matrix's parts."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from drcli.edges import Array, SparseArray
+from drcli.errors import InputError
+from drcli.formats import convert
+from drcli.formats.container import Entry
+from drcli.formats.hdf5.files import Node, text_attribute
+from drcli.formats.source import damage_reported
+from drcli.resources import require_memory
+
+SPARSE_PARTS = ("data", "indices", "indptr")
+_BLOCK_BYTES = 2**22
+
+
+def describe(dataset: Node) -> Entry:
+    try:
+        dtype = dataset.dtype
+    except TypeError:  # NumPy has no such type
+        return Entry(dataset.shape or (), "O")
+    if dataset.shape is None:
+        return Entry((0,), "O")
+    if h5py.check_string_dtype(dtype):
+        return Entry(dataset.shape, "U")
+    return Entry(dataset.shape + dtype.shape, dtype.base.kind)
+
+
+def read_dense(dataset: Node, name: str) -> Array:
+    if dataset.shape is None:
+        raise InputError(f"{name} holds no values; choose another array")
+    size = math.prod(dataset.shape) * dataset.dtype.itemsize
+    require_memory(size, f"{name}: an array of shape {dataset.shape}")
+    _require_filters(dataset, name)
+    _require_virtual_sources(dataset, name)
+    array = np.asarray(dataset[()])
+    return convert.decoded(array) if h5py.check_string_dtype(dataset.dtype) else array
+
+
+def _require_filters(dataset: Node, name: str) -> None:
+    properties = dataset.id.get_create_plist()
+    for position in range(properties.get_nfilters()):
+        number, _, _, title = properties.get_filter(position)
+        if not h5py.h5z.filter_avail(number):
+            with suppress(ImportError):
+                import_module("hdf5plugin")  # registers its filters
+        if not h5py.h5z.filter_avail(number):
+            raise InputError(
+                f"{name} is compressed with the HDF5 filter {title.decode(errors='replace')[:40]} "
+                f"({number}), which is not installed; pip install hdf5plugin"
+            )
+
+
+def _require_virtual_sources(dataset: Node, name: str) -> None:
+    """HDF5 would quietly read zeros in place of a file that it cannot find."""
+    for source in dataset.virtual_sources() if dataset.is_virtual else ():
+        folder = Path(dataset.file.filename).parent
+        found = dataset.file.driver != "fileobj" and (folder / source.file_name).exists()
+        if source.file_name != "." and not found:
+            raise InputError(
+                f"{name} is a virtual dataset over {source.file_name}, which cannot be found; "
+                "keep the files together, and give this one by its path"
+            )
+
+
+def sparse_layout(group: Node) -> tuple[str, tuple[int, ...]] | None:
+    """The layout (csr or csc) and shape of a sparse matrix of AnnData, h5sparse or 10x."""
+    if not all(isinstance(group.get(part), h5py.Dataset) for part in SPARSE_PARTS):
+        return None
+    stated = group.attrs.get("shape", group.attrs.get("h5sparse_shape", group.get("shape")))
+    if getattr(stated, "shape", None) != (2,):
+        return None
+    shape = tuple(map(int, stated))
+    for attribute in ("encoding-type", "h5sparse_format", "format"):
+        if (layout := text_attribute(group, attribute)[:3]) in ("csr", "csc"):
+            return layout, shape
+    if "barcodes" in group:
+        return "csc", shape
+    if shape[0] == shape[1]:  # nothing tells its rows from its columns
+        return None
+    return "csr" if group["indptr"].size == shape[0] + 1 else "csc", shape
+
+
+def read_sparse(group: Node, layout: str, shape: Sequence[int], name: str) -> SparseArray:
+    data, indices, pointers = (read_dense(group[part], name) for part in SPARSE_PARTS)
+    convert.require_matrix(data, name)
+    return convert.compressed(layout, data, indices, pointers, shape, name)
+
+
+def write_dense(parent: Node, name: str, array: Array, like: Node = None, **storage: Any) -> Node:
+    """Stored as `like` is: chunked, compressed, extendable."""
+    if like is not None and like.chunks and array.size and array.ndim == like.ndim:
+        known = like.compression in (None, "gzip", "lzf")
+        limits = zip(like.maxshape, array.shape, strict=True)
+        storage = {
+            "chunks": tuple(map(min, like.chunks, array.shape)),
+            "maxshape": tuple(None if limit is None else length for limit, length in limits),
+            "compression": like.compression if known else "gzip",
+            "compression_opts": like.compression_opts if known else None,
+            "shuffle": like.shuffle,
+            "fletcher32": like.fletcher32,
+        }
+    dataset = parent.create_dataset(name, array.shape, array.dtype, **storage)
+    if array.flags.c_contiguous:
+        dataset[...] = array
+        return dataset
+    # In whole chunks, and with no copy of the whole array.
+    unit = dataset.chunks[0] if dataset.chunks else 1
+    count = unit * max(_BLOCK_BYTES // (unit * array[0].nbytes), 1)
+    for start in range(0, len(array), count):
+        dataset[start : start + count] = array[start : start + count]
+    return dataset
+
+
+def write_sparse_parts(group: Node, matrix: SparseArray, like: Node = None) -> None:
+    for part in SPARSE_PARTS:
+        array, old = getattr(matrix, part), None if like is None else like[part]
+        if old is not None and part != "data":
+            array = array.astype(old.dtype, copy=False)
+        write_dense(group, part, array, old)
+
+
+class Labels(Sequence[str]):
+    """Read on first use: most runs never look at a million cells' names."""
+
+    def __init__(self, dataset: Node, name: str, field: str | None = None) -> None:
+        self._dataset, self._name, self._field = dataset, name, field
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        with damage_reported(self._name, "HDF5 file"):
+            array = read_dense(self._dataset, self._name)
+        array = convert.decoded(array[self._field] if self._field else array)
+        whole = array.dtype.kind == "f"  # zone 7 saved as a float is still "7"
+        return [str(label).removesuffix(".0" if whole else "") for label in array.tolist()]
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._texts[position]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._texts)
+
+
+def labels(node: Node, length: int, name: str, field: str | None = None) -> Labels | None:
+    fits = isinstance(node, h5py.Dataset) and node.shape == (length,)
+    return Labels(node, name, field) if fits else None

@@ -1,0 +1,150 @@
+"""Any HDF5 file. The formats that are built on HDF5 extend this."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
+from functools import partial
+from typing import BinaryIO
+
+import h5py
+import numpy as np
+
+from drcli.edges import Array, Values
+from drcli.formats import convert
+from drcli.formats.container import Container, Entry
+from drcli.formats.document import Matrix
+from drcli.formats.hdf5 import arrays
+from drcli.formats.hdf5.copying import copy_file
+from drcli.formats.hdf5.files import Node, open_to_write, walk
+from drcli.formats.source import Source, damage_reported
+
+_LABEL_ENDINGS = ("_row_labels", "_col_labels")
+LabelPair = tuple[Sequence[str] | None, Sequence[str] | None]
+
+
+class Hdf5(Container):
+    format = "hdf5"
+
+    def __init__(self, source: Source, file: Node) -> None:
+        super().__init__(source)
+        self.file = file
+        entries: dict[str, Entry] = {}
+        hidden: set[str] = set()  # the parts of an array that is a group
+        for path, node, _ in walk(file):
+            folder, _, name = path.rpartition("/")
+            if folder in hidden or (folder in entries and self.is_part(name)):
+                hidden.add(path)
+            elif node is not None and (entry := self.describe(path, node)):
+                entries[path] = entry
+        self.entries = entries
+
+    def describe(self, path: str, node: Node) -> Entry | None:
+        """None for an object that is not an array."""
+        if isinstance(node, h5py.Dataset):
+            return arrays.describe(node)
+        layout = arrays.sparse_layout(node) if isinstance(node, h5py.Group) else None
+        return layout and Entry(layout[1], node["data"].dtype.kind)
+
+    def is_part(self, name: str) -> bool:
+        """Whether a member of an array's group belongs to the array."""
+        return name in (*arrays.SPARSE_PARTS, "shape")
+
+    def decode(self, node: Node, name: str) -> Values:
+        if isinstance(node, h5py.Dataset):
+            return arrays.read_dense(node, name)
+        layout = arrays.sparse_layout(node)
+        assert layout
+        return arrays.read_sparse(node, *layout, name)
+
+    def encode(self, values: Values, parent: Node, name: str, old: Node) -> Node:
+        if isinstance(old, h5py.Dataset):
+            return arrays.write_dense(parent, name, convert.to_dense(values), old)
+        group, layout = parent.create_group(name), arrays.sparse_layout(old)
+        assert layout
+        arrays.write_sparse_parts(group, convert.to_sparse(values).asformat(layout[0]), old)
+        return group
+
+    def axes(self, key: str) -> tuple[str, str]:
+        return ("rows", "columns")
+
+    def labels(self, key: str, rows: int, cols: int) -> LabelPair:
+        row_labels, col_labels = (self.file.get(key + ending) for ending in _LABEL_ENDINGS)
+        name = self.source.name
+        return arrays.labels(row_labels, rows, name), arrays.labels(col_labels, cols, name)
+
+    def label_keys(self) -> Collection[str]:
+        return [key for key in self.entries if key.endswith(_LABEL_ENDINGS)]
+
+    def find(self, key: str) -> str:
+        if key.strip("/") not in self.entries:
+            with self._reading():
+                link = self.file.get(key, getlink=True) if key.strip("/") in self.file else None
+            if isinstance(link, h5py.SoftLink):
+                folder = "" if link.path.startswith("/") else key.rpartition("/")[0]
+                key = f"{folder}/{link.path}"
+        return super().find(key)
+
+    def load(self, key: str) -> Values:
+        with self._reading():
+            return self.decode(self.file[key], f"{self.source.name}::{key}")
+
+    def matrix(self, key: str) -> Matrix:
+        return self.labelled(key, self.load(key))
+
+    def labelled(self, key: str, values: Values) -> Matrix:
+        if len(values.shape) != 2:
+            return Matrix(values, key)
+        with self._reading():
+            return Matrix(values, key, self.axes(key), *self.labels(key, *values.shape))
+
+    def rewrite(self, new: Mapping[str, Values], only: bool, stream: BinaryIO) -> None:
+        kept = {*new, *self.label_keys()}
+        folders = {key[:at] for key in kept for at, letter in enumerate(key) if letter == "/"}
+
+        def wanted(path: str) -> bool:
+            return not only or path in kept or path in folders or path.rpartition("/")[0] in new
+
+        makers = {key: partial(self.encode, values) for key, values in new.items()}
+        with self.source.open() as original:
+            user_block = original.read(self.file.userblock_size)
+        with open_to_write(stream, user_block) as file, self._reading():
+            copy_file(self.file, file, makers, wanted)
+            self.tidy(file, new)
+
+    def tidy(self, file: Node, new: Mapping[str, Values]) -> None:
+        """Remove from a rewritten file whatever was copied and is no longer true."""
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with damage_reported(self.source.name, "HDF5 file"):
+            yield
+
+
+def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+    with open_to_write(stream) as file:
+        for matrix in matrices:
+            key = (matrix.key or "").strip("/.") or "matrix"
+            write_values(file, key, matrix.values)
+            both = (matrix.row_labels, matrix.col_labels)
+            for ending, labels in zip(_LABEL_ENDINGS, both, strict=True):
+                if labels is not None:
+                    file[key + ending] = as_text(labels)
+    return []
+
+
+def write_values(parent: Node, name: str, values: Values) -> Node:
+    """A sparse matrix is stored as AnnData stores it, the nearest thing to a standard."""
+    if isinstance(values, np.ndarray):
+        return arrays.write_dense(parent, name, values)
+    matrix = convert.as_two_axes(convert.to_sparse(values))
+    matrix = matrix if matrix.format == "csc" else matrix.tocsr()
+    group = parent.create_group(name)
+    encoding = {"encoding-type": f"{matrix.format}_matrix", "encoding-version": "0.1.0"}
+    group.attrs.update(encoding, shape=matrix.shape)
+    arrays.write_sparse_parts(group, matrix)
+    return group
+
+
+def as_text(labels: Sequence[str]) -> Array:
+    encoded = [label.encode(errors="replace").replace(b"\0", b"") for label in labels]
+    return np.array(encoded, dtype=h5py.string_dtype())

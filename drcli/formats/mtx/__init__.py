@@ -1,0 +1,1 @@
+"""Matrix Market, read strictly where a guess could change a value and leniently elsewhere."""

@@ -1,0 +1,130 @@
+"""Find a text table's delimiter and decimal mark, and split it into cells."""
+
+import codecs
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from drcli.binding.table import Cells, Kind, SplitError
+from drcli.errors import InputError
+from drcli.formats.table.grid import Grid, line_number, shown
+
+SAMPLE_BYTES = 1 << 16
+DELIMITERS = "\t;|,"  # a tie goes to the earlier: a comma may be a decimal mark, the others not
+CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+OTHER_MARK = {".": ",", ",": "."}
+
+
+def is_table(head: bytes) -> bool:
+    """Tell from a file's first bytes that `split_text` will read it, or say why it cannot."""
+    return head.startswith(WIDE_MARKS) or not CONTROL_BYTES.search(head)
+
+
+def split_text(name: str, text: memoryview, like: Grid | None = None) -> Grid:
+    """Split a file. Where its own numbers leave the decimal mark open, `like` settles it."""
+    head = bytes(text[:SAMPLE_BYTES])
+    if head.startswith(WIDE_MARKS) or CONTROL_BYTES.search(head):
+        what = "UTF-16 text" if head.startswith(WIDE_MARKS) else "UTF-16 text, or not text at all"
+        raise InputError(f"{name}: this is {what}; save the table as CSV UTF-8")
+    mark = codecs.BOM_UTF8 if head.startswith(codecs.BOM_UTF8) else b""
+    text = text[len(mark) :]
+    try:
+        sample = _find_delimiter(_sample(text))
+        cells = Cells(text, sample.delimiter, _likelier_mark(sample))
+        if (decimal := _likelier_mark(cells)) != cells.decimal:
+            cells = Cells(text, cells.delimiter, decimal)
+        if not _evidence(cells).any():
+            decimal = _open_mark(Grid(name, cells), like)
+            cells = cells if decimal == cells.decimal else Cells(text, cells.delimiter, decimal)
+    except SplitError as error:
+        raise InputError(f"{name}: line {line_number(text, error.offset)} {error}") from None
+    return Grid(name, cells, byte_order_mark=mark)
+
+
+def _sample(text: memoryview) -> memoryview:
+    """The first lines: enough to get past the titles, however long each is."""
+    end = SAMPLE_BYTES
+    while end < len(text):
+        head = bytes(text[:end])
+        if max(head.count(b"\n"), head.count(b"\r")) >= 8:
+            return text[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
+        end *= 4
+    return text
+
+
+def _split_sample(sample: memoryview, delimiter: str) -> Cells:
+    decimal = "," if delimiter == ";" else "."
+    try:
+        return Cells(sample, delimiter, decimal)
+    except SplitError as error:  # the sample may end inside a quoted cell
+        with suppress(SplitError):
+            return Cells(sample[: error.offset], delimiter, decimal)
+        return Cells(sample[:0], delimiter, decimal)
+
+
+def _find_delimiter(sample: memoryview) -> Cells:
+    """The split that yields the most numbers."""
+    head = bytes(sample)
+    if stated := re.match(rb'"?sep=([\t;|,])"?[\r\n]', head):
+        return _split_sample(sample, stated[1].decode())
+    present = [mark for mark in DELIMITERS if mark == "," or mark.encode() in head]
+    splits = [_split_sample(sample, delimiter) for delimiter in present]
+    best = max(splits, key=lambda cells: (_numbers(cells).sum(), _is_split(cells)))
+    if not _is_split(best) and not _is_split(splits[-1]):
+        best = splits[-1]
+    if b" " in head:
+        spaced = _split_sample(sample, " ")
+        if 2 * np.count_nonzero(_numbers(best)) < np.count_nonzero(_numbers(spaced) * _even(spaced)):
+            return spaced
+    return best
+
+
+def _numbers(cells: Cells) -> np.typing.NDArray[np.int64]:
+    return np.asarray((cells.kinds >= Kind.FOREIGN).sum(axis=1))
+
+
+def _is_split(cells: Cells) -> bool:
+    return bool((cells.counts[_numbers(cells) > 0] > 1).any())
+
+
+def _even(cells: Cells) -> bool:
+    """Prose holds numbers between blanks too, but not the same count of words on every line."""
+    counts = cells.counts[_numbers(cells) > 0]
+    return bool(len(counts) and 2 * np.bincount(counts).max() > len(counts))
+
+
+def _evidence(cells: Cells) -> np.typing.NDArray[np.int64]:
+    """How many cells are numbers only with this decimal mark, and only with the other."""
+    return np.array([np.count_nonzero(cells.kinds == kind) for kind in (Kind.MARKED, Kind.FOREIGN)])
+
+
+def _likelier_mark(cells: Cells) -> str:
+    own, other = _evidence(cells)
+    return OTHER_MARK[cells.decimal] if other > own else cells.decimal
+
+
+def _open_mark(grid: Grid, like: Grid | None) -> str:
+    """The decimal mark of a table in which every number with a mark looks like 1.234 or 1,234.
+
+    It is the one that goes with the delimiter, unless the table hints otherwise: a column with
+    thousands separators has bare small numbers too, and one with three decimals has none.
+    """
+    cells = grid.cells
+    if like is not None and like.sheet is None and like.cells.delimiter == cells.delimiter:
+        return like.cells.decimal
+    twofold = cells.kinds == Kind.TWOFOLD
+    if cells.delimiter == "," or not twofold.any():
+        return cells.decimal
+    line, column = np.unravel_index(twofold.argmax(), twofold.shape)
+    text = grid.text(int(line), int(column))
+    columns = twofold.any(axis=0)
+    bare = cells.values[line:, columns][cells.kinds[line:, columns] == Kind.INTEGER]
+    hints_at_thousands = bool(len(bare) and 10 <= np.abs(bare).max() < 1000)
+    if (cells.decimal in text) != hints_at_thousands:
+        return cells.decimal
+    raise grid.error(
+        f"{shown(text)} on {grid.place(int(line))} may have three decimals or a thousands "
+        "separator; save the table without thousands separators, or with four decimals"
+    )

@@ -1,0 +1,178 @@
+"""Tell a header that holds numbers, such as years or zones, from a first row of data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from drcli.binding.table import Kind
+from drcli.edges import Array
+from drcli.formats.table import words
+from drcli.formats.table.grid import Grid
+
+FIRST_YEAR, LAST_YEAR = 1750, 2150
+
+
+def are_years(values: Array) -> bool:
+    within = (values >= FIRST_YEAR) & (values <= LAST_YEAR) & (values == np.floor(values))
+    return bool(len(values) and within.all())
+
+
+def is_rising(values: Array) -> bool:
+    return bool((values[1:] > values[:-1]).all())
+
+
+def is_counting(values: Array) -> bool:
+    return bool((values[1:] == values[:-1] + 1).all())
+
+
+def is_header(
+    grid: Grid,
+    line: int,
+    above: Sequence[int],
+    below: Array,
+    anchors: Array,
+    names: Sequence[str],
+    columns_given: bool,
+) -> bool:
+    """Judge the first line with a number, given the header lines above it and some rows below."""
+    candidate = _Candidate(grid, line, below, anchors)
+    if above and not candidate.is_under_groups(above[-1]):
+        return candidate.is_second_header(above[-1])
+    if candidate.is_named_by(names) or candidate.is_surely_header():
+        return True
+    if not candidate.is_perhaps_header():
+        return False
+    first, last = grid.texts(line, candidate.columns[[0, -1]])
+    if columns_given:
+        return any(f"{first}.." in name for name in names)
+    positions = f"{candidate.columns[0] + 1}-{candidate.columns[-1] + 1}"
+    raise grid.error(
+        f"{grid.place(line)} may be a header or data; if it is a header run "
+        f"{grid.command(columns=f'{first}..{last}')}, and if not {grid.command(columns=positions)}"
+    )
+
+
+class _Candidate:
+    def __init__(self, grid: Grid, line: int, below: Array, anchors: Array) -> None:
+        self.grid, self.line, self.below = grid, line, below
+        kinds = grid.kinds[line]
+        rows = grid.kinds[below]
+        self.left = int((rows != Kind.EMPTY).any(axis=0).argmax())
+        self.corner = grid.text(line, self.left)
+        self.corner_is_number = bool(kinds[self.left] >= Kind.NONFINITE)
+        if self.corner_is_number:
+            anchors = np.union1d(anchors, [self.left])
+        self.columns = anchors[kinds[anchors] >= Kind.NONFINITE]
+        self.worded = anchors[kinds[anchors] == Kind.TEXT]
+        self.complete = bool((kinds[anchors] != Kind.EMPTY).all())
+        self.values = grid.values[line, self.columns]
+        self.whole = bool(np.isin(kinds[self.columns], (Kind.INTEGER, Kind.CODE)).all())
+        self.distinct = len(np.unique(self.values)) == len(self.values)
+        self.padded = bool((kinds[self.columns] == Kind.CODE).any())
+        self.padded &= not (rows[:, self.columns] == Kind.CODE).any()
+        self.rows = grid.values[below][:, self.columns]
+        self.rows_have_decimals = bool((rows[:, self.columns] >= Kind.MARKED).any(axis=0).all())
+        self.labels_are_numbers = bool((rows[:, self.left] >= Kind.NONFINITE).mean() > 0.5)
+
+    def is_under_groups(self, above: int) -> bool:
+        """Whether the line above leaves columns unnamed, as a title or a group's name does."""
+        names = self.grid.texts(above, self.columns)
+        return len(names) > 1 and len(set(names) - {""}) < len(names)
+
+    def is_second_header(self, above: int) -> bool:
+        named_above = self.grid.kinds[above, self.left] != Kind.EMPTY
+        moved = words.names_lines(self.corner) and not named_above
+        return (moved or not self.corner) and self._has_years()
+
+    def is_named_by(self, names: Sequence[str]) -> bool:
+        """Whether the user's names for columns are on this line, and cannot be positions."""
+        cells = set(self.grid.texts(self.line, np.arange(self.grid.width))) if names else set()
+        ends = [end for name in names for end in name.split("..")]
+        return any(
+            end in cells and not (end.isdigit() and 1 <= int(end) <= self.grid.width)
+            for end in ends
+        )
+
+    def _has_years(self) -> bool:
+        if not (self.whole and are_years(self.values)):
+            return False
+        alike = ((self.rows > FIRST_YEAR - 500) & (self.rows < LAST_YEAR + 500)).mean() > 0.5
+        steps = np.diff(self.values)
+        regular = len(steps) >= 2 and steps[0] != 0 and bool((steps == steps[0]).all())
+        if alike:
+            return regular or (len(steps) == 1 and abs(steps[0]) == 1)
+        return len(steps) > 0 or self.rows_have_decimals or self._corner_stands_out()
+
+    def _corner_stands_out(self) -> bool:
+        if self.corner_is_number or words.hints_at_total(self.corner):
+            return False
+        if not self.corner:
+            return bool((self.grid.kinds[self.below, self.left] != Kind.EMPTY).all())
+        if self.corner in (labels := self.grid.texts(self.below, self.left)):
+            return False
+        if self.labels_are_numbers:
+            spoiled = words.SPOILED_NUMBER.fullmatch(self.corner)
+            return not (spoiled or words.BAND.fullmatch(self.corner))
+        return words.names_lines(self.corner) and not any(map(words.names_lines, labels[:5]))
+
+    def _repeats_row_labels(self) -> bool:
+        """As in a table of flows between numbered zones."""
+        labels = self.grid.values[self.below, self.left]
+        names = self.values[self.columns != self.left][: len(labels)]
+        rising = self.labels_are_numbers and len(names) >= 3 and is_rising(names)
+        return rising and np.array_equal(names, labels[: len(names)]) and self._stands_alone()
+
+    def _stands_alone(self) -> bool:
+        """A matrix made by `arange` or `outer` has more rows like its first."""
+        return not self.whole or self.rows_have_decimals or not is_rising(self.rows[0])
+
+    def is_surely_header(self) -> bool:
+        if self._has_years() or self.padded:
+            return True
+        if not self.distinct:
+            return False
+        if len(self.worded):
+            texts = self.grid.texts(self.line, self.worded)
+            if any(words.SPOILED_NUMBER.fullmatch(text) for text in texts[1:] or texts):
+                return False
+            named = all(words.BAND.fullmatch(t) or words.hints_at_total(t) for t in texts)
+            ordered = self.whole and is_rising(self.values)
+            if (named and ordered and not self._is_edge()) or len(texts) > len(self.values):
+                return True
+        if self._corner_stands_out():
+            labels = self.grid.values[self.below, self.left]
+            return self.complete and (bool(self.corner) or self._are_labels(labels))
+        if not self.whole or len(self.values) < 2 or self._is_edge():
+            return False
+        if self._repeats_row_labels() and not self.corner_is_number:
+            return True
+        if not is_counting(self.values) or not self._stands_alone():
+            return False
+        enough = 2 if self.values[0] == 0 else 4
+        return len(self.values) >= (enough if self.rows_have_decimals else enough + 2)
+
+    def _are_labels(self, labels: Array) -> bool:
+        """Under an empty corner: labels, or a column of data whose first cell is blank?"""
+        if not self.labels_are_numbers:
+            return True
+        whole = bool((self.grid.kinds[self.below, self.left] <= Kind.CODE).all())
+        ordered = is_rising(self.values) and is_rising(labels)
+        return whole and (ordered or self.rows_have_decimals or set(labels) <= set(self.values))
+
+    def _is_edge(self) -> bool:
+        """Whether this is like `0,1,2` or `a,Total,7` at the top of a list of edges."""
+        if self.columns[-1] - self.left != 2:
+            return False
+        labels = self.grid.texts(self.below, self.left)
+        return not self.rows_have_decimals and len({self.corner, *labels}) <= len(labels)
+
+    def is_perhaps_header(self) -> bool:
+        if not (self.whole and self.complete and is_rising(self.values)) or self._is_edge():
+            return False
+        if self._repeats_row_labels():
+            return True
+        rising_rows = (self.rows[:, 1:] > self.rows[:, :-1]).all(axis=1).mean()
+        if self.rows_have_decimals:
+            return len(self.values) >= (3 if self.corner_is_number else 2)
+        enough = 3 if is_counting(self.values) and self.values[0] > 1 else 5
+        return len(self.values) >= enough and rising_rows < 0.5

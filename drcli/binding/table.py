@@ -100,11 +100,11 @@ class Cells:
         return codes, firsts[:count].copy()
 
     def rewrite(
-        self, lines: Array, kept: Array, columns: Array, values: Array, decimals: int
+        self, lines: Array, kept: Array, columns: Array, values: Array, delimiter: str, decimals: int
     ) -> Iterator[memoryview]:
         """The `kept` columns of `lines`, with `values` in `columns` wherever they are not NaN.
 
-        `values` has a row for every line of the text.
+        `values` has a row for each of `lines`.
         """
         width = self.kinds.shape[1]
         slots = np.full(width, -1, np.int64)
@@ -113,9 +113,9 @@ class Cells:
         is_kept[kept] = 1
         for chunk in _chunks(len(lines), width):
             some = np.ascontiguousarray(lines[chunk], np.int64)
-            numbers = np.ascontiguousarray(values[some], np.float64)
+            numbers = np.ascontiguousarray(values[chunk], np.float64)
             copied = int((self.line_starts[some + 1] - self.line_starts[some]).sum())
-            out = np.empty(copied + numbers.size * lib.DR_TABLE_NUMBER_BYTES, np.uint8)
+            out = np.empty(4 * copied + numbers.size * lib.DR_TABLE_NUMBER_BYTES, np.uint8)
             size = lib.dr_table_rewrite(
                 self._table,
                 _int64s(some),
@@ -124,6 +124,7 @@ class Cells:
                 _int64s(slots),
                 pointer(numbers, "double"),
                 len(columns),
+                delimiter.encode(),
                 min(decimals, MAX_DECIMALS),
                 pointer(out, "char"),
             )

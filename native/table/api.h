@@ -57,10 +57,11 @@ enum { DR_TABLE_NUMBER_BYTES = 32 };
 // Copy the given lines to `out`, and return the number of bytes. `values` has a row for each line
 // and `slots[column]` says where in it a column's new value is; a cell whose slot is negative or
 // whose value is NaN is copied. Only columns with `kept` set are written. Numbers get `decimals`
-// places, or all that they need where those are too few.
+// places, or all that they need where those are too few. With another delimiter than the table's,
+// a copied cell may grow to twice its size and two quotes.
 int64_t dr_table_rewrite(const dr_table *table, const int64_t *lines, int64_t count,
                          const uint8_t *kept, const int64_t *slots, const double *values,
-                         int64_t value_width, int decimals, char *out);
+                         int64_t value_width, char delimiter, int decimals, char *out);
 
 // Ready-made cells that open each line of a fresh table: line i gets text number codes[i], or that
 // number itself if `text` is NULL.

@@ -70,10 +70,25 @@ static char *put_cell(char *out, dr_span cell, double value, const number_style 
   return core.end < cell.end ? put_span(out, core.end, cell.end) : out;
 }
 
+// Copy a cell, and quote it if it is bare and holds the delimiter.
+static char *put_quoted(char *out, dr_span cell, char delimiter) {
+  if (!memchr(cell.begin, delimiter, (size_t)(cell.end - cell.begin)) || *cell.begin == '"')
+    return put_span(out, cell.begin, cell.end);
+  *out++ = '"';
+  for (const char *at = cell.begin; at < cell.end; at++) {
+    if (*at == '"')
+      *out++ = '"';
+    *out++ = *at;
+  }
+  *out++ = '"';
+  return out;
+}
+
 int64_t dr_table_rewrite(const dr_table *table, const int64_t *lines, int64_t count,
                          const uint8_t *kept, const int64_t *slots, const double *values,
-                         int64_t value_width, int decimals, char *out) {
+                         int64_t value_width, char delimiter, int decimals, char *out) {
   const number_style style = make_style(decimals, table->decimal);
+  const bool converting = delimiter != table->delimiter;
   char *at = out;
   for (int64_t i = 0; i < count; i++, values += value_width) {
     const int64_t line = lines[i], cells = table->cell_counts[line];
@@ -84,12 +99,13 @@ int64_t dr_table_rewrite(const dr_table *table, const int64_t *lines, int64_t co
       if (!kept[column])
         continue;
       if (opened)
-        *at++ = cell.begin[-1];
+        *at++ = converting ? delimiter : cell.begin[-1];
       opened = true;
-      if (slots[column] < 0 || isnan(values[slots[column]]))
-        at = put_span(at, cell.begin, cell.end);
+      dr_span text = converting ? dr_trim(cell) : cell;
+      if (slots[column] >= 0 && !isnan(values[slots[column]]))
+        at = put_cell(at, text, values[slots[column]], &style, delimiter);
       else
-        at = put_cell(at, cell, values[slots[column]], &style, table->delimiter);
+        at = converting ? put_quoted(at, text, delimiter) : put_span(at, text.begin, text.end);
     }
     for (const char *end = cell.end; end < table->text + table->line_starts[line + 1]; end++)
       *at++ = *end;

@@ -1,0 +1,190 @@
+"""Where a table's data, labels and totals are, and the matrix that they make."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from drcli.binding.table import Kind
+from drcli.edges import Array, Edges, Values
+from drcli.errors import InputError
+from drcli.formats.document import Matrix, Selection
+from drcli.formats.table import words
+from drcli.formats.table.axis import Axis
+from drcli.formats.table.frame import Frame, find_frame
+from drcli.formats.table.grid import Grid, Labels, as_slice, block
+from drcli.formats.table.margins import Margins, Verdict
+from drcli.formats.table.pairs import Pairs
+from drcli.formats.table.roles import Roles, find_roles, require_numbers
+from drcli.formats.table.selection import split_list
+from drcli.formats.table.totals import Totals, nest
+
+
+@dataclass(frozen=True)
+class Layout:
+    frame: Frame
+    labels: Sequence[int]
+    is_long: bool
+    # The columns with the data, its totals, and any other numbers that those totals include.
+    columns: Array
+    down: Verdict  # along the body
+    across: Verdict  # along `columns`
+    # The data: positions in the body and in `columns`.
+    data_rows: Array
+    data_columns: Array
+    others: Sequence[int]  # columns of numbers that are not rounded
+
+    @property
+    def grid(self) -> Grid:
+        return self.frame.grid
+
+    @cached_property
+    def has_blanks(self) -> bool:
+        return bool((self.frame.numbers[self.columns] < len(self.frame.body)).any())
+
+    def cells(self, array: Array) -> Array:
+        """The body × `columns`, of an array in the grid's shape."""
+        return block(array, self.frame.body, self.columns)
+
+    def data(self, cells: Array) -> Array:
+        data = np.ascontiguousarray(block(cells, self.data_rows, self.data_columns))
+        return data[:, 0] if self.is_long else data
+
+    def add_totals(self, cells: Array) -> None:
+        down, across = self.down.totals, self.across.totals
+        if len(across):
+            cells[:, across.lines] = across.add_up(cells.T).T
+        if len(down):
+            cells[down.lines] = down.add_up(cells)
+
+    def published(self, values: Values, step: Fraction) -> Array:
+        """The body × `columns` to write: new data and their totals, and NaN where a cell stays."""
+        data = values.data if isinstance(values, Edges) else values
+        data = np.asarray(data).reshape(len(self.data_rows), len(self.data_columns))
+        old = self.cells(self.grid.values)
+        if data.shape == old.shape and not self.has_blanks:
+            return exact_multiples(data, step)
+        # Whole numbers of steps add up without error.
+        cells = old / float(step)
+        cells[np.ix_(self.data_rows, self.data_columns)] = np.rint(data / float(step))
+        self.add_totals(cells)
+        cells = cells * float(step.numerator) / float(step.denominator)
+        kept = np.setdiff1d(self.across.totals.leaves, self.data_columns)
+        if len(kept):
+            totals = self.across.totals.lines
+            cells[:, totals] = np.round(cells[:, totals], 10)
+            cells[:, kept] = np.nan
+        cells[self.cells(self.grid.kinds) < Kind.NONFINITE] = np.nan
+        return cells
+
+
+def exact_multiples(values: Array, step: Fraction) -> Array:
+    """The doubles nearest to the multiples that `values` stand for, even if those are float32."""
+    if step.denominator == 1 or values.dtype.kind != "f":
+        return values
+    steps = np.rint(np.asarray(values, np.float64) / float(step))
+    return np.asarray(steps * float(step.numerator) / float(step.denominator))
+
+
+def with_key_as_column(name: str, selection: Selection) -> Selection:
+    if selection.key is None:
+        return selection
+    if selection.columns is not None:
+        raise InputError(f"{name}::{selection.key} and --columns both choose columns; keep one")
+    return replace(selection, key=None, columns=selection.key)
+
+
+def find_layout(grid: Grid, selection: Selection) -> tuple[Layout, Matrix]:
+    names = [*split_list(selection.index), *split_list(selection.columns)]
+    frame = find_frame(grid, names, columns_given=selection.columns is not None)
+    roles = find_roles(frame, selection.index, selection.columns)
+    require_numbers(frame, roles.data, roles.labels)
+    margins, pairs = Margins(frame, selection.totals), Pairs(frame, roles)
+    with np.errstate(all="ignore"):
+        if selection.columns is None:
+            roles = pairs.roles = _without_ratios(frame, roles, margins)
+        if ends := pairs.ends(columns_given=selection.columns is not None):
+            return _long(frame, roles, margins, pairs, ends)
+        return _wide(frame, roles, margins)
+
+
+def _without_ratios(frame: Frame, roles: Roles, margins: Margins) -> Roles:
+    """Beside counts that have totals, shares and averages are not part of the matrix."""
+    ratios = np.array([words.names_ratio(frame.names[column]) for column in roles.data.tolist()])
+    if ratios.all() or not ratios.any():
+        return roles
+    verdicts = margins.of_wide(roles.labels, roles.data[~ratios])
+    if not any(len(v.totals) for v in verdicts) or any(len(v.unexplained) for v in verdicts):
+        return roles
+    others = sorted([*roles.others, *roles.data[ratios].tolist()])
+    return replace(roles, data=roles.data[~ratios], others=others)
+
+
+def _wide(frame: Frame, roles: Roles, margins: Margins) -> tuple[Layout, Matrix]:
+    down, across = margins.of_wide(roles.labels, roles.data)
+    columns, widened = margins.beside(across, roles.data, roles.others)
+    margins.require_known([down.axis, widened.axis])
+    if len(widened.totals) > len(across.totals):
+        margins.require_clear([down], roles.data)
+    else:
+        margins.require_clear([down, across], roles.data)
+    rows = down.totals.leaves
+    data = np.intersect1d(widened.totals.leaves, np.searchsorted(columns, roles.data))
+    if not len(rows) or not len(data):
+        raise frame.grid.error("every line is a total; name fewer in --totals, or none")
+    others = sorted(set(roles.others) - set(columns[widened.totals.lines].tolist()))
+    layout = Layout(frame, roles.labels, False, columns, down, widened, rows, data, others)
+    naming = _naming_columns(frame, roles)
+    col_blocks = [replace(b, parts=np.intersect1d(b.parts, data)) for b in widened.totals.blocks()]
+    return layout, Matrix(
+        layout.data(layout.cells(frame.grid.values)),
+        row_labels=Labels(frame.grid, frame.body[as_slice(rows)], naming) if naming else None,
+        col_labels=[frame.names[c] for c in columns[data].tolist()] if frame.header else None,
+        row_groups=nest(len(frame.body), down.totals.blocks(), rows) if len(down.totals) else None,
+        col_groups=nest(len(columns), col_blocks, data),
+    )
+
+
+def _naming_columns(frame: Frame, roles: Roles) -> Sequence[int]:
+    """The first column of labels that tells the rows apart, or else all before the data."""
+    if roles.labels_given or len(roles.labels) < 2:
+        return roles.labels
+    sample = frame.body[:20_000]
+    leading = [column for column in roles.labels if column < roles.data[0]] or roles.labels
+    named = [column for column in leading if frame.names[column]]
+    for column in (*named, *leading):
+        if len(frame.grid.cells.encode(column, sample)[1]) == len(sample):
+            return [column]
+    return leading
+
+
+def _long(
+    frame: Frame, roles: Roles, margins: Margins, pairs: Pairs, ends: list[int]
+) -> tuple[Layout, Matrix]:
+    column, keys = int(roles.data[0]), [pairs.key(end) for end in ends]
+    axis = Axis.of_keys(frame, keys, margins.given)
+    margins.require_known([axis])
+    down = margins.of_long(axis, keys, column)
+    margins.require_clear([down], roles.data)
+    lines = down.totals.leaves
+    if frame.numbers[column] < len(frame.body):
+        lines = lines[frame.grid.kinds[frame.body[lines], column] >= Kind.NONFINITE]
+    if not len(lines):
+        raise frame.grid.error("every line is a total; name fewer in --totals, or none")
+    across = Verdict(Axis.of_columns(frame, roles.data, ()), Totals.none(1))
+    layout = Layout(frame, ends, True, roles.data, down, across, lines, np.zeros(1, int), roles.others)
+    rows, row_codes, row_labels = pairs.number(ends[:-1], lines)
+    cols, col_codes, col_labels = pairs.number(ends[-1:], lines)
+    blocks = down.label_blocks or [[] for _ in keys]
+    data = layout.data(layout.cells(frame.grid.values))
+    return layout, Matrix(
+        Edges(rows, cols, data, (len(row_labels), len(col_labels))),
+        row_labels=row_labels,
+        col_labels=col_labels,
+        row_groups=nest(len(keys[0].labels), blocks[0], row_codes) if len(keys) == 2 else None,
+        col_groups=nest(len(keys[-1].labels), blocks[-1], col_codes),
+    )

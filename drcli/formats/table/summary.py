@@ -1,0 +1,67 @@
+"""Tell the user how a table was understood."""
+
+import numpy as np
+
+from drcli.binding.table import Kind
+from drcli.formats.table.evidence import agree
+from drcli.formats.table.grid import block, counted, listed
+from drcli.formats.table.layout import Layout
+from drcli.formats.table.margins import Verdict
+
+
+def describe(layout: Layout) -> list[str]:
+    frame, grid = layout.frame, layout.grid
+    columns = layout.columns[layout.data_columns]
+    first, last = frame.body[layout.data_rows[[0, -1]]]
+    sheet = "" if grid.sheet is None else f" of sheet {grid.sheet}"
+    span = grid.place(first).replace(" ", "s ") + f" to {grid.line_number(last)}"
+    parts = [f"data: {frame.titles(columns)} on {span if last > first else grid.place(first)}{sheet}"]
+    if layout.is_long:
+        parts.append(f"a long table from {frame.titles(layout.labels[:-1])}")
+        parts[-1] += f" to {frame.titles(layout.labels[-1:])}"
+    else:
+        parts.append(f"labels: {frame.titles(layout.labels)}" if layout.labels else "no row labels")
+    if not frame.header:
+        parts.append("no header")
+    if grid.cells.decimal == ",":
+        parts.append("decimal comma")
+    notes = ["; ".join(parts)]
+    if totals := [_totals(verdict) for verdict in (layout.down, layout.across) if verdict.totals]:
+        notes.append(f"totals, not data: {'; '.join(totals)}{_drift(layout)}")
+    if layout.has_blanks:
+        kinds = block(layout.cells(grid.kinds), layout.down.totals.leaves, layout.data_columns)
+        if blanks := int(np.count_nonzero(kinds < Kind.NONFINITE)):
+            notes.append(f"{counted(blanks, 'cell')} without a number, left so and counted as 0")
+    return notes
+
+
+def _totals(verdict: Verdict) -> str:
+    axis, lines = verdict.axis, verdict.totals.lines
+    titles = [axis.title(line) for line in (lines if len(lines) <= 6 else lines[[0, 1, -1]])]
+    if len(lines) == 1:
+        return f"{axis.noun} {titles[0]}"
+    names = listed(titles) if len(lines) <= 6 else listed(titles, 2)
+    return f"{counted(len(lines), axis.noun)} ({names})"
+
+
+def _drift(layout: Layout) -> str:
+    stated = layout.cells(layout.grid.values)
+    sums = stated.copy()
+    layout.add_totals(sums)
+    differing = (stated != sums) & (layout.cells(layout.grid.kinds) >= Kind.NONFINITE)
+    stated, sums = stated[differing], sums[differing]
+    if agree(stated, sums).all():
+        return ""
+    return f"; in the input they miss their sums by up to {np.abs(stated - sums).max():.6g}"
+
+
+def copied_numbers(layout: Layout) -> list[str]:
+    """What a whole rewritten table still holds unrounded."""
+    frame, grid = layout.frame, layout.grid
+    places = [frame.titles(layout.others)] if layout.others else []
+    outside = np.r_[: min([*frame.header, frame.body[0]]), frame.body[-1] + 1 : len(grid.kinds)]
+    lines = outside[(grid.kinds[outside, 1:] >= Kind.NONFINITE).any(axis=1)]
+    if len(lines):
+        more = f" and {len(lines) - 1:,} more" if len(lines) > 1 else ""
+        places.append(f"the numbers on {grid.place(lines[0])}{more}")
+    return [f"copied unrounded: {'; '.join(places)} (--only leaves them out)"] if places else []

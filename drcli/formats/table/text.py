@@ -1,0 +1,56 @@
+"""CSV, TSV and their kin, as the registry calls them."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import partial
+from typing import BinaryIO
+
+from drcli.formats.document import Document, Matrix, Replacement, Selection
+from drcli.formats.source import Source
+from drcli.formats.table.dialect import split_text
+from drcli.formats.table.grid import Grid
+from drcli.formats.table.layout import Layout, find_layout, with_key_as_column
+from drcli.formats.table.summary import copied_numbers, describe
+from drcli.formats.table.writing import (
+    Extract,
+    TableMatrix,
+    rewrite_extract,
+    rewrite_whole,
+    write_text,
+)
+
+
+def read_grid(source: Source, like: Grid | None = None) -> Grid:
+    return split_text(source.name, memoryview(source.read_bytes()), like)
+
+
+def read(source: Source, selection: Selection) -> Document:
+    grid = read_grid(source)
+    layout, matrix = find_layout(grid, with_key_as_column(source.name, selection))
+    # An output that is named like the input is written like it, whatever the delimiter.
+    tabs = source.suffix == ".tsv" or (source.suffix != ".csv" and grid.cells.delimiter == "\t")
+    return Document(
+        source.name,
+        "tsv" if tabs else "csv",
+        [TableMatrix(**vars(matrix), layout=layout)],
+        describe(layout),
+        partial(_rewrite, layout),
+    )
+
+
+def _rewrite(layout: Layout, replacement: Replacement, stream: BinaryIO) -> list[str]:
+    (values,), step = replacement.values, replacement.step
+    if replacement.only:
+        delimiter = layout.grid.cells.delimiter
+        stream.writelines(rewrite_extract(layout, Extract.of_data(layout), values, step, delimiter))
+        return []
+    rewrite_whole(layout, values, step, stream)
+    return copied_numbers(layout)
+
+
+def write_csv(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+    return write_text(matrices, step, stream, ",")
+
+
+def write_tsv(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+    return write_text(matrices, step, stream, "\t")

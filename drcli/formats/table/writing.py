@@ -1,0 +1,161 @@
+"""Write a table that was read with new values, or any matrix as a fresh table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import BinaryIO
+
+import numpy as np
+
+from drcli.binding.table import MAX_DECIMALS, LabelColumn, format_lines
+from drcli.edges import Array, Edges, Values, is_sparse
+from drcli.errors import InputError
+from drcli.formats.document import Matrix
+from drcli.formats.table.grid import encode
+from drcli.formats.table.layout import Layout, exact_multiples
+
+LONG_HEADER = ("row", "column", "value")
+
+
+@dataclass(frozen=True)
+class TableMatrix(Matrix):
+    """A matrix that knows its table, so that another table format keeps its shape and totals."""
+
+    layout: Layout | None = None
+
+
+@dataclass(frozen=True)
+class Extract:
+    """The lines and columns of a table that an output holds."""
+
+    header: Sequence[int]
+    rows: Array  # positions in the body
+    columns: Array
+
+    @staticmethod
+    def of_data(layout: Layout) -> Extract:
+        """For `--only`."""
+        columns = np.union1d(np.array(layout.labels, int), layout.columns[layout.data_columns])
+        return Extract(layout.frame.header, layout.down.totals.leaves, columns)
+
+    @staticmethod
+    def with_totals(layout: Layout) -> Extract:
+        """For another table format. Totals that include numbers left out are left out too."""
+        totals = [
+            block.total
+            for block in layout.across.totals.blocks()
+            if np.isin(block.parts, layout.data_columns).all()
+        ]
+        columns = np.union1d(Extract.of_data(layout).columns, layout.columns[totals])
+        return Extract(layout.frame.header, np.arange(len(layout.frame.body)), columns)
+
+
+def decimals_of(step: Fraction) -> int:
+    """The places that show every multiple exactly. A third has none, and is written in full."""
+    return next((n for n in range(MAX_DECIMALS + 1) if 10**n % step.denominator == 0), 0)
+
+
+def rewrite_whole(layout: Layout, values: Values, step: Fraction, stream: BinaryIO) -> None:
+    cells, body = layout.grid.cells, layout.frame.body
+    new = layout.published(values, step)
+    lines = np.arange(body[0], body[-1] + 1)
+    if len(lines) > len(body):
+        spread = np.full((len(lines), new.shape[1]), np.nan)
+        spread[body - body[0]] = new
+        new = spread
+    everything = np.arange(layout.grid.width)
+    stream.write(layout.grid.byte_order_mark)
+    stream.write(cells.text[: cells.line_starts[body[0]]])
+    stream.writelines(
+        cells.rewrite(lines, everything, layout.columns, new, cells.delimiter, decimals_of(step))
+    )
+    stream.write(cells.text[cells.line_starts[body[-1] + 1] :])
+
+
+def rewrite_extract(
+    layout: Layout, extract: Extract, values: Values, step: Fraction, delimiter: str
+) -> Iterable[bytes | memoryview]:
+    frame, cells = layout.frame, layout.grid.cells
+    yield layout.grid.byte_order_mark
+    names = extract.columns - frame.shift
+    if names[0] < 0 and delimiter != cells.delimiter:
+        yield delimiter.encode()
+    names = names[(names >= 0) & (names < layout.grid.width)]
+    header = np.array(extract.header, int)
+    yield from cells.rewrite(header, names, header[:0], np.zeros((len(header), 0)), delimiter, 0)
+    new = layout.published(values, step)
+    new = new if len(extract.rows) == len(new) else new[extract.rows]
+    yield from cells.rewrite(
+        frame.body[extract.rows], extract.columns, layout.columns, new, delimiter, decimals_of(step)
+    )
+
+
+@dataclass(frozen=True)
+class FreshTable:
+    header: Sequence[str] | None
+    labels: Sequence[tuple[Array, Sequence[str] | None]]  # each line's code, and the codes' texts
+    values: Array
+
+    @staticmethod
+    def of(matrix: Matrix, step: Fraction) -> FreshTable:
+        """A dense matrix is wide. A sparse one is long, with positions from 0 if it has no labels."""
+        values, rows, cols = matrix.values, matrix.row_labels, matrix.col_labels
+        if is_sparse(values):
+            listed = (values.reshape(-1, 1) if values.ndim == 1 else values).tocoo()
+            values = Edges(*listed.coords, listed.data, listed.shape)
+        if isinstance(values, Edges):
+            data = exact_multiples(values.data, step)[:, None]
+            return FreshTable(LONG_HEADER, [(values.rows, rows), (values.cols, cols)], data)
+        data = exact_multiples(values.reshape(-1, 1) if values.ndim < 2 else values, step)
+        if rows is None:
+            return FreshTable(cols, [], data)
+        names = map(str, range(data.shape[1])) if cols is None else cols
+        return FreshTable(["", *names], [(np.arange(len(data)), rows)], data)
+
+
+def only_matrix(matrices: Sequence[Matrix], format: str) -> Matrix:
+    if len(matrices) != 1:
+        raise InputError(f"{format} holds one matrix, not {len(matrices)}; choose one with FILE::KEY")
+    return matrices[0]
+
+
+def conversion_notes(layout: Layout, extract: Extract) -> list[str]:
+    grid = layout.grid
+    kept = grid.kinds[np.ix_(np.r_[np.array(extract.header, int), layout.frame.body], extract.columns)]
+    if np.count_nonzero(kept) == np.count_nonzero(grid.kinds):
+        return []
+    return ["titles, notes and other columns are kept only in the input's own format"]
+
+
+def write_text(
+    matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO, delimiter: str
+) -> list[str]:
+    matrix = only_matrix(matrices, "a text table")
+    if isinstance(matrix, TableMatrix) and matrix.layout:
+        extract = Extract.with_totals(matrix.layout)
+        stream.writelines(rewrite_extract(matrix.layout, extract, matrix.values, step, delimiter))
+        return conversion_notes(matrix.layout, extract)
+    table = FreshTable.of(matrix, step)
+    if table.header is not None:
+        stream.write(delimiter.encode().join(_quoted(table.header, delimiter)) + b"\n")
+    labels = [
+        LabelColumn(codes, None if texts is None else _quoted(texts, delimiter))
+        for codes, texts in table.labels
+    ]
+    stream.writelines(format_lines(labels, table.values, delimiter, decimals_of(step)))
+    return numbering_notes(table)
+
+
+def numbering_notes(table: FreshTable) -> list[str]:
+    unlabelled = any(texts is None for _, texts in table.labels)
+    return ["the table numbers rows and columns from 0"] if unlabelled else []
+
+
+def _quoted(texts: Iterable[str], delimiter: str) -> list[bytes]:
+    special = {delimiter, '"', "\n", "\r"}
+    return [
+        encode(text if special.isdisjoint(text) else '"' + text.replace('"', '""') + '"')
+        for text in map(str, texts)
+    ]

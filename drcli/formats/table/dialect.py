@@ -17,11 +17,6 @@ WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 OTHER_MARK = {".": ",", ",": "."}
 
 
-def is_table(head: bytes) -> bool:
-    """Tell from a file's first bytes that `split_text` will read it, or say why it cannot."""
-    return head.startswith(WIDE_MARKS) or not CONTROL_BYTES.search(head)
-
-
 def split_text(name: str, text: memoryview, like: Grid | None = None) -> Grid:
     """Split a file. Where its own numbers leave the decimal mark open, `like` settles it."""
     head = bytes(text[:SAMPLE_BYTES])

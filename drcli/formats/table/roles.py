@@ -281,7 +281,7 @@ def require_numbers(
     frame: Frame, columns: Array, labels: Sequence[int] = (), blanks: bool = True
 ) -> None:
     """Refuse ragged lines, and cells in `columns` that are neither numbers nor allowed `blanks`."""
-    _require_even_lines(frame, columns)
+    require_even_lines(frame, columns)
     kinds = [Kind.TEXT, Kind.FOREIGN, Kind.NONFINITE] + [Kind.EMPTY, Kind.MISSING] * (not blanks)
     if not frame.counts[columns][:, kinds].any():
         return
@@ -311,7 +311,7 @@ def require_numbers(
     raise grid.error(f"{place} has {text!r}, which is not {what}; {cure}")
 
 
-def _require_even_lines(frame: Frame, columns: Array) -> None:
+def require_even_lines(frame: Frame, columns: Array) -> None:
     """A missing delimiter, or one inside a label or a number, moves values to other columns."""
     grid = frame.grid
     counts = grid.cells.counts[frame.body]

@@ -11,7 +11,7 @@ import numpy as np
 
 from drcli.binding.table import MAX_DECIMALS, LabelColumn, format_lines
 from drcli.edges import Array, Edges, Values, is_sparse
-from drcli.errors import InputError
+from drcli.formats.convert import as_two_axes, sole_matrix
 from drcli.formats.document import Matrix
 from drcli.formats.table.grid import encode
 from drcli.formats.table.layout import Layout, exact_multiples
@@ -103,22 +103,16 @@ class FreshTable:
         """A dense matrix is wide. A sparse one is long, with positions from 0 if it has no labels."""
         values, rows, cols = matrix.values, matrix.row_labels, matrix.col_labels
         if is_sparse(values):
-            listed = (values.reshape(-1, 1) if values.ndim == 1 else values).tocoo()
+            listed = as_two_axes(values).tocoo()
             values = Edges(*listed.coords, listed.data, listed.shape)
         if isinstance(values, Edges):
             data = exact_multiples(values.data, step)[:, None]
             return FreshTable(LONG_HEADER, [(values.rows, rows), (values.cols, cols)], data)
-        data = exact_multiples(values.reshape(-1, 1) if values.ndim < 2 else values, step)
+        data = exact_multiples(as_two_axes(values), step)
         if rows is None:
             return FreshTable(cols, [], data)
         names = map(str, range(data.shape[1])) if cols is None else cols
         return FreshTable(["", *names], [(np.arange(len(data)), rows)], data)
-
-
-def only_matrix(matrices: Sequence[Matrix], format: str) -> Matrix:
-    if len(matrices) != 1:
-        raise InputError(f"{format} holds one matrix, not {len(matrices)}; choose one with FILE::KEY")
-    return matrices[0]
 
 
 def conversion_notes(layout: Layout, extract: Extract) -> list[str]:
@@ -132,7 +126,7 @@ def conversion_notes(layout: Layout, extract: Extract) -> list[str]:
 def write_text(
     matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO, delimiter: str
 ) -> list[str]:
-    matrix = only_matrix(matrices, "a text table")
+    matrix = sole_matrix(matrices, "a text table")
     if isinstance(matrix, TableMatrix) and matrix.layout:
         extract = Extract.with_totals(matrix.layout)
         stream.writelines(rewrite_extract(matrix.layout, extract, matrix.values, step, delimiter))

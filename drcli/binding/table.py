@@ -100,7 +100,13 @@ class Cells:
         return codes, firsts[:count].copy()
 
     def rewrite(
-        self, lines: Array, kept: Array, columns: Array, values: Array, delimiter: str, decimals: int
+        self,
+        lines: Array,
+        kept: Array,
+        columns: Array,
+        values: Array,
+        delimiter: str,
+        decimals: int,
     ) -> Iterator[memoryview]:
         """The `kept` columns of `lines`, with `values` in `columns` wherever they are not NaN.
 

@@ -52,6 +52,28 @@ def _is_mtx(head: bytes) -> object:
     return re.match(rb"\s*%+[ \t]*MatrixMarket", text, re.IGNORECASE)
 
 
+def _is_text(head: bytes) -> bool:
+    """UTF-16 counts, so that the reader can say how to save it."""
+    wide = head.startswith((b"\xff\xfe", b"\xfe\xff")) or re.match(rb"([\t-~]\0){8}", head)
+    return bool(wide) or not re.search(rb"[\0-\x08\x0e-\x19\x1c-\x1f]", head)
+
+
+def _table(
+    name: str, extension: str, recognise: Callable[[bytes], object] | None, reader: str, writer: str
+) -> Format:
+    return Format(
+        name,
+        (extension,),
+        recognise,
+        reader=f"table.{reader}",
+        writer=f"table.{writer}",
+        is_text=name != "xlsx",
+        is_table=True,
+        keeps_labels=True,
+        seeks=name == "xlsx",
+    )
+
+
 FORMATS = (
     Format("npy", (".npy",), magic(rb"\x93NUMPY"), reader="npy:read", writer="npy:write"),
     Format("npz", (".npz",), _is_npz, container="npz:Npz", writer="npz:write", seeks=True),
@@ -90,6 +112,10 @@ FORMATS = (
         container="safetensors:Safetensors",
         writer="safetensors:write",
     ),
+    _table("xlsx", ".xlsx", magic(rb"PK\x03\x04"), "workbook:read", "workbook:write"),
+    _table("tsv", ".tsv", None, "text:read", "text:write_tsv"),
+    # Any other text is taken for a table, so this comes last.
+    _table("csv", ".csv", _is_text, "text:read", "text:write_csv"),
 )
 WRITABLE = tuple(format.name for format in FORMATS if format.writer)
 

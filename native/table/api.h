@@ -7,7 +7,7 @@
 
 typedef enum {
   DR_CELL_EMPTY,
-  DR_CELL_MISSING,   // a mark for "no value", such as - or NA
+  DR_CELL_MISSING, // a mark for "no value", such as - or NA
   DR_CELL_TEXT,
   DR_CELL_FOREIGN,   // a number only with the other decimal mark
   DR_CELL_NONFINITE, // this kind and those below are numbers

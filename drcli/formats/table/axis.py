@@ -37,7 +37,7 @@ class Key(Sequence[str]):
     def __getitem__(self, index: int | slice) -> str | list[str]:
         if isinstance(index, slice):
             return [self.labels[code] for code in self.codes[index].tolist()]
-        return self.labels[self.codes[index]]
+        return self.labels[int(self.codes[index])]
 
     @staticmethod
     def of_texts(texts: Sequence[str]) -> Key:

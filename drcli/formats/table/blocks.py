@@ -126,7 +126,7 @@ class _Search:
         return SURE_BITS * result.loose * (2 - self._miss(line, parts))
 
     def _is_given(self, line: int, parts: Array, _cost: float) -> float:
-        return SURE_BITS * (self.names[line] == Name.GIVEN) * (2 - self._miss(line, parts))
+        return SURE_BITS * bool(self.names[line] == Name.GIVEN) * (2 - self._miss(line, parts))
 
     def _miss(self, line: int, parts: Array) -> float:
         own, total = self.weighed[line], self.weighed[parts].sum()
@@ -261,7 +261,10 @@ class _Search:
     def _neighbours(self, block: Block) -> Iterator[Array]:
         """On either side of a block, the run of free lines whose sum is nearest to its total."""
         low, high = min(block.total, block.parts.min()), max(block.total, block.parts.max())
-        for side in (self.remaining[self.remaining > high], self.remaining[self.remaining < low][::-1]):
+        for side in (
+            self.remaining[self.remaining > high],
+            self.remaining[self.remaining < low][::-1],
+        ):
             side = side[np.cumsum(self.owner[side] >= 0) == 0]
             if len(side) >= 2:
                 misses = np.abs(np.cumsum(self.weighed[side]) - self.weighed[block.total])

@@ -71,7 +71,9 @@ def _find_delimiter(sample: memoryview) -> Cells:
         best = splits[-1]
     if b" " in head:
         spaced = _split_sample(sample, " ")
-        if 2 * np.count_nonzero(_numbers(best)) < np.count_nonzero(_numbers(spaced) * _even(spaced)):
+        if 2 * np.count_nonzero(_numbers(best)) < np.count_nonzero(
+            _numbers(spaced) * _even(spaced)
+        ):
             return spaced
     return best
 

@@ -101,7 +101,7 @@ def _at(line: int, column: int) -> tuple[Array, Array]:
 
 
 def find_frame(grid: Grid, names: Sequence[str] = (), columns_given: bool = False) -> Frame:
-    """`names` are what the user calls columns, which can show that a line of numbers is a header."""
+    """`names` are what the user calls columns: they can show that a line is the header."""
     lines = _Lines(grid)
     first = lines.first_of_body(names, columns_given)
     body = lines.body(first, lines.last_of_body(first))
@@ -189,11 +189,14 @@ class _Lines:
             if not slight or (headed and self.span > 2):
                 break
             narrow = self.is_narrow(line) or not self.is_whole(line)
-            if narrow and not headed and (between or self.is_note(line) or self.is_wordy(line)):
-                start = line + 1
-            elif parted and not headed and (self.blank[between].any() or self.is_wordy(line)):
-                start = line + 1
-            elif parted and (narrow or self.is_note(line) or self.found[line] & TEXTS):
+            remark = self.is_note(line) or self.is_wordy(line)
+            titled = not headed and (bool(between) or remark if narrow else parted and remark)
+            set_off = parted and not headed and self.blank[between].any()
+            if (
+                titled
+                or set_off
+                or (parted and (narrow or self.is_note(line) or self.found[line] & TEXTS))
+            ):
                 start = line + 1
         return start
 

@@ -80,7 +80,9 @@ def _pivot(codes: Array, height: int, others: Sequence[Array], values: Array) ->
         width = 1 << room.bit_length() - 1
         crossing = crossing & width - 1
     cells = codes * width + crossing
-    sums = [np.bincount(cells, column, height * width).reshape(height, width) for column in values.T]
+    sums = [
+        np.bincount(cells, column, height * width).reshape(height, width) for column in values.T
+    ]
     return np.hstack(sums)
 
 

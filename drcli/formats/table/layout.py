@@ -176,7 +176,9 @@ def _long(
     if not len(lines):
         raise frame.grid.error("every line is a total; name fewer in --totals, or none")
     across = Verdict(Axis.of_columns(frame, roles.data, ()), Totals.none(1))
-    layout = Layout(frame, ends, True, roles.data, down, across, lines, np.zeros(1, int), roles.others)
+    layout = Layout(
+        frame, ends, True, roles.data, down, across, lines, np.zeros(1, int), roles.others
+    )
     rows, row_codes, row_labels = pairs.number(ends[:-1], lines)
     cols, col_codes, col_labels = pairs.number(ends[-1:], lines)
     blocks = down.label_blocks or [[] for _ in keys]

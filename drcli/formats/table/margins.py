@@ -107,16 +107,31 @@ class Margins:
     def _search(self, axis: Axis, values: Array, kinds: Array) -> Verdict:
         if self.disabled or len(axis) < 2:
             return Verdict(axis, Totals.none(len(axis)))
-        keyed = None
-        if len(axis.labels) > 1 and values.shape[1] <= HEAD_LINES:
-            keys = [key for key in axis.keys if 1 < len(key.labels) <= len(axis) // 2]
-            keyed = self._by_keys(axis, keys, values) if len(keys) > 1 else None
-        if keyed and len(keyed.totals) and not len(keyed.unexplained):
-            if not self._misfits(keyed, values, kinds).any():
-                return keyed
+        keyed = self._across_blocks(axis, values, kinds)
+        complete = keyed and len(keyed.totals) and not len(keyed.unexplained)
+        if keyed and complete and not self._misfits(keyed, values, kinds).any():
+            return keyed
         placed = self._by_position(axis, values, kinds)
         undecided = len(placed.unexplained) or not len(placed.totals)
         return keyed if keyed and (len(keyed.totals) or keyed.doubts) and undecided else placed
+
+    def _across_blocks(self, axis: Axis, values: Array, kinds: Array) -> Verdict | None:
+        """Totals such as `Total,Men`, whose parts lie one in each block of a two-level axis."""
+        if len(axis.labels) < 2 or values.shape[1] > HEAD_LINES:
+            return None
+        keys = [key for key in axis.keys if 1 < len(key.labels) <= len(axis) // 2]
+        if len(keys) < 2:
+            return None
+        keyed = self._by_keys(axis, keys, values)
+        lines = keyed.totals.lines
+        if len(lines) and not axis.names[lines].any():
+            # Scattered counts with no name for their total must add up exactly.
+            miss = np.abs(values[lines] - keyed.totals.add_up(values))
+            precision = Scale(values).precision
+            allowed = np.where(precision < 1, np.inf, 0)
+            if (miss > allowed)[kinds[lines] >= Kind.NONFINITE].any():
+                return None
+        return keyed
 
     def _by_keys(self, axis: Axis, keys: Sequence[Key], values: Array) -> Verdict:
         found = find_keyed(keys, values, self.given, self.guessing)
@@ -171,7 +186,9 @@ class Margins:
                 problem = f"{axis.noun} {axis.title(lines[0])} is not the sum of the others"
                 raise self._choice(problem, verdicts, handles)
             if verdict.doubts:
-                problem = f"{axis.noun} {listed(verdict.doubts)} is a sum of others, perhaps by chance"
+                problem = (
+                    f"{axis.noun} {listed(verdict.doubts)} is a sum of others, perhaps by chance"
+                )
                 raise self._choice(problem, verdicts, verdict.doubts, doubt=True)
             if len(verdict.totals):
                 cells = (values.T, kinds.T) if turned else (values, kinds)
@@ -206,7 +223,9 @@ class Margins:
         axis, rival = verdict.axis, verdict.rival
         assert rival
         own = verdict.totals.parts_of(int(np.searchsorted(verdict.totals.lines, rival.total)))
-        spans = [f"{axis.title(parts[0])} to {axis.title(parts[-1])}" for parts in (own, rival.parts)]
+        spans = [
+            f"{axis.title(parts[0])} to {axis.title(parts[-1])}" for parts in (own, rival.parts)
+        ]
         problem = (
             f"{axis.noun} {axis.title(rival.total)} is the sum of {spans[0]} and also of "
             f"{spans[1]}, and one rounding cannot keep both"
@@ -233,7 +252,9 @@ class Margins:
             problem += f"; to leave that column as it is run {command}"
         return self._choice(problem, verdicts, [axis.handle(line)])
 
-    def beside(self, across: Verdict, chosen: Array, others: Sequence[int]) -> tuple[Array, Verdict]:
+    def beside(
+        self, across: Verdict, chosen: Array, others: Sequence[int]
+    ) -> tuple[Array, Verdict]:
         """Widen the columns by totals that `--columns` left out, and by all that those add up."""
         frame = self.frame
         spare = [c for c in others if frame.numbers[c] and not frame.texts[c]]

@@ -65,7 +65,9 @@ class Pairs:
             crossing = len(repeating) == 2 and self._are_distinct(repeating)
             return repeating if crossing else []
         if len(keys) > 2:
-            raise self._choose(f"has {len(keys)} columns of labels", keys[-2:], roles.data[:1], keys)
+            raise self._choose(
+                f"has {len(keys)} columns of labels", keys[-2:], roles.data[:1], keys
+            )
         if len(keys) == 2 and (len(leading) >= 2 or self._are_distinct(keys)):
             return keys if keys[0] in repeating or not self.frame.header else []
         if len(candidates) == 2 and not self.frame.header:
@@ -77,8 +79,10 @@ class Pairs:
 
     def _covers(self, named: list[int], candidates: list[int]) -> bool:
         """Whether the pairs need no further label to tell them apart."""
-        return len(candidates) == 2 or self._are_distinct(named) or (
-            len(self._informative([*named, *(c for c in candidates if c not in named)])) <= 2
+        return (
+            len(candidates) == 2
+            or self._are_distinct(named)
+            or (len(self._informative([*named, *(c for c in candidates if c not in named)])) <= 2)
         )
 
     def _informative(self, columns: Sequence[int]) -> list[int]:
@@ -143,5 +147,9 @@ class Pairs:
         present = np.argsort(firsts, kind="stable")[: np.count_nonzero(firsts < len(lines))]
         renumbered = np.zeros(len(firsts), np.int64)
         renumbered[present] = np.arange(len(present))
-        at = self._firsts[columns[0]][present] if len(columns) == 1 else frame.body[lines[firsts[present]]]
+        at = (
+            self._firsts[columns[0]][present]
+            if len(columns) == 1
+            else frame.body[lines[firsts[present]]]
+        )
         return renumbered[codes], present, Labels(frame.grid, at, columns)

@@ -55,9 +55,11 @@ class _Judge:
         self.settled = labels is not None or chosen is not None
         self.sample = Frame(frame.grid, frame.header, frame.body[:SAMPLE_LINES])
         self.used = np.flatnonzero(frame.counts[:, Kind.EMPTY] < len(frame.body))
-        self.has_decimals = frame.counts[:, Kind.PLAIN :].any(axis=1)
+        self.has_decimals = np.asarray(frame.counts[:, Kind.PLAIN :].any(axis=1))
         self.last_numeric = int(np.flatnonzero(frame.numbers)[-1])
-        wordy = np.flatnonzero(frame.texts[: self.last_numeric] > frame.numbers[: self.last_numeric])
+        wordy = np.flatnonzero(
+            frame.texts[: self.last_numeric] > frame.numbers[: self.last_numeric]
+        )
         self.first_text = int(wordy[0]) if len(wordy) else -1
 
     def holds_anything(self, column: int) -> bool:
@@ -182,17 +184,19 @@ class _Judge:
 
     def _judge_first(self, column: int, values: Array) -> bool | None:
         count = len(values)
-        beside = self.sample.column(int(self.used[self.used > column][0])) if (
-            column < self.used[-1]
-        ) else values[:0]
+        beside = (
+            self.sample.column(int(self.used[self.used > column][0]))
+            if (column < self.used[-1])
+            else values[:0]
+        )
         decimals = bool(self.has_decimals[column + 1 :].any())
         if is_counting(values) and not (len(beside) > 1 and is_counting(beside)):
             if decimals or self.frame.header or values[0] > 99 or count >= 8:
                 return True
             return None if count >= 4 else False
-        if are_years(values) and not are_years(beside):
-            if is_rising(values) or is_rising(-values) or count >= 8:
-                return True
+        in_order = is_rising(values) or is_rising(-values)
+        if are_years(values) and not are_years(beside) and (in_order or count >= 8):
+            return True
         if len(np.unique(values)) < count:
             return self._judge_later(values)
         digits = _same_digits(values)
@@ -231,9 +235,9 @@ class _Judge:
             return []
         if self._is_named(second, words.names_value) or self._is_named(second, words.names_lines):
             return []
-        if frame.header and words.are_alike(frame.names[second], frame.names[value]):
-            if not words.names_end(frame.names[second]):
-                return []
+        series = words.are_alike(frame.names[second], frame.names[value])
+        if series and not words.names_end(frame.names[second]):
+            return []
         verdict = self._judge_pairs(first, second, bool(wordy[0]), bool(self.has_decimals[value]))
         if verdict is None and not self.settled:
             ends, numeric = spell_columns(frame, used[:2]), spell_columns(frame, used[~wordy])

@@ -163,7 +163,9 @@ def _as_fresh(grid: Grid, original: Matrix) -> Matrix | None:
         require_numbers(frame, np.array([2]))
         (rows, row_firsts), (cols, col_firsts) = (grid.cells.encode(c, frame.body) for c in (0, 1))
         edges = Edges(rows, cols, grid.values[frame.body, 2], (len(row_firsts), len(col_firsts)))
-        return Matrix(edges, row_labels=grid.texts(row_firsts, 0), col_labels=grid.texts(col_firsts, 1))
+        return Matrix(
+            edges, row_labels=grid.texts(row_firsts, 0), col_labels=grid.texts(col_firsts, 1)
+        )
     shape = original.values.shape
     height, length = (*shape, 1, 1)[:2]
     top, left = len(lines) - height, width - length
@@ -177,19 +179,24 @@ def _as_fresh(grid: Grid, original: Matrix) -> Matrix | None:
     require_numbers(frame, columns)
     rows_labels = grid.texts(frame.body, 0) if left else None
     values = block(grid.values, frame.body, columns).copy()
-    return Matrix(values, None, original.axes, rows_labels, frame.names[left:width] if top else None)
+    return Matrix(
+        values, None, original.axes, rows_labels, frame.names[left:width] if top else None
+    )
 
 
 def _aligned(grid: Grid, matrix: Matrix, original: Matrix) -> Matrix:
     """Put the lines in the original's order, by label."""
-    values, shape = matrix.values, (*original.values.shape, 1, 1)[:2]
+    values, (height, width) = matrix.values, (*original.values.shape, 1, 1)[:2]
+    shape = (height, width)
     sides = ((matrix.row_labels, original.row_labels), (matrix.col_labels, original.col_labels))
     if isinstance(values, Edges):
         rows, cols = (
             _positions(grid, own or (), theirs or [str(at) for at in range(size)])
             for (own, theirs), size in zip(sides, shape, strict=True)
         )
-        return replace(original, values=Edges(rows[values.rows], cols[values.cols], values.data, shape))
+        return replace(
+            original, values=Edges(rows[values.rows], cols[values.cols], values.data, shape)
+        )
     if values.shape != shape:
         return matrix
     for axis, (own, theirs) in enumerate(sides):

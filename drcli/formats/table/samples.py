@@ -69,19 +69,23 @@ class SampleTable:
         return columns[0]
 
     def identifiers(self) -> list[int]:
-        """Columns that only name the rows: one without a name in front, or an id without repeats."""
+        """Columns that only name the rows: a nameless first one, or an id without repeats."""
         frame, used = self.frame, self.used
         if not frame.header:
             return []
         found = [c for c in used if words.names_code(frame.names[c])]
         found += [used[0]] * (not frame.names[used[0]] and any(frame.names))
         whole = [c for c in found if not frame.counts[c, Kind.PLAIN :].any()]
-        return sorted(c for c in whole if len(frame.grid.cells.encode(c, frame.body)[1]) == len(self))
+        return sorted(
+            c for c in whole if len(frame.grid.cells.encode(c, frame.body)[1]) == len(self)
+        )
 
     def features(self, columns: Sequence[int]) -> Array:
-        """Samples × `columns`, as float64. An error names the line and column of a blank or text."""
+        """Samples × `columns`, as float64. An error names the place of a blank or of text."""
         if not len(columns):
-            raise self.frame.grid.error("no column is left for the features; name some with --columns")
+            raise self.frame.grid.error(
+                "no column is left for the features; name some with --columns"
+            )
         rising, order = np.unique(columns, return_inverse=True)
         require_numbers(self.frame, rising, blanks=False)
         values = block(self.frame.grid.values, self.frame.body, rising)
@@ -96,7 +100,9 @@ class SampleTable:
             place = f"{grid.place(line)}, {frame.column_place(column)}"
             raise grid.error(f"{place} is blank; fill it in or remove the line")
         # Measurements with a stray word must not turn into thousands of classes.
-        measured = frame.counts[column, Kind.PLAIN :].any() and 2 * frame.numbers[column] > len(self)
+        measured = frame.counts[column, Kind.PLAIN :].any() and 2 * frame.numbers[column] > len(
+            self
+        )
         if measured or frame.numbers[column] == len(self):
             require_numbers(frame, alone, blanks=False)
         codes, firsts = grid.cells.encode(column, frame.body)
@@ -129,7 +135,7 @@ def _frame(grid: Grid, names: Sequence[str]) -> Frame:
     lines = np.flatnonzero(grid.kinds.any(axis=1))
     if not len(lines):
         raise grid.error("the table is empty")
-    numbered = (grid.kinds[lines[:1000]] >= Kind.NONFINITE).any(axis=1)
+    numbered = np.asarray((grid.kinds[lines[:1000]] >= Kind.NONFINITE).any(axis=1))
     if 2 * numbered.sum() >= len(numbered):
         return find_frame(grid, names, columns_given=True)
     # In a table of words, only a name that the user gave shows that there is a header.

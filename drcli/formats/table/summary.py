@@ -15,7 +15,9 @@ def describe(layout: Layout) -> list[str]:
     first, last = frame.body[layout.data_rows[[0, -1]]]
     sheet = "" if grid.sheet is None else f" of sheet {grid.sheet}"
     span = grid.place(first).replace(" ", "s ") + f" to {grid.line_number(last)}"
-    parts = [f"data: {frame.titles(columns)} on {span if last > first else grid.place(first)}{sheet}"]
+    parts = [
+        f"data: {frame.titles(columns)} on {span if last > first else grid.place(first)}{sheet}"
+    ]
     if layout.is_long:
         parts.append(f"a long table from {frame.titles(layout.labels[:-1])}")
         parts[-1] += f" to {frame.titles(layout.labels[-1:])}"
@@ -23,7 +25,7 @@ def describe(layout: Layout) -> list[str]:
         parts.append(f"labels: {frame.titles(layout.labels)}" if layout.labels else "no row labels")
     if not frame.header:
         parts.append("no header")
-    if grid.cells.decimal == ",":
+    if grid.cells.decimal == "," and frame.counts[columns, Kind.MARKED :].any():
         parts.append("decimal comma")
     notes = ["; ".join(parts)]
     if totals := [_totals(verdict) for verdict in (layout.down, layout.across) if verdict.totals]:

@@ -52,7 +52,9 @@ def _opened(source: Source, **options: bool) -> Iterator[Any]:
         with zipfile.ZipFile(stream) as archive:
             size = sum(part.file_size for part in archive.infolist())
             if not any("workbook" in name and name.endswith(".xml") for name in archive.namelist()):
-                raise InputError(f"{source.name} is a zip but no xlsx workbook; save it as xlsx or CSV")
+                raise InputError(
+                    f"{source.name} is a zip but no xlsx workbook; save it as xlsx or CSV"
+                )
         cure = "save the sheet as CSV, or run the job with more memory"
         require_memory(MEMORY_PER_XML_BYTE * size, f"{source.name}: the workbook", cure)
         with warnings.catch_warnings(action="ignore"):
@@ -60,7 +62,7 @@ def _opened(source: Source, **options: bool) -> Iterator[Any]:
 
 
 def read_grid(source: Source, key: str | None, usual: str | None = None) -> tuple[Grid, str | None]:
-    """The sheet that `key` starts with, or else `usual` or the only table; and the rest of `key`."""
+    """The sheet that `key` starts with, else `usual` or the only table; and the rest of `key`."""
     with _opened(source, read_only=True, data_only=True) as book:
         sheets = {sheet.title: sheet for sheet in book.worksheets}
         title, _, rest = (key or "").partition("::")
@@ -96,7 +98,10 @@ def _spell_out(name: str, sheet: Any, max_row: int | None = None) -> Grid:
     for row in sheet.iter_rows(max_row=max_row):
         if len(rows) == MAX_ROWS:
             raise InputError(f"{name} has more rows than a sheet may; save it again")
-        cells = [*map(_padded, row[:LABEL_COLUMNS]), *(_plain(c.value) for c in row[LABEL_COLUMNS:])]
+        cells = [
+            *map(_padded, row[:LABEL_COLUMNS]),
+            *(_plain(c.value) for c in row[LABEL_COLUMNS:]),
+        ]
         while cells and cells[-1] is None:
             cells.pop()
         rows.append(cells)
@@ -128,9 +133,13 @@ def _plain(value: object) -> object:
 
 def read(source: Source, selection: Selection) -> Document:
     grid, column = read_grid(source, selection.key)
-    layout, matrix = find_layout(grid, with_key_as_column(source.name, replace(selection, key=column)))
+    layout, matrix = find_layout(
+        grid, with_key_as_column(source.name, replace(selection, key=column))
+    )
     matrices = [TableMatrix(**vars(matrix), layout=layout)]
-    return Document(source.name, "xlsx", matrices, describe(layout), partial(_rewrite, source, layout))
+    return Document(
+        source.name, "xlsx", matrices, describe(layout), partial(_rewrite, source, layout)
+    )
 
 
 def _rewrite(

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 
 from drcli.binding.table import MAX_DECIMALS, LabelColumn, format_lines
-from drcli.edges import Array, Edges, Values, is_sparse
+from drcli.edges import Array, Edges, Values
 from drcli.formats.convert import as_two_axes, sole_matrix
 from drcli.formats.document import Matrix
 from drcli.formats.table.grid import encode
@@ -100,11 +100,11 @@ class FreshTable:
 
     @staticmethod
     def of(matrix: Matrix, step: Fraction) -> FreshTable:
-        """A dense matrix is wide. A sparse one is long, with positions from 0 if it has no labels."""
+        """Dense is wide. Sparse is long, with positions from 0 where it has no labels."""
         values, rows, cols = matrix.values, matrix.row_labels, matrix.col_labels
-        if is_sparse(values):
+        if not isinstance(values, np.ndarray | Edges):
             listed = as_two_axes(values).tocoo()
-            values = Edges(*listed.coords, listed.data, listed.shape)
+            values = Edges(listed.row, listed.col, listed.data, listed.shape)
         if isinstance(values, Edges):
             data = exact_multiples(values.data, step)[:, None]
             return FreshTable(LONG_HEADER, [(values.rows, rows), (values.cols, cols)], data)
@@ -117,7 +117,9 @@ class FreshTable:
 
 def conversion_notes(layout: Layout, extract: Extract) -> list[str]:
     grid = layout.grid
-    kept = grid.kinds[np.ix_(np.r_[np.array(extract.header, int), layout.frame.body], extract.columns)]
+    kept = grid.kinds[
+        np.ix_(np.r_[np.array(extract.header, int), layout.frame.body], extract.columns)
+    ]
     if np.count_nonzero(kept) == np.count_nonzero(grid.kinds):
         return []
     return ["titles, notes and other columns are kept only in the input's own format"]

@@ -52,7 +52,7 @@ int64_t dr_table_encode(const dr_table *table, int64_t column, const int64_t *li
                         int64_t *codes, int64_t *firsts);
 
 // The most bytes that a number takes, with its quotes and a delimiter.
-enum { DR_TABLE_NUMBER_BYTES = 32 };
+enum { DR_TABLE_NUMBER_BYTES = 36 };
 
 // Copy the given lines to `out`, and return the number of bytes. `values` has a row for each line
 // and `slots[column]` says where in it a column's new value is; a cell whose slot is negative or

@@ -2,9 +2,10 @@
 #include "table/cell.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+
+#include "text/number.h"
 
 enum { LONGEST_NUMBER = 400 };
 
@@ -122,8 +123,8 @@ dr_cell_kind dr_cell_read(dr_span core, char decimal, double *value) {
   speller s = {digits, plain};
   dr_cell_kind kind = spell(&s, decimal);
   if (kind != DR_CELL_TEXT) {
-    *s.out = '\0';
-    double size = strtod(plain, NULL);
+    double size = 0;
+    dr_read_double(plain, s.out, &size);
     *value = minus ? -size : size;
     return isfinite(size) ? kind : DR_CELL_NONFINITE;
   }

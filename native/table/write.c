@@ -1,10 +1,11 @@
 // Write numbers into the lines of a table that was read, or into fresh lines.
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "table/cell.h"
+#include "text/number.h"
+
+_Static_assert(DR_TABLE_NUMBER_BYTES >= DR_NUMBER_BYTES + 3, "a number, its quotes, a delimiter");
 
 static char *put_span(char *out, const char *begin, const char *end) {
   memcpy(out, begin, (size_t)(end - begin));
@@ -12,14 +13,11 @@ static char *put_span(char *out, const char *begin, const char *end) {
 }
 
 static char *put_shortest(char *out, double value, char decimal) {
-  char text[DR_TABLE_NUMBER_BYTES];
-  int length, digits = 15;
-  do
-    length = snprintf(text, sizeof text, "%.*g", digits, value);
-  while (++digits <= 17 && strtod(text, NULL) != value);
-  for (int i = 0; i < length; i++)
-    *out++ = text[i] == '.' ? decimal : text[i];
-  return out;
+  char *end = dr_write_double(out, value);
+  char *point = memchr(out, '.', (size_t)(end - out));
+  if (point)
+    *point = decimal;
+  return end;
 }
 
 typedef struct {

@@ -14,6 +14,10 @@ SAMPLE_BYTES = 1 << 16
 DELIMITERS = "\t;|,"  # a tie goes to the earlier: a comma may be a decimal mark, the others not
 CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+# One name over numbers such as 1,5: the comma cannot be a delimiter.
+ONE_COLUMN_WITH_COMMAS = re.compile(
+    rb"(?=.*,)[^\d\s,#-][^\r\n,; ]*(?:\r\n?|\n)(?:-?\d++(?:,\d++)?+(?:[\r\n]++|\Z))++", re.DOTALL
+)
 OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -69,6 +73,8 @@ def _find_delimiter(sample: memoryview) -> Cells:
     best = max(splits, key=lambda cells: (_numbers(cells).sum(), _is_split(cells)))
     if not _is_split(best) and not _is_split(splits[-1]):
         best = splits[-1]
+    if best is splits[-1] and ONE_COLUMN_WITH_COMMAS.fullmatch(head):
+        return _split_sample(sample, ";")
     if b" " in head:
         spaced = _split_sample(sample, " ")
         if 2 * np.count_nonzero(_numbers(best)) < np.count_nonzero(

@@ -42,7 +42,7 @@ class Frame:
         if not self.header:
             return 0
         grid, line, first = self.grid, self.header[-1], self.body[0]
-        lacking = int(grid.cells.counts[first] - grid.cells.counts[line])
+        lacking = int(grid.cells.counts[self.body[:100]].min() - grid.cells.counts[line])
         if lacking == -1 and grid.text(line, 0) == "#":
             return -1
         filled = grid.kinds[first, grid.cells.counts[first] - 1] != Kind.EMPTY

@@ -71,6 +71,8 @@ class Layout:
         # Whole numbers of steps add up without error.
         cells = old / float(step)
         cells[np.ix_(self.data_rows, self.data_columns)] = np.rint(data / float(step))
+        blank = self.cells(self.grid.kinds) < Kind.NONFINITE
+        cells[blank] = 0
         self.add_totals(cells)
         cells = cells * float(step.numerator) / float(step.denominator)
         kept = np.setdiff1d(self.across.totals.leaves, self.data_columns)
@@ -78,7 +80,7 @@ class Layout:
             totals = self.across.totals.lines
             cells[:, totals] = np.round(cells[:, totals], 10)
             cells[:, kept] = np.nan
-        cells[self.cells(self.grid.kinds) < Kind.NONFINITE] = np.nan
+        cells[blank] = np.nan
         return cells
 
 

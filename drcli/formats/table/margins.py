@@ -43,6 +43,12 @@ class Verdict:
     label_blocks: Sequence[Sequence[Block]] = field(default_factory=list)  # for each key
 
     @property
+    def is_unnamed(self) -> bool:
+        """Whether it has one total, sure or not, for which only the numbers speak."""
+        one = len(self.totals) + len(self.doubts) == 1
+        return one and not self.axis.names[self.totals.lines].any()
+
+    @property
     def unexplained(self) -> Array:
         """Lines called `Total` that add up nothing."""
         named = np.flatnonzero(self.axis.names >= Name.TOTAL)
@@ -67,12 +73,13 @@ class Margins:
         down = self._search(rows, values, kinds)
         leaves = as_slice(down.totals.leaves)
         across = self._search(cols, values[leaves].T, kinds[leaves].T)
-        if down.doubts and len(across.totals):
-            leaves = as_slice(across.totals.leaves)
-            down = self._search(rows, values[:, leaves], kinds[:, leaves])
-        elif down.doubts and across.doubts:  # margins on both sides are no accident
+        if (down.doubts or across.doubts) and down.is_unnamed and across.is_unnamed:
+            # Margins on both sides are no accident.
             down = self._by_position(rows, values, kinds, DOUBT_BITS)
             across = self._by_position(cols, values.T, kinds.T, DOUBT_BITS)
+        elif down.doubts and len(across.totals):
+            leaves = as_slice(across.totals.leaves)
+            down = self._search(rows, values[:, leaves], kinds[:, leaves])
         return down, across
 
     def of_long(self, rows: Axis, keys: Sequence[Key], column: int) -> Verdict:
@@ -187,7 +194,7 @@ class Margins:
                 raise self._choice(problem, verdicts, handles)
             if verdict.doubts:
                 problem = (
-                    f"{axis.noun} {listed(verdict.doubts)} is a sum of others, perhaps by chance"
+                    f"{listed(verdict.doubts)} is a sum of other {axis.noun}s, perhaps by chance"
                 )
                 raise self._choice(problem, verdicts, verdict.doubts, doubt=True)
             if len(verdict.totals):

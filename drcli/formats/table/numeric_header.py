@@ -111,8 +111,10 @@ class _Candidate:
         if self.corner in (labels := self.grid.texts(self.below, self.left)):
             return False
         if self.labels_are_numbers:
-            spoiled = words.SPOILED_NUMBER.fullmatch(self.corner)
-            return not (spoiled or words.BAND.fullmatch(self.corner))
+            if words.SPOILED_NUMBER.fullmatch(self.corner) or words.BAND.fullmatch(self.corner):
+                return False
+            ordered = is_rising(self.values) and (self.whole or len(self.values) > 2)
+            return ordered or words.names_lines(self.corner)
         return words.names_lines(self.corner) and not any(map(words.names_lines, labels[:5]))
 
     def _repeats_row_labels(self) -> bool:

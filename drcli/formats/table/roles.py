@@ -108,8 +108,11 @@ class _Judge:
         frame = self.frame
         numbers, texts = frame.numbers[column], frame.texts[column]
         if not numbers:
-            foreign = frame.counts[column, Kind.FOREIGN]
-            return bool(leading and not labels) if foreign == texts else True
+            if texts > frame.counts[column, Kind.FOREIGN]:
+                return True
+            # Nothing but marks such as NA, or numbers with the other decimal mark.
+            named = self._is_named(column, words.names_lines) and not texts
+            return leading and (not labels or named or (not frame.header and len(self.used) == 3))
         if texts > numbers and (column == self.used[0] or not self.has_decimals[column]):
             spoiled = [words.SPOILED_NUMBER.fullmatch(text) for text in self._texts(column)]
             if column == self.used[0] or not (spoiled and all(spoiled)):
@@ -140,21 +143,36 @@ class _Judge:
         values = self.sample.column(column)
         if (values != np.floor(values)).any():
             return named and column == self.used[0]
+        first = all(not frame.names[label] for label in labels)
         if named:
-            return leading or not self._is_named(column - 1, words.names_label) or are_years(values)
-        beside = [other for other in (column - 1, column + 1) if 0 <= other < self.last_numeric]
+            return first or self._supports_name(values, labels if leading else ())
+        beside = [other for other in (column - 1, column + 1) if 0 <= other < self.frame.grid.width]
         if any(self._pairs_with(column, other) for other in beside):
             return True
-        first = all(not frame.names[label] for label in labels)
         if not first or len(frame.names[column]) == 1:
             return False
         return bool(is_rising(values) or self.has_decimals[column + 1 :].any())
+
+    def _supports_name(self, values: Array, before: Sequence[int]) -> bool:
+        """Beside other labels, `school` or `year` may as well head counts or their sum."""
+        if are_years(values) or (len(values) >= 3 and is_counting(values)):
+            return True
+        if before and (self._repeats(before[-1]) or self.frame.numbers[before[-1]]):
+            return True
+        coded = len(values) >= 3 and _same_digits(values) >= 3 and is_rising(values)
+        return coded or (len(values) >= 4 and 2 * len(np.unique(values)) <= len(values))
+
+    def _repeats(self, column: int) -> bool:
+        return len(self.frame.grid.cells.encode(column, self.sample.body)[1]) < len(
+            self.sample.body
+        )
 
     def _pairs_with(self, column: int, other: int) -> bool:
         """Whether two neighbours are named like the ends of an edge."""
         if self.frame.numbers[other] > self.frame.texts[other] or other > column:
             return self._is_named(other, words.names_end) or self._is_named(other, words.names_code)
-        return self._is_named(other, words.names_lines) and column + 1 == self.last_numeric
+        listed = self._repeats(other) or self._is_named(self.last_numeric, words.names_value)
+        return self._is_named(other, words.names_lines) and listed
 
     def _looks_like_codes(self, column: int, labels: Sequence[int]) -> bool:
         """Judge a column of whole numbers by its values, where no data lies to its left."""

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 
 from drcli.binding.table import MAX_DECIMALS, LabelColumn, format_lines
-from drcli.edges import Array, Edges, Values
+from drcli.edges import Array, Edges, SparseArray, Values
 from drcli.formats.convert import as_two_axes, sole_matrix
 from drcli.formats.document import Matrix
 from drcli.formats.table.grid import encode
@@ -103,7 +103,8 @@ class FreshTable:
         """Dense is wide. Sparse is long, with positions from 0 where it has no labels."""
         values, rows, cols = matrix.values, matrix.row_labels, matrix.col_labels
         if not isinstance(values, np.ndarray | Edges):
-            listed = as_two_axes(values).tocoo()
+            listed: SparseArray = as_two_axes(values)
+            listed = listed.tocoo()
             values = Edges(listed.row, listed.col, listed.data, listed.shape)
         if isinstance(values, Edges):
             data = exact_multiples(values.data, step)[:, None]

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from drcli import __version__
-from drcli.cli import console, round
+from drcli.cli import check, console, round
 from drcli.errors import InputError
 from drcli.formats.output import ReaderGoneError, WriteError
 
@@ -20,6 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("round", epilog=round.EXAMPLES)(round.command)
+app.command("check", epilog=check.EXAMPLES)(check.command)
 
 
 def _show_version(wanted: bool) -> None:

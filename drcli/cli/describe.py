@@ -9,6 +9,9 @@ from drcli.edges import Edges
 from drcli.errors import EntryError, InputError
 from drcli.formats.convert import show_shape
 from drcli.formats.document import Document, Matrix
+from drcli.rounding import CheckResult, Rounding
+
+_ERROR_FIELDS = {"row": "max_row_error", "column": "max_col_error", "total": "total_error"}
 
 
 def full_name(document: Document, matrix: Matrix) -> str:
@@ -51,6 +54,21 @@ def errors_located(document: Document, matrix: Matrix) -> Iterator[None]:
         raise InputError(f"{full_name(document, matrix)}: {error}") from None
 
 
+def data_rows(document: Document) -> list[tuple[str, str]]:
+    """For a summary: what was taken as data."""
+    rows = [
+        ("data", f"{matrix.key}: " * (matrix.key is not None) + shape(matrix))
+        for matrix in document.matrices
+    ]
+    return rows + [("note", note) for note in document.notes]
+
+
+def worst_errors(results: Sequence[CheckResult | Rounding]) -> dict[str, float]:
+    return {
+        field: max((getattr(result, field) for result in results), key=abs)
+        for field in _ERROR_FIELDS.values()
+    }
+
+
 def errors(worst: Mapping[str, float]) -> str:
-    fields = {"row": "max_row_error", "column": "max_col_error", "total": "total_error"}
-    return ", ".join(f"{name} {worst[field]:.6g}" for name, field in fields.items())
+    return ", ".join(f"{name} {worst[field]:.6g}" for name, field in _ERROR_FIELDS.items())

@@ -75,11 +75,13 @@ def command(
 ) -> None:
     """Round a matrix, table or weighted bipartite graph and keep its sums.
 
-    Each entry goes up or down at random, without bias. Each row sum, each column sum and the total goes to its own floor or ceiling. Without -o, a.npy gives a.rounded.npy.
-    """  # noqa: E501 (the help keeps line breaks)
+    Each entry goes up or down at random, without bias. Each row sum, each column sum and the
+    total goes to its own floor or ceiling. Without -o, a.npy gives a.rounded.npy.
+    """
     location, exact_step = Location.parse(input), parse_step(step)
     settings = {"method": method, "tolerance": tolerance, "dtype": dtype}
     _try_settings(exact_step, settings)
+    location.require()
     destination = Destination.plan(location, "rounded", output, to, force=force)
     job = Job(
         "round",
@@ -150,26 +152,19 @@ def _stream(document: Document, key: str | None) -> int:
 def _summary(
     document: Document, results: Sequence[Rounding], notes: Sequence[str]
 ) -> list[tuple[str, str]]:
-    rows = [
-        ("data", f"{matrix.key}: " * (matrix.key is not None) + describe.shape(matrix))
-        for matrix in document.matrices
-    ]
-    rows += [("note", note) for note in (*document.notes, *notes)]
+    rows = describe.data_rows(document) + [("note", note) for note in notes]
     if missable := sum(result.missable_pins for result in results):
-        rows.append(
-            (
-                "note",
-                f"the sums that are nearly whole cannot all be met: up to {missable:,} may be one "
-                "step off; scale the lines to exact totals first",
-            )
-        )
-    worst = _worst(results)
-    return [*rows, ("worst error", describe.errors(worst))]
+        problem = f"not every nearly whole sum can be met: up to {missable:,} may be one step off"
+        rows.append(("note", f"{problem}; scale the lines to exact totals first"))
+    return [*rows, ("worst error", describe.errors(describe.worst_errors(results)))]
 
 
-def _worst(results: Sequence[Rounding]) -> dict[str, float]:
-    fields = ("max_row_error", "max_col_error", "total_error", "bias_bound")
-    return {field: max((getattr(result, field) for result in results), key=abs) for field in fields}
+def _accuracy(results: Sequence[Rounding]) -> dict[str, float]:
+    return {
+        **describe.worst_errors(results),
+        "bias_bound": max(result.bias_bound for result in results),
+        "missable_pins": sum(result.missable_pins for result in results),
+    }
 
 
 def _report(matrices: Sequence[Matrix], results: Sequence[Rounding]) -> dict[str, Any]:
@@ -179,11 +174,8 @@ def _report(matrices: Sequence[Matrix], results: Sequence[Rounding]) -> dict[str
             "key": matrix.key,
             "shape": matrix.values.shape,
             "stages": [asdict(stage) for stage in result.stages],
-            **_worst([result]),
-            "missable_pins": result.missable_pins,
+            **_accuracy([result]),
         }
         for matrix, result in zip(matrices, results, strict=True)
     ]
-    missable = sum(result.missable_pins for result in results)
-    several = {"matrices": each} if len(each) > 1 else {}
-    return {**each[0], **_worst(results), "missable_pins": missable, **several}
+    return {**each[0], **_accuracy(results), **({"matrices": each} if len(each) > 1 else {})}

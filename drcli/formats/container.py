@@ -1,6 +1,7 @@
 """Files that hold named arrays, and the rules by which `FILE::KEY` chooses among them."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -70,6 +71,17 @@ class Container(ABC):
             f"use one of {self._describe(ends or self._data_keys() or self.entries)}"
         )
 
+    def counterpart(self, key: str) -> str | None:
+        """The array that another file's `key` became here, whatever each format did to the name."""
+        if key in self.entries:
+            return key
+
+        def plain(name: str) -> str:
+            return re.sub(r"^(data|layers)_", "", re.sub("[^A-Za-z0-9]", "_", name))
+
+        alike = [name for name in self._data_keys() if plain(name) == plain(key)]
+        return alike[0] if len(alike) == 1 else None
+
     def choose(self, keys: str | None) -> list[str]:
         """Resolve a key, or a comma-separated list of keys and shell-style patterns."""
         if keys is None:
@@ -96,7 +108,9 @@ class Container(ABC):
         def rewrite(replacement: Replacement, stream: BinaryIO) -> list[str]:
             new = dict(zip(chosen, replacement.values, strict=True))
             self.rewrite(new, replacement.only, stream)
-            others = [key for key in self._data_keys() if key not in new]
+            records = [key for key, entry in self.entries.items() if entry.kind in "Vc"]
+            others = [key for key in self._data_keys() + records if key not in new]
+            others.sort(key=lambda key: len(self.entries[key].shape) < 2)
             if replacement.only or not others:
                 return []
             return [f"copied unrounded: {brief_list(others)} (--only leaves them out)"]

@@ -124,6 +124,8 @@ def decoded(array: Array) -> Array:
 
 def without_stored_zeros(values: Values) -> Values:
     """A stored zero would tell that the entry was not zero before it was rounded."""
+    if isinstance(values, np.generic):
+        return np.asarray(values)
     if isinstance(values, np.ndarray | Edges) or values.data.all():
         return values
     pruned = values.copy()  # its indices may be the input's own

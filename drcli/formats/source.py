@@ -58,6 +58,14 @@ class Location:
         """Standard input or `<(...)`: there is no folder in which to put an output beside it."""
         return self.file in (STANDARD_STREAM, "/dev/stdin") or is_descriptor(self.file)
 
+    def require(self) -> None:
+        """Name a missing input before anything that follows from it, such as its output."""
+        try:
+            if self.file != STANDARD_STREAM:
+                os.stat(self.file)
+        except OSError as error:
+            raise _unreadable(self.name, error) from None
+
     def status(self) -> os.stat_result | None:
         try:
             return os.fstat(0) if self.file == STANDARD_STREAM else os.stat(self.file)
@@ -125,7 +133,7 @@ def open_source(location: Location, threads: int = 1) -> Source:
         source = Source(name, _content(location), threads)
         head = source.head()
     except OSError as error:
-        raise InputError(f"cannot read {name}: {error.strerror or error}") from None
+        raise _unreadable(name, error) from None
     if suffix := compression.recognise(head):
         with (
             damage_reported(name, f"{suffix} file"),
@@ -152,6 +160,10 @@ def damage_reported(name: str, kind: str, *also: type[Exception]) -> Iterator[No
         raise InputError(
             f"{name} is a damaged or cut-short {kind} ({cause}); copy or save it again"
         ) from error
+
+
+def _unreadable(name: str, error: OSError) -> InputError:
+    return InputError(f"cannot read {name}: {error.strerror or error}")
 
 
 def _content(location: Location) -> Path | bytes:

@@ -67,25 +67,27 @@ def _has_references(typed: Any) -> bool:
 
 def _mend_references(old: Node, new: Node, homes: Mapping[int, str]) -> None:
     """References are addresses, and the objects have moved: MATLAB's cells, dimension scales."""
-
-    def moved(value: Any) -> Any:
-        if isinstance(value, np.ndarray | np.void) and value.dtype.hasobject:
-            array = np.array(value)
-            for place in array.dtype.names or np.ndindex(array.shape):
-                array[place] = moved(array[place])
-            return array
-        if not isinstance(value, h5py.Reference) or not value:
-            return value
-        home = homes.get(address(old.file[value]))
-        if home is None:
-            return type(value)()
-        if isinstance(value, h5py.RegionReference):
-            region = h5py.h5r.get_region(value, old.file.id)
-            return h5py.h5r.create(new.file.id, home.encode(), h5py.h5r.DATASET_REGION, region)
-        return new.file[home].ref
-
     for name in old.attrs:
         if _has_references(attribute := old.attrs.get_id(name)):
-            new.attrs.create(name, moved(old.attrs[name]), dtype=attribute.dtype)
+            value = _moved(old.attrs[name], old.file, new.file, homes)
+            new.attrs.create(name, value, dtype=attribute.dtype)
     if isinstance(old, h5py.Dataset) and old.size and _has_references(old.id):
-        new[()] = moved(old[()])
+        new[()] = _moved(old[()], old.file, new.file, homes)
+
+
+def _moved(value: Any, old: Node, new: Node, homes: Mapping[int, str]) -> Any:
+    """`value`, with each reference into the old file made to point into the new one."""
+    if isinstance(value, np.ndarray | np.void) and value.dtype.hasobject:
+        array = np.array(value)
+        for place in array.dtype.names or np.ndindex(array.shape):
+            array[place] = _moved(array[place], old, new, homes)
+        return array
+    if not isinstance(value, h5py.Reference) or not value:
+        return value
+    home = homes.get(address(old[value]))
+    if home is None:
+        return type(value)()
+    if isinstance(value, h5py.RegionReference):
+        region = h5py.h5r.get_region(value, old.id)
+        return h5py.h5r.create(new.id, home.encode(), h5py.h5r.DATASET_REGION, region)
+    return new[home].ref

@@ -81,9 +81,17 @@ def to_sparse(values: Values) -> SparseArray:
     from scipy import sparse
 
     if isinstance(values, Edges):
-        parts = (sparse_data(values.data), (values.rows, values.cols))
-        return sparse.coo_array(parts, shape=values.shape).tocsr()
+        data = sparse_data(values.data)
+        # The sum of a repeated pair may not fit the type of its parts.
+        wide = data.astype(np.int64) if data.dtype.kind in "iu" and data.itemsize < 8 else data
+        matrix = sparse.coo_array((wide, (values.rows, values.cols)), shape=values.shape).tocsr()
+        narrow = matrix.astype(data.dtype)
+        return narrow if np.array_equal(narrow.data, matrix.data) else matrix
     return sparse.csr_array(sparse_data(as_two_axes(values)))
+
+
+def repeats_a_pair(values: Values) -> bool:
+    return isinstance(values, Edges) and bool(to_sparse(values).nnz < len(values.data))
 
 
 def to_dense(values: Values) -> Array:

@@ -49,7 +49,7 @@ def _is_hdf5(head: bytes) -> bool:
 
 def _is_mtx(head: bytes) -> object:
     text = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")  # in UTF-8 or UTF-16
-    return re.match(rb"\s*%+[ \t]*MatrixMarket", text, re.IGNORECASE)
+    return re.search(rb'(^|[\r\n])[ \t"]*%+[ \t]*MatrixMarket', text, re.IGNORECASE)
 
 
 def _is_text(head: bytes) -> bool:
@@ -146,5 +146,22 @@ def recognise(source: Source) -> Format:
     head = source.head()
     for format in FORMATS:
         if format.recognise and format.recognise(head):
+            if format.is_table and format.is_text:
+                _refuse_misnamed_text(source)
             return format
     raise InputError(f"{source.name} is in no known format; use one of {', '.join(WRITABLE)}")
+
+
+def _refuse_misnamed_text(source: Source) -> None:
+    """Any text passes for a table: a Matrix Market file without its banner, a failed download."""
+    claimed = for_extension(source.suffix)
+    if claimed and claimed.name == "mtx":
+        raise InputError(
+            f"{source.name} lacks its first line, such as '%%MatrixMarket matrix coordinate real "
+            "general'; add it, or rename the file if it is a table"
+        )
+    if claimed and not claimed.is_text and not claimed.is_table:
+        raise InputError(
+            f"{source.name} holds text, not {claimed.name}; copy it again, "
+            "or rename it if it is a table"
+        )

@@ -4,12 +4,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from drcli.errors import InputError
-from drcli.formats import registry
-from drcli.formats.convert import without_stored_zeros
+from drcli.formats import convert, registry
 from drcli.formats.document import Document, Replacement
 from drcli.formats.output import Output, name_beside
 from drcli.formats.registry import Format
 from drcli.formats.source import Location
+
+# Any other unknown extension gets the input's format. Under these, that would mislead.
+_FOREIGN_EXTENSIONS = (
+    ".arrow",
+    ".feather",
+    ".json",
+    ".ods",
+    ".parquet",
+    ".pkl",
+    ".pt",
+    ".rds",
+    ".xls",
+    ".xz",
+    ".zarr",
+    ".zip",
+    ".zst",
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +46,8 @@ class Destination:
         implied = registry.for_extension(output.suffix)
         if requested and implied and requested != implied:
             raise InputError(f"--to {to} contradicts the name {file}; leave one of them out")
+        if not requested and not implied and output.suffix in _FOREIGN_EXTENSIONS:
+            raise InputError(f"cannot write a {output.suffix} file; use one of {_extensions()}")
         return Destination(output, requested or implied)
 
     def format_for(self, document: Document) -> Format:
@@ -37,9 +55,12 @@ class Destination:
         format = self.requested or registry.named(document.format)
         if format.writer is None and not self._rewrites(document, format):
             raise InputError(
-                f"{format.name} cannot be written; name an output with -o, ending in one of "
-                + ", ".join(registry.named(name).extensions[0] for name in registry.WRITABLE)
+                f"{format.name} cannot be written; name an output with -o: {_extensions()}"
             )
+        if self.output.suffix == ".txt" and not self.requested and not format.is_text:
+            raise InputError(f"{format.name} is not text; add --to csv, --to tsv or --to mtx")
+        if format.reader:  # not a container
+            convert.sole_matrix(document.matrices, format.name)
         if self.output.is_terminal and not format.is_text:
             raise InputError(
                 f"{format.name} is not for a terminal; redirect it, name a file with -o, "
@@ -50,7 +71,7 @@ class Destination:
     def write(self, document: Document, replacement: Replacement) -> Sequence[str]:
         """Returns notes for the summary."""
         format = self.format_for(document)
-        pruned = [without_stored_zeros(values) for values in replacement.values]
+        pruned = [convert.without_stored_zeros(values) for values in replacement.values]
         replacement = replace(replacement, values=pruned)
         with self.output.open(seekable=format.seeks) as stream:
             if document.rewrite and self._rewrites(document, format):
@@ -62,8 +83,14 @@ class Destination:
         labelled = any(m.row_labels is not None or m.col_labels is not None for m in matrices)
         if labelled and not format.keeps_labels:
             notes.append(f"{format.name} holds no labels; the lines are in the input's order")
+        if not format.is_table and format.name != "mtx" and convert.repeats_a_pair(pruned[0]):
+            notes.append(f"{format.name} holds each pair once, so repeated pairs were added up")
         return notes
 
     @staticmethod
     def _rewrites(document: Document, format: Format) -> bool:
         return document.rewrite is not None and document.format in (format.name, *format.variants)
+
+
+def _extensions() -> str:
+    return ", ".join(registry.named(name).extensions[0] for name in registry.WRITABLE)

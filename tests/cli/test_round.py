@@ -112,6 +112,13 @@ def test_an_output_that_appears_meanwhile_is_not_replaced(run, monkeypatch):
         ("a.npy --columns 2", "is for tables"),
         ("a.npy --to doc", "unknown format"),
         ("a.npy --to npz -o b.npy", "contradicts"),
+        ("a.npy -o b.parquet", "cannot write a .parquet file"),
+        ("a.npy -o b.txt", "--to csv"),
+        ("two.npz::* -o b.npy", "npy holds one matrix and 2 were chosen"),
+        ("two.npz", "several arrays: p (1×2), q (1×2)"),
+        ("two.npz::r", "no array named 'r'"),
+        ("bare.mtx", "lacks its first line"),
+        ("pointer.h5", "holds text, not hdf5"),
         ("a.npy --nope", "No such option"),
         ("a.npy -o a.npy --force", "also an input"),
         ("a.npy -o link.npy --force", "also an input"),
@@ -126,6 +133,9 @@ def test_bad_input_gives_one_line_and_writes_nothing(run, arguments, message):
     np.save("nan.npy", [[1, np.nan]])
     np.save("complex.npy", [[1j]])
     np.save("cube.npy", np.ones((2, 2, 2)))
+    np.savez("two.npz", p=[[1, np.nan]], q=[[1, 2]])
+    Path("bare.mtx").write_text("2 2 1\n1 1 0.5\n")
+    Path("pointer.h5").write_text("version 1\nsize 12\n")
     Path("empty.npy").touch()
     Path("link.npy").symlink_to("a.npy")
     os.mkdir("folder")

@@ -166,3 +166,11 @@ def test_scipy_reads_what_is_written(cli):
     nearest(cli, "a.npz", "--to", "mat")
     assert scipy.io.mmread("a.rounded.mtx").toarray().tolist() == ROUNDED
     assert scipy.io.loadmat("a.rounded.mat")["matrix"].toarray().tolist() == ROUNDED
+
+
+def test_a_repeated_pair_stays_two_in_mtx_and_adds_up_without_overflow_elsewhere(cli):
+    Path("a.csv").write_text("from,to,value\na,x,100.25\nb,y,1.25\na,x,99.75\n")
+    assert "added up" in nearest(cli, "a.csv", "--dtype", "int8", "-o", "b.npy").err
+    assert np.load("b.npy").tolist() == [[200, 0], [0, 1]]
+    nearest(cli, "a.csv", "-o", "b.mtx")
+    assert scipy.io.mmread("b.mtx").data.tolist() == [100, 1, 100]

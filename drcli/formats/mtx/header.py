@@ -52,10 +52,10 @@ def read_header(source: Source) -> Header:
     comments = []
     for number, line, end in _lines(source):
         place = f"{source.name}, line {number}"
-        if banner is None:
-            banner = _parse_banner(line, place)
-        elif line.startswith("%"):
+        if line.startswith("%") and (banner or "matrixmarket" not in line.lower()):
             comments.append(line.encode("latin-1"))
+        elif banner is None:
+            banner = _parse_banner(line, place)
         else:
             is_vector, is_sparse, _, symmetry = banner
             shape, count = _parse_size(line, is_vector, is_sparse, symmetry, place)

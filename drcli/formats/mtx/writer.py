@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 
 from drcli.binding.text import format_entries
-from drcli.edges import Array, Values
+from drcli.edges import Array, Edges, Values
 from drcli.formats import convert
 from drcli.formats.document import Matrix
 
@@ -25,6 +25,9 @@ def write_matrix(
     if isinstance(values, np.ndarray):
         dense = convert.as_two_axes(values)
         layout, sizes, blocks = "array", dense.shape, _dense_blocks(dense)
+    elif isinstance(values, Edges):  # a repeated pair stays two lines
+        layout, sizes = "coordinate", (*values.shape, len(values.data))
+        blocks = _sparse_blocks(values.rows.astype(int), values.cols.astype(int), values.data)
     else:
         listed = convert.as_two_axes(convert.to_sparse(values)).tocoo()
         layout, sizes = "coordinate", (*listed.shape, listed.nnz)

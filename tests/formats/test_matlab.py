@@ -67,6 +67,7 @@ def test_version_7_3_keeps_its_header_axes_and_cells(cli):
             return node
 
         variable("A", "double", X.T)
+        file["not_a_variable"] = np.dtype("f8")
         text = variable("#refs#/a", "char", np.array([[104], [105]], np.uint16))
         variable("names", "cell", np.array([[text.ref]], h5py.ref_dtype))
         group, matrix = variable("S", "double", None), sparse.csc_array(X)

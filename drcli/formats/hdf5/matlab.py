@@ -17,7 +17,8 @@ class Matlab73(Hdf5):
     format = "mat"
 
     def describe(self, path: str, node: Node) -> Entry | None:
-        if path.startswith("#"):  # the contents of cells and objects
+        # The contents of cells and objects are under #refs# and #subsystem#.
+        if path.startswith("#") or isinstance(node, h5py.Datatype):
             return None
         kind = text_attribute(node, "MATLAB_class")
         if isinstance(node, h5py.Group):

@@ -52,13 +52,13 @@ def read_header(source: Source) -> Header:
     comments = []
     for number, line, end in _lines(source):
         place = f"{source.name}, line {number}"
-        if line.startswith("%") and (banner or "matrixmarket" not in line.lower()):
+        if banner is None and "%matrixmarket" in "".join(line.lower().split()):
+            banner = _parse_banner(_as_text(line), place)
+        elif line.startswith("%"):
             comments.append(line.encode("latin-1"))
-        elif banner is None:
-            banner = _parse_banner(line, place)
-        else:
+        elif banner:  # any line above the banner is a title
             is_vector, is_sparse, _, symmetry = banner
-            shape, count = _parse_size(line, is_vector, is_sparse, symmetry, place)
+            shape, count = _parse_size(_as_text(line), is_vector, is_sparse, symmetry, place)
             return Header(*banner, shape, count, tuple(comments), end)
     raise InputError(f"{source.name} is cut short before its size line; copy or save it again")
 
@@ -74,6 +74,10 @@ def _lines(source: Source) -> Iterator[tuple[int, str, int]]:
                 raise InputError(f"{source.name}, line {number} is over 4 MiB long; shorten it")
             if line := line.removeprefix(codecs.BOM_UTF8.decode("latin-1")).strip(" \t\r\n"):
                 yield number, line, end
+
+
+def _as_text(line: str) -> str:
+    return line.encode("latin-1").decode(errors="replace")
 
 
 def _parse_banner(line: str, place: str) -> tuple[bool, bool, str, str]:

@@ -45,7 +45,10 @@ def error(message: str) -> None:
 
 def summary(title: str, rows: Rows) -> None:
     width = max((len(label) for label, _ in rows), default=0)
-    lines = [f"  {_styled(label.ljust(width), _DIM)}  {printable(text)}" for label, text in rows]
+    lines = [
+        f"  {_styled(label.ljust(width), _DIM)}  {_wrapped(printable(text), width + 4)}"
+        for label, text in rows
+    ]
     say("\n".join([_styled(printable(title), _BOLD), *lines]))
 
 
@@ -107,6 +110,19 @@ def _draw_bar(meter: Meter, finished: threading.Event) -> None:
 
 def _is_terminal() -> bool:
     return sys.stderr is not None and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _wrapped(text: str, indent: int) -> str:
+    """A log keeps each row on one line, for grep."""
+    room = 0
+    with suppress(OSError):
+        room = os.get_terminal_size(2).columns - indent
+    if room < 20 or len(text) <= room:
+        return text
+    from textwrap import wrap
+
+    lines = wrap(text, room, break_long_words=False, break_on_hyphens=False)
+    return ("\n" + " " * indent).join(lines)
 
 
 def _styled(text: str, code: str) -> str:

@@ -110,7 +110,7 @@ class Container(ABC):
             self.rewrite(new, replacement.only, stream)
             records = [key for key, entry in self.entries.items() if entry.kind in "Vc"]
             others = [key for key in self._data_keys() + records if key not in new]
-            others.sort(key=lambda key: len(self.entries[key].shape) < 2)
+            others.sort(key=lambda key: (len(self.entries[key].shape) < 2, key))
             if replacement.only or not others:
                 return []
             return [f"copied unrounded: {brief_list(others)} (--only leaves them out)"]

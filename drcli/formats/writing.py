@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from drcli.errors import InputError
 from drcli.formats import convert, registry
@@ -42,6 +43,8 @@ class Destination:
         if file is None:
             name = name_beside(location, tag, requested.extensions[0] if requested else None)
             return Destination(Output(name, force=force, inputs=[location]), requested)
+        if (typed := Location.parse(file)).key and registry.for_extension(Path(typed.file).suffix):
+            raise InputError(f"-o names a whole file, which is written afresh; give {typed.file}")
         output = Output(file, force=force, inputs=[location])
         implied = registry.for_extension(output.suffix)
         if requested and implied and requested != implied:

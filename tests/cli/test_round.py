@@ -119,6 +119,7 @@ def test_an_output_that_appears_meanwhile_is_not_replaced(run, monkeypatch):
         ("two.npz::r", "no array named 'r'"),
         ("bare.mtx", "lacks its first line"),
         ("pointer.h5", "holds text, not hdf5"),
+        ("a.npy -o b.h5::x", "names a whole file"),
         ("a.npy --nope", "No such option"),
         ("a.npy -o a.npy --force", "also an input"),
         ("a.npy -o link.npy --force", "also an input"),

@@ -55,7 +55,8 @@ def _is_mtx(head: bytes) -> object:
 def _is_text(head: bytes) -> bool:
     """UTF-16 counts, so that the reader can say how to save it."""
     wide = head.startswith((b"\xff\xfe", b"\xfe\xff")) or re.match(rb"([\t-~]\0){8}", head)
-    return bool(wide) or not re.search(rb"[\0-\x08\x0e-\x19\x1c-\x1f]", head)
+    controls = re.findall(rb"[\0-\x08\x0e-\x19\x1c-\x1f]", head)
+    return bool(wide) or 50 * len(controls) <= len(head)
 
 
 def _table(

@@ -12,7 +12,6 @@ from drcli.formats.table.grid import Grid, line_number, shown
 
 SAMPLE_BYTES = 1 << 16
 DELIMITERS = "\t;|,"  # a tie goes to the earlier: a comma may be a decimal mark, the others not
-CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 # One name over numbers such as 1,5: the comma cannot be a delimiter.
 ONE_COLUMN_WITH_COMMAS = re.compile(
@@ -24,15 +23,14 @@ OTHER_MARK = {".": ",", ",": "."}
 def split_text(name: str, text: memoryview, like: Grid | None = None) -> Grid:
     """Split a file. Where its own numbers leave the decimal mark open, `like` settles it."""
     head = bytes(text[:SAMPLE_BYTES])
-    if head.startswith(WIDE_MARKS) or CONTROL_BYTES.search(head):
-        what = "UTF-16 text" if head.startswith(WIDE_MARKS) else "UTF-16 text, or not text at all"
-        raise InputError(f"{name}: this is {what}; save the table as CSV UTF-8")
+    if head.startswith(WIDE_MARKS) or 4 * head.count(0) > len(head):
+        raise InputError(f"{name}: this is UTF-16 text; save the table as CSV UTF-8")
     mark = codecs.BOM_UTF8 if head.startswith(codecs.BOM_UTF8) else b""
     text = text[len(mark) :]
     try:
-        sample = _find_delimiter(_sample(text))
-        cells = Cells(text, sample.delimiter, _likelier_mark(sample))
-        if (decimal := _likelier_mark(cells)) != cells.decimal:
+        sample = _split_like(_sample(text), like) or _find_delimiter(_sample(text))
+        cells = Cells(text, sample.delimiter, likelier_mark(sample))
+        if (decimal := likelier_mark(cells)) != cells.decimal:
             cells = Cells(text, cells.delimiter, decimal)
         if not _evidence(cells).any():
             decimal = _open_mark(Grid(name, cells), like)
@@ -53,14 +51,23 @@ def _sample(text: memoryview) -> memoryview:
     return text
 
 
-def _split_sample(sample: memoryview, delimiter: str) -> Cells:
-    decimal = "," if delimiter == ";" else "."
+def _split_sample(sample: memoryview, delimiter: str, decimal: str = "") -> Cells:
+    decimal = decimal or ("," if delimiter == ";" else ".")
     try:
         return Cells(sample, delimiter, decimal)
     except SplitError as error:  # the sample may end inside a quoted cell
         with suppress(SplitError):
             return Cells(sample[: error.offset], delimiter, decimal)
         return Cells(sample[:0], delimiter, decimal)
+
+
+def _split_like(sample: memoryview, like: Grid | None) -> Cells | None:
+    """The other table's split, if it gives as many cells a line: rounding can remove every clue."""
+    if like is None or like.sheet is not None:
+        return None
+    cells = _split_sample(sample, like.cells.delimiter, like.cells.decimal)
+    same = np.array_equal(cells.counts, like.cells.counts[: len(cells.counts)])
+    return cells if same and len(cells.counts) else None
 
 
 def _find_delimiter(sample: memoryview) -> Cells:
@@ -103,7 +110,7 @@ def _evidence(cells: Cells) -> np.typing.NDArray[np.int64]:
     return np.array([np.count_nonzero(cells.kinds == kind) for kind in (Kind.MARKED, Kind.FOREIGN)])
 
 
-def _likelier_mark(cells: Cells) -> str:
+def likelier_mark(cells: Cells) -> str:
     own, other = _evidence(cells)
     return OTHER_MARK[cells.decimal] if other > own else cells.decimal
 

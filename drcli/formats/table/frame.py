@@ -55,6 +55,7 @@ class Frame:
         """Each header line's cell for every column. A group's name covers the blanks after it."""
         width = self.grid.width
         lines = [self.grid.texts(line, np.arange(width)) for line in self.header]
+        lines = [["" if cell == "-" else cell for cell in cells] for cells in lines]
         if lines:
             cells = lines[-1]
             cells[0] = cells[0].removeprefix("# ")
@@ -211,10 +212,12 @@ class _Lines:
         if not self.found[line] & TEXTS:
             numbered = self.grid.kinds[line, self.left] >= Kind.NONFINITE
             if self.found[line] & MARKS:
-                return bool(label) or self.left in self.anchors[:1] or self.filled(line) > 1
+                return bool(label) or self.left in self.anchors[:1]
             return bool(numbered or (len(self.anchors) == 1 and not words.names_lines(label)))
         if self.filled(above[-1]) < self.span or words.names_lines(label):
             return False
+        if self.grid.kinds[line, self.left] >= Kind.NONFINITE and len(self.anchors) == 1:
+            return True
         texts = self.grid.texts(line, self.anchors[:3])
         if all(words.SPOILED_NUMBER.fullmatch(text) for text in texts):
             return True

@@ -19,7 +19,7 @@ from drcli.formats.table.frame import Frame, find_frame
 from drcli.formats.table.grid import Grid, Labels, as_slice, block
 from drcli.formats.table.margins import Margins, Verdict
 from drcli.formats.table.pairs import Pairs
-from drcli.formats.table.roles import Roles, find_roles, require_numbers
+from drcli.formats.table.roles import Roles, find_roles, require_even_lines, require_numbers
 from drcli.formats.table.selection import split_list
 from drcli.formats.table.totals import Totals, nest
 
@@ -46,6 +46,11 @@ class Layout:
     def has_blanks(self) -> bool:
         return bool((self.frame.numbers[self.columns] < len(self.frame.body)).any())
 
+    @cached_property
+    def bystanders(self) -> Array:
+        """Positions in `columns` that a total includes, though they are not rounded."""
+        return np.setdiff1d(self.across.totals.leaves, self.data_columns)
+
     def cells(self, array: Array) -> Array:
         """The body × `columns`, of an array in the grid's shape."""
         return block(array, self.frame.body, self.columns)
@@ -69,17 +74,17 @@ class Layout:
         if data.shape == old.shape and not self.has_blanks:
             return exact_multiples(data, step)
         # Whole numbers of steps add up without error.
-        cells = old / float(step)
+        cells = np.zeros(old.shape)
+        cells[:, self.bystanders] = old[:, self.bystanders] / float(step)
         cells[np.ix_(self.data_rows, self.data_columns)] = np.rint(data / float(step))
         blank = self.cells(self.grid.kinds) < Kind.NONFINITE
         cells[blank] = 0
         self.add_totals(cells)
         cells = cells * float(step.numerator) / float(step.denominator)
-        kept = np.setdiff1d(self.across.totals.leaves, self.data_columns)
-        if len(kept):
+        if len(self.bystanders):
             totals = self.across.totals.lines
             cells[:, totals] = np.round(cells[:, totals], 10)
-            cells[:, kept] = np.nan
+            cells[:, self.bystanders] = np.nan
         cells[blank] = np.nan
         return cells
 
@@ -129,6 +134,7 @@ def _without_ratios(frame: Frame, roles: Roles, margins: Margins) -> Roles:
 def _wide(frame: Frame, roles: Roles, margins: Margins) -> tuple[Layout, Matrix]:
     down, across = margins.of_wide(roles.labels, roles.data)
     columns, widened = margins.beside(across, roles.data, roles.others)
+    require_even_lines(frame, columns)
     margins.require_known([down.axis, widened.axis])
     if len(widened.totals) > len(across.totals):
         margins.require_clear([down], roles.data)

@@ -76,7 +76,7 @@ class _Candidate:
 
     def is_under_groups(self, above: int) -> bool:
         """Whether the line above leaves columns unnamed, as a title or a group's name does."""
-        names = self.grid.texts(above, self.columns)
+        names = self.grid.texts(above, self.columns[self.columns != self.left])
         return len(names) > 1 and len(set(names) - {""}) < len(names)
 
     def is_second_header(self, above: int) -> bool:
@@ -126,7 +126,9 @@ class _Candidate:
 
     def _stands_alone(self) -> bool:
         """A matrix made by `arange` or `outer` has more rows like its first."""
-        return not self.whole or self.rows_have_decimals or not is_rising(self.rows[0])
+        steps = np.diff(self.rows[0])
+        regular = (steps == steps[0]).all() and steps[0] > 0 and (len(steps) > 1 or steps[0] == 1)
+        return not self.whole or self.rows_have_decimals or not regular
 
     def is_surely_header(self) -> bool:
         if self._has_years() or self.padded:
@@ -151,15 +153,18 @@ class _Candidate:
         if not is_counting(self.values) or not self._stands_alone():
             return False
         enough = 2 if self.values[0] == 0 else 4
-        return len(self.values) >= (enough if self.rows_have_decimals else enough + 2)
+        dwarfed = len(self.rows) >= 3 and np.median(np.abs(self.rows)) > 10 * self.values.max()
+        return len(self.values) >= (enough if self.rows_have_decimals or dwarfed else enough + 2)
 
     def _are_labels(self, labels: Array) -> bool:
         """Under an empty corner: labels, or a column of data whose first cell is blank?"""
         if not self.labels_are_numbers:
             return True
         whole = bool((self.grid.kinds[self.below, self.left] <= Kind.CODE).all())
-        ordered = is_rising(self.values) and is_rising(labels)
-        return whole and (ordered or self.rows_have_decimals or set(labels) <= set(self.values))
+        distinct = len(np.unique(labels)) == len(labels)
+        return whole and (
+            self.rows_have_decimals or (distinct and (self.whole or is_rising(self.values)))
+        )
 
     def _is_edge(self) -> bool:
         """Whether this is like `0,1,2` or `a,Total,7` at the top of a list of edges."""
@@ -176,5 +181,7 @@ class _Candidate:
         rising_rows = (self.rows[:, 1:] > self.rows[:, :-1]).all(axis=1).mean()
         if self.rows_have_decimals:
             return len(self.values) >= (3 if self.corner_is_number else 2)
+        if len(self.rows) >= 4 and np.array_equal(self.values, (0, 1, 2)):
+            return bool(self._stands_alone() and self.rows.max() > 2)
         enough = 3 if is_counting(self.values) and self.values[0] > 1 else 5
         return len(self.values) >= enough and rising_rows < 0.5

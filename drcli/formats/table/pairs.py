@@ -1,5 +1,6 @@
 """Tell a long table, whose lines are pairs of labels with a value, from a wide one."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,8 @@ from drcli.formats.table.frame import Frame
 from drcli.formats.table.grid import Labels
 from drcli.formats.table.roles import Roles
 from drcli.formats.table.selection import spell_columns
+
+COMPARED_LABELS = 50_000
 
 
 class Pairs:
@@ -26,6 +29,7 @@ class Pairs:
         if column not in self._keys:
             frame = self.frame
             codes, firsts = frame.grid.cells.encode(column, self._labelled_lines(column))
+            codes, firsts = _merge_equal(codes, firsts, Labels(frame.grid, firsts, [column]))
             self._keys[column] = Key(codes, Labels(frame.grid, firsts, [column]))
             self._firsts[column] = firsts
         return self._keys[column]
@@ -153,3 +157,11 @@ class Pairs:
             else frame.body[lines[firsts[present]]]
         )
         return renumbered[codes], present, Labels(frame.grid, at, columns)
+
+
+def _merge_equal(codes: Array, firsts: Array, labels: Labels) -> tuple[Array, Array]:
+    """An accented letter may be stored as one character or as two, and is one label either way."""
+    if len(labels) > COMPARED_LABELS or unicodedata.is_normalized("NFC", "\n".join(labels)):
+        return codes, firsts
+    merged = Key.of_texts([unicodedata.normalize("NFC", label) for label in labels]).codes
+    return merged[codes], firsts[np.unique(merged, return_index=True)[1]]

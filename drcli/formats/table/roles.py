@@ -185,7 +185,8 @@ class _Judge:
         if column < self.first_text and not frame.texts[column]:
             return True
         following = frame.names[column + 1] if column + 1 < frame.grid.width else ""
-        if len(values) < 3 or (values < 0).any() or words.are_alike(frame.names[column], following):
+        short = len(values) < (2 if frame.header and _same_digits(values) >= 5 else 3)
+        if short or (values < 0).any() or words.are_alike(frame.names[column], following):
             return False
         first = self.given is None and all(not frame.names[label] for label in labels)
         first &= bool(frame.header) or not labels
@@ -220,7 +221,7 @@ class _Judge:
         digits = _same_digits(values)
         unlike = digits >= 3 and _same_digits(beside) != digits
         close = np.ptp(values) <= max(3 * count, values.min() / 20)
-        if unlike and is_rising(values) and (count >= 5 or close):
+        if unlike and sum((is_rising(values), bool(close), count >= 5)) >= 2:
             return True
         ordered = is_rising(values) and not is_rising(beside) and count >= 6
         wider = digits >= 4 and bool(len(beside)) and values.min() > 10 * np.abs(beside).max()
@@ -243,7 +244,12 @@ class _Judge:
     def _edge_ends(self) -> list[int]:
         """The first two of three columns, if their names say little but they list pairs."""
         frame, used = self.frame, self.used
-        if len(used) == 4 and frame.header and not frame.names[used[0]]:
+        if (
+            len(used) == 4
+            and frame.header
+            and not frame.names[used[0]]
+            and not frame.texts[used[0]]
+        ):
             used = used[1:]
         if len(used) != 3 or len(frame.body) < 3 or self.chosen & set(used[:2].tolist()):
             return []
@@ -252,6 +258,8 @@ class _Judge:
         if wordy[1:].any() or self.has_decimals[[first, second]].any():
             return []
         if self._is_named(second, words.names_value) or self._is_named(second, words.names_lines):
+            return []
+        if self._is_named(value, words.is_total) and not words.names_end(frame.names[second]):
             return []
         series = words.are_alike(frame.names[second], frame.names[value])
         if series and not words.names_end(frame.names[second]):
@@ -281,11 +289,25 @@ class _Judge:
             return None if decimals and not frame.header and not worded and width < count else False
         if not frame.header and (decimals or worded):
             return True
-        if pairs < 0.9 * count or width == count:
+        if pairs < 0.9 * count:
+            return False
+        ids = frame.grid.values[body][:, [first, second]]
+        if height < count and 3 * min(height, width) <= 2 * count and count >= 6:
+            in_order = is_rising(rows * (ids[:, 1].max() + 1) + ids[:, 1])
+            if in_order and (worded or bool((np.diff(ids[:, 0]) >= 0).all())):
+                return True
+            if (
+                not worded
+                and pairs == count
+                and ids[:, 0].max() < ids[:, 1].min()
+                and (np.ptp(ids[:, 1]) < 2 * width)
+            ):
+                return None
+        if width == count:
             return False
         if frame.header and words.names_value(frame.names[second + 1]):
             return True if words.names_lines(frame.names[first]) or decimals else None
-        grouped = bool((np.diff(rows) >= 0).all()) and count >= 5 and 3 * height <= 2 * count
+        grouped = bool((np.diff(rows) >= 0).all()) and count >= 5
         unlikely = pairs == count and count * count >= 10 * height * width
         crossed = 3 * width <= 2 * count and 3 * height <= 2 * count
         return None if crossed and (grouped or unlikely or decimals) else False

@@ -138,7 +138,7 @@ def _verify_totals(
     is_total = np.zeros(stated.shape, bool)
     is_total[layout.down.totals.lines] = is_total[:, layout.across.totals.lines] = True
     is_total &= grid.kinds[np.ix_(rows, columns)] >= Kind.NONFINITE
-    is_total[rows < 0] = is_total[:, columns < 0] = False
+    is_total[rows < 0] = is_total[:, columns < 0] = is_total[:, layout.bystanders] = False
     sums, sizes = stated.copy(), np.abs(stated)
     layout.add_totals(sums)
     layout.add_totals(sizes)

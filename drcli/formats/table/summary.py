@@ -1,12 +1,16 @@
 """Tell the user how a table was understood."""
 
+import unicodedata
+from collections.abc import Sequence
+
 import numpy as np
 
 from drcli.binding.table import Kind
 from drcli.formats.table.evidence import agree
-from drcli.formats.table.grid import block, counted, listed
+from drcli.formats.table.grid import block, counted, listed, shown
 from drcli.formats.table.layout import Layout
 from drcli.formats.table.margins import Verdict
+from drcli.formats.table.pairs import COMPARED_LABELS
 
 
 def describe(layout: Layout) -> list[str]:
@@ -30,11 +34,23 @@ def describe(layout: Layout) -> list[str]:
     notes = ["; ".join(parts)]
     if totals := [_totals(verdict) for verdict in (layout.down, layout.across) if verdict.totals]:
         notes.append(f"totals, not data: {'; '.join(totals)}{_drift(layout)}")
+    if layout.is_long:
+        notes += [note for key in layout.down.axis.keys for note in _near_matches(key.labels)]
     if layout.has_blanks:
         kinds = block(layout.cells(grid.kinds), layout.down.totals.leaves, layout.data_columns)
         if blanks := int(np.count_nonzero(kinds < Kind.NONFINITE)):
             notes.append(f"{counted(blanks, 'cell')} without a number, left so and counted as 0")
     return notes
+
+
+def _near_matches(labels: Sequence[str]) -> list[str]:
+    """Ids may differ by letter case alone, so a likely slip is only pointed out."""
+    seen: dict[str, str] = {}
+    for label in labels if len(labels) <= COMPARED_LABELS else ():
+        other = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if other != label:
+            return [f"{shown(other)!r} and {shown(label)!r} count as different labels"]
+    return []
 
 
 def _totals(verdict: Verdict) -> str:

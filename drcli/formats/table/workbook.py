@@ -24,6 +24,7 @@ from drcli.errors import InputError
 from drcli.formats.convert import sole_matrix
 from drcli.formats.document import Document, Matrix, Replacement, Selection
 from drcli.formats.source import Source, damage_reported
+from drcli.formats.table.dialect import likelier_mark
 from drcli.formats.table.frame import find_frame
 from drcli.formats.table.grid import Grid, encode, listed, shown
 from drcli.formats.table.layout import Layout, find_layout, with_key_as_column
@@ -98,22 +99,26 @@ def _spell_out(name: str, sheet: Any, max_row: int | None = None) -> Grid:
     for row in sheet.iter_rows(max_row=max_row):
         if len(rows) == MAX_ROWS:
             raise InputError(f"{name} has more rows than a sheet may; save it again")
-        cells = [
+        values = [
             *map(_padded, row[:LABEL_COLUMNS]),
             *(_plain(c.value) for c in row[LABEL_COLUMNS:]),
         ]
-        while cells and cells[-1] is None:
-            cells.pop()
-        rows.append(cells)
+        while values and values[-1] is None:
+            values.pop()
+        rows.append(values)
     while rows and not rows[-1]:
         rows.pop()
     width = max(map(len, rows), default=0)
     require_memory(16 * width * len(rows), f"{name}::{sheet.title}", "clear its far-off cells")
     writer.writerows(row + [None] * (width - len(row)) for row in rows)
     try:
-        return Grid(name, Cells(memoryview(encode(text.getvalue())), ",", "."), sheet.title)
+        cells = Cells(memoryview(encode(text.getvalue())), ",", ".")
     except SplitError as error:
         raise InputError(f"{name}::{sheet.title}: a row {error}") from None
+    # Numbers that are stored as text may have a decimal comma.
+    if likelier_mark(cells) == "," and not any(float in map(type, row) for row in rows):
+        cells = Cells(cells.text, ",", ",")
+    return Grid(name, cells, sheet.title)
 
 
 def _padded(cell: Any) -> object:

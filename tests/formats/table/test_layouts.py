@@ -70,6 +70,11 @@ WIDE = {
     "source, narrow": ("name,pop|N,15|S,35||Source: census, 2021", [[15], [35]]),
     "footnotes": ("zone,a,b|A,1.5,2.5|B,3.5,4.25||1,Provisional|2,Estimated", TWO),
     "units": ("zone,a,b|,kg,t|A,1.5,2.5|B,3.5,4.25", TWO),
+    "dashes for units": ("zone,a,b|,-,-|A,1.5,2.5|B,3.5,4.25", TWO),
+    "a stray NUL": ("zone,apples,pears,remarks|A,1.5,2.5,checked twice\0|B,3.5,4.25,checked", TWO),
+    "ids on both sides": (",444,257|770,2,5|433,3,6", [[2, 5], [3, 6]]),
+    "pandas counts": ("0,1|120,75|300,410|95,18", [[120, 75], [300, 410], [95, 18]]),
+    "pandas, rising row": (",0,1,2,3|0,11,17,25,68|1,9,3,5,6", [[11, 17, 25, 68], [9, 3, 5, 6]]),
     "gaps": (",,,|,zone,a,b|,A,1.5,2.5|,,,|,B,3.5,4.25", TWO),
     "sections": ("zone,a,b|North|A,1.5,2.5|South|B,3.5,4.25", TWO),
     "sep line": ("sep=;|zone;a;b|A;1.5;2.5|B;3.5;4.25", TWO),
@@ -97,6 +102,8 @@ LONG = {
     "bare numeric ids": ("1,7,0.5|1,8,0.5|2,7,1", (2, 2), [0.5, 0.5, 1]),
     "bare, from zero": ("0,1,2|0,2,0.5|1,2,1.5", (2, 2), [2, 0.5, 1.5]),
     "one numeric id": ("p1,7,0.5|p1,8,0.5|p2,7,1", (2, 2), [0.5, 0.5, 1]),
+    "sorted whole numbers": ("1,7,5|1,8,2|1,9,4|2,7,1|2,9,8|3,8,3", (3, 3), [5, 2, 4, 1, 8, 3]),
+    "accents typed two ways": ("from,to,w|\u00e9,x,1.5|e\u0301,y,2", (1, 2), [1.5, 2]),
     "letters": ("i,j,x|0,0,1.5|0,1,2|1,0,3", (2, 2), [1.5, 2, 3]),
     "any names": ("buyer,shop,value|1,7,0.5|1,8,0.5|2,7,1|3,8,2", (3, 2), [0.5, 0.5, 1, 2]),
     "edge list": ("1 7 0.5|1 8 0.5|2 7 1.0", (2, 2), [0.5, 0.5, 1]),
@@ -139,7 +146,7 @@ REFUSED = {
 AMBIGUOUS = {
     "header or data": "1,2,3|0.5,1.5,2.5|3.5,4.5,5.25",
     "codes or data": "foo,a,b|17,0.5,1.5|4,2.5,3.5|99,1.5,0.25|23,4.5,1.5|8,0.5,0.5",
-    "pairs or matrix": "1,7,5|1,8,2|1,9,4|2,7,1|2,9,8|3,8,3",
+    "pairs or matrix": "1,8,5|1,7,2|1,9,4|2,7,1|2,9,8|3,8,3",
     "several values": "from,to,trips,km|A,x,1.5,9|A,y,2.5,7|B,x,3,4",
     "three labels": "year,sex,area,n|2020,m,N,1|2020,f,N,2|2021,m,N,4|2021,m,S,9|2021,f,S,30",
     "perhaps a total": "name,a,b|North,12,7|South,9,11|Realm,21,18",
@@ -188,6 +195,12 @@ def test_every_command_that_an_ambiguous_table_shows_works(name, read_table):
 def test_labels_stay_text(read_table):
     table = read_table("code,NA,2020|01001,1.5,2|NA,3,4")
     assert (table.rows, table.cols) == (["01001", "NA"], ["NA", "2020"])
+
+
+def test_labels_that_nearly_match_are_pointed_out(read_table):
+    table = read_table("from,to,w|North,a,1.5|north.,b,2|South,a,4")
+    assert table.shape == (3, 2)
+    assert "'North' and 'north.' count as different labels" in table.notes
 
 
 def test_a_header_without_a_corner_names_the_right_columns(read_table):

@@ -1,0 +1,110 @@
+"""Time the table readers and writers against pandas, side by side.
+
+    python scripts/bench_tables.py [--values 10000000] [--repeats 3] [--only NAME]
+
+Reading includes finding the labels and totals. Each line gives the best of the repeats, and the
+ratio of drcli's time to pandas': the target is at most 1.5.
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from drcli.edges import Edges
+from drcli.formats.document import Replacement
+from drcli.formats.reading import read
+from drcli.formats.source import Location
+
+# A worksheet takes a hundred times longer for each value than text, on both sides.
+XLSX_SHARE = 50
+
+
+def wide(values: np.ndarray) -> pd.DataFrame:
+    names = pd.Index([f"zone{i}" for i in range(len(values))], name="zone")
+    return pd.DataFrame(values, names, [f"c{j}" for j in range(values.shape[1])])
+
+
+def with_totals(frame: pd.DataFrame) -> pd.DataFrame:
+    frame = frame.assign(Total=frame.sum(axis=1))
+    return pd.concat([frame, frame.sum().to_frame("Total").T])
+
+
+def long(count: int, random: np.random.Generator, prefix: str) -> pd.DataFrame:
+    size = int((10 * count) ** 0.5)
+    names = np.array([f"{prefix}{i}" for i in range(size)], object) if prefix else np.arange(size)
+    ends = {
+        "origin": names[np.sort(random.integers(size, size=count))],
+        "destination": names[random.integers(size, size=count)],
+    }
+    return pd.DataFrame({**ends, "trips": (random.random(count) * 9).round(4)}).set_index("origin")
+
+
+def cases(count: int) -> Iterator[tuple[str, Callable[[], pd.DataFrame]]]:
+    random = np.random.default_rng(0)
+    square, tall = (max(2, count // 1000), 1000), (count // 10, 10)
+    yield "wide-doubles.csv", lambda: wide(random.random(square) * 9)
+    yield "wide-decimals.csv", lambda: wide((random.random(square) * 900).round(2))
+    yield "wide-counts.csv", lambda: wide(random.poisson(3, square))
+    yield "wide-totals.csv", lambda: with_totals(wide(random.poisson(30, square)))
+    yield "tall-decimals.csv", lambda: wide((random.random(tall) * 900).round(2))
+    yield "long-names.csv", lambda: long(count, random, "z")
+    yield "long-ids.csv", lambda: long(count, random, "")
+    yield "wide.xlsx", lambda: wide(random.random((max(2, count // XLSX_SHARE // 100), 100)))
+
+
+def best(work: Callable[[], object], repeats: int) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def compare(path: Path, frame: pd.DataFrame, repeats: int) -> None:
+    is_text = path.suffix == ".csv"
+    load = pd.read_csv if is_text else pd.read_excel
+    save = pd.DataFrame.to_csv if is_text else pd.DataFrame.to_excel
+    save(frame, path)
+    document = read(Location(str(path)))
+    values = document.matrices[0].values
+    if isinstance(values, Edges):
+        new, whole = replace(values, data=values.data.astype("i4")), frame.astype({"trips": "i4"})
+    else:
+        new, whole = values.astype("i4"), frame.astype("i4")
+    output = path.with_stem("output")
+
+    def write() -> None:
+        with output.open("wb") as stream:
+            document.rewrite(Replacement([new], Fraction(1)), stream)
+
+    for action, ours, theirs in (
+        ("read", lambda: read(Location(str(path))), lambda: load(path, index_col=0)),
+        ("write", write, lambda: save(whole, output)),
+    ):
+        own, peer = best(ours, repeats), best(theirs, repeats)
+        print(f"{path.name:<18} {action:<6} {own:8.3f} {peer:8.3f} {own / peer:6.2f}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--values", type=int, default=10_000_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", default="", help="the cases whose name holds this")
+    arguments = parser.parse_args()
+    print(f"{'table':<25} {'drcli s':>8} {'pandas s':>8} {'ratio':>6}")
+    for name, make in cases(arguments.values):
+        if arguments.only in name:
+            with tempfile.TemporaryDirectory() as folder:
+                compare(Path(folder) / name, make(), arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()

@@ -9,8 +9,10 @@ import numpy as np
 from drcli._native import ffi, lib
 from drcli.binding.job import pointer
 from drcli.edges import Array
+from drcli.resources import require_memory
 
 CELLS_PER_CHUNK = 1 << 17
+BYTES_PER_CELL = 13
 MAX_DECIMALS = 22
 # Lines of very unequal length make a rectangle of cells far larger than the text.
 MAX_CELLS_PER_BYTE = 16
@@ -53,8 +55,10 @@ class Cells:
         if offset >= 0:
             raise SplitError(offset, "opens a quote that is not closed; close it or remove it")
         shape = (table.lines, table.width)
+        self.span_lines = bool(table.cells_span_lines)
         if table.lines * table.width > MAX_CELLS_PER_BYTE * len(text) + ALWAYS_ALLOWED_CELLS:
             raise SplitError(0, f"and most others are far shorter than one of {table.width} cells")
+        require_memory(BYTES_PER_CELL * table.lines * table.width, f"a table of {shape} cells")
         self.line_starts = np.empty(table.lines + 1, np.int64)
         self.counts = np.empty(table.lines, np.int32)
         self._ends = np.empty(shape, np.uint32)

@@ -26,13 +26,14 @@ typedef struct {
   char decimal;
   int64_t lines;
   int64_t width;
+  int cells_span_lines; // whether a quoted cell holds a line end
   int64_t *line_starts; // lines + 1
   int32_t *cell_counts; // lines
   uint32_t *cell_ends;  // lines × width, from the start of the line
 } dr_table;
 
-// Set `lines` and `width`. Returns -1, or the offset of a quote that is never properly closed or
-// of a line too long to index.
+// Set `lines`, `width` and `cells_span_lines`. Returns -1, or the offset of a quote that is never
+// properly closed or of a line too long to index.
 int64_t dr_table_measure(dr_table *table);
 
 // Fill the table's arrays, and each cell's kind and value (0 unless it is a number).

@@ -112,10 +112,18 @@ static dr_cell_kind spell(speller *s, char decimal) {
   return zero_first && whole > 1 ? DR_CELL_CODE : DR_CELL_INTEGER;
 }
 
+// Most labels start with a letter that opens no mark and no name of a number.
+static bool is_word(dr_span core) {
+  char letter = (char)(*core.begin | 0x20);
+  return letter >= 'a' && letter <= 'z' && letter != 'i' && letter != 'n' && letter != 'x';
+}
+
 dr_cell_kind dr_cell_read(dr_span core, char decimal, double *value) {
   if (core.begin == core.end)
     return DR_CELL_EMPTY;
   if (core.end - core.begin >= LONGEST_NUMBER)
+    return DR_CELL_TEXT;
+  if (is_word(core))
     return DR_CELL_TEXT;
   size_t minus = opening(core, MINUS_SIGNS);
   dr_span digits = {core.begin + (minus ? minus : *core.begin == '+'), core.end};

@@ -22,6 +22,7 @@ LEAST_BITS = 3  # for one of several subtotals that make the case together
 MAX_LEVELS = 12
 MAX_JUDGED_COLUMNS = 8192
 PROBE_COLUMNS = 16
+SMALL_TABLE_CELLS = 50_000
 # A longer table is searched for unnamed subtotals only if it shows one this early.
 HEAD_LINES = 4096
 
@@ -169,11 +170,10 @@ class _Search:
 
     def _may_be_whole(self, position: int) -> bool:
         """A quick look that spares a long table the full comparison."""
-        if len(self.remaining) <= HEAD_LINES:
+        if self.values.size <= SMALL_TABLE_CELLS:
             return True
-        line = self.values[self.remaining[position]]
-        some = self.values[self.remaining[1:HEAD_LINES]]
-        return bool((np.abs(line) >= np.abs(some.sum(axis=0)) / 2).mean() > 1 / 2)
+        own = self.weighed[self.remaining[position]]
+        return bool(4 * abs(own) >= abs(self.weighed[self.remaining].sum() - own))
 
     def _whole(self, positions: Array | list[int], judge: Judge) -> list[Block]:
         """The best of these lines as the sum of all the others."""

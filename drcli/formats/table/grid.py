@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import overload
 
 import numpy as np
@@ -18,6 +19,7 @@ from drcli.errors import InputError
 NUMBERS = (2 << Kind.TWOFOLD) - (1 << Kind.NONFINITE)
 TEXTS = 1 << Kind.TEXT | 1 << Kind.FOREIGN
 MARKS = 1 << Kind.MISSING
+KEPT_LABELS = 20_000
 
 
 def decode(text: bytes) -> str:
@@ -79,7 +81,7 @@ class Grid:
 
     def line_number(self, line: int) -> int:
         """As an editor or a spreadsheet counts: a quoted cell may span several lines of a file."""
-        if self.sheet is not None:
+        if self.sheet is not None or not self.cells.span_lines:
             return int(line) + 1
         return line_number(self.cells.text, self.cells.line_starts[line])
 
@@ -130,10 +132,19 @@ class Labels(Sequence[str]):
     @overload
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
-        parts = [self._grid.texts(self._lines[index], column) for column in self._columns]
-        if len(parts) > 1:
-            parts = [[" ".join(filter(None, cells)) for cells in zip(*parts, strict=True)]]
-        return parts[0] if isinstance(index, slice) else parts[0][0]
+        if isinstance(index, slice):
+            return self._all[index] if len(self) <= KEPT_LABELS else self._read(self._lines[index])
+        return self._read(self._lines[[index]])[0]
+
+    @cached_property
+    def _all(self) -> list[str]:
+        return self._read(self._lines)
+
+    def _read(self, lines: Array) -> list[str]:
+        parts = [self._grid.texts(lines, column) for column in self._columns]
+        if len(parts) == 1:
+            return parts[0]
+        return [" ".join(filter(None, cells)) for cells in zip(*parts, strict=True)]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self[:])

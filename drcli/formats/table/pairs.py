@@ -29,8 +29,11 @@ class Pairs:
         if column not in self._keys:
             frame = self.frame
             codes, firsts = frame.grid.cells.encode(column, self._labelled_lines(column))
-            codes, firsts = _merge_equal(codes, firsts, Labels(frame.grid, firsts, [column]))
-            self._keys[column] = Key(codes, Labels(frame.grid, firsts, [column]))
+            key = Key(codes, Labels(frame.grid, firsts, [column]))
+            if (merged := _merge_equal(key.labels)) is not None:
+                firsts = firsts[np.unique(merged, return_index=True)[1]]
+                key = Key(merged[codes], Labels(frame.grid, firsts, [column]))
+            self._keys[column] = key
             self._firsts[column] = firsts
         return self._keys[column]
 
@@ -159,9 +162,8 @@ class Pairs:
         return renumbered[codes], present, Labels(frame.grid, at, columns)
 
 
-def _merge_equal(codes: Array, firsts: Array, labels: Labels) -> tuple[Array, Array]:
-    """An accented letter may be stored as one character or as two, and is one label either way."""
+def _merge_equal(labels: Sequence[str]) -> Array | None:
+    """An accented letter may be stored as one character or two, and is one label either way."""
     if len(labels) > COMPARED_LABELS or unicodedata.is_normalized("NFC", "\n".join(labels)):
-        return codes, firsts
-    merged = Key.of_texts([unicodedata.normalize("NFC", label) for label in labels]).codes
-    return merged[codes], firsts[np.unique(merged, return_index=True)[1]]
+        return None
+    return Key.of_texts([unicodedata.normalize("NFC", label) for label in labels]).codes

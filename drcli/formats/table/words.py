@@ -43,9 +43,8 @@ WITH_TOTAL = re.compile(
     rf"\b(?:{TOTAL}|tot|all|alle|overall|ensemble|both|combined|persons|margin)\b|[計计]$"
 )
 # A quick first look at many labels: every total word holds one of these, or is not ASCII.
-TOTAL_STEMS = (
-    *("tot", "sum", "som", "gesamt", "zusammen", "alt", "razem", "celkem", "toplam", "all"),
-    *("ensemble", "both", "combined", "persons", "margin"),
+TOTAL_STEMS = re.compile(
+    "tot|sum|som|gesamt|zusammen|alt|razem|celkem|toplam|all|ensemble|both|combined|persons|margin"
 )
 NOTE = re.compile(
     r"(data )?(sources?|notes?|quellen?|fuente|fonte|copyright|generated|exported|created|updated"
@@ -135,7 +134,7 @@ def hints_at_total(label: str) -> bool:
 
 def may_be_totals(labels: Sequence[str]) -> bool:
     text = "\n".join(labels).lower()
-    return not text.isascii() or any(stem in text for stem in TOTAL_STEMS)
+    return not text.isascii() or bool(TOTAL_STEMS.search(text))
 
 
 def are_alike(first: str, second: str) -> bool:

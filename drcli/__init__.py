@@ -7,14 +7,17 @@ from drcli.errors import InputError
 
 if TYPE_CHECKING:
     from drcli.rounding import check, round
+    from drcli.training import partition, sgd
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "check", "round"]
+__all__ = ["InputError", "check", "partition", "round", "sgd"]
 
 # Loaded on first use, so that the command can limit BLAS threads before NumPy starts them.
 _HOMES = {
     "check": "drcli.rounding",
+    "partition": "drcli.training",
     "round": "drcli.rounding",
+    "sgd": "drcli.training",
 }
 
 

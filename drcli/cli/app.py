@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from drcli import __version__
-from drcli.cli import check, console, round
+from drcli.cli import check, console, partition, predict, round, sgd
 from drcli.errors import InputError
 from drcli.formats.output import ReaderGoneError, WriteError
 
@@ -21,6 +21,9 @@ app = typer.Typer(
 )
 app.command("round", epilog=round.EXAMPLES)(round.command)
 app.command("check", epilog=check.EXAMPLES)(check.command)
+app.command("sgd", epilog=sgd.EXAMPLES)(sgd.command)
+app.command("predict", epilog=predict.EXAMPLES)(predict.command)
+app.command("partition", epilog=partition.EXAMPLES)(partition.command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from drcli.errors import InputError
-from drcli.formats.source import Source
+from drcli.formats.source import HEAD_BYTES, Source
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,27 @@ def _table(
     )
 
 
+def _is_svmlight(head: bytes) -> object:
+    """Lines go on in index:value pairs. A table with times of day has other cells among them."""
+    text = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")  # in UTF-8 or UTF-16
+    if len(head) == HEAD_BYTES:
+        text = text.rstrip(b"0123456789")  # an index cut off from its colon
+    lines = [line.partition(b"#")[0].split()[:3] for line in text.splitlines()]
+    lines = [fields for fields in lines if fields[1:] or b":" in b"".join(fields)][:2]
+    pairs = [field for fields in lines for field in fields[1:] or fields]
+    return (
+        pairs
+        and re.fullmatch(rb"[-+.:\w]+(,\d+)*", lines[0][0])
+        and re.fullmatch(rb"(qid|\d+):[^:;]*", pairs[0])
+        and all(b":" in pair for pair in pairs)
+    )
+
+
 FORMATS = (
     Format("npy", (".npy",), magic(rb"\x93NUMPY"), reader="npy:read", writer="npy:write"),
     Format("npz", (".npz",), _is_npz, container="npz:Npz", writer="npz:write", seeks=True),
+    Format("idx", (".idx",), magic(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x08]"), reader="idx:read"),
+    Format("svmlight", (".svm", ".svmlight", ".libsvm"), _is_svmlight, reader="svmlight:read"),
     Format(
         "mtx",
         (".mtx", ".mm"),

@@ -1,0 +1,270 @@
+"""The C library's trainers and passes. native/sgd/api.h explains each structure."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from drcli._native import ffi, lib
+from drcli.binding.job import run
+from drcli.edges import Array
+
+NUMBER_TYPES = (np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64))
+LOSSES = ("squared", "logistic", "hinge", "softmax")
+
+# Work is counted in nanoseconds on a typical core, from a fixed model and never from a clock.
+WORK_PER_THREAD = 400_000
+BRIEF_WORK = 100_000_000
+
+
+@dataclass(frozen=True)
+class Samples:
+    """C-ordered rows of a type in NUMBER_TYPES or, with `starts`, compressed sparse rows."""
+
+    values: Array
+    features: int
+    starts: Array | None = None  # int64
+    columns: Array | None = None  # int32
+    picked: Array | None = None  # int64
+
+    @property
+    def sparse(self) -> bool:
+        return self.starts is not None
+
+    @property
+    def stored_rows(self) -> int:
+        return len(self.values) if self.starts is None else len(self.starts) - 1
+
+    @property
+    def count(self) -> int:
+        return self.stored_rows if self.picked is None else len(self.picked)
+
+    @property
+    def row_entries(self) -> float:
+        return self.values.size / max(self.stored_rows, 1)
+
+    def pick(self, rows: Array) -> Samples:
+        return replace(self, picked=np.ascontiguousarray(rows, np.int64))
+
+    def row_work(self, outputs: int) -> float:
+        if self.sparse:
+            return 40 + self.row_entries * (0.7 + 0.7 * outputs)
+        return 15 + self.features * (0.1 + 0.04 * outputs) * max(self.values.itemsize // 4, 1)
+
+    @cached_property
+    def fields(self) -> dict[str, Any]:
+        return {
+            "count": self.count,
+            "features": self.features,
+            "values": _numbers(self.values),
+            "starts": _address(self.starts, "int64_t"),
+            "columns": _address(self.columns, "int32_t"),
+            "picked": _address(self.picked, "int64_t"),
+        }
+
+
+@dataclass(frozen=True)
+class Problem:
+    samples: Samples
+    targets: Array | None = None
+    loss: str = "squared"
+    outputs: int = 1
+    l2: float = 0.0
+    l1: float = 0.0
+    smoothing: float = 0.0
+    multipliers: Array | None = None
+    centre: Array | None = None
+    scale: Array | None = None
+    intercept_scale: float = 1.0
+    precise: bool = True
+
+    @property
+    def weight_count(self) -> int:
+        return (self.samples.features + 1) * self.outputs
+
+    @property
+    def row_work(self) -> float:
+        return self.samples.row_work(self.outputs)
+
+    @cached_property
+    def struct(self) -> Any:
+        fields = {
+            "samples": self.samples.fields,
+            "targets": {} if self.targets is None else _numbers(self.targets),
+            "loss": LOSSES.index(self.loss),
+            "outputs": self.outputs,
+            "l2": self.l2,
+            "l1": self.l1,
+            "smoothing": self.smoothing,
+            "multipliers": _address(self.multipliers),
+            "centre": _address(self.centre),
+            "scale": _address(self.scale),
+            "intercept_scale": self.intercept_scale,
+            "precise": self.precise,
+        }
+        return ffi.new("dr_problem *", fields)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Groups dealt at random, unless `members` lists them or they all share every sample."""
+
+    groups: int
+    seed: int
+    members: Array | None = None
+    shared: bool = False
+
+    @cached_property
+    def fields(self) -> dict[str, Any]:
+        kind = lib.DR_SPLIT_RANDOM if self.members is None else lib.DR_SPLIT_LISTED
+        return {
+            "kind": lib.DR_SPLIT_NONE if self.shared else kind,
+            "groups": self.groups,
+            "members": _address(self.members, "int64_t"),
+            "seed": self.seed,
+        }
+
+
+class Round(NamedTuple):
+    first: int
+    size: int
+    rate_first: float
+    rate_last: float
+
+
+class Pace(NamedTuple):
+    workers: int
+    reach: float
+    stiffness: float
+    recency: float
+    batch: int
+    turn: int
+    sweep: int
+
+
+class PassResult(NamedTuple):
+    """Means over the samples, without the penalties."""
+
+    loss: float
+    smoothed: float
+    corner_gap: float
+    gradient: Array
+
+
+class Moments(NamedTuple):
+    sum: Array
+    squares: Array
+    largest: Array
+    nonzeros: Array
+
+
+def train(
+    problem: Problem, split: Split, span: Round, pace: Pace, weights: Array, average: Array
+) -> float:
+    """Move `weights` and `average` in place, and return the mean loss met on the way."""
+    steps, loss = _steps(split, span, pace), ffi.new("double *")
+    arguments = problem.struct, steps, _address(weights), _address(average), loss
+    run(lib.dr_sgd_train, *arguments, threads=pace.workers, brief=True)
+    return float(loss[0]) / span.size
+
+
+def train_plain(problem: Problem, split: Split, span: Round, weights: Array) -> float:
+    steps, loss = _steps(split, span, None), ffi.new("double *")
+    arguments = problem.struct, steps, _address(weights), loss
+    run(lib.dr_sgd_train_plain, *arguments, threads=split.groups, brief=True)
+    return float(loss[0]) / span.size
+
+
+def run_pass(
+    problem: Problem,
+    weights: Array,
+    threads: int,
+    *,
+    with_gradient: bool = False,
+    curvature: Array | None = None,
+) -> PassResult:
+    gradient = np.empty(weights.shape if with_gradient else 0)
+    fields = {"gradient": _address(gradient if with_gradient else None)}
+    result = ffi.new("dr_pass *", fields | {"curvature": _address(curvature)})
+    count = problem.samples.count
+    arguments = problem.struct, _address(weights), result
+    _share(lib.dr_sgd_pass, arguments, threads, count * problem.row_work, gradient.size)
+    gradient /= count
+    sums = result.loss
+    return PassResult(sums.exact / count, sums.smoothed / count, sums.corner_gap / count, gradient)
+
+
+def scores(samples: Samples, weights: Array, threads: int, *, precise: bool = True) -> Array:
+    """`x @ weights[:-1] + weights[-1]`, with no converted copy of x."""
+    width = 0 if samples.sparse else samples.features
+    problem = Problem(
+        samples,
+        outputs=weights.shape[1],
+        centre=np.zeros(width),
+        scale=np.ones(width),
+        precise=precise or samples.values.dtype == np.float64,
+    )
+    weights = np.ascontiguousarray(weights, np.float64)
+    found = np.empty((samples.count, problem.outputs))
+    arguments = problem.struct, _address(weights), ffi.new("dr_pass *", [_address(found)])
+    _share(lib.dr_sgd_pass, arguments, threads, samples.count * problem.row_work, 0)
+    return found
+
+
+def moments(
+    samples: Samples, origin: Array | None, threads: int, sample_weights: Array | None = None
+) -> Moments:
+    """Sums over each feature, less `origin`, which only dense samples take and need."""
+    found = Moments(*np.empty((4, samples.features)))
+    fields = [_address(array) for array in (sample_weights, origin, *found)]
+    arguments = ffi.new("dr_samples *", samples.fields), ffi.new("dr_moments *", fields)
+    work = samples.count * samples.row_work(4)
+    _share(lib.dr_feature_moments, arguments, threads, work, 4 * samples.features)
+    return found
+
+
+def group_sums(samples: Samples, group_of: Array, groups: int, threads: int) -> tuple[Array, Array]:
+    """Each group's sum, and each sample's squared length."""
+    sums, lengths = np.empty((groups, samples.features)), np.empty(samples.count)
+    struct = ffi.new("dr_samples *", samples.fields)
+    arguments = struct, _address(group_of, "int32_t"), groups, _address(sums), _address(lengths)
+    _share(lib.dr_group_sums, arguments, threads, samples.count * samples.row_work(2), sums.size)
+    return sums, lengths
+
+
+def random_groups(count: int, groups: int, seed: int) -> Array:
+    group_of = np.empty(count, np.int32)
+    split = ffi.new("dr_split *", Split(groups, seed).fields)
+    _share(lib.dr_random_groups, (split, count, _address(group_of, "int32_t")), 1, 10 * count, 0)
+    return group_of
+
+
+def balance(affinities: Array, prices: Array, auctions: int) -> Array:
+    """Assign rows to groups of equal size, and improve `prices` in place."""
+    group_of = np.empty(len(affinities), np.int32)
+    outputs = _address(prices), _address(group_of, "int32_t")
+    arguments = _address(affinities), *affinities.shape, auctions, *outputs
+    _share(lib.dr_balance_groups, arguments, 1, affinities.size * (auctions + 1), 0)
+    return group_of
+
+
+def _share(function: Any, arguments: tuple[Any, ...], threads: int, work: float, room: int) -> None:
+    """Run on as many threads as repay their start and their `room` for private sums."""
+    threads = max(1, min(threads, int(work / (WORK_PER_THREAD + 4 * room))))
+    run(function, *arguments, threads=threads, brief=work < BRIEF_WORK * threads)
+
+
+def _steps(split: Split, span: Round, pace: Pace | None) -> Any:
+    return ffi.new("dr_steps *", [split.fields, *span, *(pace[1:] if pace else ())])
+
+
+def _numbers(array: Array) -> dict[str, Any]:
+    return {"type": NUMBER_TYPES.index(array.dtype), "data": ffi.from_buffer(array)}
+
+
+def _address(array: Array | None, c_type: str = "double") -> Any:
+    """Unlike a bare pointer, this refuses an array that is not contiguous."""
+    return ffi.NULL if array is None else ffi.from_buffer(f"{c_type}[]", array)

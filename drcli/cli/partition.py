@@ -1,0 +1,97 @@
+"""`drcli partition`: write a group number for each sample."""
+
+from typing import Annotated
+
+from typer import Option
+
+from drcli.cli import options, samples
+from drcli.cli.job import Job
+from drcli.formats.output import Output, name_beside
+from drcli.formats.samples import Request
+from drcli.formats.source import Location
+
+EXAMPLES = options.examples(
+    "drcli partition mnist.npz --parts 8",
+    "drcli partition reviews.svm --parts 4 -o groups.csv --report groups.json",
+    "drcli partition small.npy --method greedy -o -",
+)
+
+Parts = Annotated[int, Option("--parts", metavar="K", help="The number of groups.")]
+Method = Annotated[
+    str,
+    Option(
+        "--method",
+        metavar="M",
+        help="lloyd is the best, in linear time; greedy is the poster's, in quadratic time; "
+        "random ignores the features.",
+        autocompletion=lambda: ["lloyd", "greedy", "random"],
+    ),
+]
+
+
+def command(
+    data: samples.Data,
+    parts: Parts = 4,
+    method: Method = "lloyd",
+    label_column: samples.LabelColumn = None,
+    index: samples.Index = None,
+    columns: samples.Columns = None,
+    output: options.OutputFile = None,
+    to: samples.To = None,
+    force: options.Force = False,
+    seed: options.Seed = None,
+    threads: options.Threads = None,
+    report: options.Report = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Split samples into balanced, correlated groups.
+
+    Groups count from 0, and differ in size by at most one. Without -o, a.npz gives a.partition.npy.
+    """
+    from drcli.formats import dataset
+    from drcli.formats.results import Results
+    from drcli.training import groups
+
+    groups.check_options(parts, method)
+    location = Location.parse(data)
+    if output is None:
+        output = name_beside(location, "partition", f".{(to or 'npy').lower().lstrip('.')}")
+    results = Results.plan(Output(output, force=force, inputs=[location]), to)
+    job = Job(
+        "partition",
+        inputs=[location],
+        outputs=[results.output],
+        seed=seed,
+        random=method != "greedy",
+        threads=threads,
+        report=report,
+        quiet=quiet,
+    )
+    with job.phase("read", f"Reading {location.name}"):
+        request = Request(
+            location, "train", False, None, label_column, index, columns, threads=job.threads
+        )
+        found = dataset.read(request)
+    x = found.matrix.values
+    with job.phase("compute", f"Splitting {found.name}") as meter, samples.errors_located(found):
+        group_of = groups.partition(
+            x, parts, method=method, seed=job.seed, threads=job.threads, progress=meter
+        )
+    with job.phase("score", "Measuring the groups"):
+        intra, inter = groups.correlation(x, group_of, job.threads)
+    with job.phase("write", f"Writing {results.output.name}"):
+        results.write("groups", group_of)
+    job.finish(
+        f"Split {found.name} into {samples.count(parts, 'group')} ({method})",
+        [
+            ("data", samples.summary(found)),
+            *(("note", note) for note in found.notes),
+            ("groups", samples.show_correlation(intra, inter)),
+            ("output", results.output.name),
+        ],
+        {
+            "method": method,
+            "parts": parts,
+            "partition": {"seconds": job.seconds["compute"], "intra": intra, "inter": inter},
+        },
+    )

@@ -1,0 +1,69 @@
+"""Write one result for each sample: lines of text, or an array in a binary format."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from drcli.edges import Array
+from drcli.errors import InputError
+from drcli.formats import registry
+from drcli.formats.document import Matrix
+from drcli.formats.output import Output
+
+_DELIMITERS = {"csv": ",", "txt": ",", "tsv": "\t"}
+_ARRAY_FORMATS = {"npy": "npy", "npz": "npz", "h5": "hdf5", "hdf5": "hdf5"}
+FORMATS = (*_DELIMITERS, *_ARRAY_FORMATS)
+_BLOCK_VALUES = 1 << 18
+
+
+@dataclass(frozen=True)
+class Results:
+    output: Output
+    format: str
+
+    @staticmethod
+    def plan(output: Output, to: str | None) -> "Results":
+        """Text, unless the extension or `--to` says otherwise."""
+        asked, implied = (to or "").lower().lstrip("."), output.suffix.lstrip(".")
+        if implied not in FORMATS and not registry.for_extension(output.suffix):
+            implied = ""
+        if asked and implied and asked != implied:
+            raise InputError(f"--to {to} contradicts the name {output.file}; leave one of them out")
+        format = asked or implied or "csv"
+        if format not in FORMATS:
+            raise InputError(f"cannot write this result as {format}; use {', '.join(FORMATS)}")
+        if output.is_terminal and format not in _DELIMITERS:
+            raise InputError(f"{format} is not for a terminal; redirect it, or name a file with -o")
+        return Results(output, format)
+
+    @property
+    def is_text(self) -> bool:
+        return self.format in _DELIMITERS
+
+    def write(self, key: str, values: Array, header: Sequence[object] | None = None) -> None:
+        if self.is_text:
+            self._write_text(values.reshape(len(values), -1), header)
+            return
+        format = registry.named(_ARRAY_FORMATS[self.format])
+        if format.name == "hdf5" and values.dtype.kind == "U":
+            values = np.strings.encode(values, "utf-8")
+        assert format.writer
+        with self.output.open(seekable=format.seeks) as stream:
+            registry.load(format.writer)([Matrix(values, key)], Fraction(1), stream)
+
+    def _write_text(self, rows: Array, header: Sequence[object] | None) -> None:
+        block = max(_BLOCK_VALUES // rows.shape[1], 1)
+        with self.output.open() as stream:
+            if header is not None:
+                stream.write(self._lines([header]))
+            for first in range(0, len(rows), block):
+                stream.write(self._lines(rows[first : first + block].tolist()))
+
+    def _lines(self, rows: Sequence[Sequence[object]]) -> bytes:
+        text = io.StringIO()
+        csv.writer(text, delimiter=_DELIMITERS[self.format], lineterminator="\n").writerows(rows)
+        return text.getvalue().encode(errors="replace")

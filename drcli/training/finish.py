@@ -1,0 +1,320 @@
+"""The finishing stage: whole passes that test the model for convergence, and get it there.
+
+Stochastic steps find a good model quickly but cannot tell how far it is from the optimum, and on
+correlated features they crawl. This is L-BFGS (Nocedal, 1980) on top of an approximate Hessian,
+which grows more detailed as the passes spent come to justify its cost. For L1 it moves within one
+orthant at a time (Andrew and Gao, 2007), and it rounds the hinge's corner less and less.
+"""
+
+import math
+from collections import deque
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from drcli.binding import training as native
+from drcli.edges import Array
+from drcli.training.curvature import Detail, Hessian, work_to_build
+from drcli.training.hogwild import EXACT_FIT_RATIO, Start
+from drcli.training.model import Outcome
+from drcli.training.monitor import Monitor
+from drcli.training.objective import dot, hinge_slopes, penalty
+from drcli.training.samples import require_finite
+
+# Shares of the objective.
+ESTIMATED_GAP, CHEAP_GAP, TARGET_GAP = 3e-4, 1e-6, 1e-13
+PROOF_CREDIT = 10  # a gap that is proven may be this many times one that is only estimated
+LEAST_CORNER_GAP = 1e-3
+
+MEMORY = 10
+WINDOW = 10
+FIRST_SMOOTHING, SMOOTHING_DECAY = 0.5, 0.7
+LINE_SEARCH_TRIALS = 30
+PROBE_PASSES = 4
+# In the units of `Samples.row_work`.
+CHEAP_PASS_WORK, CHEAP_TOTAL_WORK = 300e3, 30e6
+COSTLY_PASS_WORK, FINAL_CHECK_WORK = 3e6, 500e6
+
+
+class Point(NamedTuple):
+    weights: Array
+    objective: float
+    smoothed: float  # what the steps lower: the objective, but for the hinge's corner
+    corner_gap: float
+    gradient: Array  # of the smoothed objective without the L1 term
+    curvature: Array
+
+
+class Finisher:
+    def __init__(self, problem: native.Problem, start: Start, monitor: Monitor) -> None:
+        self._pass_work = problem.samples.count * problem.row_work
+        self._step_work = self._pass_work + 100e3 + 40 * problem.weight_count
+        self._problem = replace(
+            problem,
+            smoothing=FIRST_SMOOTHING,
+            precise=problem.precise or problem.outputs == 1 or self._pass_work < COSTLY_PASS_WORK,
+        )
+        self._start, self._monitor = start, monitor
+        self._pairs: deque[tuple[Array, Array]] = deque(maxlen=MEMORY)
+        self._values: list[float] = []  # since the smoothing or the Hessian's detail changed
+        self._objectives: list[float] = []  # the best so far, at each step
+        self._hessian: Hessian | None = None
+        self._spent = self._spent_at_build = 0.0
+
+    def run(self, weights: Array, *, may_stop_at_noise: bool) -> tuple[Array, float, Outcome]:
+        point = self._evaluate(weights)
+        if not point.objective <= self._start.loss:
+            point = self._evaluate(self._start.weights)
+        best = first = point
+        allowance = self._noise_allowance() if may_stop_at_noise else 0.0
+        steps = 0
+        while not (outcome := self._verdict(best)):
+            self._objectives.append(best.objective)
+            gained = first.objective - best.objective
+            if first.objective < allowance or (steps == PROBE_PASSES and gained < allowance):
+                return first.weights, first.objective, Outcome.NOISE_FLOOR
+            following = self._advance(point)
+            if following is None:
+                return best.weights, best.objective, Outcome.CONVERGED
+            point, steps = following, steps + 1
+            best = point if point.objective <= best.objective else best
+        return best.weights, best.objective, outcome
+
+    @property
+    def _tolerance(self) -> float:
+        """A small problem is solved more exactly, for as long as that costs next to nothing."""
+        if self._monitor.target_loss is not None:
+            return TARGET_GAP
+        cheap = self._pass_work < CHEAP_PASS_WORK and self._spent < CHEAP_TOTAL_WORK
+        return CHEAP_GAP if cheap else ESTIMATED_GAP
+
+    def _noise_allowance(self) -> float:
+        """What a large unpenalised classifier would gain only by fitting its samples' noise.
+
+        The optimum's training loss lies about weights / (2 samples) below that of the true model.
+        """
+        problem = self._problem
+        overfit = problem.weight_count / (2 * problem.samples.count)
+        if not self._is_bare_classifier or self._pass_work < COSTLY_PASS_WORK or overfit < 0.04:
+            return 0.0
+        return min(overfit, self._start.featureless_loss / 3)
+
+    @property
+    def _is_bare_classifier(self) -> bool:
+        problem = self._problem
+        return problem.loss != "squared" and not problem.l1 and not problem.l2
+
+    def _verdict(self, point: Point) -> Outcome | None:
+        problem, monitor = self._problem, self._monitor
+        outcome = monitor.observe(problem, point.weights, point.objective, exact=True)
+        if outcome in (Outcome.TARGET, Outcome.STOPPED):
+            return outcome
+        if point.objective <= EXACT_FIT_RATIO * self._start.featureless_loss:
+            return Outcome.CONVERGED
+        # One misclassified sample alone would cost this much.
+        separated = point.objective * problem.samples.count < math.log(2) / 2
+        if separated and self._is_bare_classifier and monitor.target_loss is None:
+            return Outcome.SEPARATED
+        return outcome
+
+    def _evaluate(self, weights: Array) -> Point:
+        problem = self._problem
+        curvature = np.empty(problem.samples.count)
+        found = native.run_pass(
+            problem, weights, self._monitor.threads, with_gradient=True, curvature=curvature
+        )
+        if not self._spent and not (
+            math.isfinite(found.loss) and np.isfinite(found.gradient).all()
+        ):
+            require_finite(problem.samples)
+        self._monitor.samples += problem.samples.count
+        self._spent += self._step_work
+        if problem.l2:
+            found.gradient[:-1] += problem.l2 * weights[:-1]
+        if not problem.intercept_scale:
+            found.gradient[-1] = 0
+        extra = penalty(problem, weights)
+        losses = found.loss + extra, found.smoothed + extra, found.corner_gap
+        return Point(weights, *losses, found.gradient, curvature)
+
+    def _advance(self, point: Point) -> Point | None:
+        """The next point, or None on convergence."""
+        slope = self._steepest_slope(point)
+        proven_gap = PROOF_CREDIT * self._tolerance * point.objective
+        tolerance = max(self._tolerance * point.objective, point.corner_gap / 100)
+        last_smoothing = point.corner_gap <= max(proven_gap, LEAST_CORNER_GAP * point.objective)
+        if self._gap_bound(point, slope) > max(proven_gap, point.corner_gap):
+            hessian = self._current_hessian(point)
+            self._values.append(point.smoothed)
+            direction = self._direction(point, slope, hessian)
+            if not self._has_settled(
+                -dot(slope, direction) / 2, tolerance, hessian, last_smoothing
+            ):
+                following = self._search(point, slope, direction)
+                if following is not None:
+                    moved = following.weights - point.weights
+                    self._pairs.append((moved, following.gradient - point.gradient))
+                    return following
+                if self._monitor.samples_left <= 0:
+                    return point
+                if self._pairs:
+                    self._pairs.clear()
+                    self._hessian = self._build(point, hessian.detail)
+                    return point
+            finer = self._affordable_detail(max(FINAL_CHECK_WORK, 2 * self._spent))
+            if finer > hessian.detail:
+                self._hessian = self._build(point, finer)
+                return point
+        if last_smoothing:
+            return None
+        problem = self._problem
+        scores = native.scores(problem.samples, point.weights, self._monitor.threads)
+        self._problem = replace(
+            problem,
+            multipliers=hinge_slopes(problem, scores, slice(None)),
+            smoothing=problem.smoothing * SMOOTHING_DECAY,
+        )
+        self._pairs.clear()
+        self._values.clear()
+        point = self._evaluate(point.weights)
+        self._hessian = self._hessian and self._build(point, self._hessian.detail)
+        return point
+
+    def _steepest_slope(self, point: Point) -> Array:
+        """The subgradient nearest to zero."""
+        l1, weights = self._problem.l1, point.weights[:-1]
+        if not l1:
+            return point.gradient
+        slope = point.gradient.copy()
+        slope[:-1] += np.where(weights, l1 * np.sign(weights), -np.clip(slope[:-1], -l1, l1))
+        return slope
+
+    def _gap_bound(self, point: Point, slope: Array) -> float:
+        """L2 makes the objective strongly convex, which bounds the gap by the gradient."""
+        problem = self._problem
+        if not problem.l2:
+            return math.inf
+        if not problem.intercept_scale:
+            return dot(slope, slope) / (2 * problem.l2)
+        centred = self._current_hessian(point).centred(slope)[:-1]
+        bend = float(point.curvature.mean()) / problem.outputs**2
+        intercept_gap = dot(slope[-1], slope[-1]) / bend if bend else math.inf
+        return dot(centred, centred) / (2 * problem.l2) + intercept_gap
+
+    def _has_settled(
+        self, expected_gain: float, tolerance: float, hessian: Hessian, last_smoothing: bool
+    ) -> bool:
+        """The less the Hessian knows, the longer progress must have been slight."""
+        values = self._values
+        if hessian.detail == Detail.FULL:
+            window = 3 if self._problem.l1 or self._problem.loss == "hinge" else 1
+        else:
+            window = max(WINDOW, len(values) // 4)
+        if len(values) <= window or expected_gain > tolerance:
+            return False
+        # The hinge's curvature says little beyond the next corner, so the whole run must agree.
+        if self._problem.loss == "hinge" and last_smoothing:
+            window, values = len(self._objectives) // 3, self._objectives
+        return values[-1 - window] - values[-1] <= 3 * tolerance
+
+    def _affordable_detail(self, work: float) -> Detail:
+        affordable = [d for d in Detail if not d or work_to_build(self._problem, d) <= work]
+        return affordable[-1]
+
+    def _current_hessian(self, point: Point) -> Hessian:
+        hessian, waited = self._hessian, self._spent - self._spent_at_build
+        detail = self._affordable_detail(self._spent + 5 * self._step_work)
+        if hessian is None or detail > hessian.detail:
+            hessian = self._build(point, detail)
+        elif self._problem.loss != "squared":
+            patience = 0 if hessian.detail == Detail.FULL else WINDOW * self._step_work
+            if waited >= max(work_to_build(self._problem, hessian.detail) / 2, patience):
+                hessian = self._build(point, hessian.detail)
+        self._hessian = hessian
+        return hessian
+
+    def _build(self, point: Point, detail: Detail) -> Hessian:
+        if detail == Detail.FULL:
+            self._pairs.clear()
+        if self._hessian and self._hessian.detail != detail:
+            self._values.clear()
+        self._spent_at_build = self._spent
+        threads = self._monitor.threads
+        return Hessian(self._problem, point.weights, point.curvature, detail, threads)
+
+    def _direction(self, point: Point, slope: Array, hessian: Hessian) -> Array:
+        free = np.repeat(hessian.usable[:, None], slope.shape[1], axis=1)
+        if not self._problem.l1:
+            return -self._apply_inverse(slope, free, hessian)
+        at_zero = point.weights == 0
+        at_zero[-1] = False
+        free &= ~at_zero | (slope != 0)
+        # A weight may leave zero only downhill. Holding the others back changes the best step.
+        for _ in range(2 if hessian.detail == Detail.DIAGONAL else 8):
+            direction = -self._apply_inverse(slope, free, hessian)
+            held = at_zero & free & (direction * slope >= 0)
+            if not held.any():
+                break
+            free &= ~held
+        direction[held] = 0
+        return direction
+
+    def _apply_inverse(self, slope: Array, free: Array, hessian: Hessian) -> Array:
+        """The two-loop recursion, within the free weights."""
+        pairs = []
+        for moved, change in self._pairs:
+            if self._problem.l1:
+                moved, change = moved * free, change * free
+            if (bend := dot(moved, change)) > 0:
+                pairs.append((moved, change, bend))
+        vector, shares = slope.copy(), []
+        for moved, change, bend in reversed(pairs):
+            shares.append(dot(moved, vector) / bend)
+            vector -= shares[-1] * change
+        vector = hessian.solve(vector, free)
+        if pairs and hessian.detail != Detail.FULL:
+            _, change, bend = pairs[-1]
+            if (expected := dot(change, hessian.solve(change, free))) > 0:
+                vector *= bend / expected
+        for (moved, change, bend), share in zip(pairs, reversed(shares), strict=True):
+            vector += (share - dot(change, vector) / bend) * moved
+        return vector
+
+    def _search(self, point: Point, slope: Array, direction: Array) -> Point | None:
+        """Backtrack to a sufficient decrease. With L1, a weight that would change sign stops."""
+        descent = dot(slope, direction)
+        reach = np.full(direction.shape if self._problem.l1 else 1, np.inf)
+        if self._problem.l1:
+            shrinking = point.weights * direction < 0
+            shrinking[-1] = False
+            reach[shrinking] = -point.weights[shrinking] / direction[shrinking]
+        first_stop, length = float(reach.min()), 1.0
+        for _ in range(LINE_SEARCH_TRIALS):
+            if not length * descent < -1e-15 * point.smoothed and length != first_stop:
+                break
+            if self._monitor.samples_left <= 0:
+                break
+            weights = point.weights + length * direction
+            if length >= first_stop:
+                weights[reach <= length] = 0
+            trial = self._evaluate(weights)
+            rise = trial.smoothed - point.smoothed
+            if rise <= 1e-4 * length * descent:
+                return self._extend(point, trial, descent) if length == 1 else trial
+            ideal = -descent * length / (2 * (rise - length * descent))
+            shorter = length * (min(ideal, 0.5) if ideal > 0.1 else 0.1)
+            length = first_stop if shorter < first_stop < length else shorter
+        return None
+
+    def _extend(self, point: Point, trial: Point, descent: float) -> Point:
+        """Go further while the objective falls almost in a straight line, as on a hinge's side."""
+        while trial.smoothed - point.smoothed < 0.85 * descent and self._monitor.samples_left > 0:
+            weights = point.weights + 4 * (trial.weights - point.weights)
+            if self._problem.l1:
+                weights[:-1][weights[:-1] * trial.weights[:-1] <= 0] = 0
+            further = self._evaluate(weights)
+            if not further.smoothed < trial.smoothed:
+                break
+            trial, descent = further, 4 * descent
+        return trial

@@ -1,0 +1,210 @@
+"""The Hogwild stage: choose its steps, run it in rounds, and start again if it diverges."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from drcli.binding import training as native
+from drcli.edges import Array
+from drcli.training.model import Outcome
+from drcli.training.monitor import Monitor
+from drcli.training.objective import DivergenceError, penalty
+from drcli.training.samples import require_finite
+from drcli.training.scaling import Geometry
+
+RECENCY = 4.0
+DECAY_SAMPLES_PER_WEIGHT = 20
+
+# Left to itself, the stage ends after this many epochs or samples, whichever comes first.
+EPOCHS = 4
+SAMPLES_PER_WEIGHT = 1000
+LEAST_SAMPLES = 200_000
+MOST_EPOCHS = 20
+
+# In the units of `Samples.row_work`.
+ROUND_WORK_ALONE, ROUND_WORK_PER_WORKER, LONGEST_ROUND_WORK = 150e3, 1.2e6, 50e6
+ROUND_WORK_PER_WEIGHT = {False: 200, True: 10}  # by sparsity
+EPOCH_WORK_PER_WORKER = 2e6
+TURN_WORK = 60e3
+CACHED_WEIGHTS = 1 << 17
+
+RESTARTS = 6
+DIVERGED_RATIO = 4.0
+EXACT_FIT_RATIO = 1e-26
+
+
+class Start(NamedTuple):
+    weights: Array
+    loss: float
+    featureless_loss: float
+
+
+class Result(NamedTuple):
+    weights: Array
+    outcome: Outcome | None  # None hands over to the finishing stage
+    workers: int
+    rate: float
+
+
+@dataclass(frozen=True)
+class Settings:
+    split: native.Split
+    threads: int
+    rate: float | None
+    batch: int | None
+    epochs_given: bool
+
+
+def train(
+    problem: native.Problem, geometry: Geometry, start: Start, settings: Settings, monitor: Monitor
+) -> Result:
+    workers = _count_workers(problem, settings)
+    batch = min(settings.batch or _default_batch(problem, settings.split), problem.samples.count)
+    overlap = batch * (workers if problem.samples.sparse else 1) - 1
+    alone, together = _boldness(problem)
+    rate = 1 / (geometry.trace / alone + overlap * geometry.steepest / together)
+    if settings.rate:
+        rate = settings.rate / batch
+    for _ in range(RESTARTS):
+        pace = _choose_pace(problem, geometry, settings, workers, batch, rate)
+        if ended := _attempt(problem, geometry, start, settings, monitor, pace, rate):
+            return Result(*ended, workers, rate * batch)
+        require_finite(problem.samples)
+        if settings.rate:
+            raise diverged(settings.rate)
+        rate /= 4
+        if monitor.samples_left <= 0:
+            return Result(start.weights, Outcome.EPOCH_LIMIT, workers, rate * batch)
+    return Result(start.weights, None, workers, rate * batch)
+
+
+def diverged(rate: float) -> DivergenceError:
+    return DivergenceError(f"training diverged at --rate {rate:g}; lower it, or leave it out")
+
+
+def has_diverged(problem: native.Problem, start: Start, loss: float, samples: int) -> bool:
+    """Is the mean `loss` of these samples worse than chance can explain?"""
+    if problem.loss == "squared":  # one outlier may hold all of the loss
+        usual = max(start.loss, start.featureless_loss) * max(1, problem.samples.count / samples)
+    else:
+        usual = max(start.loss, problem.outputs)
+    return not loss <= DIVERGED_RATIO * usual
+
+
+def _boldness(problem: native.Problem) -> tuple[float, float]:
+    """The steps that the loss bears, as multiples of those that the squared loss does.
+
+    The first limits one sample's step, the second the sum of the steps that see the same weights.
+    """
+    if problem.loss == "softmax":
+        return min(problem.outputs - 1, 6), min(3 * problem.outputs, 32)
+    return {"squared": (1, 1), "logistic": (2, 6), "hinge": (0.5, 2)}[problem.loss]
+
+
+def _count_workers(problem: native.Problem, settings: Settings) -> int:
+    """Fewer than the threads where they would spend their time on each other's cache lines."""
+    samples = problem.samples
+    if samples.sparse and problem.weight_count < CACHED_WEIGHTS and settings.split.members is None:
+        return 1
+    repaid = int(samples.count * problem.row_work / EPOCH_WORK_PER_WORKER)
+    return max(1, min(settings.threads, repaid))
+
+
+def _default_batch(problem: native.Problem, split: native.Split) -> int:
+    if problem.samples.sparse:
+        return 1
+    if problem.outputs == 1:
+        return 8
+    return 32 if split.members is None else 16
+
+
+def _choose_pace(
+    problem: native.Problem,
+    geometry: Geometry,
+    settings: Settings,
+    workers: int,
+    batch: int,
+    rate: float,
+) -> native.Pace:
+    samples = problem.samples
+    turn = max(TURN_WORK / problem.row_work, 32 if samples.sparse else 256)
+    if settings.split.members is not None and settings.split.groups > 1:
+        turn = 16  # a longer run of alike samples would pull the model their way
+    turn = batch * max(1, int(min(turn, samples.count / 16)) // batch)
+    if samples.sparse:
+        sweep = min(8 * samples.features / max(samples.row_entries, 1), samples.count / 8)
+    else:
+        sweep = min(512, samples.count / 16)
+    alone, together = _boldness(problem)
+    reach = alone if problem.loss == "squared" else 3 * alone
+    return native.Pace(
+        workers,
+        reach=math.inf if settings.rate else reach,
+        stiffness=-math.expm1(-rate * turn * geometry.steepest / together),
+        recency=RECENCY,
+        batch=batch,
+        turn=turn,
+        sweep=max(turn, int(sweep)),
+    )
+
+
+def _attempt(
+    problem: native.Problem,
+    geometry: Geometry,
+    start: Start,
+    settings: Settings,
+    monitor: Monitor,
+    pace: native.Pace,
+    rate: float,
+) -> tuple[Array, Outcome | None] | None:
+    """Train from the start, and return None on divergence."""
+    weights, average = start.weights.copy(), start.weights.copy()
+    count = problem.samples.count
+    enough = min(EPOCHS * count, max(SAMPLES_PER_WEIGHT * problem.weight_count, LEAST_SAMPLES))
+    most = MOST_EPOCHS * count
+    done, losses = 0, [(0, start.loss)]
+    while True:
+        size = min(
+            round_size(problem, problem.row_work, pace.workers, done), count, monitor.samples_left
+        )
+        rates = (_decayed(problem, geometry, rate, clock) for clock in (done, done + size))
+        span = native.Round(done, size, *rates)
+        loss = native.train(problem, settings.split, span, pace, weights, average)
+        done += size
+        monitor.samples += size
+        if has_diverged(problem, start, loss, size) or not np.isfinite(weights).all():
+            return None
+        losses.append((done, loss))
+        # While the loss falls geometrically there is no noise to average out.
+        earlier = next(value for clock, value in reversed(losses) if clock <= done * 0.6)
+        exact_fit = loss <= EXACT_FIT_RATIO * start.featureless_loss
+        falling = problem.loss == "squared" and loss < earlier / 4
+        best = weights if falling or exact_fit else average
+        outcome = monitor.observe(problem, best, loss + penalty(problem, best), exact=False)
+        settled = exact_fit or (done >= enough and not falling)
+        if outcome or done >= most or (settled and not settings.epochs_given):
+            return _keep_zeros(problem, best, weights, outcome), outcome
+
+
+def round_size(problem: native.Problem, row_work: float, workers: int, done: int) -> int:
+    """Long enough to repay the call, and short enough to stop soon after a target or a signal."""
+    least = ROUND_WORK_ALONE if workers == 1 else ROUND_WORK_PER_WORKER * workers
+    least = max(least, ROUND_WORK_PER_WEIGHT[problem.samples.sparse] * problem.weight_count)
+    return math.ceil(max(least, min(done * row_work / 8, LONGEST_ROUND_WORK * workers)) / row_work)
+
+
+def _decayed(problem: native.Problem, geometry: Geometry, rate: float, clock: int) -> float:
+    if problem.loss != "squared":
+        rate /= math.sqrt(1 + clock / (DECAY_SAMPLES_PER_WEIGHT * problem.weight_count))
+    return rate / (1 + rate * problem.l2 * geometry.typical_scale**2 * clock / 2)
+
+
+def _keep_zeros(
+    problem: native.Problem, best: Array, last: Array, outcome: Outcome | None
+) -> Array:
+    """An average has none of the zeros that L1 is for. One that met a target stays as it is."""
+    if problem.l1 and outcome != Outcome.TARGET:
+        best[:-1][last[:-1] == 0] = 0
+    return best

@@ -1,0 +1,100 @@
+"""Watch a run: keep its history and its clock, and tell when it has to end."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from drcli.binding import training as native
+from drcli.edges import Array
+from drcli.errors import InputError
+from drcli.training.model import Checkpoint, Outcome, best_classes
+from drcli.training.objective import objective
+
+Progress = Callable[[Checkpoint], None]
+
+
+class HeldOutError(InputError):
+    """The fault is in the test data."""
+
+    def __init__(self, cause: InputError) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"in the test data, {self.cause}"
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    samples: native.Samples
+    targets: Array  # values, or class numbers with -1 for a class that training never saw
+
+    def accuracy(self, weights: Array, threads: int) -> float:
+        scores = native.scores(self.samples, weights, threads)
+        return float(np.mean(best_classes(scores) == self.targets))
+
+    def squared_loss(self, weights: Array, threads: int) -> float:
+        errors = native.scores(self.samples, weights, threads)[:, 0] - self.targets
+        return float(np.mean(errors**2) / 2)
+
+
+@dataclass
+class Monitor:
+    threads: int
+    sample_limit: int
+    started: float
+    test: HeldOut | None = None
+    target_loss: float | None = None
+    target_accuracy: float | None = None
+    progress: Progress | None = None
+    stop: threading.Event | None = None
+    samples: int = 0
+    score_seconds: float = 0.0
+    history: list[Checkpoint] = field(default_factory=list)
+
+    @property
+    def compute_seconds(self) -> float:
+        return time.perf_counter() - self.started - self.score_seconds
+
+    @property
+    def samples_left(self) -> int:
+        return self.sample_limit - self.samples
+
+    @contextmanager
+    def scoring(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.score_seconds += time.perf_counter() - start
+
+    def observe(
+        self, problem: native.Problem, weights: Array, loss: float, *, exact: bool
+    ) -> Outcome | None:
+        """Record where the run stands. A loss that is not `exact` is the mean of a round."""
+        if self.target_loss is not None and not exact:
+            with self.scoring():
+                loss = objective(problem, weights, self.threads)
+        if math.isfinite(loss):
+            self.history.append(Checkpoint(self.samples, self.compute_seconds, loss))
+            if self.progress:
+                self.progress(self.history[-1])
+        if self.target_loss is not None and loss <= self.target_loss:
+            return Outcome.TARGET
+        if self.target_accuracy is not None and self.test:
+            with self.scoring():
+                accuracy = self.test.accuracy(weights, self.threads)
+            if accuracy >= self.target_accuracy:
+                return Outcome.TARGET
+        if self.stop and self.stop.is_set():
+            return Outcome.STOPPED
+        return Outcome.EPOCH_LIMIT if self.samples_left <= 0 else None
+
+    def close(self, loss: float) -> None:
+        """End the history with the exact loss of the model that is returned."""
+        if self.history and self.history[-1].samples == self.samples:
+            self.history.pop()
+        self.history.append(Checkpoint(self.samples, self.compute_seconds, loss))

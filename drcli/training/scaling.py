@@ -1,0 +1,111 @@
+"""The preconditioner of the Hogwild stage, estimated from a few rows.
+
+It has only to be roughly right: a step that would overshoot is cut short, and the finishing stage
+measures the features afresh on all rows.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from drcli.binding import training as native
+from drcli.edges import Array
+from drcli.training.objective import dot
+from drcli.training.samples import require_finite, spread_rows
+
+MEASURED_ROWS = 512
+SPECTRUM_ROWS = 128
+POWER_ITERATIONS = 3
+# A feature's spread counts its largest value too, or rare ones would be blown up into noise.
+PEAK_WEIGHT = 0.125
+FEW_VALUES = 16
+SPARSE_TOLERATED_RATIO = 4.0
+SMALLEST_SPREAD = {4: 1e-30, 8: 1e-100}
+
+
+class Geometry(NamedTuple):
+    """Second moments of the scaled rows."""
+
+    trace: float  # a row's mean squared length
+    steepest: float  # the largest eigenvalue
+    typical_scale: float
+
+
+def precondition(problem: native.Problem) -> tuple[native.Problem, Geometry]:
+    samples = problem.samples
+    rows = spread_rows(samples.count, MEASURED_ROWS)
+    if samples.sparse:
+        return _scale_sparse(problem, samples.pick(rows))
+    origin = np.zeros(samples.features)
+    few = samples.values[rows[:: -(-len(rows) // SPECTRUM_ROWS)]]
+    if problem.intercept_scale:
+        # By way of one row, so that a constant feature's centre is exactly its value.
+        first = few[0].astype(np.float64)
+        origin = first if samples.values.dtype.kind == "f" else origin
+        origin = origin + (few - origin.astype(few.dtype)).mean(axis=0, dtype=np.float64)
+    found = _finite_moments(samples.pick(rows), origin)
+    shift = found.sum / len(rows) * bool(problem.intercept_scale)
+    variance = np.maximum(found.squares / len(rows) - shift * shift, 0)
+    spread = np.sqrt(variance + PEAK_WEIGHT * found.largest**2)
+    typical = _median(spread[spread > 0])
+    # The variance of a feature that few of these rows have says little of the other rows.
+    rare = variance * len(rows) <= FEW_VALUES * found.largest**2
+    spread = np.where(rare & (len(rows) < samples.count), np.maximum(spread, typical), spread)
+    spread[spread < SMALLEST_SPREAD[8 if problem.precise else 4]] = typical
+    scale, centre = 1 / spread, origin + shift
+    trace = dot(variance, scale * scale)
+    steepest = _largest_eigenvalue(few, centre, scale)
+    constant = problem.intercept_scale * max(min(steepest, 1.0), 0.01) ** 0.5
+    geometry = Geometry(trace + constant**2 or 1.0, max(steepest, constant**2), 1 / typical)
+    return replace(problem, centre=centre, scale=scale, intercept_scale=constant), geometry
+
+
+def _scale_sparse(
+    problem: native.Problem, measured: native.Samples
+) -> tuple[native.Problem, Geometry]:
+    """Features of about the usual size share one scale, which spares a lookup for each entry."""
+    found = _finite_moments(measured, None)
+    seen = np.flatnonzero(found.largest > SMALLEST_SPREAD[8])
+    size = np.sqrt(found.squares[seen] / found.nonzeros[seen])
+    typical = _median(size)
+    ratio = size / typical
+    too_large = ratio > SPARSE_TOLERATED_RATIO
+    too_small = ratio < 1 / SPARSE_TOLERATED_RATIO**2
+    odd = (too_large | too_small) & (found.nonzeros[seen] >= min(FEW_VALUES, measured.count / 4))
+    seen_scale = np.where(odd, 1 / ratio, 1.0)
+    scale = None
+    if odd.any():
+        scale = np.ones(measured.features)
+        scale[seen] = seen_scale
+    trace = dot(found.squares[seen], seen_scale**2) / measured.count
+    mean = found.sum[seen] * seen_scale / measured.count
+    constant = problem.intercept_scale * (0.05 * trace or 1.0) ** 0.5
+    geometry = Geometry(trace + constant**2 or 1.0, dot(mean, mean) + constant**2, 1.0)
+    return replace(problem, scale=scale, intercept_scale=constant), geometry
+
+
+def _finite_moments(samples: native.Samples, origin: Array | None) -> native.Moments:
+    found = native.moments(samples, origin, threads=1)
+    if not found.squares.max() < 1e60:
+        require_finite(samples)
+    return found
+
+
+def _median(values: Array) -> float:
+    middle = len(values) // 2
+    return float(np.partition(values, middle)[middle]) if len(values) else 1.0
+
+
+def _largest_eigenvalue(rows: Array, centre: Array, scale: Array) -> float:
+    working = np.float64 if rows.dtype == np.float64 else np.float32
+    scaled = rows - centre.astype(working)
+    scaled *= scale.astype(working)
+    direction, value = scaled[::2].sum(axis=0) + scaled[0], 0.0
+    for _ in range(POWER_ITERATIONS):
+        length = dot(direction, direction) ** 0.5
+        if not length:
+            break
+        direction = np.einsum("i,ij", np.einsum("ij,j", scaled, direction / length), scaled)
+        value = dot(direction, direction) ** 0.5 / len(rows)
+    return value

@@ -1,0 +1,33 @@
+// The work that differs between sparse rows and each build of the dense code.
+#ifndef DR_SGD_KERNELS_H
+#define DR_SGD_KERNELS_H
+
+#include "runtime/arena.h"
+#include "runtime/dispatch.h"
+#include "runtime/team.h"
+#include "sgd/api.h"
+
+typedef struct {
+  dr_status (*train)(dr_job *job, const dr_problem *problem, const dr_steps *steps, double *weights,
+                     double *average, double *loss);
+  dr_status (*pass)(dr_job *job, const dr_problem *problem, const double *weights, dr_pass *pass);
+} dr_sgd_kernels;
+
+// Add one row to some sums.
+typedef struct {
+  void (*moments)(const dr_samples *samples, int64_t sample, const dr_moments *moments);
+  double (*sum)(const dr_samples *samples, int64_t sample, double *sum); // gives |row|^2
+} dr_tally_kernels;
+
+DR_DECLARE_PER_ISA(dr_sgd_kernels, dr_dense_float);
+DR_DECLARE_PER_ISA(dr_sgd_kernels, dr_dense_double);
+DR_DECLARE_PER_ISA(dr_tally_kernels, dr_tally);
+extern const dr_sgd_kernels dr_sparse_kernels;
+
+// Run `count` tasks on a team of the job's threads.
+void dr_run_in_team(const dr_job *job, int64_t count, dr_task *task, void *context);
+
+// Release a call's memory, and tell how the call ended.
+dr_status dr_finish_call(const dr_job *job, dr_arena *arena);
+
+#endif

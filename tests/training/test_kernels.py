@@ -1,0 +1,113 @@
+"""The C passes and the plain trainer against NumPy."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import drcli
+from drcli.binding import training as native
+from drcli.binding.job import SUPPORTED_ISAS
+from drcli.training.samples import as_samples
+from drcli.training.scaling import precondition
+from tests.training.problems import LOSSES, loss_and_slopes
+
+FORMS = {
+    "uint8": lambda x: x.astype(np.uint8),
+    "float32": lambda x: x.astype(np.float32),
+    "float64": lambda x: x.astype(np.float64),
+    "sparse": lambda x: sparse.csr_array(x.astype(np.float32)),
+}
+
+
+def random_problem(loss, form, features, outputs, count=75):
+    rng = np.random.default_rng(features)
+    outputs = 1 if loss == "squared" else max(outputs, 2 * (loss == "softmax"))
+    x = rng.integers(0, 9, (count, features)) * (rng.random((count, features)) < 0.7)
+    y = rng.integers(0, max(outputs, 2), count).astype(np.uint8)
+    problem, _ = precondition(native.Problem(as_samples(FORMS[form](x)), y, loss, outputs))
+    return x, y, problem, rng.standard_normal((features + 1, outputs)) / (4 * features**0.5)
+
+
+@pytest.mark.parametrize("isa", SUPPORTED_ISAS)
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_pass_matches_numpy(monkeypatch, loss, form, isa):
+    monkeypatch.setenv("DRCLI_ISA", isa)
+    for features, outputs in [(1, 1), (7, 3), (31, 4), (32, 5), (70, 10)]:
+        x, y, problem, weights = random_problem(loss, form, features, outputs)
+        scores = x @ weights[:-1] + weights[-1]
+        value, slopes = loss_and_slopes(loss, scores, y)
+        gradient = np.vstack([x.T @ slopes, slopes.sum(axis=0)]) / len(x)
+        np.testing.assert_allclose(native.scores(problem.samples, weights, 1), scores, atol=1e-12)
+        for precise, error in [(True, 1e-10), (False, 1e-4)]:
+            found = native.run_pass(
+                replace(problem, precise=precise), weights, 1, with_gradient=True
+            )
+            assert found.loss == pytest.approx(value, rel=error)
+            np.testing.assert_allclose(found.gradient, gradient, atol=error)
+
+
+@pytest.mark.parametrize("form", ["float64", "sparse"])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_gradient_agrees_with_finite_differences(loss, form):
+    _, y, problem, weights = random_problem(loss, form, 5, 3)
+    multipliers = np.random.default_rng(0).random((len(y), problem.outputs))
+    problem = replace(problem, smoothing=0.5, multipliers=multipliers)
+    gradient = native.run_pass(problem, weights, 1, with_gradient=True).gradient
+    for index in np.ndindex(weights.shape):
+        nudge = np.zeros_like(weights)
+        nudge[index] = 1e-5
+        up, down = (native.run_pass(problem, weights + s * nudge, 1).smoothed for s in (1, -1))
+        assert (up - down) / 2e-5 == pytest.approx(gradient[index], abs=1e-5)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_threads_share_a_pass_without_changing_it(monkeypatch, form):
+    monkeypatch.setattr(native, "WORK_PER_THREAD", 1)
+    _, _, problem, weights = random_problem("softmax", form, 20, 3, count=5000)
+    alone, shared = (native.run_pass(problem, weights, n, with_gradient=True) for n in (1, 4))
+    assert shared.loss == pytest.approx(alone.loss)
+    np.testing.assert_allclose(shared.gradient, alone.gradient, atol=1e-12)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_plain_takes_exactly_the_posters_steps(form):
+    """With identical samples the draws do not matter, so NumPy can repeat the run."""
+    row, target, rate, l2, l1 = np.array([3.0, 0, 1]), 2.5, 0.01, 0.3, 0.05
+    coef, intercept = np.zeros(3), 0.0
+    for _ in range(20):
+        error = row @ coef + intercept - target
+        coef = coef - rate * (error * row + l2 * coef + l1 * np.sign(coef))
+        intercept -= rate * error
+    x, y = FORMS[form](np.tile(row, (10, 1))), np.full(10, target)
+    model = drcli.sgd(x, y, plain=True, rate=rate, l2=l2, l1=l1, epochs=2, threads=1)
+    np.testing.assert_allclose([*model.coef[0], *model.intercept], [*coef, intercept], rtol=1e-12)
+
+
+def visits(**options):
+    """Row i has only feature i, so that a tiny step adds the same to its weight at each visit."""
+    x, y = sparse.eye_array(3001, format="csr"), np.ones(3001)
+    fit = {"loss": "squared", "intercept": False, "rate": 1e-9, "seed": 5}
+    return np.rint(drcli.sgd(x, y, **fit, **options).coef[0] / 1e-9)
+
+
+def test_plain_draws_uniformly_with_replacement():
+    counts = visits(plain=True, epochs=4, threads=1)
+    assert counts.sum() == 4 * 3001
+    assert counts.var() == pytest.approx(4, rel=0.1)
+
+
+@pytest.mark.parametrize("groups", [1, 3, 8])
+def test_an_epoch_visits_each_sample_once(groups):
+    count = 1001
+    problem = native.Problem(
+        as_samples(sparse.eye_array(count, format="csr")), np.ones(count), intercept_scale=0
+    )
+    weights, average = np.zeros((2, count + 1, 1))
+    pace = native.Pace(1, np.inf, 0, 1, batch=1, turn=7, sweep=100)
+    for first, size in [(0, 500), (500, 1000), (1500, 502)]:
+        span = native.Round(first, size, 1e-9, 1e-9)
+        native.train(problem, native.Split(groups, 3), span, pace, weights, average)
+    assert np.rint(weights[:-1, 0] / 1e-9).tolist() == [2] * count

@@ -9,6 +9,11 @@ static inline bool dr_job_cancelled(const dr_job *job) {
   return __atomic_load_n(&job->cancelled, __ATOMIC_RELAXED);
 }
 
+// For tight loops: looks only now and then.
+static inline bool dr_job_cancelled_at(const dr_job *job, int64_t index) {
+  return index % 65536 == 0 && dr_job_cancelled(job);
+}
+
 static inline void dr_job_expect(dr_job *job, int64_t work) {
   __atomic_store_n(&job->work_total, work, __ATOMIC_RELAXED);
 }

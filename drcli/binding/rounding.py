@@ -1,0 +1,156 @@
+"""The rounding part of the C library: survey a matrix, then round it or compare a rounding."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from drcli._native import ffi, lib
+from drcli.binding.job import Progress, pointer, run
+from drcli.edges import Array
+
+ONE = 2**52  # an edge's value when it is 1
+NOT_ABOVE, NOT_BELOW, PINNED = lib.DR_SUM_NOT_ABOVE, lib.DR_SUM_NOT_BELOW, lib.DR_SUM_PINNED
+SLACK_FREE = lib.DR_SLACK_FREE
+WORST_KEPT = lib.DR_WORST_KEPT
+MAX_STORED = 2**29  # entries, and lines: with slack and padding, the C side counts them in 32 bits
+SPARSE_METHODS = {"blocks": lib.DR_SPARSE_BLOCKS, "bits": lib.DR_SPARSE_BITS}
+STAGES = ("butterflies", "cycles", "forest", "absorb", "bits", "output")
+EDGE = np.dtype([("row", "i4"), ("col", "i4"), ("value", "i8"), ("entry", "i8")])
+
+_METHODS = {
+    "dependent": lib.DR_METHOD_DEPENDENT,
+    "stochastic": lib.DR_METHOD_STOCHASTIC,
+    "nearest": lib.DR_METHOD_NEAREST,
+    "given": lib.DR_METHOD_GIVEN,
+}
+_ENTRY_TYPES = {
+    np.dtype(f"{order}{kind}{size}"): (
+        getattr(lib, f"DR_ENTRY_{kind.upper()}{8 * size}"),
+        not np.dtype(f"{order}{kind}{size}").isnative,
+    )
+    for kind, sizes in (("f", (2, 4, 8)), ("i", (1, 2, 4, 8)), ("u", (1, 2, 4, 8)))
+    for size in sizes
+    for order in "<>"
+}
+# Work that ends long before a person could press Ctrl-C, in dense entries.
+_BRIEF_WORK = 2**23
+_SPARSE_ENTRY_WORK = 32
+_INPUT, _SURVEY, _HANDLE, _REQUEST, _OUTCOME = map(
+    ffi.typeof, ("dr_input *", "dr_survey *", "dr_problem **", "dr_request *", "dr_outcome *")
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Errors are rounded minus original, in steps."""
+
+    max_row_error: float
+    max_col_error: float
+    total_error: float
+    bad_entries: int
+    worst_entries: list[tuple[int, int, float]]  # row and column in the values, and error
+
+
+def _describe(matrix: Array) -> tuple[Any, ...]:
+    address = ffi.cast("char *", matrix.ctypes.data)
+    return (address, *_ENTRY_TYPES[matrix.dtype], *matrix.shape, *matrix.strides)
+
+
+@lru_cache(maxsize=64)
+def _describe_step(numerator: int, denominator: int) -> tuple[float, float, float, float, int]:
+    def in_two(exact: Fraction) -> tuple[float, float]:
+        return float(exact), float(exact - Fraction(float(exact)))
+
+    step = Fraction(numerator, denominator)
+    whole = numerator if denominator == 1 and numerator < 2**64 else 0
+    return (*in_two(step), *in_two(1 / step), whole)
+
+
+class Problem:
+    """A surveyed matrix. With `lines`, `values` is one row of entries, stored at those lines.
+
+    `plan` overrides how the work is cut up (see dr_plan), so that tests reach every path.
+    """
+
+    def __init__(
+        self,
+        values: Array,
+        lines: tuple[Array, Array] | None,
+        shape: tuple[int, ...],
+        step: Fraction,
+        tolerance: float,
+        threads: int,
+        progress: Progress | None = None,
+        plan: Mapping[str, int] | None = None,
+    ) -> None:
+        self._handle = handle = ffi.new(_HANDLE)
+        self.values, self.shape, self.threads = values, shape, threads
+        self._lines = lines  # the C side reads them until it is released
+        self._work = values.size * (_SPARSE_ENTRY_WORK if lines else 1)
+        rows, cols = (pointer(line, "int32_t") for line in lines) if lines else (ffi.NULL,) * 2
+        exact_step = _describe_step(step.numerator, step.denominator)
+        given = ffi.new(
+            _INPUT, (_describe(values), rows, cols, *shape, exact_step, tolerance, plan or ())
+        )
+        self.survey = ffi.new(_SURVEY)
+        brief = self._work < _BRIEF_WORK
+        arguments = (given, handle, self.survey)
+        run(lib.dr_problem_survey, *arguments, threads=threads, brief=brief, progress=progress)
+
+    def __del__(self, release: Any = lib.dr_problem_release) -> None:
+        release(self._handle[0])
+
+    def flags(self, axis: int) -> Array:
+        """What the rules say of each row (axis 0) or column. Valid while the problem lives."""
+        flags = self.survey.col_flags if axis else self.survey.row_flags
+        return np.frombuffer(ffi.buffer(flags, self.shape[axis]), np.uint8)
+
+    def round(
+        self,
+        output: Array,
+        limits: tuple[float, float],
+        method: str,
+        key: tuple[int, int, int],
+        progress: Progress | None = None,
+        given: Array | None = None,
+    ) -> Any:
+        """Fill `output`, draws × the values' shape. `key` is the seed, stream and first draw."""
+        draws = len(output)
+        ups, first = pointer(given, "uint8_t"), _describe(output[0])
+        request = ffi.new(
+            _REQUEST, (_METHODS[method], *key, draws, ups, first, output.strides[0], *limits)
+        )
+        outcome = ffi.new(_OUTCOME)
+        brief = self._work * draws < _BRIEF_WORK
+        arguments = (self._handle[0], request, outcome)
+        run(lib.dr_problem_round, *arguments, threads=self.threads, brief=brief, progress=progress)
+        return outcome
+
+    def edges(self) -> Array:
+        """The floating entries of a sparse problem, and the slack that makes every sum whole."""
+        edges, count = ffi.new("dr_edge **"), ffi.new("int64_t *")
+        brief = self._work < _BRIEF_WORK
+        run(lib.dr_problem_edges, self._handle[0], edges, count, threads=1, brief=brief)
+        return np.frombuffer(ffi.buffer(edges[0], count[0] * EDGE.itemsize), EDGE).copy()
+
+    def compare(
+        self,
+        rounded: Array,
+        errors: tuple[Array, Array] | tuple[None, None] = (None, None),
+        progress: Progress | None = None,
+    ) -> Comparison:
+        """`errors`, if given, are filled with each row's and each column's."""
+        found = ffi.new("dr_comparison *", [pointer(lines, "double") for lines in errors])
+        arguments = (self._handle[0], ffi.new("dr_array *", _describe(rounded)), found)
+        brief = self._work < _BRIEF_WORK
+        run(
+            lib.dr_problem_compare, *arguments, threads=self.threads, brief=brief, progress=progress
+        )
+        worst = [(e.row, e.col, e.error) for e in found.worst][: found.bad_entries]
+        return Comparison(
+            found.max_row_error, found.max_col_error, found.total_error, found.bad_entries, worst
+        )

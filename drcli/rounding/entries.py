@@ -1,0 +1,144 @@
+"""Bring every kind of matrix to the one form that the C library takes, and results back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from drcli.binding.rounding import MAX_STORED
+from drcli.edges import Array, Edges, SparseArray, Values, is_sparse
+from drcli.errors import InputError
+
+
+class Entries(NamedTuple):
+    """A dense matrix, or one row of stored entries with the lines that they are on."""
+
+    values: Array
+    shape: tuple[int, ...]  # rows and columns, as the C library sees them
+    input_shape: tuple[int, ...]
+    lines: tuple[Array, Array] | None = None
+    # The input's number for each line, where empty ones were dropped.
+    line_numbers: tuple[Array, Array] | None = None
+    # Gives stored entries the input's kind again.
+    restore: Callable[[Array], Values] | None = None
+
+    def input_line(self, axis: int, line: int) -> int:
+        return int(self.line_numbers[axis][line]) if self.line_numbers else line
+
+    def position(self, row: int, col: int) -> tuple[int, int]:
+        """The input's row and column for a place in `values`."""
+        if not self.lines:
+            return row, col
+        return self.input_line(0, self.lines[0][col]), self.input_line(1, self.lines[1][col])
+
+
+def entries_of(x: Values) -> Entries:
+    if type(x) is not np.ndarray:
+        if isinstance(x, Edges):
+            edges = x
+            return stored_entries(edges, x.shape, lambda data: replace(edges, data=data))
+        if is_sparse(x):
+            return _scipy_entries(x)
+        x = _as_array(x)
+    values = _real(x)
+    if values.ndim != 2:
+        values = values.reshape(_two_axes(x.shape))
+    return Entries(values, values.shape, x.shape)
+
+
+def as_edges(entries: Entries) -> Edges:
+    """Every entry that is not zero, by the input's own rows and columns."""
+    shape = _two_axes(entries.input_shape)
+    if entries.lines is None:
+        rows, cols = np.nonzero(entries.values)
+        return Edges(rows, cols, entries.values[rows, cols], shape)
+    rows, cols = entries.lines
+    if entries.line_numbers:
+        rows, cols = entries.line_numbers[0][rows], entries.line_numbers[1][cols]
+    return Edges(rows, cols, entries.values[0], shape)
+
+
+def stored_entries(
+    edges: Edges, input_shape: tuple[int, ...], restore: Callable[[Array], Values] | None = None
+) -> Entries:
+    data, shape, lines = _real(np.asarray(edges.data)), edges.shape, (edges.rows, edges.cols)
+    if data.size > MAX_STORED:
+        raise InputError(f"{data.size:,} stored entries are over the limit of {MAX_STORED:,}")
+    for line, length in zip(lines, shape, strict=True):
+        if line.shape != data.shape or (data.size and not 0 <= line.min() <= line.max() < length):
+            raise InputError(f"every stored entry needs a row and a column inside {shape}")
+    numbers = None
+    if _is_mostly_empty_lines(shape, data.size):
+        (row_numbers, rows), (col_numbers, cols) = (np.unique_inverse(line) for line in lines)
+        numbers, lines = (row_numbers, col_numbers), (rows, cols)
+        shape = (len(row_numbers), len(col_numbers))
+    lines = (np.ascontiguousarray(lines[0], np.int32), np.ascontiguousarray(lines[1], np.int32))
+    return Entries(data.reshape(1, -1), shape, input_shape, lines, numbers, restore)
+
+
+def _is_mostly_empty_lines(shape: tuple[int, ...], stored: int) -> bool:
+    return max(shape) > min(4 * stored + 100_000, MAX_STORED)
+
+
+def _two_axes(shape: tuple[int, ...]) -> tuple[int, int]:
+    if len(shape) > 2:
+        size = " × ".join(map(str, shape))
+        raise InputError(f"it has {len(shape)} axes ({size}); reshape it to one or two")
+    rows, cols = (1, 1, *shape)[-2:]
+    return rows, cols
+
+
+def _as_array(x: Any) -> Array:
+    if getattr(x, "mask", None) is not None and np.ma.is_masked(x):
+        raise InputError("it has masked entries; fill them in first, as with x.filled(0)")
+    try:
+        array = np.asarray(x)
+        return array.astype(float) if array.dtype == object else array
+    except (TypeError, ValueError, OverflowError):
+        raise InputError("it is not a matrix of numbers; give rows of equal length") from None
+
+
+def _real(values: Array) -> Array:
+    kind = values.dtype.kind
+    if kind in "fiu":
+        return values if values.itemsize <= 8 else values.astype(np.float64)
+    if kind == "b":
+        return values.view(np.uint8)
+    if kind == "c":
+        raise InputError("it holds complex numbers; round the real and imaginary parts separately")
+    raise InputError(f"it holds {values.dtype}, not real numbers; convert it first")
+
+
+def _scipy_entries(x: SparseArray) -> Entries:
+    """Repeated pairs are summed, as SciPy does. The result stores no zeros."""
+    shape = _two_axes(x.shape)
+    matrix = x if x.ndim == 2 else x.reshape(shape)
+    if matrix.format not in ("csr", "csc"):
+        # Compressed rows sum repeats much faster, but take memory for every row.
+        form = "coo" if _is_mostly_empty_lines(shape, x.nnz) else "csr"
+        matrix = matrix.asformat(form)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    if matrix.format == "coo":
+        rows, cols = matrix.coords
+    else:
+        counts = np.diff(matrix.indptr)
+        major = np.repeat(np.arange(len(counts), dtype=matrix.indices.dtype), counts)
+        minor = matrix.indices[: len(major)]
+        rows, cols = (major, minor) if matrix.format == "csr" else (minor, major)
+
+    def restore(data: Array) -> SparseArray:
+        if data.dtype == np.float16:
+            raise InputError("SciPy's sparse arrays cannot hold float16; use float32")
+        if matrix.format == "coo":
+            result = type(matrix)((data, (rows, cols)), shape, copy=True)
+        else:
+            result = type(matrix)((data, minor, matrix.indptr), shape, copy=True)
+        result.eliminate_zeros()
+        return result.reshape(x.shape).asformat(x.format)
+
+    return stored_entries(Edges(rows, cols, matrix.data[: len(rows)], shape), x.shape, restore)

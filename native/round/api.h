@@ -1,0 +1,154 @@
+// Dependent rounding: survey a matrix once, then draw roundings of it or compare one with it.
+#ifndef DR_ROUND_API_H
+#define DR_ROUND_API_H
+
+#include "dr.h"
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum {
+  DR_ENTRY_F64,
+  DR_ENTRY_F32,
+  DR_ENTRY_F16, // read only
+  DR_ENTRY_I8,
+  DR_ENTRY_I16,
+  DR_ENTRY_I32,
+  DR_ENTRY_I64, // read as the nearest double, like U64
+  DR_ENTRY_U8,
+  DR_ENTRY_U16,
+  DR_ENTRY_U32,
+  DR_ENTRY_U64
+} dr_entry_type;
+
+typedef struct {
+  char *data;
+  dr_entry_type type;
+  bool swapped; // in the other byte order; read only
+  int64_t rows, cols;
+  int64_t row_stride, col_stride; // in bytes
+} dr_array;
+
+// The step and its reciprocal, each the sum of a double and a much smaller one.
+typedef struct {
+  double size, size_tail;
+  double inverse, inverse_tail;
+  uint64_t whole; // the step if it is a whole number, else 0
+} dr_step;
+
+typedef enum { DR_SPARSE_AUTOMATIC, DR_SPARSE_BLOCKS, DR_SPARSE_BITS } dr_sparse_method;
+
+// How the work is cut up. A zero is replaced by a choice that depends on the input alone; tests
+// set other values to reach every path with a small matrix.
+typedef struct {
+  int tile_rows, tile_cols; // multiples of 64
+  int band_rows;            // a power of two, at most 64
+  int fan_in;
+  int64_t block_entries;
+  dr_sparse_method sparse_method;
+} dr_plan;
+
+// The arrays that an input points to must outlive its problem.
+typedef struct {
+  dr_array values; // the matrix, or one row of stored entries if `entry_rows` is set
+  const int32_t *entry_rows, *entry_cols;
+  int64_t rows, cols;
+  dr_step step;
+  double tolerance;
+  dr_plan plan;
+} dr_input;
+
+typedef struct dr_problem dr_problem;
+
+// What the rules on noise and mass say about one sum.
+enum {
+  DR_SUM_NOT_ABOVE = 1, // within the tolerance of a whole number, and not above it
+  DR_SUM_NOT_BELOW = 2,
+  DR_SUM_PINNED = 4,
+  DR_SUM_SNAPS = 8 // its nearly whole entries are few enough to be noise
+};
+
+typedef struct {
+  bool finite;        // if not, nothing else here holds, and the problem can only be released
+  double least, most; // of the entries and 0
+  int64_t floating;   // entries that are not whole
+  bool pins_hold;
+  const uint8_t *row_flags, *col_flags;
+  uint8_t total_flags;
+  double seconds;
+} dr_survey;
+
+// On success the caller owns `*problem`.
+dr_status dr_problem_survey(dr_job *job, const dr_input *input, dr_problem **problem,
+                            dr_survey *survey);
+void dr_problem_release(dr_problem *problem);
+
+typedef enum {
+  DR_METHOD_DEPENDENT,
+  DR_METHOD_STOCHASTIC,
+  DR_METHOD_NEAREST,
+  DR_METHOD_GIVEN
+} dr_method;
+
+typedef struct {
+  dr_method method;
+  uint64_t seed, stream;
+  uint64_t first_draw;
+  int64_t draws;
+  const uint8_t *given; // for DR_METHOD_GIVEN: 1 for each stored entry that goes up
+  dr_array output;      // of the first draw, in the shape of the input's values
+  int64_t draw_stride;  // in bytes
+  double least, most;   // the numbers of steps that the output's type can hold
+} dr_request;
+
+typedef enum {
+  DR_STAGE_BUTTERFLIES,
+  DR_STAGE_CYCLES,
+  DR_STAGE_FOREST,
+  DR_STAGE_ABSORB,
+  DR_STAGE_BITS,
+  DR_STAGE_OUTPUT,
+  DR_STAGE_COUNT
+} dr_stage;
+
+typedef struct {
+  double seconds[DR_STAGE_COUNT];   // 0 for a stage that did not run
+  int64_t floating[DR_STAGE_COUNT]; // edges left after it, over all draws
+  double miss;                      // how far the sums started from their allowed ranges, in all
+  bool overflowed;                  // a result was outside least..most, and is not in the output
+} dr_outcome;
+
+dr_status dr_problem_round(dr_job *job, dr_problem *problem, const dr_request *request,
+                           dr_outcome *outcome);
+
+// An edge of the bipartite graph of rows and columns. Its value is a fractional part, in units of
+// 2^-52. Slack edges make every vertex's sum whole.
+typedef struct {
+  int32_t row, col;
+  int64_t value;
+  int64_t entry; // the index of its decision bit, or for a slack edge one of the codes below
+} dr_edge;
+
+enum { DR_SLACK_DOWN = -3, DR_SLACK_FREE = -2, DR_SLACK_UP = -1 }; // where it should end
+
+// The graph of a sparse problem, slack included. Stored entry i has decision bit 8i.
+dr_status dr_problem_edges(dr_job *job, dr_problem *problem, const dr_edge **edges, int64_t *count);
+
+enum { DR_WORST_KEPT = 10 };
+
+typedef struct {
+  int64_t row, col; // in the input's values
+  double error;
+} dr_bad_entry;
+
+// Errors are rounded minus original, in steps.
+typedef struct {
+  double *row_errors, *col_errors; // filled, unless NULL
+  double max_row_error, max_col_error, total_error;
+  int64_t bad_entries; // at neither their floor nor their ceiling
+  dr_bad_entry worst[DR_WORST_KEPT];
+} dr_comparison;
+
+dr_status dr_problem_compare(dr_job *job, const dr_problem *problem, const dr_array *rounded,
+                             dr_comparison *comparison);
+
+#endif

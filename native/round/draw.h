@@ -1,0 +1,113 @@
+// One draw in progress, and the stages that make it. Each entry has a decision bit, which is set if
+// the entry goes up; the output is written from them at the end.
+#ifndef DR_ROUND_DRAW_H
+#define DR_ROUND_DRAW_H
+
+#include "round/problem.h"
+#include "runtime/buffer.h"
+#include "runtime/random.h"
+
+enum {
+  DR_BUFFER_EDGES,
+  DR_BUFFER_SLAB,
+  DR_BUFFER_TREE,
+  DR_BUFFER_VERTICES,
+  DR_BUFFER_PER_EDGE,
+  DR_BUFFER_COUNT
+};
+
+// A worker's scratch space, and its share of the outcome.
+typedef struct {
+  _Alignas(64) dr_buffer buffers[DR_BUFFER_COUNT];
+  double seconds[DR_STAGE_COUNT], lap_start;
+  int64_t floating[DR_STAGE_COUNT];
+  dr_wide miss;
+  bool overflowed;
+} dr_workspace;
+
+typedef struct {
+  dr_job *job;
+  const dr_problem *problem;
+  dr_team *team;
+  dr_workspace *spaces; // one for each of the team's workers
+  uint64_t key;
+  uint8_t *ups;
+  int *out_of_memory; // shared by all draws of a call
+} dr_draw;
+
+// The floating edges of a region, with its rows and columns numbered from 0.
+typedef struct {
+  dr_edge *edges;
+  int64_t count;
+  int32_t rows, cols;
+  bool closed; // the columns have their slack edges, and the last row is the slack row
+} dr_part;
+
+static inline bool dr_draw_stopped(const dr_draw *draw) {
+  return dr_job_cancelled(draw->job) || __atomic_load_n(draw->out_of_memory, __ATOMIC_RELAXED);
+}
+
+// Passes an allocation's result through, and stops the draw if it failed.
+static inline void *dr_needed(const dr_draw *draw, void *room) {
+  if (!room)
+    __atomic_store_n(draw->out_of_memory, 1, __ATOMIC_RELAXED);
+  return room;
+}
+
+#define DR_SCRATCH(draw, space, name, type, count)                                                 \
+  ((type *)dr_needed(draw, DR_FIT(&(space)->buffers[DR_BUFFER_##name], type, count)))
+
+// Charge a stage with the time since the last lap.
+static inline void dr_lap(dr_workspace *space, dr_stage stage) {
+  double now = dr_now();
+  space->seconds[stage] += now - space->lap_start;
+  space->lap_start = now;
+}
+
+// Each column of a slab has 2^shift decision bits. A stored entry has a byte of its own, since
+// neighbours may belong to different threads.
+static inline int dr_bit_shift(const dr_problem *problem) {
+  int shift = dr_is_sparse(problem) ? 3 : 0;
+  while (shift < 6 && 1 << shift < problem->values.rows)
+    shift++;
+  return shift;
+}
+
+static inline int64_t dr_slab_bits(const dr_problem *problem) {
+  return dr_round_up(problem->values.cols, 64) << dr_bit_shift(problem);
+}
+
+static inline void dr_decide(uint8_t *ups, const dr_edge *edge, bool up) {
+  if (edge->entry >= 0)
+    ups[edge->entry >> 3] |= (uint8_t)(up << (edge->entry & 7));
+}
+
+// dense.c
+void dr_plan_dense(dr_problem *problem);
+void dr_draw_dense(const dr_draw *draw);
+
+// sparse.c
+dr_status dr_plan_sparse(const dr_job *job, dr_problem *problem);
+void dr_draw_sparse(const dr_draw *draw);
+
+// tree.c: leaves come in strips of columns, each a stack of tiers of rows. A maker builds its leaf
+// in the workspace's edge buffer, and returns false if the draw stopped.
+typedef bool dr_leaf_maker(const dr_draw *draw, dr_workspace *space, int64_t strip, int64_t tier,
+                           dr_part *leaf);
+void dr_merge_tree(const dr_draw *draw, int64_t strips, int64_t tiers, dr_leaf_maker *make_leaf);
+
+// slack.c: these need room for one more edge for each line, and return the lines' total miss.
+int64_t dr_add_slack_edge(dr_part *part, int32_t row, int32_t col, uint8_t flags, uint64_t sum);
+dr_wide dr_close_columns(dr_part *part, const uint8_t *flags, uint64_t *sums);
+dr_wide dr_close_rows(dr_part *part, const dr_problem *problem, uint64_t *sums);
+
+// forest.c: cancel cycles until the part is a forest. Returns false if the draw stopped.
+bool dr_cancel_cycles(const dr_draw *draw, dr_workspace *space, uint64_t key, dr_part *part);
+
+// bits.c: round a graph whose sums are all whole, and whose edges are sorted by column.
+void dr_round_by_bits(const dr_draw *draw, const dr_part *graph);
+
+// output.c
+void dr_write_output(const dr_draw *draw, const dr_request *request, char *data);
+
+#endif

@@ -1,0 +1,35 @@
+// Pair the active edges of a graph uniformly at random at every row and every column.
+#ifndef DR_ROUND_PAIRING_H
+#define DR_ROUND_PAIRING_H
+
+#include "round/draw.h"
+
+// Chunks start at multiples of this many places.
+enum { DR_PLACE_ALIGNMENT = 64 };
+
+// Consecutive slots that hold whole lines, and are one task.
+typedef struct {
+  uint32_t first, end;
+  uint32_t first_place, places; // columns only: where its active edges go, and how many there are
+} dr_chunk;
+
+// Each active edge gets a place. Places 2k and 2k + 1 are a pair at a column; `mates` pairs them at
+// the rows. Edges are numbered by their order in the list that the pairing was built from.
+typedef struct {
+  int64_t count, place_count;
+  uint32_t *cols;      // of each edge; they are sorted
+  uint32_t *row_slots; // the edges by row, with the top bit set on each row's first
+  dr_chunk *chunks[2]; // of columns, and of rows
+  int64_t chunk_counts[2], largest_chunk;
+  uint32_t *scratch;
+  uint32_t *places, *mates;
+} dr_pairing;
+
+// Build the pairing of the graph's edges in `list`, in an arena that the caller checks.
+void dr_pairing_build(dr_pairing *pairing, const dr_draw *draw, const dr_part *graph,
+                      const uint32_t *list, int64_t count, dr_arena *arena);
+
+// `active` has a bit for each edge, and an even number of them at every line.
+void dr_pairing_draw(dr_pairing *pairing, dr_team *team, const uint64_t *active, uint64_t key);
+
+#endif

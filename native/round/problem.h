@@ -1,0 +1,65 @@
+// A surveyed input. Inside the library the rows are always the shorter side.
+#ifndef DR_ROUND_PROBLEM_H
+#define DR_ROUND_PROBLEM_H
+
+#include "round/kernels.h"
+#include "runtime/arena.h"
+#include "runtime/job.h"
+#include "runtime/team.h"
+
+struct dr_problem {
+  dr_arena arena;
+  const dr_round_kernels *kernels;
+  dr_array values;
+  bool transposed; // from the input
+  int64_t rows, cols;
+  dr_scale scale;
+  dr_plan plan;
+
+  double tolerance;
+  bool snaps;
+  uint8_t *row_flags, *col_flags;
+  // Before snapping. The columns' tallies are not kept: there may be one for every entry.
+  dr_tally *row_tallies, total;
+  int64_t floating;
+
+  // Sparse input only.
+  const int32_t *entry_rows, *entry_cols;
+  double *fractions; // noise snapped
+  uint32_t *order;   // of the entries that float, by column and then row; NULL until first needed
+  int64_t order_count;
+};
+
+static inline bool dr_is_sparse(const dr_problem *problem) {
+  return problem->entry_rows != NULL;
+}
+
+static inline int64_t dr_entry_count(const dr_problem *problem) {
+  return problem->values.rows * problem->values.cols;
+}
+
+static inline dr_array dr_transpose(dr_array array) {
+  return (dr_array){array.data, array.type,       array.swapped,   array.cols,
+                    array.rows, array.col_stride, array.row_stride};
+}
+
+// Turn an array of the input's shape the way that the problem's values are turned.
+static inline dr_array dr_orient(const dr_problem *problem, dr_array array) {
+  return problem->transposed && !dr_is_sparse(problem) ? dr_transpose(array) : array;
+}
+
+// Whether runs down the columns follow memory better than runs along the rows, and are long enough.
+static inline bool dr_runs_down_columns(const dr_array *array) {
+  int64_t down = dr_max(array->row_stride, -array->row_stride);
+  return array->rows >= 32 && down < dr_max(array->col_stride, -array->col_stride);
+}
+
+// A team in proportion to work on this many entries: starting a thread costs tens of microseconds.
+static inline dr_team *dr_team_for(const dr_job *job, int64_t entries) {
+  return dr_team_start((int)dr_min(job->threads, 1 + entries / 65536));
+}
+
+// `ulps` says how near a multiple an entry of this type must be to count as that multiple.
+dr_scale dr_scale_for(dr_step step, dr_entry_type type, double ulps);
+
+#endif

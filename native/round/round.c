@@ -1,0 +1,99 @@
+// Run the draws of one request: one after another on all threads, or, if they are small or many,
+// each on a thread of its own. A draw's random numbers depend on its number alone.
+#include "round/draw.h"
+#include <string.h>
+
+enum { SMALL_DRAW_ENTRIES = 1 << 20, SPARSE_ENTRY_COST = 8 };
+
+typedef struct {
+  const dr_request *request;
+  dr_draw shared;
+  bool team_shares_draw;
+  int64_t up_bytes;
+} call;
+
+static void run_draw(void *context, int64_t index, int worker) {
+  const call *self = context;
+  const dr_request *request = self->request;
+  dr_draw draw = self->shared;
+  const dr_problem *problem = draw.problem;
+  if (dr_draw_stopped(&draw))
+    return;
+  if (!self->team_shares_draw)
+    draw.team = NULL;
+  draw.spaces += worker;
+  draw.ups += worker * self->up_bytes;
+  draw.key = dr_subkey(draw.key, request->first_draw + (uint64_t)index);
+  if (request->method == DR_METHOD_GIVEN)
+    for (int64_t entry = 0; entry < problem->values.cols; entry++)
+      draw.ups[entry] = request->given[entry] | (problem->fractions[entry] == 1);
+  else if (request->method != DR_METHOD_DEPENDENT)
+    dr_job_advance(draw.job, dr_entry_count(problem));
+  else if (dr_is_sparse(problem))
+    dr_draw_sparse(&draw);
+  else
+    dr_draw_dense(&draw);
+  dr_write_output(&draw, request, request->output.data + index * request->draw_stride);
+}
+
+// Stages overlap on different threads, so each gets its share of the time that passed.
+static void collect(dr_workspace *spaces, int workers, int64_t draws, double seconds,
+                    dr_outcome *outcome) {
+  double busy = 0;
+  dr_wide miss = 0;
+  for (dr_workspace *space = spaces; space < spaces + workers; space++) {
+    for (int stage = 0; stage < DR_STAGE_COUNT; stage++) {
+      busy += space->seconds[stage];
+      outcome->seconds[stage] += space->seconds[stage];
+      outcome->floating[stage] += space->floating[stage];
+    }
+    miss += space->miss;
+    outcome->overflowed |= space->overflowed;
+    for (int buffer = 0; buffer < DR_BUFFER_COUNT; buffer++)
+      free(space->buffers[buffer].data);
+  }
+  for (int stage = 0; busy > 0 && stage < DR_STAGE_COUNT; stage++)
+    outcome->seconds[stage] *= seconds / busy;
+  outcome->miss = (double)(miss / draws) * 0x1p-52;
+}
+
+dr_status dr_problem_round(dr_job *job, dr_problem *problem, const dr_request *request,
+                           dr_outcome *outcome) {
+  double start = dr_now();
+  int64_t entries = dr_entry_count(problem), draws = request->draws;
+  *outcome = (dr_outcome){0};
+  if (!entries || !draws)
+    return DR_OK;
+  dr_job_expect(job, entries * draws);
+  dr_status status = DR_OK;
+  if (!dr_is_sparse(problem))
+    dr_plan_dense(problem);
+  else if (request->method == DR_METHOD_DEPENDENT)
+    status = dr_plan_sparse(job, problem);
+  if (status != DR_OK)
+    return status;
+
+  int out_of_memory = 0;
+  int64_t cost = entries * (dr_is_sparse(problem) ? SPARSE_ENTRY_COST : 1);
+  dr_team *team = dr_team_for(job, cost * draws);
+  int workers = dr_team_size(team);
+  call self = {request, {job, problem, team, NULL, 0, NULL, &out_of_memory}, false, 0};
+  self.shared.key = dr_subkey(request->seed, request->stream);
+  self.team_shares_draw = draws == 1 || cost > SMALL_DRAW_ENTRIES;
+  int64_t slabs = dr_round_up(problem->values.rows, DR_SLAB_ROWS) / DR_SLAB_ROWS;
+  self.up_bytes = dr_round_up(slabs * dr_slab_bits(problem) / 8, 64);
+  dr_arena arena = {0};
+  self.shared.spaces = DR_TAKE_ZEROED(&arena, dr_workspace, workers);
+  self.shared.ups =
+      DR_TAKE_ZEROED(&arena, uint8_t, self.up_bytes *(self.team_shares_draw ? 1 : workers));
+  if (!dr_needed(&self.shared, self.shared.ups)) {
+    status = DR_NO_MEMORY;
+  } else {
+    dr_team_run(self.team_shares_draw ? NULL : team, draws, run_draw, &self);
+    collect(self.shared.spaces, workers, draws, dr_now() - start, outcome);
+    status = out_of_memory ? DR_NO_MEMORY : dr_job_cancelled(job) ? DR_CANCELLED : DR_OK;
+  }
+  dr_team_stop(team);
+  dr_arena_release(&arena);
+  return status;
+}

@@ -50,7 +50,7 @@ def test_anndata_layer_alone(cli):
     nearest(cli, "a.h5ad::twice", "--only")
     data = anndata.read_h5ad("a.rounded.h5ad")
     assert data.X is None and list(data.obs) == [] and list(data.obs_names) == ["c1", "cé"]
-    assert data.layers["twice"].toarray().tolist() == np.floor(2 * X + 0.5).tolist()
+    assert data.layers["twice"].toarray().tolist() == np.rint(2 * X).tolist()
 
 
 def test_a_categorical_column_reads_as_text(cli):

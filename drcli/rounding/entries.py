@@ -26,7 +26,7 @@ class Entries(NamedTuple):
     restore: Callable[[Array], Values] | None = None
 
     def input_line(self, axis: int, line: int) -> int:
-        return int(self.line_numbers[axis][line]) if self.line_numbers else line
+        return int(self.line_numbers[axis][line]) if self.line_numbers else int(line)
 
     def position(self, row: int, col: int) -> tuple[int, int]:
         """The input's row and column for a place in `values`."""

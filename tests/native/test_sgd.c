@@ -7,9 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define REQUIRE(condition)                                                                         \
-  ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), exit(1)))
-
 enum { COUNT = 1203, FEATURES = 37, CLASSES = 5, WEIGHTS = (FEATURES + 1) * CLASSES, THREADS = 4 };
 
 static uint8_t bytes[COUNT * FEATURES], classes[COUNT], halves[COUNT];

@@ -1,0 +1,174 @@
+// Rounding under the sanitizers, with failing allocations, and at every vector width.
+// It prints a digest of each result, so that builds for different processors can be compared.
+#include "faults.h"
+#include "round/api.h"
+#include "runtime/random.h"
+#include <inttypes.h>
+#include <math.h>
+#include <pthread.h>
+
+typedef struct {
+  const char *name;
+  int rows, cols, stored; // dense if nothing is stored
+  bool column_major, fifths, nearly_whole_rows;
+  int draws;
+  dr_plan plan;
+} example;
+
+static const example EXAMPLES[] = {
+    {"one entry", 1, 1, .draws = 1},
+    {"one row", 1, 140001, .draws = 1},
+    {"many draws", 7, 9, .draws = 2200},
+    {"square", 520, 531, .draws = 1},
+    {"tall", 2101, 70, .fifths = true, .draws = 1},
+    {"column major", 130, 1100, .column_major = true, .draws = 1},
+    {"pinned", 30000, 5, .nearly_whole_rows = true, .draws = 1},
+    {"deep tree", 200, 700, .draws = 1, .plan = {.tile_rows = 64, .tile_cols = 64, .fan_in = 2}},
+    {"blocks", 4000, 90, 20000, .draws = 1, .plan = {.block_entries = 3000}},
+    {"bits", 5000, 5000, 30000, .draws = 1},
+    {"pinned bits", 3000, 2000, 9000, .nearly_whole_rows = true, .draws = 2},
+};
+
+static void fill(const example *test, int count, double *values, int32_t *rows, int32_t *cols) {
+  uint64_t random = 1;
+  int per_row = count / test->rows;
+  double row_sum = 0;
+  for (int i = 0; i < count; i++) {
+    values[i] = (double)(int64_t)(dr_random(&random) >> 11) * 0x1p-50 - 3;
+    row_sum = i % per_row ? row_sum + values[i] : values[i];
+    if (test->nearly_whole_rows && i % per_row == per_row - 1)
+      values[i] += 9e-6 - row_sum;
+    if (i % 1000 == 0 && !test->nearly_whole_rows)
+      values[i] = -1e-9;
+    rows[i] = i / per_row % test->rows;
+    cols[i] = (int32_t)dr_random_below(&random, (uint64_t)test->cols);
+  }
+}
+
+static uint64_t check_and_digest(dr_job *job, const dr_problem *problem, dr_request request,
+                                 int count, dr_status *status) {
+  dr_comparison found = {0};
+  *status = dr_problem_compare(job, problem, &request.output, &found);
+  if (*status != DR_OK)
+    return 0;
+  REQUIRE(found.bad_entries == 0 && fabs(found.total_error) < 1);
+  REQUIRE(found.max_row_error < 1 && found.max_col_error < 1);
+  uint64_t digest = 0;
+  for (int64_t i = 0; i < count * request.draws; i++)
+    digest = dr_mix(digest + (uint64_t)((int32_t *)request.output.data)[i]);
+  return digest;
+}
+
+typedef struct {
+  dr_input input;
+  dr_request request;
+  int count;
+} prepared;
+
+static prepared prepare(const example *test) {
+  int count = test->stored ? test->stored : test->rows * test->cols;
+  int height = test->stored ? 1 : test->rows, width = count / height;
+  double *values = malloc(count * sizeof *values);
+  int32_t *rows = malloc(count * sizeof *rows), *cols = malloc(count * sizeof *cols);
+  char *output = malloc(count * test->draws * sizeof(int32_t));
+  fill(test, count, values, rows, cols);
+  dr_array array = {(char *)values, DR_ENTRY_F64, false, height, width, 8 * width, 8};
+  if (test->column_major)
+    array = (dr_array){(char *)values, DR_ENTRY_F64, false, height, width, 8, 8 * height};
+  dr_step step =
+      test->fifths ? (dr_step){5, 0, 0.2, -0x1.999999999999ap-57, 5} : (dr_step){1, 0, 1, 0, 1};
+  if (!test->stored) {
+    free(rows);
+    free(cols);
+    rows = cols = NULL;
+  }
+  return (prepared){{array, rows, cols, test->rows, test->cols, step, 1e-5, test->plan},
+                    {.seed = 7,
+                     .draws = test->draws,
+                     .output = {output, DR_ENTRY_I32, false, height, width, 4 * width, 4},
+                     .draw_stride = 4 * count,
+                     .least = -INFINITY,
+                     .most = INFINITY},
+                    count};
+}
+
+static dr_status run(const prepared *test, dr_job *job, uint64_t *digest) {
+  dr_problem *problem = NULL;
+  dr_survey survey;
+  dr_outcome outcome;
+  dr_status status = dr_problem_survey(job, &test->input, &problem, &survey);
+  if (status == DR_OK)
+    status = dr_problem_round(job, problem, &test->request, &outcome);
+  if (status == DR_OK)
+    *digest = check_and_digest(job, problem, test->request, test->count, &status);
+  dr_problem_release(problem);
+  return status;
+}
+
+static void require_same(const prepared *test, int threads, dr_isa isa, uint64_t expected) {
+  uint64_t digest = 0;
+  REQUIRE(run(test, &(dr_job){.threads = threads, .isa = isa}, &digest) == DR_OK);
+  REQUIRE(digest == expected);
+}
+
+// A failure ends the call with its status, or is absorbed and changes nothing.
+static void test_faults(const prepared *test, uint64_t expected) {
+  for (int nth = 1;; nth += 1 + nth / 100) {
+    uint64_t digest = 0;
+    fail_nth_allocation(nth);
+    dr_status status = run(test, &(dr_job){.threads = 3, .isa = dr_best_isa()}, &digest);
+    REQUIRE(status == DR_OK ? digest == expected : status == DR_NO_MEMORY && fault_fired());
+    if (!fault_fired())
+      break;
+  }
+  fail_nth_allocation(0);
+  for (int nth = 1; nth <= 4; nth++) {
+    fail_nth_thread(nth);
+    require_same(test, 3, dr_best_isa(), expected);
+  }
+  fail_nth_thread(0);
+}
+
+static void *cancel_soon(void *job) {
+  struct timespec pause = {0, 1000 * (rand() % 8000)};
+  nanosleep(&pause, NULL);
+  dr_job_cancel(job);
+  return NULL;
+}
+
+static void test_cancelling(const prepared *test, uint64_t expected) {
+  for (int attempt = 0; attempt < 10; attempt++) {
+    dr_job job = {.threads = 2, .isa = dr_best_isa()};
+    pthread_t canceller;
+    uint64_t digest = 0;
+    REQUIRE(pthread_create(&canceller, NULL, cancel_soon, &job) == 0);
+    dr_status status = run(test, &job, &digest);
+    pthread_join(canceller, NULL);
+    REQUIRE(status == DR_OK ? digest == expected : status == DR_CANCELLED);
+  }
+}
+
+int main(void) {
+#ifdef DR_EMULATE_TARGETS
+  dr_isa widest = DR_ISA_AVX512;
+#else
+  dr_isa widest = dr_best_isa();
+#endif
+  for (size_t i = 0; i < sizeof EXAMPLES / sizeof *EXAMPLES; i++) {
+    prepared test = prepare(&EXAMPLES[i]);
+    uint64_t digest = 0;
+    REQUIRE(run(&test, &(dr_job){.threads = 1}, &digest) == DR_OK);
+    printf("%s: %016" PRIx64 "\n", EXAMPLES[i].name, digest);
+    for (dr_isa isa = DR_ISA_BASELINE; isa <= widest; isa++)
+      require_same(&test, isa == widest ? 8 : 2, isa, digest);
+#ifndef DR_EMULATE_TARGETS
+    test_faults(&test, digest);
+    test_cancelling(&test, digest);
+#endif
+    free(test.input.values.data);
+    free((void *)test.input.entry_rows);
+    free((void *)test.input.entry_cols);
+    free(test.request.output.data);
+  }
+  return 0;
+}

@@ -1,0 +1,41 @@
+"""Reach every path of the library with small matrices, by overriding how it cuts up the work."""
+
+import numpy as np
+
+from drcli.binding.rounding import SPARSE_METHODS
+from drcli.edges import Edges
+from drcli.rounding import parse_step
+from drcli.rounding.methods import draw
+
+DENSE_PLANS = {
+    "dense": {},
+    "small tiles": {"tile_rows": 64, "tile_cols": 64, "fan_in": 2},
+    "low bands": {"band_rows": 2},
+    "high bands": {"band_rows": 64},
+}
+SPARSE_PLANS = {
+    "one block": {"sparse_method": SPARSE_METHODS["blocks"]},
+    "many blocks": {"sparse_method": SPARSE_METHODS["blocks"], "block_entries": 3, "fan_in": 2},
+    "bits": {"sparse_method": SPARSE_METHODS["bits"]},
+}
+PATHS = [*DENSE_PLANS, *SPARSE_PLANS, "gandhi"]
+
+
+def draw_many(x, path, draws, seed=0, step=1, threads=2, tolerance=None):
+    """Round a dense matrix by the named path. Returns draws × rows × columns."""
+    method, plan = "gandhi" if path == "gandhi" else "dependent", DENSE_PLANS.get(path)
+    given, (rows, cols) = x, np.nonzero(x)
+    if path in SPARSE_PLANS:
+        given, plan = Edges(rows, cols, x[rows, cols], x.shape), SPARSE_PLANS[path]
+    key = (seed, 0, 0)
+    drawn = draw(given, parse_step(step), method, key, threads, tolerance, draws=draws, plan=plan)
+    if path not in SPARSE_PLANS:
+        return drawn.results().reshape(draws, *x.shape)
+    results = np.zeros((draws, *x.shape), drawn.dtype)
+    results[:, rows, cols] = drawn.results()[:, 0]
+    return results
+
+
+def doubly_stochastic(rng, size, permutations):
+    weights = rng.dirichlet(np.ones(permutations))
+    return sum(weight * np.eye(size)[rng.permutation(size)] for weight in weights)

@@ -1,0 +1,97 @@
+"""One input and seed give the same bytes, however the work is run."""
+
+import hashlib
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import drcli
+from drcli.binding.job import SUPPORTED_ISAS
+
+
+def pattern(count):
+    """Numbers that depend on no library's random stream."""
+    return np.arange(count, dtype=np.uint64) ** 2 * 2654435761 % 1000003 / 100003 - 3
+
+
+def stored(rows, cols, count):
+    places = (np.arange(count) * 15485863 + np.arange(count) ** 2 % 1009) % (rows * cols)
+    places = np.unique(places)
+    return sparse.csr_array((pattern(len(places)), np.divmod(places, cols)), (rows, cols))
+
+
+INPUTS = {
+    "small": lambda: pattern(63).reshape(7, 9),
+    "square": lambda: pattern(600 * 601).reshape(600, 601),
+    "wide": lambda: pattern(5 * 70_000).reshape(5, -1),
+    "tall": lambda: pattern(4500 * 70).reshape(-1, 70).astype(np.float32),
+    "blocks": lambda: stored(20_000, 300, 300_000),
+    "bits": lambda: stored(12_000, 12_000, 70_000),
+}
+# A change to these is a change to every user's results, and goes in the changelog.
+PINNED = {
+    "small": "f3164714065944b3",
+    "square": "21c8715a049cde3e",
+    "wide": "63e558bd851f05fd",
+    "tall": "7b2f69f16f5b89ba",
+    "blocks": "200f3e936670ab2a",
+    "bits": "3ea423248b206ad6",
+}
+
+
+def digest(rounded):
+    parts = [rounded]
+    if sparse.issparse(rounded):
+        rounded = rounded.tocsr()
+        parts = [rounded.data, rounded.indices.astype("i8"), rounded.indptr.astype("i8")]
+    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_pinned_outputs(name):
+    assert digest(drcli.round(INPUTS[name](), seed=2027)) == PINNED[name]
+
+
+@pytest.mark.parametrize("name", INPUTS)
+@pytest.mark.parametrize(
+    ("method", "step"), [("dependent", 1), ("dependent", 0.3), ("stochastic", 1)]
+)
+def test_threads_and_instruction_sets(name, method, step, monkeypatch):
+    x, digests = INPUTS[name](), set()
+    for threads in (1, 2, 3, 8):
+        digests.add(digest(drcli.round(x, step, 5, threads, method=method)))
+    for isa in SUPPORTED_ISAS:
+        monkeypatch.setenv("DRCLI_ISA", isa)
+        digests.add(digest(drcli.round(x, step, 5, method=method)))
+    assert len(digests) == 1
+    assert digest(drcli.round(x, step, 6, method=method)) not in digests
+
+
+@pytest.mark.parametrize("name", ["small", "square", "wide", "tall"])
+@pytest.mark.parametrize("method", ["dependent", "stochastic"])
+def test_memory_order(name, method):
+    x = INPUTS[name]()
+    unaligned = np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
+    layouts = [
+        np.asfortranarray(x),
+        x.astype(x.dtype.newbyteorder()),
+        x[::-1, ::-1].copy()[::-1, ::-1],
+        np.repeat(x, 2, 1)[:, ::2],
+        unaligned,
+    ]
+    expected = drcli.round(x, seed=5, method=method)
+    for layout in layouts:
+        rounded = drcli.round(layout, seed=5, method=method)
+        assert rounded.flags.c_contiguous and np.array_equal(rounded, expected)
+
+
+@pytest.mark.parametrize("name", ["blocks", "bits"])
+def test_sparse_format_and_entry_order(name):
+    x = INPUTS[name]()
+    listed = x.tocoo()
+    order = np.random.default_rng(1).permutation(x.nnz)
+    shuffled = sparse.coo_array(
+        (listed.data[order], (listed.row[order], listed.col[order])), x.shape
+    )
+    assert len({digest(drcli.round(kind, seed=5)) for kind in (x, x.tocsc(), shuffled)}) == 1

@@ -45,7 +45,7 @@ class SplitError(ValueError):
 class Cells:
     """A text's cells as a rectangle, lines × width, in which short lines end in empty cells."""
 
-    def __init__(self, text: memoryview, delimiter: str, decimal: str) -> None:
+    def __init__(self, text: memoryview, delimiter: str, decimal: str, name: str = "input") -> None:
         self.text, self.delimiter, self.decimal = text, delimiter, decimal
         self._buffer = ffi.from_buffer(text)
         self._table = table = ffi.new("dr_table *")
@@ -58,7 +58,8 @@ class Cells:
         self.span_lines = bool(table.cells_span_lines)
         if table.lines * table.width > MAX_CELLS_PER_BYTE * len(text) + ALWAYS_ALLOWED_CELLS:
             raise SplitError(0, f"and most others are far shorter than one of {table.width} cells")
-        require_memory(BYTES_PER_CELL * table.lines * table.width, f"a table of {shape} cells")
+        what = f"{name}: a table of {table.lines:,} × {table.width:,} cells"
+        require_memory(BYTES_PER_CELL * table.lines * table.width, what)
         self.line_starts = np.empty(table.lines + 1, np.int64)
         self.counts = np.empty(table.lines, np.int32)
         self._ends = np.empty(shape, np.uint32)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import overload
 
 import numpy as np
@@ -54,7 +54,7 @@ class Key(Sequence[str]):
 def name_lines(labels: Sequence[str], given: Sequence[str]) -> Array:
     """What each label says of its line. In a long list, totals show near one end or not at all."""
     names = np.zeros(len(labels), np.int8)
-    wanted = {label.casefold() for label in given}
+    wanted = frozenset(label.casefold() for label in given)
 
     def read(part: slice) -> None:
         texts = labels[part]
@@ -67,10 +67,13 @@ def name_lines(labels: Sequence[str], given: Sequence[str]) -> Array:
         if not names[1:-1].any():
             return names
     read(slice(None))
+    if np.count_nonzero(names == Name.HINT) > max(8, 2 * len(names) / 3):
+        names[names == Name.HINT] = Name.PLAIN  # a word that most labels have says nothing
     return names
 
 
-def _name(label: str, wanted: set[str]) -> int:
+@lru_cache(maxsize=1024)
+def _name(label: str, wanted: frozenset[str]) -> int:
     if wanted and label.casefold() in wanted:
         return Name.GIVEN
     if not words.may_be_totals([label]):

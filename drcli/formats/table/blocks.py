@@ -19,6 +19,7 @@ from drcli.formats.table.evidence import Fit, Scale, agree, fit, slack
 SURE_BITS = 13
 DOUBT_BITS = 6
 LEAST_BITS = 3  # for one of several subtotals that make the case together
+ESTABLISHED_BLOCKS = 50  # after so many, one more that adds up exactly needs no weighing
 MAX_LEVELS = 12
 MAX_JUDGED_COLUMNS = 8192
 PROBE_COLUMNS = 16
@@ -144,7 +145,9 @@ class _Search:
         if not named.any():
             return []
         options = [self._whole(np.flatnonzero(named)[[0, -1]], judge)]
-        for order in (self.remaining, self.remaining[::-1]):
+        # Where many totals stand before their blocks, the table opens with one.
+        directions = [1, -1] if named[0] or named.sum() < 100 else [1]
+        for order in (self.remaining[::direction] for direction in directions):
             positions = np.flatnonzero(self.names[order] > Name.PLAIN)
             starts = _nearest_starts(self.weighed[order])[positions, None]
             options.append(self._runs(order, positions, starts, judge))
@@ -224,28 +227,45 @@ class _Search:
 
     def _runs(self, order: Array, positions: Array, starts: Array, judge: Judge) -> list[Block]:
         """Blocks that end in their total, along `order`. None overlaps another or a `Total`."""
-        blocks, anchor = [], 0
-        barriers = np.flatnonzero(self.names[order] >= Name.TOTAL)
-        for position, proposed in zip(positions.tolist(), starts.tolist(), strict=True):
-            line = int(order[position])
-            if before := int(np.searchsorted(barriers, position)):
-                anchor = max(anchor, int(barriers[before - 1]) + 1)
+        blocks: list[Block] = []
+        anchor = 0
+        after_total = np.where(self.names[order] >= Name.TOTAL, np.arange(len(order)) + 1, 0)
+        earliest = np.maximum.accumulate(np.append(0, after_total))[positions].tolist()
+        sums = np.concatenate([[0], np.cumsum(self.weighed[order])])
+        for position, proposed, least in zip(
+            positions.tolist(), starts.tolist(), earliest, strict=True
+        ):
+            line, anchor = int(order[position]), max(anchor, least)
             if self.owner[line] >= 0:
                 continue
-            named = self.names[line] > Name.PLAIN and judge != self._bits
-            adjacent = named or position - anchor <= 2 * (position - max(proposed))
-            options = []
-            for start in sorted({*proposed, *[anchor] * adjacent}):
-                if anchor <= start < position and not self._splits_block(order, start):
-                    size = np.log2(position - start)
-                    cost = size if start == anchor else size + np.log2(len(order)) + 2
-                    parts = order[start:position]
-                    options.append(Block(line, parts, judge(line, parts, cost)))
-            best = max(options, key=lambda block: block.score, default=None)
-            if best and best.score >= LEAST_BITS:
+            named = judge != self._bits
+            miss = abs(sums[position] - sums[anchor] - self.weighed[line])
+            regular = len(blocks) >= ESTABLISHED_BLOCKS and position - anchor >= 2
+            if regular and miss <= 1e-13 * abs(sums[position]):
+                best = Block(line, order[anchor:position], blocks[-1].score)
+            else:
+                adjacent = named or position - anchor <= 2 * (position - max(proposed))
+                options = {start for start in (*proposed, *[anchor] * adjacent) if start >= anchor}
+                best = self._best_run(order, sums, position, sorted(options), anchor, judge)
+            if best.score >= LEAST_BITS:
                 blocks.append(best)
                 anchor = position + 1
         return blocks
+
+    def _best_run(
+        self, order: Array, sums: Array, end: int, starts: list[int], anchor: int, judge: Judge
+    ) -> Block:
+        line = int(order[end])
+        options = [Block(line, order[:0])]
+        for start in starts:
+            if start >= end or self._splits_block(order, start):
+                continue
+            # A long block whose sum is far off is not worth adding up cell by cell.
+            far = abs(sums[end] - sums[start]) > 4 * abs(self.weighed[line])
+            if not far or self.names[line] >= Name.TOTAL or end - start < 10:
+                cost = np.log2(end - start) + (start != anchor) * (np.log2(len(order)) + 2)
+                options.append(Block(line, order[start:end], judge(line, order[start:end], cost)))
+        return max(options, key=lambda block: block.score)
 
     def _splits_block(self, order: Array, start: int) -> bool:
         return bool(start and self.owner[order[start - 1]] == self.owner[order[start]] >= 0)
@@ -280,10 +300,11 @@ class _Search:
         leaves = np.flatnonzero(plain)
         nonzero = np.count_nonzero(self.weighed[leaves])
         for at, block in enumerate(self.found.blocks):
-            low, high = min(block.total, block.parts.min()), max(block.total, block.parts.max())
-            parts = leaves[np.searchsorted(leaves, low) : np.searchsorted(leaves, high + 1)]
-            whole = np.count_nonzero(self.weighed[parts]) == nonzero and self.weighed[block.total]
-            self.found.blocks[at] = Block(block.total, leaves if whole else parts, block.score)
+            ends = (block.total, block.parts[0], block.parts[-1])
+            parts = leaves[leaves.searchsorted(min(ends)) : leaves.searchsorted(max(ends) + 1)]
+            whole = len(parts) >= nonzero and np.count_nonzero(self.weighed[parts]) == nonzero
+            parts = leaves if whole and self.weighed[block.total] else parts
+            self.found.blocks[at] = Block(block.total, parts, block.score)
         self._add_zero_totals(leaves)
         return self.found
 

@@ -29,7 +29,7 @@ def split_text(name: str, text: memoryview, like: Grid | None = None) -> Grid:
     text = text[len(mark) :]
     try:
         sample = _split_like(_sample(text), like) or _find_delimiter(_sample(text))
-        cells = Cells(text, sample.delimiter, likelier_mark(sample))
+        cells = Cells(text, sample.delimiter, likelier_mark(sample), name)
         if (decimal := likelier_mark(cells)) != cells.decimal:
             cells = Cells(text, cells.delimiter, decimal)
         if not _evidence(cells).any():

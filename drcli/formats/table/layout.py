@@ -19,9 +19,10 @@ from drcli.formats.table.frame import Frame, find_frame
 from drcli.formats.table.grid import Grid, Labels, as_slice, block
 from drcli.formats.table.margins import Margins, Verdict
 from drcli.formats.table.pairs import Pairs
-from drcli.formats.table.roles import Roles, find_roles, require_even_lines, require_numbers
+from drcli.formats.table.roles import Roles, find_roles
 from drcli.formats.table.selection import split_list
 from drcli.formats.table.totals import Totals, nest
+from drcli.formats.table.validation import require_even_lines, require_numbers
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,7 @@ def find_layout(grid: Grid, selection: Selection) -> tuple[Layout, Matrix]:
     frame = find_frame(grid, names, columns_given=selection.columns is not None)
     roles = find_roles(frame, selection.index, selection.columns)
     require_numbers(frame, roles.data, roles.labels)
+    frame = _without_averages(frame, roles)
     margins, pairs = Margins(frame, selection.totals), Pairs(frame, roles)
     with np.errstate(all="ignore"):
         if selection.columns is None:
@@ -117,6 +119,19 @@ def find_layout(grid: Grid, selection: Selection) -> tuple[Layout, Matrix]:
         if ends := pairs.ends(columns_given=selection.columns is not None):
             return _long(frame, roles, margins, pairs, ends)
         return _wide(frame, roles, margins)
+
+
+def _without_averages(frame: Frame, roles: Roles) -> Frame:
+    """A last row of averages is a note. `Average` may also be a grade, so the table must agree."""
+    grid, body = frame.grid, frame.body
+    if not roles.labels or len(body) < 3:
+        return frame
+    before, last = grid.texts(body[-2:], roles.labels[0])
+    if last.lower() not in words.AVERAGES:
+        return frame
+    values = block(grid.values, body, roles.data)
+    is_mean = len(body) > 3 and np.allclose(values[-1], values[:-1].mean(axis=0), rtol=0.005)
+    return replace(frame, body=body[:-1]) if is_mean or words.is_total(before) else frame
 
 
 def _without_ratios(frame: Frame, roles: Roles, margins: Margins) -> Roles:
@@ -144,7 +159,7 @@ def _wide(frame: Frame, roles: Roles, margins: Margins) -> tuple[Layout, Matrix]
     data = np.intersect1d(widened.totals.leaves, np.searchsorted(columns, roles.data))
     if not len(rows) or not len(data):
         raise frame.grid.error("every line is a total; name fewer in --totals, or none")
-    others = sorted(set(roles.others) - set(columns[widened.totals.lines].tolist()))
+    others = _copied(roles, columns, widened)
     layout = Layout(frame, roles.labels, False, columns, down, widened, rows, data, others)
     naming = _naming_columns(frame, roles)
     col_blocks = [replace(b, parts=np.intersect1d(b.parts, data)) for b in widened.totals.blocks()]
@@ -155,6 +170,10 @@ def _wide(frame: Frame, roles: Roles, margins: Margins) -> tuple[Layout, Matrix]
         row_groups=nest(len(frame.body), down.totals.blocks(), rows) if len(down.totals) else None,
         col_groups=nest(len(columns), col_blocks, data),
     )
+
+
+def _copied(roles: Roles, columns: Array, across: Verdict) -> list[int]:
+    return sorted(set(roles.others) - set(columns[across.totals.lines].tolist()))
 
 
 def _naming_columns(frame: Frame, roles: Roles) -> Sequence[int]:
@@ -175,7 +194,6 @@ def _long(
 ) -> tuple[Layout, Matrix]:
     column, keys = int(roles.data[0]), [pairs.key(end) for end in ends]
     axis = Axis.of_keys(frame, keys, margins.given)
-    margins.require_known([axis])
     down = margins.of_long(axis, keys, column)
     margins.require_clear([down], roles.data)
     lines = down.totals.leaves
@@ -183,10 +201,12 @@ def _long(
         lines = lines[frame.grid.kinds[frame.body[lines], column] >= Kind.NONFINITE]
     if not len(lines):
         raise frame.grid.error("every line is a total; name fewer in --totals, or none")
-    across = Verdict(Axis.of_columns(frame, roles.data, ()), Totals.none(1))
-    layout = Layout(
-        frame, ends, True, roles.data, down, across, lines, np.zeros(1, int), roles.others
-    )
+    alone = Verdict(Axis.of_columns(frame, roles.data, ()), Totals.none(1))
+    columns, across = margins.beside(alone, roles.data, roles.others)
+    require_even_lines(frame, columns)
+    margins.require_known([axis, across.axis])
+    position, others = np.searchsorted(columns, roles.data), _copied(roles, columns, across)
+    layout = Layout(frame, ends, True, columns, down, across, lines, position, others)
     rows, row_codes, row_labels = pairs.number(ends[:-1], lines)
     cols, col_codes, col_labels = pairs.number(ends[-1:], lines)
     blocks = down.label_blocks or [[] for _ in keys]

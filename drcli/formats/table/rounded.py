@@ -19,8 +19,8 @@ from drcli.formats.table.frame import Frame
 from drcli.formats.table.grid import Grid, block, shown
 from drcli.formats.table.layout import Layout, find_layout, with_key_as_column
 from drcli.formats.table.opening import open_grid
-from drcli.formats.table.roles import require_numbers
 from drcli.formats.table.selection import NONE, join_list
+from drcli.formats.table.validation import require_numbers
 from drcli.formats.table.writing import LONG_HEADER, Extract, TableMatrix
 
 SHOWN_TOTALS = 10
@@ -28,7 +28,7 @@ SHOWN_TOTALS = 10
 
 @dataclass(frozen=True)
 class RoundedTable:
-    document: Document  # one matrix, whose lines are in the original's order
+    document: Document  # one matrix
     checked_totals: int = 0
     wrong_total_count: int = 0
     wrong_totals: Sequence[str] = ()  # the worst few, worst first, one line each
@@ -43,11 +43,11 @@ def read_rounded(source: Source, selection: Selection, original: Matrix) -> Roun
             if placement.fits():
                 return placement.read(original)
     if not layout and column is None and (matrix := _as_fresh(grid, original)):
-        return RoundedTable(_document(grid, _aligned(grid, matrix, original)))
+        return RoundedTable(_document(grid, _renumbered(grid, matrix, original)))
     if column is not None:
         selection = with_key_as_column(grid.name, replace(selection, key=column, columns=None))
     own, matrix = find_layout(grid, _with_totals_of(layout, grid, selection))
-    document = _document(grid, _aligned(grid, matrix, original))
+    document = _document(grid, _renumbered(grid, matrix, original))
     return _verify_totals(document, own, grid, own.frame.body, own.columns)
 
 
@@ -174,7 +174,7 @@ def _as_fresh(grid: Grid, original: Matrix) -> Matrix | None:
     frame, columns = Frame(grid, lines[:top].tolist(), lines[top:]), np.arange(left, width)
     if top or left:  # or else this is a larger matrix of numbers alone
         margins = [grid.kinds[lines[0], :width]] * top + [grid.kinds[lines, 0]] * left
-        if all((kinds >= Kind.PLAIN).any() for kinds in margins) and not original.col_labels:
+        if all((kinds >= Kind.PLAIN).any() for kinds in margins) and original.col_labels is None:
             return None
     require_numbers(frame, columns)
     rows_labels = grid.texts(frame.body, 0) if left else None
@@ -184,37 +184,26 @@ def _as_fresh(grid: Grid, original: Matrix) -> Matrix | None:
     )
 
 
-def _aligned(grid: Grid, matrix: Matrix, original: Matrix) -> Matrix:
-    """Put the lines in the original's order, by label."""
+def _renumbered(grid: Grid, matrix: Matrix, original: Matrix) -> Matrix:
+    """Give a long table's labels the original's numbers: it need not list every line."""
     values, (height, width) = matrix.values, (*original.values.shape, 1, 1)[:2]
-    shape = (height, width)
-    sides = ((matrix.row_labels, original.row_labels), (matrix.col_labels, original.col_labels))
-    if isinstance(values, Edges):
-        rows, cols = (
-            _positions(grid, own or (), theirs or [str(at) for at in range(size)])
-            for (own, theirs), size in zip(sides, shape, strict=True)
-        )
-        return replace(
-            original, values=Edges(rows[values.rows], cols[values.cols], values.data, shape)
-        )
-    if values.shape != shape:
+    if not isinstance(values, Edges):
         return matrix
-    for axis, (own, theirs) in enumerate(sides):
-        if own is not None and theirs is not None and list(own) != list(map(str, theirs)):
-            order = _positions(grid, own, theirs)
-            if len(np.unique(order)) < len(order):
-                raise grid.error("it repeats a label that the original has once; check its lines")
-            values = values.take(np.argsort(order), axis)
-    dense = isinstance(original.values, np.ndarray)
-    return replace(original, values=values.reshape(original.values.shape) if dense else values)
+    rows = _positions(grid, matrix.row_labels, original.row_labels, height)[values.rows]
+    cols = _positions(grid, matrix.col_labels, original.col_labels, width)[values.cols]
+    return replace(original, values=Edges(rows, cols, values.data, (height, width)))
 
 
-def _positions(grid: Grid, own: Sequence[str], theirs: Sequence[str]) -> Array:
-    position = {str(label).strip(): at for at, label in enumerate(theirs)}
-    if len(position) < len(theirs):
+def _positions(
+    grid: Grid, own: Sequence[str] | None, theirs: Sequence[str] | None, size: int
+) -> Array:
+    position = {
+        str(label).strip(): at for at, label in enumerate(range(size) if theirs is None else theirs)
+    }
+    if len(position) < size:
         raise grid.error("the original repeats a label, so its lines cannot be matched by label")
     try:
-        return np.array([position[label] for label in own], np.int64)
+        return np.array([position[label] for label in own or ()], np.int64)
     except KeyError as error:
         raise grid.error(
             f"the original has no line labelled {shown(error.args[0])!r}; is this its rounding?"

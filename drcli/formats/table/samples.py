@@ -17,8 +17,8 @@ from drcli.formats.table import words
 from drcli.formats.table.frame import Frame, find_frame
 from drcli.formats.table.grid import Grid, block
 from drcli.formats.table.opening import open_grid
-from drcli.formats.table.roles import require_even_lines, require_numbers
 from drcli.formats.table.selection import NONE, select_columns, split_list
+from drcli.formats.table.validation import require_even_lines, require_numbers
 
 
 @dataclass(frozen=True)

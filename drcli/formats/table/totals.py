@@ -10,6 +10,7 @@ import numpy as np
 
 from drcli.edges import Array
 from drcli.formats.table.blocks import Block
+from drcli.formats.table.grid import as_slice
 
 _NOTHING = np.zeros(0, np.int64)
 
@@ -60,7 +61,7 @@ class Totals:
         sums = np.zeros((len(self), values.shape[1]))
         if values.shape[1] > 8 and len(self) < 1000:
             for number in range(len(self)):
-                sums[number] = np.bincount(self.parts_of(number), minlength=self.size) @ values
+                sums[number] = values[as_slice(np.sort(self.parts_of(number)))].sum(axis=0)
         elif (filled := np.diff(self.bounds) > 0).any():
             sums[filled] = np.add.reduceat(values[self.parts], self.bounds[:-1][filled])
         return sums

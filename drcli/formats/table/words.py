@@ -33,6 +33,7 @@ VALUE_WORDS = frozenset(
 RATIO = re.compile(
     r"%|\b(percent|percentage|pct|share|rate|ratio|mean|average|avg|median|anteil|prozent)\b"
 )
+AVERAGES = ("average", "mean", "mittelwert", "durchschnitt", "moyenne")
 TOTAL = (
     r"(?:sub|grand)?totals?|totale[sn]?|totaux|totaal|totalt|totali|sum|summe|summa|somme|suma|soma"
     r"|(?:ins)?gesamt|(?:gesamt|zwischen)summe|gesamtergebnis|zusammen|i alt|yhteensä|razem|ogółem"
@@ -69,7 +70,7 @@ SPOILED_NUMBER = re.compile(
 @lru_cache(maxsize=1024)
 def words(name: str) -> tuple[str, ...]:
     """`zoneID (2020)` gives `zone` and `id`."""
-    name = re.sub(r"(?<=\S)\s*[(（\[].*[)）\]]\s*$", "", name)
+    name = re.sub(r"(?<=\S)\s*[(（\[].*[)）\]]\s*$", "", name[:200])
     return tuple(re.findall(r"[^\W_]+|^#$", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 

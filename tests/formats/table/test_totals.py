@@ -78,6 +78,8 @@ RECOMPUTED = {
         "r,d,n|N,a,1|N,b,2|N total,,3|S,c,4|S,d,5|S total,,9|Total,,12",
         "r,d,n|N,a,1|N,b,1|N total,,2|S,c,1|S,d,1|S total,,2|Total,,4",
     ),
+    "an average": ("z,a|A,1|B,4|Total,5|Mean,2.5", "z,a|A,1|B,1|Total,2|Mean,2.5"),
+    "average as a grade": ("z,a|Good,1|Poor,4|Average,9", "z,a|Good,1|Poor,1|Average,1"),
     "chance": ("z,a,b|A,1,2|B,2,1|C,3,3", "z,a,b|A,1,1|B,1,1|C,1,1"),
     "chance, tens": ("z,a,b,c|N,10,20,30|S,20,30,50", "z,a,b,c|N,1,1,1|S,1,1,1"),
     "chance, halves": ("0.5,0.25,0.25|0.5,0.25,0.25", "1,1,1|1,1,1"),
@@ -107,6 +109,11 @@ def test_recomputed(name, read_table):
     ("text", "options", "expected"),
     [
         ("z,a|A,1|B,2|C,3", {"totals": "C"}, "z,a|A,1|B,1|C,2"),
+        (
+            "from,to,m,f,Total|A,x,3,4,7|A,y,5,1,6",
+            {"key": "m"},
+            "from,to,m,f,Total|A,x,1,4,5|A,y,1,1,2",
+        ),
         ("z,a|A,1|B,2|C,9", {"totals": "C"}, "z,a|A,1|B,1|C,2"),
         ("1,2,3|5,4,9", {"totals": "column:3"}, "1,1,2|1,1,2"),
         ("z,a|A,1|B,2|Total,3", {"totals": "none"}, "z,a|A,1|B,1|Total,1"),

@@ -283,7 +283,7 @@ class _Lines:
             return self.is_whole(line) or not self.is_wordy(line)
         if self.span == 1 and self.found[line] & TEXTS:
             return bool(words.SPOILED_NUMBER.fullmatch(self.grid.text(line, self.left)))
-        if not self.is_whole(line):
+        if not self.is_whole(line) or self.is_note(line):
             return False
         if self.found[line] & MARKS:
             return True

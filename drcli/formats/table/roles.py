@@ -144,7 +144,8 @@ class _Judge:
             return named and column == self.used[0]
         first = all(not frame.names[label] for label in labels)
         if named:
-            return first or self._supports_name(values, labels if leading else ())
+            dated = self._is_named(column, words.names_year) and are_years(values)
+            return first or dated or self._supports_name(values, labels if leading else ())
         beside = [other for other in (column - 1, column + 1) if 0 <= other < self.frame.grid.width]
         if any(self._pairs_with(column, other) for other in beside):
             return True
@@ -154,7 +155,7 @@ class _Judge:
 
     def _supports_name(self, values: Array, before: Sequence[int]) -> bool:
         """Beside other labels, `school` or `year` may as well head counts or their sum."""
-        if are_years(values) or (len(values) >= 3 and is_counting(values)):
+        if len(values) >= 3 and is_counting(values):
             return True
         if before and (self._repeats(before[-1]) or self.frame.numbers[before[-1]]):
             return True

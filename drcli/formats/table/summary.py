@@ -20,11 +20,11 @@ def describe(layout: Layout) -> list[str]:
     sheet = "" if grid.sheet is None else f" of sheet {grid.sheet}"
     span = grid.place(first).replace(" ", "s ") + f" to {grid.line_number(last)}"
     parts = [
-        f"data: {frame.titles(columns)} on {span if last > first else grid.place(first)}{sheet}"
+        f"taken as data: {frame.titles(columns)} on {span if last > first else grid.place(first)}{sheet}"
     ]
     if layout.is_long:
-        parts.append(f"a long table from {frame.titles(layout.labels[:-1])}")
-        parts[-1] += f" to {frame.titles(layout.labels[-1:])}"
+        rows, cols = frame.titles(layout.labels[:-1]), frame.titles(layout.labels[-1:])
+        parts.append(f"a long table, {rows} × {cols}")
     else:
         parts.append(f"labels: {frame.titles(layout.labels)}" if layout.labels else "no row labels")
     if not frame.header:

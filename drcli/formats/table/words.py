@@ -18,6 +18,19 @@ LABEL_WORDS = frozenset(
     gender draw jahr année annee año ano anno jaar monat alter gebiet kreis gemeinde wahlkreis
     département departement""".split()  # noqa: SIM905
 )
+YEAR_WORDS = (
+    "year",
+    "yr",
+    "time",
+    "period",
+    "date",
+    "jahr",
+    "année",
+    "annee",
+    "año",
+    "ano",
+    "anno",
+)
 # These name the ends of an edge, but may also name something counted.
 END_WORDS = frozenset(
     """from to source target src dst origin destination orig dest o d row col column i j u v paper
@@ -97,6 +110,10 @@ def names_label(name: str) -> bool:
     qualifiers = ("home", "work", "fiscal", "calendar", "census", "birth", "age", "survey")
     qualified = len(parts) == 1 or parts[0] in qualifiers or parts[0] in END_WORDS
     return qualified and parts[-1] in LABEL_WORDS
+
+
+def names_year(name: str) -> bool:
+    return any(word in YEAR_WORDS for word in words(name))
 
 
 def names_end(name: str) -> bool:

@@ -75,6 +75,7 @@ WIDE = {
     "ids on both sides": (",444,257|770,2,5|433,3,6", [[2, 5], [3, 6]]),
     "pandas counts": ("0,1|120,75|300,410|95,18", [[120, 75], [300, 410], [95, 18]]),
     "pandas, rising row": (",0,1,2,3|0,11,17,25,68|1,9,3,5,6", [[11, 17, 25, 68], [9, 3, 5, 6]]),
+    "notes right below": ("zone,a,b|A,1.5,2.5|B,3.5,4.25|Notes,,|1,see text,", TWO),
     "gaps": (",,,|,zone,a,b|,A,1.5,2.5|,,,|,B,3.5,4.25", TWO),
     "sections": ("zone,a,b|North|A,1.5,2.5|South|B,3.5,4.25", TWO),
     "sep line": ("sep=;|zone;a;b|A;1.5;2.5|B;3.5;4.25", TWO),

@@ -80,6 +80,10 @@ RECOMPUTED = {
     ),
     "an average": ("z,a|A,1|B,4|Total,5|Mean,2.5", "z,a|A,1|B,1|Total,2|Mean,2.5"),
     "average as a grade": ("z,a|Good,1|Poor,4|Average,9", "z,a|Good,1|Poor,1|Average,1"),
+    "named like a label": (
+        "z,north,south,country|a,1207,733,1940|b,911,1140,2051",
+        "z,north,south,country|a,1,1,2|b,1,1,2",
+    ),
     "chance": ("z,a,b|A,1,2|B,2,1|C,3,3", "z,a,b|A,1,1|B,1,1|C,1,1"),
     "chance, tens": ("z,a,b,c|N,10,20,30|S,20,30,50", "z,a,b,c|N,1,1,1|S,1,1,1"),
     "chance, halves": ("0.5,0.25,0.25|0.5,0.25,0.25", "1,1,1|1,1,1"),

@@ -78,13 +78,19 @@ def test_another_table_format_keeps_labels_and_totals(cli):
 
 @pytest.mark.parametrize("step", ["5", "0.5"])
 def test_the_example_adds_up_as_published(step, cli):
-    result = cli("round", EXAMPLE, "-o", "-", "--method", "stochastic", "--step", step, "--seed", 1)
+    result = cli("round", EXAMPLE, "-o", "-", "--step", step, "--seed", 1)
     rows = list(csv.reader(io.StringIO(result.out.decode())))[3:12]
     cells = np.array([[0 if cell == "-" else float(cell) for cell in row[2:]] for row in rows])
     assert not (cells % float(step)).any()
     assert (cells[:, :3].sum(axis=1) == cells[:, 3]).all()
     assert (cells[[3, 7, 8]] == [cells[:3].sum(0), cells[4:7].sum(0), cells[3] + cells[7]]).all()
     assert "North total" in result.err
+    assert cli("check", EXAMPLE, "-", "--step", step, stdin=result.out).status == 0
+    tampered = cli(
+        "check", EXAMPLE, "-", "--step", step, stdin=result.out.replace(b"l,17", b"l,18")
+    )
+    assert tampered.status == 1
+    assert "line 12 (Total), column no car" in tampered.err
 
 
 @pytest.mark.parametrize(

@@ -19,9 +19,8 @@ def describe(layout: Layout) -> list[str]:
     first, last = frame.body[layout.data_rows[[0, -1]]]
     sheet = "" if grid.sheet is None else f" of sheet {grid.sheet}"
     span = grid.place(first).replace(" ", "s ") + f" to {grid.line_number(last)}"
-    parts = [
-        f"taken as data: {frame.titles(columns)} on {span if last > first else grid.place(first)}{sheet}"
-    ]
+    lines = span if last > first else grid.place(first)
+    parts = [f"taken as data: {frame.titles(columns)} on {lines}{sheet}"]
     if layout.is_long:
         rows, cols = frame.titles(layout.labels[:-1]), frame.titles(layout.labels[-1:])
         parts.append(f"a long table, {rows} × {cols}")

@@ -170,8 +170,11 @@ class _Candidate:
         """Whether this is like `0,1,2` or `a,Total,7` at the top of a list of edges."""
         if self.columns[-1] - self.left != 2:
             return False
-        labels = self.grid.texts(self.below, self.left)
-        return not self.rows_have_decimals and len({self.corner, *labels}) <= len(labels)
+        lines = [self.line, *self.below]
+        firsts, seconds = (self.grid.texts(lines, self.left + end) for end in (0, 1))
+        pairs = set(zip(firsts, seconds, strict=True))
+        listed = len(pairs) >= 0.9 * len(lines) and len(set(firsts)) <= 0.8 * len(lines)
+        return listed and not self.rows_have_decimals
 
     def is_perhaps_header(self) -> bool:
         if not (self.whole and self.complete and is_rising(self.values)) or self._is_edge():
@@ -181,7 +184,7 @@ class _Candidate:
         rising_rows = (self.rows[:, 1:] > self.rows[:, :-1]).all(axis=1).mean()
         if self.rows_have_decimals:
             return len(self.values) >= (3 if self.corner_is_number else 2)
-        if len(self.rows) >= 4 and np.array_equal(self.values, (0, 1, 2)):
+        if len(self.rows) >= 4 and self.values.tolist() in ([0, 1], [0, 1, 2]):
             return bool(self._stands_alone() and self.rows.max() > 2)
         enough = 3 if is_counting(self.values) and self.values[0] > 1 else 5
         return len(self.values) >= enough and rising_rows < 0.5

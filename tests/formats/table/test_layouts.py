@@ -146,6 +146,7 @@ REFUSED = {
 }
 AMBIGUOUS = {
     "header or data": "1,2,3|0.5,1.5,2.5|3.5,4.5,5.25",
+    "pandas header or data": "0,1|3,2|2,5|3,9|2,2",
     "codes or data": "foo,a,b|17,0.5,1.5|4,2.5,3.5|99,1.5,0.25|23,4.5,1.5|8,0.5,0.5",
     "pairs or matrix": "1,8,5|1,7,2|1,9,4|2,7,1|2,9,8|3,8,3",
     "several values": "from,to,trips,km|A,x,1.5,9|A,y,2.5,7|B,x,3,4",

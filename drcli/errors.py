@@ -1,5 +1,10 @@
 """Errors that the user can mend. Each message is one line: the place, the cause and the cure."""
 
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+MAX_NAMED = 5
+
 
 class InputError(ValueError):
     """Bad input or usage. The command prints the message and exits with status 2."""
@@ -15,3 +20,36 @@ class EntryError(InputError):
 
     def __str__(self) -> str:
         return f"entry {list(self.index)} {self.problem}"
+
+
+class Lines(NamedTuple):
+    """Some rows, columns or groups in a message: the first few, and how many there are."""
+
+    noun: str
+    axis: int | None  # None for groups, whose `first` are names already
+    first: Sequence[Any]
+    number: int
+
+
+class LinesError(InputError):
+    """Some lines are at fault. They count from 0, and `describe` can name them by their labels."""
+
+    def __init__(self, *parts: str | Lines) -> None:
+        super().__init__(*parts)
+        self.parts = parts
+
+    def describe(self, name: Callable[[int, int], str]) -> str:
+        """`name` takes an axis and a line."""
+        return "".join(p if isinstance(p, str) else _listed(p, name) for p in self.parts)
+
+    def __str__(self) -> str:
+        return self.describe(lambda axis, line: str(line))
+
+
+def _listed(lines: Lines, name: Callable[[int, int], str]) -> str:
+    names = [repr(line) if lines.axis is None else name(lines.axis, line) for line in lines.first]
+    if lines.number == 1:
+        return f"{lines.noun} {names[0]}"
+    if lines.number > len(names):
+        names.append(f"{lines.number - len(names):,} more")
+    return f"{lines.noun}s {', '.join(names[:-1])} and {names[-1]}"

@@ -1,0 +1,50 @@
+"""The passes over a matrix that proportional fitting repeats."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from drcli._native import ffi, lib
+from drcli.binding.job import pointer, run
+from drcli.edges import Array
+
+_BRIEF_ENTRIES = 2**26
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A dense matrix, or with `lines` (int32) one row of entries stored at those lines.
+
+    `values` are contiguous doubles, none negative. One above `cap` counts as `cap`.
+    """
+
+    values: Array
+    lines: tuple[Array, Array] | None
+    shape: tuple[int, ...]
+    cap: float = math.inf
+    threads: int = 1
+
+    def sums(self, axis: int, slopes: tuple[Array, Array] | None = None) -> Array:
+        """Of each row (axis 0) or column. With `slopes`, how fast each grows (see api.h)."""
+        sums = np.empty(self.shape[axis])
+        given = (pointer(array, "double") for array in (*(slopes or (None, None)), sums))
+        self._run(lib.dr_weights_add, axis, *given)
+        return sums
+
+    def multiply(self, axis: int, factors: Array) -> None:
+        self._run(lib.dr_weights_multiply, axis, pointer(factors, "double"))
+
+    def spread(self, axis: int, by_line: Array) -> Array:
+        """Give each entry its line's number, in a shape that broadcasts with the values."""
+        if self.lines:
+            return by_line[self.lines[axis]][None]
+        return by_line[None] if axis else by_line[:, None]
+
+    def _run(self, function: Any, *arguments: Any) -> None:
+        rows, cols = (pointer(line, "int32_t") for line in self.lines or (None, None))
+        fields = (pointer(self.values, "double"), rows, cols, *self.shape, self.values.size)
+        described = ffi.new("dr_weights *", (*fields, self.cap))
+        brief = self.values.size < _BRIEF_ENTRIES
+        run(function, described, *arguments, threads=self.threads, brief=brief)

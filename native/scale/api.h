@@ -1,0 +1,26 @@
+// The passes over a matrix that proportional fitting repeats. Each result is the same on any
+// number of threads and any instruction set.
+#ifndef DR_SCALE_API_H
+#define DR_SCALE_API_H
+
+#include "dr.h"
+#include <stdint.h>
+
+// A dense matrix, row by row, or `stored` entries at the given rows and columns.
+typedef struct {
+  double *values; // not negative
+  const int32_t *entry_rows, *entry_cols;
+  int64_t rows, cols, stored;
+  double cap; // a larger value counts as this
+} dr_weights;
+
+// Add up each row (axis 0) or column, to within a unit in the last place. With slopes, give instead
+// how fast each sum grows if the logarithm of each value grows by its row's and its column's slope.
+dr_status dr_weights_add(dr_job *job, const dr_weights *weights, int axis, const double *row_slopes,
+                         const double *col_slopes, double *sums);
+
+// Multiply each row (axis 0) or column by its factor. Values stay finite.
+dr_status dr_weights_multiply(dr_job *job, const dr_weights *weights, int axis,
+                              const double *factors);
+
+#endif

@@ -3,27 +3,19 @@
 import os
 import signal
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from drcli import __version__
-from drcli.cli import check, console, partition, predict, round, sgd
+from drcli.cli import console
 from drcli.errors import InputError
 from drcli.formats.output import ReaderGoneError, WriteError
 
 FAILED, BAD_INPUT, READER_GONE = 1, 2, 128 + signal.SIGPIPE
-
-app = typer.Typer(
-    name="drcli",
-    context_settings={"help_option_names": ["-h", "--help"]},
-    pretty_exceptions_enable=False,
-)
-app.command("round", epilog=round.EXAMPLES)(round.command)
-app.command("check", epilog=check.EXAMPLES)(check.command)
-app.command("sgd", epilog=sgd.EXAMPLES)(sgd.command)
-app.command("predict", epilog=predict.EXAMPLES)(predict.command)
-app.command("partition", epilog=partition.EXAMPLES)(partition.command)
+# Each is a module of this package with a function `command` and a text `EXAMPLES`.
+COMMANDS = ("round", "check", "sgd", "predict", "partition")
 
 
 def _show_version(wanted: bool) -> None:
@@ -32,7 +24,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool,
@@ -42,11 +33,26 @@ def _root(
     """Dependent rounding that keeps every sum, and lock-free SGD that needs no tuning."""
 
 
+def _make_app(names: Sequence[str]) -> typer.Typer:
+    app = typer.Typer(
+        name="drcli",
+        callback=_root,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        pretty_exceptions_enable=False,
+    )
+    for name in names:
+        module = import_module(f"drcli.cli.{name}")
+        app.command(name, epilog=module.EXAMPLES)(module.command)
+    return app
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
     # From `check`, status 1 means that the rounding is wrong, and nothing else.
     failed = BAD_INPUT if arguments and arguments[0] == "check" else FAILED
     try:
+        # Loading only the command that is named keeps start-up short.
+        app = _make_app([name for name in COMMANDS if name in arguments[:1]] or COMMANDS)
         status = app(list(arguments) or ["--help"], prog_name="drcli", standalone_mode=False)
         return int(status or 0) if arguments else BAD_INPUT
     except ReaderGoneError:

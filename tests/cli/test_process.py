@@ -112,9 +112,10 @@ atexit.register(lambda: print(
     sorted({"scipy", "h5py", "rich", "openpyxl"} & sys.modules.keys()),
 ))
 from drcli.__main__ import main
-sys.argv[1:] = ["round", "a.npy", "--method", "nearest", "--threads", "1"]
+sys.argv[1:] = ["round", "a.npy", "--method", "nearest", "--threads", "1", "-q"]
 main()
 """
+    np.save("a.npy", np.eye(3))
     with python(code) as process:
         assert process.communicate()[0] == "0 []\n"
 

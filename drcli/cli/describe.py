@@ -7,7 +7,7 @@ import numpy as np
 
 from drcli.edges import Edges
 from drcli.errors import EntryError, InputError
-from drcli.formats.convert import show_shape
+from drcli.formats.convert import readable, show_shape
 from drcli.formats.document import Document, Matrix
 from drcli.rounding import CheckResult, Rounding
 
@@ -29,7 +29,7 @@ def shape(matrix: Matrix) -> str:
 
 
 def line(axis: str, labels: Sequence[str] | None, position: int) -> str:
-    return f"{axis} {position + 1}" if labels is None else f"{axis} {str(labels[position])!r}"
+    return f"{axis} {position + 1}" if labels is None else f"{axis} {readable(labels[position])!r}"
 
 
 def entry(matrix: Matrix, index: Sequence[int]) -> str:

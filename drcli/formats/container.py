@@ -138,6 +138,11 @@ class Container(ABC):
         name = self.source.name
         if not candidates:
             raise InputError(f"{name} holds no array; check the step that made it")
+        if len(candidates) > 1 and not self._data_keys():
+            raise InputError(
+                f"{name} holds no array of real numbers, only {self._describe(candidates)}; "
+                "check the step that made it"
+            )
         if len(candidates) > 1:
             candidates.sort(key=lambda key: len(self.entries[key].shape) != 2)
             raise InputError(

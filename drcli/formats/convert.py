@@ -130,6 +130,15 @@ def decoded(array: Array) -> Array:
     return np.array(texts, str).reshape(array.shape)
 
 
+def readable(label: str) -> str:
+    """A table keeps bytes that are not UTF-8 as they are. Elsewhere they count as Windows-1252."""
+    try:
+        label.encode()
+    except UnicodeEncodeError:
+        return label.encode(errors="surrogateescape").decode("cp1252", "replace")
+    return label
+
+
 def without_stored_zeros(values: Values) -> Values:
     """A stored zero would tell that the entry was not zero before it was rounded."""
     if isinstance(values, np.generic):

@@ -80,3 +80,20 @@ def test_any_other_trouble_exits_2(cli, arguments, message):
     np.save("wide.npy", X.T)
     result = cli("check", *arguments.split())
     assert result.status == 2 and message in result.err
+
+
+def test_a_table_total_that_does_not_add_up_is_a_violation(cli):
+    Path("a.csv").write_text("zone,x,y\na,0.5,1.5\nb,2.5,0.5\nTotal,3,2\n")
+    Path("b.csv").write_text("zone,x,y\na,1,1\nb,2,1\nTotal,3,2\n")
+    assert cli("check", "a.csv", "b.csv").status == 0
+    Path("b.csv").write_text("zone,x,y\na,1,1\nb,2,1\nTotal,4,2\n")
+    result = cli("check", "a.csv", "b.csv")
+    assert result.status == 1 and "add up to 3" in result.err
+
+
+@pytest.mark.parametrize("suffix", ["csv", "mtx", "npy", "npz"])
+def test_repeated_pairs_in_any_format(cli, suffix):
+    Path("a.csv").write_text("from,to,value\n" + "a,x,0.5\na,y,0.5\nb,x,0.5\nb,y,0.5\n" * 2)
+    for seed in range(12):
+        assert cli("round", "a.csv", "-o", f"{seed}.{suffix}", "--seed", seed).status == 0
+        assert cli("check", "a.csv", f"{seed}.{suffix}").status == 0

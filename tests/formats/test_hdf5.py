@@ -180,3 +180,15 @@ def test_a_fresh_h5ad_loads_without_a_warning(cli):
     with warnings.catch_warnings(action="error"):
         data = anndata.read_h5ad("a.h5ad")
     assert data.X.tolist() == data.layers["second"].tolist() == ROUNDED
+
+
+def test_anndata_without_numbers_says_so(cli):
+    anndata.AnnData(obs=pd.DataFrame(index=["a"]), var=pd.DataFrame(index=["g"])).write("a.h5ad")
+    assert "no array of real numbers" in cli("round", "a.h5ad").err
+
+
+def test_accents_of_a_windows_table_reach_anndata(cli, tmp_path):
+    (tmp_path / "a.csv").write_text("zone,x,y\nSüd,0.5,1.25\nNord,2.5,0.75\n", "cp1252")
+    assert cli("round", "a.csv", "-o", "a.h5ad").status == 0
+    assert list(anndata.read_h5ad("a.h5ad").obs_names) == ["Süd", "Nord"]
+    assert cli("check", "a.csv", "a.h5ad").status == 0

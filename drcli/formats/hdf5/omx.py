@@ -70,4 +70,4 @@ def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[
 def _lookup(labels: Sequence[str]) -> Array:
     if all(re.fullmatch("0|[1-9][0-9]{0,8}", label) for label in labels):
         return np.array([int(label) for label in labels], np.int32)
-    return np.array([label.encode(errors="replace") for label in labels])
+    return np.array([convert.readable(label).encode() for label in labels])

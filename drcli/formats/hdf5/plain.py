@@ -123,7 +123,7 @@ class Hdf5(Container):
 def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
     with open_to_write(stream) as file:
         for matrix in matrices:
-            key = (matrix.key or "").strip("/.") or "matrix"
+            key = convert.readable(matrix.key or "").strip("/.") or "matrix"
             write_values(file, key, matrix.values)
             both = (matrix.row_labels, matrix.col_labels)
             for ending, labels in zip(_LABEL_ENDINGS, both, strict=True):
@@ -146,5 +146,5 @@ def write_values(parent: Node, name: str, values: Values) -> Node:
 
 
 def as_text(labels: Sequence[str]) -> Array:
-    encoded = [label.encode(errors="replace").replace(b"\0", b"") for label in labels]
+    encoded = [convert.readable(label).encode().replace(b"\0", b"") for label in labels]
     return np.array(encoded, dtype=h5py.string_dtype())

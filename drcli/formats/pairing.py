@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from drcli.edges import Array, Edges, Values
+from drcli.edges import Array, Edges, SparseArray, Values, is_sparse
 from drcli.errors import InputError
 from drcli.formats import convert, reading, registry
 from drcli.formats.container import Container
@@ -67,6 +67,8 @@ def _aligned(copy: Matrix, original: Matrix, name: str) -> Values:
             f"{name} is {convert.show_shape(values.shape)} and the original is "
             f"{convert.show_shape(shape)}; check that they belong together"
         )
+    if isinstance(original.values, Edges) and _lists_the_same_pairs(values, original.values):
+        return replace(original.values, data=np.asarray(values.data))
     if values.shape != shape:  # a vector, from a format that knows only matrices or the reverse
         values = convert.to_dense(values).reshape(shape)
     sides = ((copy.row_labels, original.row_labels), (copy.col_labels, original.col_labels))
@@ -75,6 +77,13 @@ def _aligned(copy: Matrix, original: Matrix, name: str) -> Values:
             order = _order(own, theirs, name)
             values = values if order is None else _take(values, order, axis)
     return values
+
+
+def _lists_the_same_pairs(values: SparseArray, edges: Edges) -> bool:
+    """As a Matrix Market file that was written from these edges does, repeated pairs and all."""
+    if not is_sparse(values) or values.format != "coo":
+        return False
+    return np.array_equal(values.row, edges.rows) and np.array_equal(values.col, edges.cols)
 
 
 def _order(own: Sequence[str], theirs: Sequence[str], name: str) -> Array | None:

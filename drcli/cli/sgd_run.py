@@ -27,7 +27,7 @@ TARGET_MISSED = 1
 _ENDINGS = {
     Outcome.CONVERGED: "converged",
     Outcome.SEPARATED: "separated the classes (--l2 would keep the weights small)",
-    Outcome.NOISE_FLOOR: "stopped where more passes would only fit noise (--epochs goes on)",
+    Outcome.NOISE_FLOOR: "stopped once the gains were as small as overfitting (--epochs goes on)",
     Outcome.TARGET: "reached the target",
     Outcome.EPOCH_LIMIT: "ended by the epoch limit, and may not have converged",
     Outcome.STOPPED: "stopped by SIGTERM",

@@ -15,7 +15,8 @@ from drcli.training.objective import hinge_slopes
 from drcli.training.samples import dense_rows, irregular_places
 
 LARGEST_MATRIX_ENTRIES = 1 << 24
-ROWS_PER_FEATURE, LEAST_ROWS = 16, 4096
+ROWS_PER_FEATURE, SHARED_ROWS_PER_FEATURE, LEAST_ROWS = 16, 3, 2048
+RARE_SHARE = 0.02
 BLOCK_ENTRIES = 1 << 21
 FLOPS_PER_WORK = 30
 # Every sample keeps this share of the mean curvature, so that no direction is quite flat.
@@ -26,8 +27,9 @@ COMMON_SHIFT_STIFFNESS = 1e-4
 
 class Detail(IntEnum):
     DIAGONAL = 0
-    PER_OUTPUT = 1  # a matrix for each output
-    FULL = 2
+    SHARED = 1  # one matrix, from fewer rows, that serves every output
+    PER_OUTPUT = 2
+    FULL = 3
 
 
 def work_to_build(problem: native.Problem, detail: Detail) -> float:
@@ -37,19 +39,21 @@ def work_to_build(problem: native.Problem, detail: Detail) -> float:
     if detail == Detail.DIAGONAL:
         return work
     side = problem.weight_count if _is_joint(problem, detail) else samples.features + 1
-    if problem.weight_count * side > LARGEST_MATRIX_ENTRIES:
-        return np.inf
-    rows = min(samples.count, _rows_wanted(problem))
-    flops = problem.weight_count * side * (rows + 4 * side)
-    return work + flops / FLOPS_PER_WORK + 3 * rows * problem.weight_count
+    height = side if detail == Detail.SHARED else problem.weight_count
+    if height * side > LARGEST_MATRIX_ENTRIES or (detail == Detail.SHARED and problem.l1):
+        return np.inf  # with L1, each output needs the inverse for its own free weights
+    rows = min(samples.count, _rows_wanted(problem, detail))
+    return work + height * side * (rows + 4 * side) / FLOPS_PER_WORK + 3 * rows * height
 
 
 def _is_joint(problem: native.Problem, detail: Detail) -> bool:
     return detail == Detail.FULL and problem.loss == "softmax"
 
 
-def _rows_wanted(problem: native.Problem) -> int:
-    return max(ROWS_PER_FEATURE * problem.samples.features, LEAST_ROWS)
+def _rows_wanted(problem: native.Problem, detail: Detail) -> int:
+    if detail == Detail.SHARED:
+        return max(SHARED_ROWS_PER_FEATURE * problem.samples.features, LEAST_ROWS)
+    return max(ROWS_PER_FEATURE * problem.samples.features, 2 * LEAST_ROWS)
 
 
 class Hessian:
@@ -68,7 +72,7 @@ class Hessian:
         if not curvature.any():
             self._floor = 1e-3
         curvature = curvature + self._floor if self._floor else curvature
-        self._mean, squares = _weighted_moments(problem, curvature, threads)
+        self._mean, squares, self._rare = _weighted_moments(problem, curvature, threads)
         self._diagonal = squares / problem.outputs
         self._diagonal[:-1] += problem.l2
         # A constant feature has no curvature, and its gradient is only rounding error.
@@ -91,6 +95,8 @@ class Hessian:
         step *= free
         if not self._matrices:
             step /= self._diagonal[:, None]
+        elif self.detail == Detail.SHARED:
+            step[self.usable] = self._inverse(0, self.usable) @ step[self.usable]
         else:
             by_matrix = step.T.reshape(len(self._matrices), -1).copy()
             for number, chosen in enumerate(free.T.reshape(by_matrix.shape)):
@@ -106,17 +112,48 @@ class Hessian:
             matrix = self._matrices[number][np.ix_(chosen, chosen)]
             scale = np.diagonal(matrix) ** -0.5
             scales = np.outer(scale, scale)
-            damping = (1e-13 if self._problem.precise else 1e-7) * np.eye(len(matrix))
-            inverse = np.linalg.inv(matrix * scales + damping) * scales
+            matrix *= scales
+            np.fill_diagonal(matrix, 1 + (1e-13 if self._problem.precise else 1e-7))
+            inverse = np.linalg.inv(matrix) * scales
             known = self._inverses[number] = chosen.copy(), inverse
         return known[1]
 
     def _build(self, weights: Array, curvature: Array, squares: Array) -> list[Array]:
         problem, side = self._problem, len(weights)
+        if self.detail == Detail.SHARED:
+            matrices = blocks = [self._shared_block(weights, curvature)]
+        else:
+            matrices, blocks = self._output_blocks(weights, curvature)
+        # Rare features that the sampled rows missed get their curvature from the exact diagonal.
+        sampled = sum(map(np.diagonal, blocks)) * problem.outputs / len(blocks)
+        missed = np.where(sampled < squares / 2, squares - sampled, 0) / problem.outputs
+        missed[:-1] += problem.l2
+        for block in blocks:
+            block[np.diag_indices(side)] += missed + 1e-14 * self._diagonal
+        return matrices
+
+    def _shared_block(self, weights: Array, curvature: Array) -> Array:
+        block = np.zeros((len(weights), len(weights)))
+        for rows, numbers, shares in self._sample(curvature):
+            rows *= np.sqrt(shares * curvature[numbers] / self._problem.outputs)[:, None]
+            block += rows.T @ rows
+        # So few rows would show rare features as dependent on each other.
+        rare = np.flatnonzero(self._rare)
+        block[rare, rare] += self._diagonal[rare]
+        return block
+
+    def _output_blocks(self, weights: Array, curvature: Array) -> tuple[list[Array], list[Array]]:
+        """The matrices to invert, and each output's own block within them."""
+        problem, side = self._problem, len(weights)
         joint = _is_joint(problem, self.detail)
-        blocks = np.zeros((problem.outputs, side, side))
-        whole = np.zeros((weights.size, weights.size) if joint else 0)
-        for rows, scores, numbers, shares in self._sample(weights, curvature):
+        if joint:
+            whole = np.zeros((weights.size, weights.size))
+            spans = (slice(k * side, (k + 1) * side) for k in range(problem.outputs))
+            blocks = [whole[span, span] for span in spans]
+        else:
+            blocks = list(np.zeros((problem.outputs, side, side)))
+        for rows, numbers, shares in self._sample(curvature):
+            scores = rows @ weights + self._mean @ weights[:-1]
             bends = _bends(problem, scores, numbers, joint) + self._floor / problem.outputs
             for block, bend in zip(blocks, bends.T, strict=True):
                 weighted = rows * np.sqrt(shares * bend)[:, None]
@@ -125,25 +162,15 @@ class Hessian:
                 chances = softmax(scores) * np.sqrt(shares)[:, None]
                 weighted = (chances[:, :, None] * rows[:, None, :]).reshape(len(rows), -1)
                 whole -= weighted.T @ weighted
-        spans = [slice(k * side, (k + 1) * side) for k in range(problem.outputs)]
-        if joint:
-            for span, block in zip(spans, blocks, strict=True):
-                whole[span, span] += block
-        matrices = [whole[span, span] for span in spans] if joint else list(blocks)
-        if joint:
-            common = COMMON_SHIFT_STIFFNESS * sum(matrices) / problem.outputs**2
-            whole += np.tile(common, (problem.outputs, problem.outputs))
-        # Rare features that the sampled rows missed get their curvature from the exact diagonal.
-        sampled = sum(np.diagonal(matrix) for matrix in matrices)
-        missed = np.where(sampled < squares / 2, squares - sampled, 0) / problem.outputs
-        missed[:-1] += problem.l2
-        for matrix in matrices:
-            matrix[np.diag_indices(side)] += missed + 1e-14 * self._diagonal
-        return [whole] if joint else matrices
+        if not joint:
+            return blocks, blocks
+        common = COMMON_SHIFT_STIFFNESS * sum(blocks) / problem.outputs**2
+        whole += np.tile(common, (problem.outputs, problem.outputs))
+        return [whole], blocks
 
-    def _sample(self, weights: Array, curvature: Array) -> Iterator[tuple[Array, ...]]:
-        """Centred rows drawn in proportion to their curvature; their scores, numbers, shares."""
-        samples, wanted = self._problem.samples, _rows_wanted(self._problem)
+    def _sample(self, curvature: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """Centred rows drawn in proportion to their curvature; their numbers and shares."""
+        samples, wanted = self._problem.samples, _rows_wanted(self._problem, self.detail)
         if samples.count <= wanted:
             chosen, shares = np.arange(samples.count), np.ones(samples.count)
         else:
@@ -151,13 +178,13 @@ class Hessian:
             gap = running[-1] / wanted
             chosen = np.unique(np.searchsorted(running[:-1], irregular_places(wanted) * gap))
             shares = np.maximum(gap / curvature[chosen], 1)
-        block = max(BLOCK_ENTRIES // weights.size, 256)
+        copies = self._problem.outputs if _is_joint(self._problem, self.detail) else 1
+        block = max(BLOCK_ENTRIES // (copies * samples.features), 256)
         for first in range(0, len(chosen), block):
             numbers = chosen[first : first + block]
-            rows = dense_rows(samples, numbers)
-            scores = rows @ weights[:-1] + weights[-1]
-            rows = np.hstack([rows - self._mean, np.ones((len(rows), 1))])
-            yield rows, scores, numbers, shares[first : first + block] / samples.count
+            rows = np.ones((len(numbers), samples.features + 1))
+            np.subtract(dense_rows(samples, numbers), self._mean, out=rows[:, :-1])
+            yield rows, numbers, shares[first : first + block] / samples.count
 
 
 def _bends(problem: native.Problem, scores: Array, rows: Array, joint: bool) -> Array:
@@ -173,13 +200,14 @@ def _bends(problem: native.Problem, scores: Array, rows: Array, joint: bool) -> 
 
 def _weighted_moments(
     problem: native.Problem, curvature: Array, threads: int
-) -> tuple[Array, Array]:
-    """Each feature's mean, and its mean square about that, followed by the intercept's."""
+) -> tuple[Array, Array, Array]:
+    """Each feature's mean, its mean square about that (then the intercept's), and its rarity."""
     samples, total = problem.samples, float(curvature.sum())
     found = native.moments(samples, problem.centre, threads, curvature)
     mean = found.sum / total * bool(problem.intercept_scale)
     squares = found.squares - total * mean * mean
     squares[squares <= 1e-12 * found.squares] = 0
+    rare = squares < RARE_SHARE * total * found.largest**2
     if problem.centre is not None:
         mean += problem.centre
-    return mean, np.append(squares, total) / samples.count
+    return mean, np.append(squares, total) / samples.count, rare

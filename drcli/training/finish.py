@@ -31,10 +31,12 @@ MEMORY = 10
 WINDOW = 10
 FIRST_SMOOTHING, SMOOTHING_DECAY = 0.5, 0.7
 LINE_SEARCH_TRIALS = 30
-PROBE_PASSES = 4
+PROBE_STEPS = {Detail.DIAGONAL: 3, Detail.SHARED: 1}
+LEAST_OVERFIT = 0.04
+UNTRAINED_SHARE = 0.85  # of the featureless loss
 # In the units of `Samples.row_work`.
 CHEAP_PASS_WORK, CHEAP_TOTAL_WORK = 300e3, 30e6
-COSTLY_PASS_WORK, FINAL_CHECK_WORK = 3e6, 500e6
+COSTLY_PASS_WORK, FINAL_CHECK_WORK, PROBE_WORK = 3e6, 500e6, 1000e6
 
 
 class Point(NamedTuple):
@@ -44,6 +46,26 @@ class Point(NamedTuple):
     corner_gap: float
     gradient: Array  # of the smoothed objective without the L1 term
     curvature: Array
+
+
+def noise_allowance(problem: native.Problem, start: Start) -> float:
+    """What a large unpenalised classifier could gain just by fitting its samples' noise.
+
+    The optimum's training loss lies about weights / (2 samples) below that of the true model.
+    Where the optimum is cheap to find, this is 0.
+    """
+    overfit = problem.weight_count / (2 * problem.samples.count)
+    costly = (
+        problem.samples.count * problem.row_work >= COSTLY_PASS_WORK
+        and work_to_build(problem, Detail.PER_OUTPUT) > FINAL_CHECK_WORK
+    )
+    if _is_bare_classifier(problem) and costly and overfit >= LEAST_OVERFIT:
+        return min(overfit, start.featureless_loss / 3)
+    return 0.0
+
+
+def _is_bare_classifier(problem: native.Problem) -> bool:
+    return problem.loss != "squared" and not problem.l1 and not problem.l2
 
 
 class Finisher:
@@ -62,22 +84,27 @@ class Finisher:
         self._hessian: Hessian | None = None
         self._spent = self._spent_at_build = 0.0
 
-    def run(self, weights: Array, *, may_stop_at_noise: bool) -> tuple[Array, float, Outcome]:
+    def run(self, weights: Array, allowance: float) -> tuple[Array, float, Outcome]:
+        """If the first few steps gain less than `allowance`, they are undone and the run ends."""
         point = self._evaluate(weights)
         if not point.objective <= self._start.loss:
             point = self._evaluate(self._start.weights)
         best = first = point
-        allowance = self._noise_allowance() if may_stop_at_noise else 0.0
-        steps = 0
+        if first.objective > UNTRAINED_SHARE * self._start.featureless_loss:
+            allowance = 0
+        # Only whitened steps see what correlation has hidden from the Hogwild stage.
+        probe = min(self._affordable_detail(PROBE_WORK), Detail.SHARED)
         while not (outcome := self._verdict(best)):
+            steps, gained = len(self._objectives), first.objective - best.objective
             self._objectives.append(best.objective)
-            gained = first.objective - best.objective
-            if first.objective < allowance or (steps == PROBE_PASSES and gained < allowance):
+            if first.objective < allowance or (steps == PROBE_STEPS[probe] and gained < allowance):
                 return first.weights, first.objective, Outcome.NOISE_FLOOR
+            if allowance and not steps:
+                self._hessian = self._build(point, probe)
             following = self._advance(point)
             if following is None:
                 return best.weights, best.objective, Outcome.CONVERGED
-            point, steps = following, steps + 1
+            point = following
             best = point if point.objective <= best.objective else best
         return best.weights, best.objective, outcome
 
@@ -89,22 +116,6 @@ class Finisher:
         cheap = self._pass_work < CHEAP_PASS_WORK and self._spent < CHEAP_TOTAL_WORK
         return CHEAP_GAP if cheap else ESTIMATED_GAP
 
-    def _noise_allowance(self) -> float:
-        """What a large unpenalised classifier would gain only by fitting its samples' noise.
-
-        The optimum's training loss lies about weights / (2 samples) below that of the true model.
-        """
-        problem = self._problem
-        overfit = problem.weight_count / (2 * problem.samples.count)
-        if not self._is_bare_classifier or self._pass_work < COSTLY_PASS_WORK or overfit < 0.04:
-            return 0.0
-        return min(overfit, self._start.featureless_loss / 3)
-
-    @property
-    def _is_bare_classifier(self) -> bool:
-        problem = self._problem
-        return problem.loss != "squared" and not problem.l1 and not problem.l2
-
     def _verdict(self, point: Point) -> Outcome | None:
         problem, monitor = self._problem, self._monitor
         outcome = monitor.observe(problem, point.weights, point.objective, exact=True)
@@ -114,7 +125,7 @@ class Finisher:
             return Outcome.CONVERGED
         # One misclassified sample alone would cost this much.
         separated = point.objective * problem.samples.count < math.log(2) / 2
-        if separated and self._is_bare_classifier and monitor.target_loss is None:
+        if separated and _is_bare_classifier(problem) and monitor.target_loss is None:
             return Outcome.SEPARATED
         return outcome
 

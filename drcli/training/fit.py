@@ -13,7 +13,7 @@ from drcli.edges import Array
 from drcli.options import resolve_seed, resolve_threads
 from drcli.training import groups, hogwild, labels, request, scaling
 from drcli.training import plain as plain_stage
-from drcli.training.finish import Finisher
+from drcli.training.finish import Finisher, noise_allowance
 from drcli.training.model import Model, Outcome, Training
 from drcli.training.monitor import Monitor, Progress
 from drcli.training.objective import featureless, objective
@@ -118,16 +118,16 @@ def _train(
     weights, outcome, hogwild_samples = result.weights, result.outcome, monitor.samples
     if outcome is None:
         quick = not settings.epochs_given and monitor.target_loss is None
-        weights, loss, outcome = Finisher(problem, start, monitor).run(
-            weights, may_stop_at_noise=quick
-        )
+        allowance = noise_allowance(problem, start) if quick else 0.0
+        weights, loss, outcome = Finisher(problem, start, monitor).run(weights, allowance)
     else:
         with monitor.scoring():
             loss = objective(problem, weights, settings.threads)
         if outcome != Outcome.TARGET and not loss <= start.loss:
             if settings.rate and outcome != Outcome.STOPPED and loss > 1.5 * start.loss:
                 raise hogwild.diverged(settings.rate)
-            weights, loss = (weights, loss) if plain else (start.weights, start.loss)
+            if not plain or not math.isfinite(loss):
+                weights, loss = start.weights, start.loss
     monitor.close(loss)
     accuracy = test_loss = None
     with monitor.scoring():

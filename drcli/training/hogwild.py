@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from drcli.binding import training as native
 from drcli.edges import Array
 from drcli.training.model import Outcome
@@ -16,16 +14,17 @@ from drcli.training.scaling import Geometry
 
 RECENCY = 4.0
 DECAY_SAMPLES_PER_WEIGHT = 20
+CONFIDENT_LOSS, LEAST_CONFIDENCE, FIRST_CONFIDENCE = 0.4, 0.15, 0.35
 
 # Left to itself, the stage ends after this many epochs or samples, whichever comes first.
-EPOCHS = 4
+EPOCHS = 3
 SAMPLES_PER_WEIGHT = 1000
 LEAST_SAMPLES = 200_000
 MOST_EPOCHS = 20
 
 # In the units of `Samples.row_work`.
 ROUND_WORK_ALONE, ROUND_WORK_PER_WORKER, LONGEST_ROUND_WORK = 150e3, 1.2e6, 50e6
-ROUND_WORK_PER_WEIGHT = {False: 200, True: 10}  # by sparsity
+ROUND_WORK_PER_WEIGHT = {False: 100, True: 10}  # by sparsity
 EPOCH_WORK_PER_WORKER = 2e6
 TURN_WORK = 60e3
 CACHED_WEIGHTS = 1 << 17
@@ -169,12 +168,13 @@ def _attempt(
         size = min(
             round_size(problem, problem.row_work, pace.workers, done), count, monitor.samples_left
         )
-        rates = (_decayed(problem, geometry, rate, clock) for clock in (done, done + size))
+        bold = rate * (1 if settings.rate else _confidence(problem, losses))
+        rates = (_decayed(problem, geometry, bold, clock) for clock in (done, done + size))
         span = native.Round(done, size, *rates)
         loss = native.train(problem, settings.split, span, pace, weights, average)
         done += size
         monitor.samples += size
-        if has_diverged(problem, start, loss, size) or not np.isfinite(weights).all():
+        if has_diverged(problem, start, loss, size):
             return None
         losses.append((done, loss))
         # While the loss falls geometrically there is no noise to average out.
@@ -193,6 +193,15 @@ def round_size(problem: native.Problem, row_work: float, workers: int, done: int
     least = ROUND_WORK_ALONE if workers == 1 else ROUND_WORK_PER_WORKER * workers
     least = max(least, ROUND_WORK_PER_WEIGHT[problem.samples.sparse] * problem.weight_count)
     return math.ceil(max(least, min(done * row_work / 8, LONGEST_ROUND_WORK * workers)) / row_work)
+
+
+def _confidence(problem: native.Problem, losses: list[tuple[int, float]]) -> float:
+    """Softmax bears its full rate only once most samples are sure, and so have little curvature."""
+    if problem.loss != "softmax":
+        return 1.0
+    if len(losses) == 1:
+        return FIRST_CONFIDENCE
+    return max(CONFIDENT_LOSS / max(losses[-1][1], CONFIDENT_LOSS), LEAST_CONFIDENCE)
 
 
 def _decayed(problem: native.Problem, geometry: Geometry, rate: float, clock: int) -> float:

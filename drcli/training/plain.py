@@ -50,7 +50,7 @@ def _attempt(
         span = native.Round(monitor.samples, size, rate, rate)
         loss = native.train_plain(problem, settings.split, span, weights)
         monitor.samples += size
-        if hogwild.has_diverged(problem, start, loss, size) or not np.isfinite(weights).all():
+        if hogwild.has_diverged(problem, start, loss, size):
             return None
         outcome = monitor.observe(problem, weights, loss + penalty(problem, weights), exact=False)
         if outcome:

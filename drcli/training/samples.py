@@ -109,15 +109,15 @@ def require_finite(samples: Samples) -> None:
 
 
 def dense_rows(samples: Samples, rows: Array) -> Array:
-    """A float64 copy of some rows."""
+    """A dense copy of some rows."""
     if samples.starts is None or samples.columns is None:
-        return samples.values[rows].astype(np.float64)
+        return samples.values.take(rows, axis=0)
     first = samples.starts[rows]
     lengths = samples.starts[rows + 1] - first
     entries = np.arange(lengths.sum()) + np.repeat(first - np.cumsum(lengths) + lengths, lengths)
     places = np.repeat(np.arange(len(rows)) * samples.features, lengths) + samples.columns[entries]
     flat = np.bincount(places, samples.values[entries], len(rows) * samples.features)
-    return flat.reshape(len(rows), samples.features).astype(np.float64, copy=False)
+    return flat.reshape(len(rows), samples.features)
 
 
 def irregular_places(count: int) -> Array:

@@ -114,7 +114,7 @@ DR_SPECIALISED void load_row(dr_number_type type, const layout *shape, dr_row so
   const vector *centre = (const vector *)shape->centre;
   const vector *scale = (const vector *)shape->scale;
   int64_t whole = source.length / LANES;
-  _Pragma("GCC unroll 2") for (int64_t j = 0; j < whole; j++) row[j] =
+  _Pragma("GCC unroll 4") for (int64_t j = 0; j < whole; j++) row[j] =
       (load_lanes(type, source.values, j * LANES) - centre[j]) * scale[j];
   for (int lane = 0; lane < (int)((uint64_t)source.length % LANES); lane++) {
     int64_t j = whole * LANES + lane;

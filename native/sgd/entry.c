@@ -19,7 +19,7 @@ dr_status dr_finish_call(const dr_job *job, dr_arena *arena) {
 
 static const dr_sgd_kernels *kernels_for(const dr_job *job, const dr_problem *problem) {
   if (problem->samples.starts)
-    return &dr_sparse_kernels;
+    return DR_FOR_ISA(dr_sparse, job->isa);
   return problem->precise ? DR_FOR_ISA(dr_dense_double, job->isa)
                           : DR_FOR_ISA(dr_dense_float, job->isa);
 }

@@ -1,4 +1,4 @@
-// The work that differs between sparse rows and each build of the dense code.
+// The work that is built once for each instruction set.
 #ifndef DR_SGD_KERNELS_H
 #define DR_SGD_KERNELS_H
 
@@ -22,7 +22,7 @@ typedef struct {
 DR_DECLARE_PER_ISA(dr_sgd_kernels, dr_dense_float);
 DR_DECLARE_PER_ISA(dr_sgd_kernels, dr_dense_double);
 DR_DECLARE_PER_ISA(dr_tally_kernels, dr_tally);
-extern const dr_sgd_kernels dr_sparse_kernels;
+DR_DECLARE_PER_ISA(dr_sgd_kernels, dr_sparse);
 
 // Run `count` tasks on a team of the job's threads.
 void dr_run_in_team(const dr_job *job, int64_t count, dr_task *task, void *context);

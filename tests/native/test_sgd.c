@@ -182,10 +182,10 @@ int main(void) {
     for (int form = 0; form < FORMS; form++) {
       dr_job job = {.threads = THREADS, .isa = (dr_isa)isa};
       test_groups(&job, form);
-      // Sparse rows have one kernel for every instruction set, so these vary the threads instead.
-      job.threads = form >= 3 && isa == 1 ? 1 : THREADS;
-      for (int loss = 0; loss <= DR_LOSS_SOFTMAX; loss++)
+      for (int loss = 0; loss <= DR_LOSS_SOFTMAX; loss++) {
+        job.threads = loss == form % 4 ? 1 : THREADS;
         test_training(&job, form, (dr_loss)loss);
+      }
     }
   for (int which = 0; which < CALLS; which++) {
     test_faults(0, which);

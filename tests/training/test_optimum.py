@@ -123,3 +123,17 @@ def test_mnist(mnist, threads, partition):
     training = drcli.sgd(mnist["X_train"], mnist["y_train"], **held_out, **options).training
     assert training.test_accuracy >= 0.92
     assert training.history[-1].samples <= 20 * 60_000
+
+
+@pytest.mark.parametrize("plain_signal", [0, 3])
+def test_a_large_classifier_goes_on_while_correlation_hides_signal(plain_signal):
+    rng = np.random.default_rng(0)
+    own, common = rng.standard_normal((15_000, 500), "f4"), rng.standard_normal((15_000, 5), "f4")
+    x = 0.05 * own + common @ rng.standard_normal((5, 500), "f4")
+    scores = own @ rng.standard_normal((500, 10)) / 5
+    scores[:, :5] += plain_signal * common
+    y = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    held_out = {"test": x[13_000:], "test_labels": y[13_000:]}
+    training = drcli.sgd(x[:13_000], y[:13_000], seed=0, **held_out).training
+    assert training.outcome == "converged"
+    assert training.test_accuracy > 0.65

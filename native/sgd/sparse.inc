@@ -90,20 +90,20 @@ DR_SPECIALISED void take_turn(dr_number_type type, bool shared, const sparse_tra
 
 // The proximal step of the penalties, of length `due`, on the weights of some features. The average
 // takes the middle of each jump, around which the weight moves between sweeps.
-static void settle_alike(const sparse_training *run, int64_t first, int64_t end, double due,
-                         double share) {
-  double *weights = run->weights;
-  double *average = run->average;
+DR_SPECIALISED void settle_alike(dr_access how, const sparse_training *run, int64_t first,
+                                 int64_t end, double due, double share) {
+  double *restrict weights = run->weights;
+  double *restrict average = run->average;
   double limit = due * run->problem->l1;
   double shrink = 1 / (1 + due * run->problem->l2);
   int64_t outputs = run->problem->outputs;
   for (int64_t at = first * outputs; at < end * outputs; at++) {
-    double before = dr_shared_read(weights + at);
+    double before = dr_read(how, weights + at);
     double pull = before < limit ? before : limit;
     double after = (before - (pull > -limit ? pull : -limit)) * shrink;
-    double mean = dr_shared_read(average + at);
-    dr_shared_write(weights + at, after);
-    dr_shared_write(average + at, mean + share * ((before + after) / 2 - mean));
+    double mean = dr_read(how, average + at);
+    dr_write(how, weights + at, after);
+    dr_write(how, average + at, mean + share * ((before + after) / 2 - mean));
   }
 }
 
@@ -113,12 +113,15 @@ static void settle(const sparse_training *run, const dr_turn *turn, int64_t firs
   int64_t penalised = end < intercept ? end : intercept;
   double due = turn->rate * (double)run->steps->sweep;
   double share = dr_average_share(run->steps, turn->clock, run->steps->sweep);
-  if (!scale)
-    settle_alike(run, first, penalised, due, share);
+  dr_access shared = {.shared = true};
+  if (!scale && run->shared)
+    settle_alike(shared, run, first, penalised, due, share);
+  else if (!scale)
+    settle_alike((dr_access){.shared = false}, run, first, penalised, due, share);
   for (int64_t j = first; scale && j < penalised; j++)
-    settle_alike(run, j, j + 1, due * scale[j] * scale[j], share);
+    settle_alike(shared, run, j, j + 1, due * scale[j] * scale[j], share);
   if (end > intercept)
-    settle_alike(run, intercept, intercept + 1, 0, share);
+    settle_alike(shared, run, intercept, intercept + 1, 0, share);
 }
 
 static void sweep(const sparse_training *run, const dr_turn *turn) {
@@ -215,4 +218,4 @@ static dr_status pass_sparse(dr_job *job, const dr_problem *problem, const doubl
   return dr_finish_call(job, &arena);
 }
 
-const dr_sgd_kernels dr_sparse_kernels = {.train = train_sparse, .pass = pass_sparse};
+const dr_sgd_kernels DR_PER_ISA(dr_sparse) = {.train = train_sparse, .pass = pass_sparse};

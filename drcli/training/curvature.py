@@ -42,7 +42,7 @@ def work_to_build(problem: native.Problem, detail: Detail) -> float:
     height = side if detail == Detail.SHARED else problem.weight_count
     if height * side > LARGEST_MATRIX_ENTRIES or (detail == Detail.SHARED and problem.l1):
         return np.inf  # with L1, each output needs the inverse for its own free weights
-    rows = min(samples.count, _rows_wanted(problem, detail))
+    rows = min(samples.count, _rows_wanted(samples.features, detail))
     return work + height * side * (rows + 4 * side) / FLOPS_PER_WORK + 3 * rows * height
 
 
@@ -50,10 +50,10 @@ def _is_joint(problem: native.Problem, detail: Detail) -> bool:
     return detail == Detail.FULL and problem.loss == "softmax"
 
 
-def _rows_wanted(problem: native.Problem, detail: Detail) -> int:
+def _rows_wanted(features: int, detail: Detail) -> int:
     if detail == Detail.SHARED:
-        return max(SHARED_ROWS_PER_FEATURE * problem.samples.features, LEAST_ROWS)
-    return max(ROWS_PER_FEATURE * problem.samples.features, 2 * LEAST_ROWS)
+        return max(SHARED_ROWS_PER_FEATURE * features, LEAST_ROWS)
+    return max(ROWS_PER_FEATURE * features, 2 * LEAST_ROWS)
 
 
 class Hessian:
@@ -72,7 +72,7 @@ class Hessian:
         if not curvature.any():
             self._floor = 1e-3
         curvature = curvature + self._floor if self._floor else curvature
-        self._mean, squares, self._rare = _weighted_moments(problem, curvature, threads)
+        self._mean, squares, rare = _weighted_moments(problem, curvature, threads)
         self._diagonal = squares / problem.outputs
         self._diagonal[:-1] += problem.l2
         # A constant feature has no curvature, and its gradient is only rounding error.
@@ -81,7 +81,10 @@ class Hessian:
         self._diagonal[~self.usable] = 1
         self._matrices: list[Array] = []
         self._inverses: dict[int, tuple[Array, Array]] = {}
-        if detail != Detail.DIAGONAL:
+        self._common = self.usable & ~np.append(rare, False)
+        if detail == Detail.SHARED:
+            self._matrices = [self._shared_block(curvature)]
+        elif detail != Detail.DIAGONAL:
             self._matrices = self._build(weights, curvature, squares)
 
     def centred(self, gradient: Array) -> Array:
@@ -96,7 +99,9 @@ class Hessian:
         if not self._matrices:
             step /= self._diagonal[:, None]
         elif self.detail == Detail.SHARED:
-            step[self.usable] = self._inverse(0, self.usable) @ step[self.usable]
+            whitened = self._inverse(0, self._common[self._common]) @ step[self._common]
+            step /= 2 * self._diagonal[:, None]
+            step[self._common] = whitened
         else:
             by_matrix = step.T.reshape(len(self._matrices), -1).copy()
             for number, chosen in enumerate(free.T.reshape(by_matrix.shape)):
@@ -120,26 +125,25 @@ class Hessian:
 
     def _build(self, weights: Array, curvature: Array, squares: Array) -> list[Array]:
         problem, side = self._problem, len(weights)
-        if self.detail == Detail.SHARED:
-            matrices = blocks = [self._shared_block(weights, curvature)]
-        else:
-            matrices, blocks = self._output_blocks(weights, curvature)
+        matrices, blocks = self._output_blocks(weights, curvature)
         # Rare features that the sampled rows missed get their curvature from the exact diagonal.
-        sampled = sum(map(np.diagonal, blocks)) * problem.outputs / len(blocks)
+        sampled = sum(map(np.diagonal, blocks))
         missed = np.where(sampled < squares / 2, squares - sampled, 0) / problem.outputs
         missed[:-1] += problem.l2
         for block in blocks:
             block[np.diag_indices(side)] += missed + 1e-14 * self._diagonal
         return matrices
 
-    def _shared_block(self, weights: Array, curvature: Array) -> Array:
-        block = np.zeros((len(weights), len(weights)))
-        for rows, numbers, shares in self._sample(curvature):
+    def _shared_block(self, curvature: Array) -> Array:
+        """Among the common features only: so few rows would show rare ones as dependent."""
+        common = np.flatnonzero(self._common)
+        block = np.zeros((len(common), len(common)))
+        for rows, numbers, shares in self._sample(curvature, common[common < len(self._mean)]):
+            rows = rows[:, : len(common)]
             rows *= np.sqrt(shares * curvature[numbers] / self._problem.outputs)[:, None]
             block += rows.T @ rows
-        # So few rows would show rare features as dependent on each other.
-        rare = np.flatnonzero(self._rare)
-        block[rare, rare] += self._diagonal[rare]
+        block[np.diag_indices_from(block)] += 1e-14 * self._diagonal[common]
+        block[np.diag_indices_from(block)] += self._problem.l2 * (common < len(self._mean))
         return block
 
     def _output_blocks(self, weights: Array, curvature: Array) -> tuple[list[Array], list[Array]]:
@@ -152,7 +156,7 @@ class Hessian:
             blocks = [whole[span, span] for span in spans]
         else:
             blocks = list(np.zeros((problem.outputs, side, side)))
-        for rows, numbers, shares in self._sample(curvature):
+        for rows, numbers, shares in self._sample(curvature, slice(None)):
             scores = rows @ weights + self._mean @ weights[:-1]
             bends = _bends(problem, scores, numbers, joint) + self._floor / problem.outputs
             for block, bend in zip(blocks, bends.T, strict=True):
@@ -168,9 +172,12 @@ class Hessian:
         whole += np.tile(common, (problem.outputs, problem.outputs))
         return [whole], blocks
 
-    def _sample(self, curvature: Array) -> Iterator[tuple[Array, Array, Array]]:
+    def _sample(
+        self, curvature: Array, features: Array | slice
+    ) -> Iterator[tuple[Array, Array, Array]]:
         """Centred rows drawn in proportion to their curvature; their numbers and shares."""
-        samples, wanted = self._problem.samples, _rows_wanted(self._problem, self.detail)
+        samples, mean = self._problem.samples, self._mean[features]
+        wanted = _rows_wanted(len(mean), self.detail)
         if samples.count <= wanted:
             chosen, shares = np.arange(samples.count), np.ones(samples.count)
         else:
@@ -182,8 +189,8 @@ class Hessian:
         block = max(BLOCK_ENTRIES // (copies * samples.features), 256)
         for first in range(0, len(chosen), block):
             numbers = chosen[first : first + block]
-            rows = np.ones((len(numbers), samples.features + 1))
-            np.subtract(dense_rows(samples, numbers), self._mean, out=rows[:, :-1])
+            rows = np.ones((len(numbers), len(mean) + 1))
+            np.subtract(dense_rows(samples, numbers)[:, features], mean, out=rows[:, :-1])
             yield rows, numbers, shares[first : first + block] / samples.count
 
 

@@ -1,9 +1,9 @@
 """The finishing stage: whole passes that test the model for convergence, and get it there.
 
 Stochastic steps find a good model quickly but cannot tell how far it is from the optimum, and on
-correlated features they crawl. This is L-BFGS (Nocedal, 1980) on top of an approximate Hessian,
-which grows more detailed as the passes spent come to justify its cost. For L1 it moves within one
-orthant at a time (Andrew and Gao, 2007), and it rounds the hinge's corner less and less.
+correlated features they crawl. These are quasi-Newton steps on an approximate Hessian, which grows
+more detailed as the passes spent come to justify its cost. The hinge's corner is rounded off, and
+restored by the method of multipliers.
 """
 
 import math
@@ -16,6 +16,7 @@ import numpy as np
 from drcli.binding import training as native
 from drcli.edges import Array
 from drcli.training.curvature import Detail, Hessian, work_to_build
+from drcli.training.direction import find_direction, steepest_slope
 from drcli.training.hogwild import EXACT_FIT_RATIO, Start
 from drcli.training.model import Outcome
 from drcli.training.monitor import Monitor
@@ -29,13 +30,13 @@ LEAST_CORNER_GAP = 1e-3
 
 MEMORY = 10
 WINDOW = 10
-FIRST_SMOOTHING, SMOOTHING_DECAY = 0.5, 0.7
+FIRST_SMOOTHING, SMOOTHING_DECAY, LEAST_SMOOTHING = 0.5, 0.7, 1e-9
 LINE_SEARCH_TRIALS = 30
 PROBE_STEPS = {Detail.DIAGONAL: 3, Detail.SHARED: 1}
 LEAST_OVERFIT = 0.04
 UNTRAINED_SHARE = 0.85  # of the featureless loss
 # In the units of `Samples.row_work`.
-CHEAP_PASS_WORK, CHEAP_TOTAL_WORK = 300e3, 30e6
+CHEAP_PASS_WORK, CHEAP_TOTAL_WORK = 300e3, 100e6
 COSTLY_PASS_WORK, FINAL_CHECK_WORK, PROBE_WORK = 3e6, 500e6, 1000e6
 
 
@@ -151,55 +152,50 @@ class Finisher:
 
     def _advance(self, point: Point) -> Point | None:
         """The next point, or None on convergence."""
-        slope = self._steepest_slope(point)
+        slope = steepest_slope(point.weights, point.gradient, self._problem.l1)
         proven_gap = PROOF_CREDIT * self._tolerance * point.objective
-        tolerance = max(self._tolerance * point.objective, point.corner_gap / 100)
-        last_smoothing = point.corner_gap <= max(proven_gap, LEAST_CORNER_GAP * point.objective)
-        if self._gap_bound(point, slope) > max(proven_gap, point.corner_gap):
-            hessian = self._current_hessian(point)
-            self._values.append(point.smoothed)
-            direction = self._direction(point, slope, hessian)
-            if not self._has_settled(
-                -dot(slope, direction) / 2, tolerance, hessian, last_smoothing
-            ):
-                following = self._search(point, slope, direction)
-                if following is not None:
-                    moved = following.weights - point.weights
-                    self._pairs.append((moved, following.gradient - point.gradient))
-                    return following
-                if self._monitor.samples_left <= 0:
-                    return point
-                if self._pairs:
-                    self._pairs.clear()
-                    self._hessian = self._build(point, hessian.detail)
-                    return point
-            finer = self._affordable_detail(max(FINAL_CHECK_WORK, 2 * self._spent))
-            if finer > hessian.detail:
-                self._hessian = self._build(point, finer)
+        sharp_enough = point.corner_gap <= max(proven_gap, LEAST_CORNER_GAP * point.objective)
+        proven = self._gap_bound(point, slope) <= max(proven_gap, point.corner_gap)
+        if not proven and (following := self._descend(point, slope, sharp_enough)):
+            return following
+        return None if sharp_enough else self._sharpen(point)
+
+    def _descend(self, point: Point, slope: Array, sharp_enough: bool) -> Point | None:
+        """A lower point, the same one to try again with a better Hessian, or None if settled."""
+        hessian = self._current_hessian(point)
+        self._values.append(point.smoothed)
+        direction = find_direction(point.weights, slope, hessian, self._pairs, self._problem.l1)
+        if not self._has_settled(point, -dot(slope, direction) / 2, hessian, sharp_enough):
+            if following := self._search(point, slope, direction):
+                moved = following.weights - point.weights
+                self._pairs.append((moved, following.gradient - point.gradient))
+                return following
+            if self._monitor.samples_left <= 0:
                 return point
-        if last_smoothing:
+            if self._pairs:
+                self._pairs.clear()
+                self._hessian = self._build(point, hessian.detail)
+                return point
+        finer = self._affordable_detail(max(FINAL_CHECK_WORK, 2 * self._spent))
+        if finer <= hessian.detail:
             return None
+        self._hessian = self._build(point, finer)
+        return point
+
+    def _sharpen(self, point: Point) -> Point:
+        """One step of the method of multipliers: centre the hinge's rounding on today's slopes."""
         problem = self._problem
         scores = native.scores(problem.samples, point.weights, self._monitor.threads)
         self._problem = replace(
             problem,
             multipliers=hinge_slopes(problem, scores, slice(None)),
-            smoothing=problem.smoothing * SMOOTHING_DECAY,
+            smoothing=max(problem.smoothing * SMOOTHING_DECAY, LEAST_SMOOTHING),
         )
         self._pairs.clear()
         self._values.clear()
         point = self._evaluate(point.weights)
         self._hessian = self._hessian and self._build(point, self._hessian.detail)
         return point
-
-    def _steepest_slope(self, point: Point) -> Array:
-        """The subgradient nearest to zero."""
-        l1, weights = self._problem.l1, point.weights[:-1]
-        if not l1:
-            return point.gradient
-        slope = point.gradient.copy()
-        slope[:-1] += np.where(weights, l1 * np.sign(weights), -np.clip(slope[:-1], -l1, l1))
-        return slope
 
     def _gap_bound(self, point: Point, slope: Array) -> float:
         """L2 makes the objective strongly convex, which bounds the gap by the gradient."""
@@ -214,10 +210,11 @@ class Finisher:
         return dot(centred, centred) / (2 * problem.l2) + intercept_gap
 
     def _has_settled(
-        self, expected_gain: float, tolerance: float, hessian: Hessian, last_smoothing: bool
+        self, point: Point, expected_gain: float, hessian: Hessian, sharp_enough: bool
     ) -> bool:
         """The less the Hessian knows, the longer progress must have been slight."""
         values = self._values
+        tolerance = max(self._tolerance * point.objective, point.corner_gap / 100)
         if hessian.detail == Detail.FULL:
             window = 3 if self._problem.l1 or self._problem.loss == "hinge" else 1
         else:
@@ -225,7 +222,7 @@ class Finisher:
         if len(values) <= window or expected_gain > tolerance:
             return False
         # The hinge's curvature says little beyond the next corner, so the whole run must agree.
-        if self._problem.loss == "hinge" and last_smoothing:
+        if self._problem.loss == "hinge" and sharp_enough:
             window, values = len(self._objectives) // 3, self._objectives
         return values[-1 - window] - values[-1] <= 3 * tolerance
 
@@ -253,44 +250,6 @@ class Finisher:
         self._spent_at_build = self._spent
         threads = self._monitor.threads
         return Hessian(self._problem, point.weights, point.curvature, detail, threads)
-
-    def _direction(self, point: Point, slope: Array, hessian: Hessian) -> Array:
-        free = np.repeat(hessian.usable[:, None], slope.shape[1], axis=1)
-        if not self._problem.l1:
-            return -self._apply_inverse(slope, free, hessian)
-        at_zero = point.weights == 0
-        at_zero[-1] = False
-        free &= ~at_zero | (slope != 0)
-        # A weight may leave zero only downhill. Holding the others back changes the best step.
-        for _ in range(2 if hessian.detail == Detail.DIAGONAL else 8):
-            direction = -self._apply_inverse(slope, free, hessian)
-            held = at_zero & free & (direction * slope >= 0)
-            if not held.any():
-                break
-            free &= ~held
-        direction[held] = 0
-        return direction
-
-    def _apply_inverse(self, slope: Array, free: Array, hessian: Hessian) -> Array:
-        """The two-loop recursion, within the free weights."""
-        pairs = []
-        for moved, change in self._pairs:
-            if self._problem.l1:
-                moved, change = moved * free, change * free
-            if (bend := dot(moved, change)) > 0:
-                pairs.append((moved, change, bend))
-        vector, shares = slope.copy(), []
-        for moved, change, bend in reversed(pairs):
-            shares.append(dot(moved, vector) / bend)
-            vector -= shares[-1] * change
-        vector = hessian.solve(vector, free)
-        if pairs and hessian.detail != Detail.FULL:
-            _, change, bend = pairs[-1]
-            if (expected := dot(change, hessian.solve(change, free))) > 0:
-                vector *= bend / expected
-        for (moved, change, bend), share in zip(pairs, reversed(shares), strict=True):
-            vector += (share - dot(change, vector) / bend) * moved
-        return vector
 
     def _search(self, point: Point, slope: Array, direction: Array) -> Point | None:
         """Backtrack to a sufficient decrease. With L1, a weight that would change sign stops."""

@@ -122,19 +122,9 @@ def _train(
         weights, loss, outcome = Finisher(problem, start, monitor).run(weights, allowance)
     else:
         with monitor.scoring():
-            loss = objective(problem, weights, settings.threads)
-        if outcome != Outcome.TARGET and not loss <= start.loss:
-            if settings.rate and outcome != Outcome.STOPPED and loss > 1.5 * start.loss:
-                raise hogwild.diverged(settings.rate)
-            if not plain or not math.isfinite(loss):
-                weights, loss = start.weights, start.loss
+            weights, loss = _no_worse_than(start, problem, result, plain, settings)
     monitor.close(loss)
-    accuracy = test_loss = None
-    with monitor.scoring():
-        if monitor.test and targets.classes is None:
-            test_loss = monitor.test.squared_loss(weights, settings.threads)
-        elif monitor.test:
-            accuracy = monitor.test.accuracy(weights, settings.threads)
+    accuracy, test_loss = monitor.score_test(weights, classifier=targets.classes is not None)
     return weights, Training(
         outcome=outcome,
         train_loss=loss,
@@ -150,3 +140,23 @@ def _train(
         partition_seconds=0.0,
         split=settings.split,
     )
+
+
+def _no_worse_than(
+    start: hogwild.Start,
+    problem: native.Problem,
+    result: hogwild.Result,
+    plain: bool,
+    settings: hogwild.Settings,
+) -> tuple[Array, float]:
+    """The weights and loss of a run that ended among its stochastic steps."""
+    loss = objective(problem, result.weights, settings.threads)
+    if (
+        settings.rate
+        and result.outcome == Outcome.EPOCH_LIMIT
+        and loss > 1.5 * max(start.loss, start.featureless_loss)
+    ):
+        raise hogwild.diverged(settings.rate)
+    if loss <= start.loss or result.outcome == Outcome.TARGET or (plain and math.isfinite(loss)):
+        return result.weights, loss
+    return start.weights, start.loss

@@ -53,8 +53,8 @@ def partition(
     samples = as_samples(x)
     if parts > samples.count:
         raise InputError(f"{samples.count:,} samples cannot fill {parts:,} groups; lower --parts")
-    require_finite(samples)
     if method == "random" or parts == 1:
+        require_finite(samples)
         return native.random_groups(samples.count, int(parts), seed)
     if method == "greedy":
         return _greedy(samples, int(parts), threads, progress)
@@ -106,13 +106,13 @@ def _lloyd(samples: native.Samples, parts: int, seed: int, threads: int) -> Arra
         starts = range(STARTS if samples.count <= LEARNING_ROWS else 1)
         tries = (_learn(samples, parts, seed ^ start, threads) for start in starts)
         return max(tries, key=lambda learned: learned.spread).group_of
-    rows = np.random.default_rng(seed).choice(samples.count, wanted, replace=False)
-    _, _, weights, prices = _learn(samples.pick(np.sort(rows)), parts, seed, threads)
+    lots = native.random_groups(samples.count, -(-samples.count // wanted), seed)
+    _, _, weights, prices = _learn(samples.pick(np.flatnonzero(lots == 0)), parts, seed, threads)
     # Blocks bound the memory. Each is a fair sample, and all but the last divide evenly.
     block = BLOCK_SCORES // parts // parts * parts
     if samples.count <= block:
         return native.balance(_affinities(samples, weights, threads), prices, AUCTIONS)
-    order = np.random.default_rng(seed).permutation(samples.count)
+    order = np.argsort(lots, kind="stable")
     group_of = np.empty(samples.count, np.int32)
     for first in range(0, samples.count, block):
         rows = np.sort(order[first : first + block])
@@ -134,7 +134,7 @@ def _learn(samples: native.Samples, parts: int, seed: int, threads: int) -> _Lea
     spread, prices = 0.0, np.zeros(parts)
     for iteration in range(ITERATIONS):
         sums, lengths = native.group_sums(samples, group_of, parts, threads)
-        if not np.isfinite(sums).all():
+        if not lengths.max() < 1e60:
             require_finite(samples)
         mean = sums.sum(axis=0) / samples.count
         offsets = sums / sizes[:, None] - mean
@@ -151,7 +151,10 @@ def _learn(samples: native.Samples, parts: int, seed: int, threads: int) -> _Lea
 
 
 def _affinities(samples: native.Samples, weights: Array, threads: int) -> Array:
-    return native.scores(samples, weights, threads, precise=samples.values.dtype != np.uint8)
+    found = native.scores(samples, weights, threads, precise=samples.values.dtype != np.uint8)
+    if not np.isfinite(found).all():
+        require_finite(samples)
+    return found
 
 
 def _greedy(

@@ -98,3 +98,12 @@ class Monitor:
         if self.history and self.history[-1].samples == self.samples:
             self.history.pop()
         self.history.append(Checkpoint(self.samples, self.compute_seconds, loss))
+
+    def score_test(self, weights: Array, *, classifier: bool) -> tuple[float | None, float | None]:
+        """The test accuracy of a classifier, or else the test loss."""
+        if self.test is None:
+            return None, None
+        score = self.test.accuracy if classifier else self.test.squared_loss
+        with self.scoring():
+            value = score(weights, self.threads)
+        return (value, None) if classifier else (None, value)

@@ -39,8 +39,8 @@ DR_SPECIALISED void dr_add(dr_access how, double *place, double factor, double v
   dr_write(how, place, dr_multiply_add(factor, value, dr_read(how, place)));
 }
 
-DR_SPECIALISED double dr_add_product(dr_access how, dr_row row, int64_t entry, const double *weights,
-                                     double sum) {
+DR_SPECIALISED double dr_add_product(dr_access how, dr_row row, int64_t entry,
+                                     const double *weights, double sum) {
   double weight = dr_read(how, weights + dr_column(how, row, entry));
   return dr_multiply_add(dr_number(how.type, row.values, entry), weight, sum);
 }
@@ -54,8 +54,8 @@ DR_SPECIALISED void dr_score_row(dr_access how, const dr_problem *problem, dr_ro
   if (outputs == 1) {
     double sums[4] = {0};
     for (; entry + 4 <= row.length; entry += 4) {
-      _Pragma("GCC unroll 4") for (int part = 0; part < 4; part++)
-        sums[part] = dr_add_product(how, row, entry + part, weights, sums[part]);
+      _Pragma("GCC unroll 4") for (int part = 0; part < 4; part++) sums[part] =
+          dr_add_product(how, row, entry + part, weights, sums[part]);
     }
     for (; entry < row.length; entry++)
       sums[0] = dr_add_product(how, row, entry, weights, sums[0]);

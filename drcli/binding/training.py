@@ -105,7 +105,7 @@ class Problem:
             "intercept_scale": self.intercept_scale,
             "precise": self.precise,
         }
-        return ffi.new("dr_problem *", fields)
+        return ffi.new("dr_sgd_problem *", fields)
 
 
 @dataclass(frozen=True)

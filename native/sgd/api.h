@@ -43,7 +43,7 @@ typedef struct {
   const double *scale;
   double intercept_scale; // 0 holds the intercept still
   bool precise;           // dense arithmetic in double rather than float
-} dr_problem;
+} dr_sgd_problem;
 
 // Samples dealt into groups whose sizes differ by at most one, the larger ones first.
 typedef enum {
@@ -100,14 +100,15 @@ typedef struct {
 
 // Hogwild steps on `weights`, which also move their running `average`. `loss` receives the sum of
 // the samples' losses as they were met.
-dr_status dr_sgd_train(dr_job *job, const dr_problem *problem, const dr_steps *steps,
+dr_status dr_sgd_train(dr_job *job, const dr_sgd_problem *problem, const dr_steps *steps,
                        double *weights, double *average, double *loss);
 
 // The same by the plain algorithm, which reads only `split`, `first`, `count` and `rate_first`.
-dr_status dr_sgd_train_plain(dr_job *job, const dr_problem *problem, const dr_steps *steps,
+dr_status dr_sgd_train_plain(dr_job *job, const dr_sgd_problem *problem, const dr_steps *steps,
                              double *weights, double *loss);
 
-dr_status dr_sgd_pass(dr_job *job, const dr_problem *problem, const double *weights, dr_pass *pass);
+dr_status dr_sgd_pass(dr_job *job, const dr_sgd_problem *problem, const double *weights,
+                      dr_pass *pass);
 
 dr_status dr_feature_moments(dr_job *job, const dr_samples *samples, const dr_moments *moments);
 

@@ -3,7 +3,7 @@
 // row for each output.
 
 typedef struct {
-  const dr_problem *problem;
+  const dr_sgd_problem *problem;
   int64_t width; // of a row, in vectors
   int64_t size;  // of the weights, in vectors
   real *centre;
@@ -18,7 +18,7 @@ typedef struct {
   combination terms;
 } batch;
 
-static layout layout_of(dr_arena *arena, const dr_problem *problem) {
+static layout layout_of(dr_arena *arena, const dr_sgd_problem *problem) {
   int64_t features = problem->samples.features;
   int64_t width = (features / (TILE * LANES) + 1) * TILE;
   bool short_rows = (size_t)features * dr_number_size(problem->samples.values.type) <= 256;
@@ -36,7 +36,7 @@ static layout layout_of(dr_arena *arena, const dr_problem *problem) {
 }
 
 // With no intercept to learn, the constant feature still carries the model's fixed offset.
-static double constant_feature(const dr_problem *problem) {
+static double constant_feature(const dr_sgd_problem *problem) {
   return problem->intercept_scale ? problem->intercept_scale : 1;
 }
 
@@ -126,7 +126,7 @@ DR_SPECIALISED void load_row(dr_number_type type, const layout *shape, dr_row so
 // Load and score the first `count` of the `known` samples; the rest are worth prefetching.
 static void score_batch(const layout *shape, batch *work, const vector *weights,
                         const int64_t *samples, int count, int known) {
-  const dr_problem *problem = shape->problem;
+  const dr_sgd_problem *problem = shape->problem;
   for (int first = 0; first < count; first += TILE) {
     for (int i = first; i < first + TILE && i < count; i++) {
       if (i + shape->lookahead < known)

@@ -19,7 +19,7 @@ typedef struct {
 } dense_pass;
 
 static void record_batch(const dense_pass *run, pass_worker *worker, int64_t first) {
-  const dr_problem *problem = run->shape.problem;
+  const dr_sgd_problem *problem = run->shape.problem;
   const dr_pass *pass = run->pass;
   batch *work = &worker->work;
   dr_scores scores = work->scores;
@@ -75,7 +75,7 @@ static void add_outer_gradient(const layout *shape, const double *inner, double 
   }
 }
 
-static dr_status pass_dense(dr_job *job, const dr_problem *problem, const double *weights,
+static dr_status pass_dense(dr_job *job, const dr_sgd_problem *problem, const double *weights,
                             dr_pass *pass) {
   dr_arena arena = {0};
   dense_pass run = {.job = job, .shape = layout_of(&arena, problem), .pass = pass};

@@ -72,7 +72,7 @@ static void choose_terms(const dense_training *run, train_worker *worker) {
 
 // The proximal step of both penalties, which is stable at any strength.
 static void penalise(const layout *shape, vector *weights, double step) {
-  const dr_problem *problem = shape->problem;
+  const dr_sgd_problem *problem = shape->problem;
   const real *restrict scale = shape->scale;
   int64_t features = problem->samples.features;
   real l1 = (real)(step * problem->l1);
@@ -90,7 +90,7 @@ static void penalise(const layout *shape, vector *weights, double step) {
 
 static void take_turn(const dense_training *run, train_worker *worker) {
   const layout *shape = &run->shape;
-  const dr_problem *problem = shape->problem;
+  const dr_sgd_problem *problem = shape->problem;
   const dr_turn *turn = &worker->turn;
   for (int i = 0; i < shape->lookahead && i < turn->count; i++)
     dr_prefetch_sample(problem, turn->samples[i]);
@@ -165,7 +165,7 @@ static void train_task(void *context, int64_t number, int thread) {
   }
 }
 
-static dr_status train_dense(dr_job *job, const dr_problem *problem, const dr_steps *steps,
+static dr_status train_dense(dr_job *job, const dr_sgd_problem *problem, const dr_steps *steps,
                              double *weights, double *average, double *loss) {
   dr_arena arena = {0};
   dense_training run = {.shape = layout_of(&arena, problem),

@@ -17,20 +17,20 @@ dr_status dr_finish_call(const dr_job *job, dr_arena *arena) {
   return status;
 }
 
-static const dr_sgd_kernels *kernels_for(const dr_job *job, const dr_problem *problem) {
+static const dr_sgd_kernels *kernels_for(const dr_job *job, const dr_sgd_problem *problem) {
   if (problem->samples.starts)
     return DR_FOR_ISA(dr_sparse, job->isa);
   return problem->precise ? DR_FOR_ISA(dr_dense_double, job->isa)
                           : DR_FOR_ISA(dr_dense_float, job->isa);
 }
 
-dr_status dr_sgd_train(dr_job *job, const dr_problem *problem, const dr_steps *steps,
+dr_status dr_sgd_train(dr_job *job, const dr_sgd_problem *problem, const dr_steps *steps,
                        double *weights, double *average, double *loss) {
   *loss = 0;
   return kernels_for(job, problem)->train(job, problem, steps, weights, average, loss);
 }
 
-dr_status dr_sgd_pass(dr_job *job, const dr_problem *problem, const double *weights,
+dr_status dr_sgd_pass(dr_job *job, const dr_sgd_problem *problem, const double *weights,
                       dr_pass *pass) {
   size_t size = (size_t)(problem->samples.features + 1) * (size_t)problem->outputs;
   if (pass->gradient)
@@ -65,7 +65,7 @@ static void tally_part(void *context, int64_t part, int worker) {
     moments =
         (dr_moments){run->moments->sample_weights, run->moments->origin, room, room + features,
                      room + 2 * features,          room + 3 * features};
-  dr_problem unlabelled = {.samples = *samples};
+  dr_sgd_problem unlabelled = {.samples = *samples};
   int64_t end = dr_part_start(samples->count, run->job->threads, part + 1);
   int64_t i = dr_part_start(samples->count, run->job->threads, part);
   for (; i < end && !dr_job_cancelled(run->job); i++) {

@@ -8,9 +8,10 @@
 #include "sgd/api.h"
 
 typedef struct {
-  dr_status (*train)(dr_job *job, const dr_problem *problem, const dr_steps *steps, double *weights,
-                     double *average, double *loss);
-  dr_status (*pass)(dr_job *job, const dr_problem *problem, const double *weights, dr_pass *pass);
+  dr_status (*train)(dr_job *job, const dr_sgd_problem *problem, const dr_steps *steps,
+                     double *weights, double *average, double *loss);
+  dr_status (*pass)(dr_job *job, const dr_sgd_problem *problem, const double *weights,
+                    dr_pass *pass);
 } dr_sgd_kernels;
 
 // Add one row to some sums.

@@ -38,12 +38,12 @@ DR_SPECIALISED double dr_exp(double x) {
   return power * (low + r4 * (middle + r4 * high));
 }
 
-static inline const double *dr_multipliers_from(const dr_problem *problem, int64_t sample) {
+static inline const double *dr_multipliers_from(const dr_sgd_problem *problem, int64_t sample) {
   return problem->multipliers ? problem->multipliers + sample * problem->outputs : NULL;
 }
 
 // +1 where the sample belongs to the class that the output stands for, else -1.
-DR_SPECIALISED double dr_side(const dr_problem *problem, int output, double target) {
+DR_SPECIALISED double dr_side(const dr_sgd_problem *problem, int output, double target) {
   return 2.0 * (target == (problem->outputs == 1 ? 1 : output)) - 1;
 }
 
@@ -56,7 +56,7 @@ DR_SPECIALISED double dr_squared_loss(double *values, const double *targets, int
   return sum / 2;
 }
 
-DR_SPECIALISED double dr_logistic_loss(const dr_problem *problem, int output, double *values,
+DR_SPECIALISED double dr_logistic_loss(const dr_sgd_problem *problem, int output, double *values,
                                        const double *targets, int count) {
   double odds[DR_LOSS_BLOCK];
   for (int i = 0; i < count; i++)
@@ -74,7 +74,7 @@ DR_SPECIALISED double dr_logistic_loss(const dr_problem *problem, int output, do
   return sum + log(product);
 }
 
-DR_SPECIALISED void dr_add_hinge_loss(const dr_problem *problem, int output, dr_scores scores,
+DR_SPECIALISED void dr_add_hinge_loss(const dr_sgd_problem *problem, int output, dr_scores scores,
                                       dr_loss_sum *sum) {
   double width = problem->smoothing;
   double *values = scores.values + output * scores.stride;
@@ -130,7 +130,7 @@ DR_SPECIALISED double dr_softmax_loss(int classes, double *values, int64_t strid
 }
 
 // Add the samples' losses to `sum`, and replace each score by the slope of the loss in it.
-DR_SPECIALISED void dr_scores_to_slopes(const dr_problem *problem, dr_scores scores,
+DR_SPECIALISED void dr_scores_to_slopes(const dr_sgd_problem *problem, dr_scores scores,
                                         dr_loss_sum *sum) {
   if (problem->loss == DR_LOSS_HINGE) {
     for (int k = 0; k < problem->outputs; k++)
@@ -161,7 +161,8 @@ static inline void dr_add_loss(dr_loss_sum *sum, dr_loss_sum part) {
 }
 
 // The second derivative of a sample's loss, summed over the outputs, which its slopes determine.
-static inline double dr_curvature(const dr_problem *problem, const double *slopes, int64_t stride) {
+static inline double dr_curvature(const dr_sgd_problem *problem, const double *slopes,
+                                  int64_t stride) {
   if (problem->loss == DR_LOSS_SQUARED)
     return 1;
   double sum = 0;

@@ -14,13 +14,13 @@ typedef struct {
 
 typedef struct {
   const dr_job *job;
-  const dr_problem *problem;
+  const dr_sgd_problem *problem;
   const dr_steps *steps;
   double *weights;
   plain_worker *workers;
 } plain_training;
 
-static void step_on_penalty(const dr_problem *problem, double rate, double *weights) {
+static void step_on_penalty(const dr_sgd_problem *problem, double rate, double *weights) {
   for (int64_t at = 0; at < problem->samples.features * problem->outputs; at++) {
     double weight = dr_shared_read(weights + at);
     double slope = problem->l2 * weight + problem->l1 * ((weight > 0) - (weight < 0));
@@ -31,7 +31,7 @@ static void step_on_penalty(const dr_problem *problem, double rate, double *weig
 DR_SPECIALISED void step(dr_number_type type, bool sparse, const plain_training *run,
                          plain_worker *worker, int64_t sample) {
   dr_access how = {.type = type, .sparse = sparse, .shared = true};
-  const dr_problem *problem = run->problem;
+  const dr_sgd_problem *problem = run->problem;
   double rate = run->steps->rate_first;
   double target = dr_target_of(problem, sample);
   dr_row row = dr_row_of(&problem->samples, sample);
@@ -64,7 +64,7 @@ static void serial_sgd(void *context, int64_t number, int thread) {
   }
 }
 
-dr_status dr_sgd_train_plain(dr_job *job, const dr_problem *problem, const dr_steps *steps,
+dr_status dr_sgd_train_plain(dr_job *job, const dr_sgd_problem *problem, const dr_steps *steps,
                              double *weights, double *loss) {
   dr_arena arena = {0};
   int groups = steps->split.groups;

@@ -44,7 +44,7 @@ DR_SPECIALISED dr_row dr_row_of(const dr_samples *samples, int64_t sample) {
   return (dr_row){values, samples->columns + start, samples->starts[row + 1] - start};
 }
 
-DR_SPECIALISED double dr_target_of(const dr_problem *problem, int64_t sample) {
+DR_SPECIALISED double dr_target_of(const dr_sgd_problem *problem, int64_t sample) {
   int64_t row = dr_row_number(&problem->samples, sample);
   return dr_number(problem->targets.type, problem->targets.data, row);
 }
@@ -57,7 +57,7 @@ DR_SPECIALISED void dr_prefetch_bytes(const void *start, size_t bytes) {
     __builtin_prefetch((const void *)line);
 }
 
-DR_SPECIALISED void dr_prefetch_sample(const dr_problem *problem, int64_t sample) {
+DR_SPECIALISED void dr_prefetch_sample(const dr_sgd_problem *problem, int64_t sample) {
   const dr_samples *samples = &problem->samples;
   dr_row row = dr_row_of(samples, sample);
   dr_prefetch_bytes(row.values, (size_t)row.length * dr_number_size(samples->values.type));

@@ -45,7 +45,7 @@ DR_SPECIALISED double dr_add_product(dr_access how, dr_row row, int64_t entry,
   return dr_multiply_add(dr_number(how.type, row.values, entry), weight, sum);
 }
 
-DR_SPECIALISED void dr_score_row(dr_access how, const dr_problem *problem, dr_row row,
+DR_SPECIALISED void dr_score_row(dr_access how, const dr_sgd_problem *problem, dr_row row,
                                  const double *weights, double *restrict scores) {
   int64_t outputs = problem->outputs;
   for (int k = 0; k < outputs; k++)
@@ -70,7 +70,7 @@ DR_SPECIALISED void dr_score_row(dr_access how, const dr_problem *problem, dr_ro
 }
 
 // weights[j][k] += factors[k] * row[j] * scale[j]^2, and likewise for the intercept.
-DR_SPECIALISED void dr_add_row(dr_access how, const dr_problem *problem, dr_row row,
+DR_SPECIALISED void dr_add_row(dr_access how, const dr_sgd_problem *problem, dr_row row,
                                const double *restrict factors, const double *scale,
                                double intercept_scale, double *weights) {
   int64_t outputs = problem->outputs;

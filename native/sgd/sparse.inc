@@ -16,7 +16,7 @@ typedef struct {
 } sparse_worker;
 
 typedef struct {
-  const dr_problem *problem;
+  const dr_sgd_problem *problem;
   const dr_steps *steps;
   double *weights;
   double *average;
@@ -27,20 +27,20 @@ typedef struct {
 
 typedef struct {
   const dr_job *job;
-  const dr_problem *problem;
+  const dr_sgd_problem *problem;
   const double *weights;
   dr_pass *pass;
   sparse_worker *workers;
 } sparse_pass;
 
-static void find_slopes(const dr_problem *problem, int64_t sample, double *scores,
+static void find_slopes(const dr_sgd_problem *problem, int64_t sample, double *scores,
                         dr_loss_sum *loss) {
   double target = dr_target_of(problem, sample);
   dr_scores_to_slopes(
       problem, (dr_scores){scores, 1, 1, &target, dr_multipliers_from(problem, sample)}, loss);
 }
 
-DR_SPECIALISED double squared_length(dr_access how, const dr_problem *problem, dr_row row) {
+DR_SPECIALISED double squared_length(dr_access how, const dr_sgd_problem *problem, dr_row row) {
   double sum = problem->intercept_scale * problem->intercept_scale;
   for (int64_t entry = 0; entry < row.length; entry++) {
     double value = dr_number(how.type, row.values, entry);
@@ -52,7 +52,7 @@ DR_SPECIALISED double squared_length(dr_access how, const dr_problem *problem, d
 
 DR_SPECIALISED void step(dr_access how, const sparse_training *run, int64_t sample, double rate,
                          double *slopes) {
-  const dr_problem *problem = run->problem;
+  const dr_sgd_problem *problem = run->problem;
   dr_row row = dr_row_of(&problem->samples, sample);
   if (problem->loss == DR_LOSS_SQUARED) // the other losses have bounded slopes
     rate = fmin(rate, run->steps->reach / squared_length(how, problem, row));
@@ -68,7 +68,7 @@ DR_SPECIALISED void step(dr_access how, const sparse_training *run, int64_t samp
 DR_SPECIALISED void take_turn(dr_number_type type, bool shared, const sparse_training *run,
                               sparse_worker *worker) {
   dr_access how = {.type = type, .sparse = true, .shared = shared};
-  const dr_problem *problem = run->problem;
+  const dr_sgd_problem *problem = run->problem;
   const dr_turn *turn = &worker->turn;
   for (int i = 0; i < turn->count; i++)
     __builtin_prefetch(problem->samples.starts + turn->samples[i]);
@@ -148,7 +148,7 @@ static void train_task(void *context, int64_t number, int thread) {
   }
 }
 
-static dr_status train_sparse(dr_job *job, const dr_problem *problem, const dr_steps *steps,
+static dr_status train_sparse(dr_job *job, const dr_sgd_problem *problem, const dr_steps *steps,
                               double *weights, double *average, double *loss) {
   dr_arena arena = {0};
   sparse_training run = {.problem = problem,
@@ -173,7 +173,7 @@ static dr_status train_sparse(dr_job *job, const dr_problem *problem, const dr_s
 DR_SPECIALISED void pass_rows(dr_number_type type, const sparse_pass *run, sparse_worker *worker,
                               int64_t first, int64_t end) {
   dr_access how = {.type = type, .sparse = true, .shared = false};
-  const dr_problem *problem = run->problem;
+  const dr_sgd_problem *problem = run->problem;
   const dr_pass *pass = run->pass;
   for (int64_t i = first; i < end; i++) {
     dr_row row = dr_row_of(&problem->samples, i);
@@ -198,7 +198,7 @@ static void pass_chunk(void *context, int64_t chunk, int worker) {
     DR_WITH_TYPE(samples->values.type, pass_rows, run, &run->workers[worker], first, end);
 }
 
-static dr_status pass_sparse(dr_job *job, const dr_problem *problem, const double *weights,
+static dr_status pass_sparse(dr_job *job, const dr_sgd_problem *problem, const double *weights,
                              dr_pass *pass) {
   dr_arena arena = {0};
   sparse_pass run = {job, problem, weights, pass, DR_TAKE(&arena, sparse_worker, job->threads)};

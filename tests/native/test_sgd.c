@@ -32,24 +32,24 @@ static void make_data(void) {
 
 enum { FORMS = 6 };
 
-static dr_problem problem_for(int form, dr_loss loss) {
+static dr_sgd_problem problem_for(int form, dr_loss loss) {
   const void *values[] = {bytes, floats, doubles};
   bool sparse = form >= 3;
   bool many = loss == DR_LOSS_SOFTMAX || loss == DR_LOSS_HINGE;
-  return (dr_problem){.samples = {.count = COUNT,
-                                  .features = FEATURES,
-                                  .values = {(dr_number_type)(form % 3), values[form % 3]},
-                                  .starts = sparse ? starts : NULL,
-                                  .columns = sparse ? columns : NULL},
-                      .targets = {DR_NUMBERS_U8, many ? classes : halves},
-                      .loss = loss,
-                      .outputs = many ? CLASSES : 1,
-                      .l2 = 1e-4,
-                      .l1 = 1e-4,
-                      .centre = zeros,
-                      .scale = form == 4 ? NULL : ones,
-                      .intercept_scale = 1,
-                      .precise = form == 2 || loss == DR_LOSS_SQUARED};
+  return (dr_sgd_problem){.samples = {.count = COUNT,
+                                      .features = FEATURES,
+                                      .values = {(dr_number_type)(form % 3), values[form % 3]},
+                                      .starts = sparse ? starts : NULL,
+                                      .columns = sparse ? columns : NULL},
+                          .targets = {DR_NUMBERS_U8, many ? classes : halves},
+                          .loss = loss,
+                          .outputs = many ? CLASSES : 1,
+                          .l2 = 1e-4,
+                          .l1 = 1e-4,
+                          .centre = zeros,
+                          .scale = form == 4 ? NULL : ones,
+                          .intercept_scale = 1,
+                          .precise = form == 2 || loss == DR_LOSS_SQUARED};
 }
 
 static dr_steps steps_for(dr_split_kind kind) {
@@ -69,7 +69,7 @@ static dr_steps steps_for(dr_split_kind kind) {
                     .sweep = 50};
 }
 
-static double loss_at(dr_job *job, const dr_problem *problem, const double *weights) {
+static double loss_at(dr_job *job, const dr_sgd_problem *problem, const double *weights) {
   static double gradient[WEIGHTS], curvature[COUNT];
   dr_pass pass = {.gradient = gradient, .curvature = curvature};
   REQUIRE(dr_sgd_pass(job, problem, weights, &pass) == DR_OK);
@@ -77,7 +77,7 @@ static double loss_at(dr_job *job, const dr_problem *problem, const double *weig
 }
 
 static void test_training(dr_job *job, int form, dr_loss loss) {
-  dr_problem problem = problem_for(form, loss);
+  dr_sgd_problem problem = problem_for(form, loss);
   dr_steps steps = steps_for((dr_split_kind)((form + loss) % 3));
   double weights[WEIGHTS] = {0}, average[WEIGHTS] = {0}, plain[WEIGHTS] = {0}, met;
   double untrained = loss_at(job, &problem, weights);
@@ -94,7 +94,7 @@ static void test_groups(dr_job *job, int form) {
   double weights[WEIGHTS], sums[CLASSES * FEATURES], prices[CLASSES] = {0};
   for (int at = 0; at < WEIGHTS; at++)
     weights[at] = rand() % 5;
-  dr_problem problem = problem_for(form, DR_LOSS_SOFTMAX);
+  dr_sgd_problem problem = problem_for(form, DR_LOSS_SOFTMAX);
   REQUIRE(dr_sgd_pass(job, &problem, weights, &(dr_pass){.scores = scores}) == DR_OK);
   REQUIRE(dr_balance_groups(job, scores, COUNT, CLASSES, 3, prices, group_of) == DR_OK);
   int sizes[CLASSES] = {0};
@@ -118,7 +118,7 @@ static dr_status call(dr_job *job, int form, int which) {
   static double many[COUNT * CLASSES];
   static int32_t group_of[COUNT];
   double weights[WEIGHTS] = {0}, other[WEIGHTS] = {0}, loss;
-  dr_problem problem = problem_for(form, DR_LOSS_SOFTMAX);
+  dr_sgd_problem problem = problem_for(form, DR_LOSS_SOFTMAX);
   dr_steps steps = steps_for(DR_SPLIT_RANDOM);
   steps.count = 40;
   dr_moments moments = {NULL, zeros, other, other, other, other};

@@ -69,11 +69,14 @@ def _label_column(table: SampleTable, request: Request) -> int | None:
 
 
 def _named(table: SampleTable, wanted: Sequence[str], file: str) -> list[int]:
-    """A name that is repeated is matched in order."""
+    """A name that is repeated is matched in order, and letter case counts only where it must."""
+    names = table.frame.names
+    distinct = all(len(set(map(str.casefold, s))) == len(set(s)) for s in (names, wanted))
+    key = str.casefold if distinct else str.strip
     places: dict[str, list[int]] = {}
     for column in reversed(table.used):
-        places.setdefault(table.frame.names[column], []).append(column)
-    features = [places[name].pop() if places.get(name) else -1 for name in wanted]
+        places.setdefault(key(names[column]), []).append(column)
+    features = [places[name].pop() if places.get(name) else -1 for name in map(key, wanted)]
     if missing := [repr(name) for name, at in zip(wanted, features, strict=True) if at < 0]:
         raise InputError(f"{file} has no column {brief_list(missing)}; the model needs it")
     return features

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from drcli.binding import training as native
 from drcli.edges import Array
+from drcli.resources import available_cpus
 from drcli.training.model import Outcome
 from drcli.training.monitor import Monitor
 from drcli.training.objective import DivergenceError, penalty
@@ -162,7 +163,10 @@ def _attempt(
     weights, average = start.weights.copy(), start.weights.copy()
     count = problem.samples.count
     enough = min(EPOCHS * count, max(SAMPLES_PER_WEIGHT * problem.weight_count, LEAST_SAMPLES))
+    if pace.workers > 2:  # the more of them overlap, the less each one's steps count
+        enough = int(enough * max(min(pace.workers, available_cpus()) / 2, 1) ** 0.5)
     most = MOST_EPOCHS * count
+    keep_on = settings.epochs_given or monitor.target_accuracy is not None
     done, losses = 0, [(0, start.loss)]
     while True:
         size = min(
@@ -184,7 +188,7 @@ def _attempt(
         best = weights if falling or exact_fit else average
         outcome = monitor.observe(problem, best, loss + penalty(problem, best), exact=False)
         settled = exact_fit or (done >= enough and not falling)
-        if outcome or done >= most or (settled and not settings.epochs_given):
+        if outcome or done >= most or (settled and not keep_on):
             return _keep_zeros(problem, best, weights, outcome), outcome
 
 

@@ -26,7 +26,7 @@ def write(name, columns, header=True):
 )
 def test_columns_are_matched_by_name_and_labels_come_back_as_written(cli, names):
     write("a.csv", {"id": range(200), "left": np.array(names)[Y], **FEATURES})
-    write("new.csv", {"note": ["x"] * 200, **dict(reversed(FEATURES.items()))})
+    write("new.csv", {"note": ["x"] * 200, **{k.upper(): FEATURES[k] for k in reversed(FEATURES)}})
     succeed(cli, "sgd", "a.csv", "--label-column", "left")
     assert np.load("a.model.npz")["feature_names"].tolist() == list(FEATURES)
     for file in ("a.csv", "new.csv"):

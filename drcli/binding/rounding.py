@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +18,12 @@ SLACK_FREE = lib.DR_SLACK_FREE
 WORST_KEPT = lib.DR_WORST_KEPT
 MAX_STORED = 2**29  # entries, and lines: with slack and padding, the C side counts them in 32 bits
 SPARSE_METHODS = {"blocks": lib.DR_SPARSE_BLOCKS, "bits": lib.DR_SPARSE_BITS}
-STAGES = ("butterflies", "cycles", "forest", "absorb", "bits", "output")
+STAGES = ("butterflies", "cycles", "forest", "absorb", "bits", "flow", "output")
 EDGE = np.dtype([("row", "i4"), ("col", "i4"), ("value", "i8"), ("entry", "i8")])
 
 _METHODS = {
     "dependent": lib.DR_METHOD_DEPENDENT,
+    "closest": lib.DR_METHOD_CLOSEST,
     "stochastic": lib.DR_METHOD_STOCHASTIC,
     "nearest": lib.DR_METHOD_NEAREST,
     "given": lib.DR_METHOD_GIVEN,
@@ -48,11 +49,31 @@ _INPUT, _SURVEY, _HANDLE, _REQUEST, _OUTCOME = map(
 class Comparison:
     """Errors are rounded minus original, in steps."""
 
-    max_row_error: float
-    max_col_error: float
     total_error: float
     bad_entries: int
     worst_entries: list[tuple[int, int, float]]  # row and column in the values, and error
+
+
+class Groups(NamedTuple):
+    """See dr_groups. Arrays are int64, except for the parents."""
+
+    depth: int
+    line_levels: tuple[int, int]
+    level_starts: tuple[Array, Array]
+    parents: tuple[Array, Array]
+    block_starts: tuple[Array, ...] = ()
+    transposed: bool = False  # the C library's rows are the input's columns
+
+
+def _describe_groups(groups: Groups) -> tuple[Any, ...]:
+    return (
+        groups.depth,
+        groups.line_levels,
+        [pointer(starts, "int64_t") for starts in groups.level_starts],
+        [pointer(parents, "int32_t") for parents in groups.parents],
+        [pointer(starts, "int64_t") for starts in groups.block_starts],
+        [len(starts) - 1 for starts in groups.block_starts],
+    )
 
 
 def _describe(matrix: Array) -> tuple[Any, ...]:
@@ -81,6 +102,7 @@ class Problem:
         values: Array,
         lines: tuple[Array, Array] | None,
         shape: tuple[int, ...],
+        groups: Groups | None,
         step: Fraction,
         tolerance: float,
         threads: int,
@@ -89,13 +111,12 @@ class Problem:
     ) -> None:
         self._handle = handle = ffi.new(_HANDLE)
         self.values, self.shape, self.threads = values, shape, threads
-        self._lines = lines  # the C side reads them until it is released
+        self._lines, self._groups = lines, groups  # the C side reads them until it is released
         self._work = values.size * (_SPARSE_ENTRY_WORK if lines else 1)
         rows, cols = (pointer(line, "int32_t") for line in lines) if lines else (ffi.NULL,) * 2
         exact_step = _describe_step(step.numerator, step.denominator)
-        given = ffi.new(
-            _INPUT, (_describe(values), rows, cols, *shape, exact_step, tolerance, plan or ())
-        )
+        options = (exact_step, tolerance, plan or (), _describe_groups(groups) if groups else ())
+        given = ffi.new(_INPUT, (_describe(values), rows, cols, *shape, *options))
         self.survey = ffi.new(_SURVEY)
         brief = self._work < _BRIEF_WORK
         arguments = (given, handle, self.survey)
@@ -105,9 +126,10 @@ class Problem:
         release(self._handle[0])
 
     def flags(self, axis: int) -> Array:
-        """What the rules say of each row (axis 0) or column. Valid while the problem lives."""
+        """What the rules say of each row (axis 0) or column, or of each sum of that family."""
         flags = self.survey.col_flags if axis else self.survey.row_flags
-        return np.frombuffer(ffi.buffer(flags, self.shape[axis]), np.uint8)
+        count = self._groups.level_starts[axis][-1] if self._groups else self.shape[axis]
+        return np.frombuffer(ffi.buffer(flags, int(count)), np.uint8).copy()
 
     def round(
         self,
@@ -125,7 +147,10 @@ class Problem:
             _REQUEST, (_METHODS[method], *key, draws, ups, first, output.strides[0], *limits)
         )
         outcome = ffi.new(_OUTCOME)
-        brief = self._work * draws < _BRIEF_WORK
+        work = (
+            self._work * draws * (_SPARSE_ENTRY_WORK if self._groups or method == "closest" else 1)
+        )
+        brief = work < _BRIEF_WORK
         arguments = (self._handle[0], request, outcome)
         run(lib.dr_problem_round, *arguments, threads=self.threads, brief=brief, progress=progress)
         return outcome
@@ -137,13 +162,22 @@ class Problem:
         run(lib.dr_problem_edges, self._handle[0], edges, count, threads=1, brief=brief)
         return np.frombuffer(ffi.buffer(edges[0], count[0] * EDGE.itemsize), EDGE).copy()
 
+    def measure(self, draws: Array, progress: Progress | None = None) -> tuple[float, ...]:
+        """The largest row error, column error and error in the total of any draw, in steps."""
+        output = {"output": _describe(draws[0]), "draw_stride": draws.strides[0]}
+        request = ffi.new(_REQUEST, {"draws": len(draws), **output})
+        worst = ffi.new("dr_comparison *")
+        brief = self._work * len(draws) < _BRIEF_WORK
+        arguments = (self._handle[0], request, worst)
+        run(
+            lib.dr_problem_measure, *arguments, threads=self.threads, brief=brief, progress=progress
+        )
+        return worst.max_row_error, worst.max_col_error, worst.total_error
+
     def compare(
-        self,
-        rounded: Array,
-        errors: tuple[Array, Array] | tuple[None, None] = (None, None),
-        progress: Progress | None = None,
+        self, rounded: Array, errors: tuple[Array, Array], progress: Progress | None = None
     ) -> Comparison:
-        """`errors`, if given, are filled with each row's and each column's."""
+        """`errors` are filled with each row's and each column's."""
         found = ffi.new("dr_comparison *", [pointer(lines, "double") for lines in errors])
         arguments = (self._handle[0], ffi.new("dr_array *", _describe(rounded)), found)
         brief = self._work < _BRIEF_WORK
@@ -151,6 +185,4 @@ class Problem:
             lib.dr_problem_compare, *arguments, threads=self.threads, brief=brief, progress=progress
         )
         worst = [(e.row, e.col, e.error) for e in found.worst][: found.bad_entries]
-        return Comparison(
-            found.max_row_error, found.max_col_error, found.total_error, found.bad_entries, worst
-        )
+        return Comparison(found.total_error, found.bad_entries, worst)

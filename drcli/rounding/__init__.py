@@ -1,18 +1,24 @@
 """Round matrices and check roundings. This package knows no file format."""
 
-from drcli.rounding.checking import CheckResult, Violation, check
-from drcli.rounding.methods import METHODS, Rounding, Stage, round, round_matrix
+from drcli.rounding.checking import Checker, CheckResult, Violation, check
+from drcli.rounding.methods import Rounding, require_chance, round, round_matrix
+from drcli.rounding.rounder import METHODS, METHODS_WITHOUT_CHANCE, Rounder, Stage, Summary
 from drcli.rounding.step import StepLike, parse_step
 
 __all__ = [
     "METHODS",
+    "METHODS_WITHOUT_CHANCE",
     "CheckResult",
+    "Checker",
+    "Rounder",
     "Rounding",
     "Stage",
     "StepLike",
+    "Summary",
     "Violation",
     "check",
     "parse_step",
+    "require_chance",
     "round",
     "round_matrix",
 ]

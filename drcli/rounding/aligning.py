@@ -7,9 +7,9 @@ from drcli.errors import InputError
 from drcli.rounding.entries import Entries, as_edges, entries_of, stored_entries
 
 
-def align(x: Values, rounded: Values) -> tuple[Entries, Array]:
+def align(before: Entries, rounded: Values) -> tuple[Entries, Array]:
     """The input's entries, and the rounded value of each. An entry that one side lacks is 0."""
-    before, after = entries_of(x), entries_of(rounded)
+    after = entries_of(rounded)
     shapes = [(1, 1, *entries.input_shape)[-2:] for entries in (before, after)]
     if shapes[0] != shapes[1]:
         # Tables and Matrix Market have no 1-D form, so a vector may come back as a column.
@@ -35,7 +35,8 @@ def _union(entries: Entries, after: Edges) -> tuple[Entries, Array]:
     before = as_edges(entries)
     rows, cols = before.rows, before.cols
     if np.array_equal(rows, after.rows) and np.array_equal(cols, after.cols):
-        return stored_entries(before, entries.input_shape), after.data.reshape(1, -1)
+        same = entries if entries.lines else stored_entries(before, entries.input_shape)
+        return same, after.data.reshape(1, -1)
 
     rows, cols = np.concatenate([rows, after.rows]), np.concatenate([cols, after.cols])
     order = _by_place(rows, cols, before.shape)

@@ -1,9 +1,11 @@
 """Verify a rounding, from any tool."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,22 +14,28 @@ from drcli.binding.rounding import NOT_ABOVE, NOT_BELOW, PINNED, WORST_KEPT
 from drcli.edges import Array, Values
 from drcli.options import resolve_threads
 from drcli.rounding.aligning import align
-from drcli.rounding.entries import Entries
+from drcli.rounding.entries import Entries, entries_of
+from drcli.rounding.families import arrange, group_levels
+from drcli.rounding.groups import GroupLabels
+from drcli.rounding.kept_sums import KeptSums, Kind, kept_sums
 from drcli.rounding.step import StepLike, parse_step
-from drcli.rounding.survey import share, survey
-
-_KINDS: tuple[Literal["row", "column", "total"], ...] = ("row", "column", "total")
+from drcli.rounding.survey import fit_if_asked, require_finite, share, survey
 
 
 @dataclass(frozen=True)
 class Violation:
-    """An entry or a sum outside what is allowed. Numbers are in the matrix's own units."""
+    """An entry or a sum outside what is allowed. Numbers are in the matrix's own units.
 
-    kind: Literal["entry", "row", "column", "total"]
-    index: tuple[int, ...]  # (row, column) of an entry, (line,) of a line, () of the total
+    A "row part" is a row's subtotal over the columns of `group`, and a "row group" is the total of
+    the rows of `group`; likewise for columns.
+    """
+
+    kind: Kind
+    index: tuple[int, ...]  # (row, column) of an entry, (line,) of a line or its part, else ()
     original: float
     rounded: float
     allowed: tuple[float, ...]  # the one or two values that would be right
+    group: Any = None
 
 
 @dataclass(frozen=True)
@@ -50,39 +58,136 @@ def check(
     *,
     tolerance: float | None = None,
     threads: int | None = None,
+    row_groups: GroupLabels = None,
+    col_groups: GroupLabels = None,
+    row_totals: Any = None,
+    col_totals: Any = None,
+    at_most: bool = False,
     progress: Progress | None = None,
 ) -> CheckResult:
     """Verify that `rounded` is a rounding of `x` to multiples of `step` that keeps its sums.
 
-    Each entry, row sum, column sum and the total must be at its floor or its ceiling, and a sum
-    within `tolerance` steps of a whole number at that number. See `.ok` and `.violations`.
+    Each entry, row sum, column sum, subtotal and the total must be at its floor or its ceiling, and
+    a sum within `tolerance` steps of a whole number at that number. The options are those of
+    `drcli.round`. `rounded` may hold several draws, as it gives them; every one is checked. See the
+    result's `.ok` and `.violations`.
     """
-    exact = parse_step(step)
-    entries, results = align(x, rounded)
-    threads = resolve_threads(threads)
-    problem, set_aside = survey(entries, exact, tolerance, threads, share(progress, 0, 0.4))
-    errors = (np.empty(entries.shape[0]), np.empty(entries.shape[1]))
-    compared = results if set_aside is None else _subtract(results, set_aside)
-    found = problem.compare(compared, errors, share(progress, 0.4, 1))
+    checker = Checker(
+        x,
+        step,
+        tolerance=tolerance,
+        threads=threads,
+        row_groups=row_groups,
+        col_groups=col_groups,
+        row_totals=row_totals,
+        col_totals=col_totals,
+        at_most=at_most,
+        progress=share(progress, 0, 0.4),
+    )
+    if not checker.are_draws(rounded):
+        return checker.check(rounded, share(progress, 0.4, 1))
+    draws: Any = rounded
+    return combine([checker.check(draw) for draw in draws])
 
-    count, ranked = found.bad_entries, []
-    for row, col, error in found.worst_entries:
-        before, after = entries.values[row, col].item(), results[row, col].item()
-        index, allowed = entries.position(row, col), _entry_range(entries.values[row, col], exact)
-        ranked.append((error, Violation("entry", index, before, after, allowed)))
-    sums = [(errors[axis], problem.flags(axis)) for axis in (0, 1)]
-    sums.append((np.array([found.total_error]), np.array([problem.survey.total_flags])))
-    for axis, (line_errors, flags) in enumerate(sums):
-        barred = _barred(flags, problem.survey.pins_hold)
-        bad = _bad_lines(line_errors, barred)
-        count += len(bad)
-        for line in bad[np.argsort(-np.abs(line_errors[bad]), kind="stable")[:WORST_KEPT]].tolist():
-            violation = _sum_violation(entries, results, axis, line, int(barred[line]), exact)
-            ranked.append((abs(line_errors[line]), violation))
-    ranked.sort(key=lambda pair: -pair[0])
-    worst = tuple(violation for _, violation in ranked[:WORST_KEPT])
-    largest = (found.max_row_error, found.max_col_error, abs(found.total_error))
-    return CheckResult(count, worst, *(error * float(exact) for error in largest))
+
+def combine(results: list[CheckResult]) -> CheckResult:
+    """The verdict on several draws."""
+    violations = [violation for result in results for violation in result.violations]
+    violations.sort(key=lambda violation: -abs(violation.rounded - violation.original))
+    return CheckResult(
+        sum(result.violation_count for result in results),
+        tuple(violations[:WORST_KEPT]),
+        max(result.max_row_error for result in results),
+        max(result.max_col_error for result in results),
+        max(result.total_error for result in results),
+    )
+
+
+class Checker:
+    """Takes the options of `drcli.check`, and prepares once for any number of roundings."""
+
+    def __init__(
+        self,
+        x: Values,
+        step: StepLike = 1,
+        *,
+        tolerance: float | None = None,
+        threads: int | None = None,
+        row_groups: GroupLabels = None,
+        col_groups: GroupLabels = None,
+        row_totals: Any = None,
+        col_totals: Any = None,
+        at_most: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
+        self._step, self._threads = parse_step(step), resolve_threads(threads)
+        totals = (row_totals, col_totals, at_most)
+        self._input, self._tolerance, _ = fit_if_asked(
+            entries_of(x), self._step, tolerance, totals, self._threads, progress
+        )
+        self._levels = group_levels(self._input, row_groups, col_groups)
+        self._survey(self._input, progress)
+
+    def are_draws(self, rounded: Any) -> bool:
+        if isinstance(rounded, list):
+            return len(rounded) > 0 and len(getattr(rounded[0], "shape", ())) == 2
+        shape = getattr(rounded, "shape", ())
+        return (
+            type(rounded) is np.ndarray
+            and shape[1:] == self._input.input_shape
+            and shape[:1] > (0,)
+        )
+
+    def check(self, rounded: Values, progress: Progress | None = None) -> CheckResult:
+        entries, results = align(self._input, rounded)
+        if entries is not self._entries:
+            self._survey(entries, None)
+        problem, shape = self._problem, self._arranged.entries.shape
+        compared = results.reshape(problem.values.shape)
+        if self._set_aside is not None:
+            compared = _subtract(compared, self._set_aside)
+        errors = (np.empty(shape[0]), np.empty(shape[1]))
+        found = problem.compare(compared, errors, progress)
+
+        count, largest = found.bad_entries, {}
+        suspects: list[tuple[float, Callable[[], Violation]]] = [
+            (error, partial(self._bad_entry, results, row * problem.values.shape[1] + col))
+            for row, col, error in found.worst_entries
+        ]
+        for sums in kept_sums(entries, self._arranged, problem, errors, found.total_error):
+            sizes, barred = np.abs(sums.errors), _barred(sums.flags, problem.survey.pins_hold)
+            largest[sums.kind] = float(sizes.max(initial=0) * float(self._step))
+            bad = _bad_lines(sums.errors, barred)
+            count += len(bad)
+            for at in bad[np.argsort(-sizes[bad], kind="stable")[:WORST_KEPT]].tolist():
+                suspects.append((sizes[at], partial(self._bad_sum, results, sums, at, barred[at])))
+        suspects.sort(key=lambda suspect: -suspect[0])
+        worst = tuple(describe() for _, describe in suspects[:WORST_KEPT])
+        return CheckResult(count, worst, largest["row"], largest["column"], largest["total"])
+
+    def _survey(self, entries: Entries, progress: Progress | None) -> None:
+        self._entries = entries
+        self._arranged = arrange(entries, self._levels, stored=any(self._levels))
+        self._problem, self._set_aside = survey(
+            self._arranged, self._step, self._tolerance, self._threads, progress
+        )
+        require_finite(self._problem, entries)
+
+    def _bad_entry(self, results: Array, flat_index: int) -> Violation:
+        place = divmod(flat_index, results.shape[1])
+        entry, index = self._entries.values[place], self._entries.position(*place)
+        allowed = _entry_range(entry, self._step)
+        return Violation("entry", index, entry.item(), results[place].item(), allowed)
+
+    def _bad_sum(self, results: Array, sums: KeptSums, at: int, barred: int) -> Violation:
+        with np.errstate(all="ignore"):
+            original, rounded = (
+                float(sums.members(values, at).sum(dtype=np.float64))
+                for values in (self._entries.values, results)
+            )
+        index, group = sums.name(at)
+        allowed = _sum_range(original, int(barred), self._step)
+        return Violation(sums.kind, index, original, rounded, allowed, group)
 
 
 def _subtract(results: Array, set_aside: Array) -> Array:
@@ -119,29 +224,14 @@ def _entry_range(entry: np.generic, step: Fraction) -> tuple[float, ...]:
     return _multiples({math.floor(steps), math.ceil(steps)}, step)
 
 
-def _sum_violation(
-    entries: Entries, results: Array, axis: int, line: int, barred: int, step: Fraction
-) -> Violation:
-    """Axis 2 is the total."""
-
-    def add_up(values: Array) -> float:
-        if axis < 2:
-            values = (
-                values[0, entries.lines[axis] == line] if entries.lines else values.take(line, axis)
-            )
-        with np.errstate(all="ignore"):
-            return float(values.sum(dtype=np.float64))
-
-    original = add_up(entries.values)
-    allowed: tuple[float, ...] = ()
-    if math.isfinite(original):
-        steps = Fraction(original) / step
-        ends = {math.floor(steps), math.ceil(steps)}
-        if barred:
-            ends = {
-                round(steps) - (not barred & NOT_BELOW),
-                round(steps) + (not barred & NOT_ABOVE),
-            }
-        allowed = _multiples(ends, step)
-    index = (entries.input_line(axis, line),) if axis < 2 else ()
-    return Violation(_KINDS[axis], index, original, add_up(results), allowed)
+def _sum_range(original: float, barred: int, step: Fraction) -> tuple[float, ...]:
+    if not math.isfinite(original):
+        return ()
+    steps = Fraction(original) / step
+    if not barred:
+        return _multiples({math.floor(steps), math.ceil(steps)}, step)
+    lowest, highest = (
+        round(steps) - (not barred & NOT_BELOW),
+        round(steps) + (not barred & NOT_ABOVE),
+    )
+    return _multiples({lowest, highest}, step)

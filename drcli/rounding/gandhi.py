@@ -6,17 +6,42 @@ also takes maximal paths, which here are cycles through the slack row and column
 """
 
 import random
+import time
+from typing import Any
 
 import numpy as np
 
 from drcli.binding.job import Progress
-from drcli.binding.rounding import ONE, SLACK_FREE
+from drcli.binding.rounding import ONE, SLACK_FREE, STAGES, Problem
 from drcli.edges import Array
 
 Floating = list[dict[int, int]]  # for each vertex: edge -> the vertex at its other end
 
 
-def round_edges(edges: Array, chance: random.Random, progress: Progress | None = None) -> Array:
+def round_problem(
+    problem: Problem,
+    output: Array,
+    limits: tuple[float, float],
+    key: tuple[int, int, int],
+    progress: Progress | None,
+) -> Any:
+    """Stands in for Problem.round. The C library only lists the graph and writes the result."""
+    start, edges = time.perf_counter(), problem.edges()
+    stored = edges["entry"] >= 0
+    ups = np.zeros(problem.values.size, bool)
+    for index in range(len(output)):
+        chance = random.Random(key[0] << 128 | key[1] << 64 | key[2] + index)
+        ups[edges["entry"][stored] // 8] = _round_edges(edges, chance, progress)[stored]
+        outcome = problem.round(output[index : index + 1], limits, "given", key, given=ups)
+        if outcome.overflowed:
+            break
+    outcome.seconds[STAGES.index("cycles")] = time.perf_counter() - start
+    pulled = edges[~stored & (edges["entry"] != SLACK_FREE)]
+    outcome.miss = np.abs((pulled["entry"] > SLACK_FREE) - pulled["value"] / ONE).sum()
+    return outcome
+
+
+def _round_edges(edges: Array, chance: random.Random, progress: Progress | None = None) -> Array:
     """Return which edges go up, given a graph whose sums are all whole."""
     values = edges["value"].tolist()
     pulls = np.where(edges["entry"] < 0, edges["entry"] - SLACK_FREE, 0).tolist()

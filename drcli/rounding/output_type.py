@@ -3,18 +3,50 @@
 import math
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from drcli.binding.rounding import Problem
+from drcli.edges import Array
 from drcli.errors import InputError
 
 DType: TypeAlias = np.dtype[Any]
 
 INT32, INT64, UINT64, FLOAT64 = map(np.dtype, ("i4", "i8", "u8", "f8"))
+_STAND_INS = {"e": FLOAT64, "?": np.dtype(np.uint8)}
 NO_LIMITS = (-math.inf, math.inf)
 # An entry this little past a type's range is taken for noise. It is refused if it then moves on.
 _NOISE = Fraction(1, 10**5)
+
+
+class OutputType(NamedTuple):
+    dtype: DType
+    written: DType  # by the C library
+    limits: tuple[float, float]  # on the number of steps that it writes
+    least: float  # of the input
+    most: float
+
+    def too_small(self) -> InputError:
+        return _too_small(self.dtype, self.least, self.most)
+
+
+def choose(
+    wanted: DType | None, step: Fraction, problem: Problem, values: Array, set_aside: Array | None
+) -> OutputType:
+    least, most = problem.survey.least, problem.survey.most
+    if set_aside is not None:
+        least, most = int(values.min()), int(values.max())
+    dtype = _default_type(step, least, most) if wanted is None else wanted
+    limits = NO_LIMITS
+    # The default holds every draw, unless the input outgrows every integer type.
+    if wanted is not None or (dtype is FLOAT64 and set_aside is not None):
+        limits = _step_limits(dtype, step, least, most, values.dtype)
+    if set_aside is not None:
+        return OutputType(dtype, INT64, NO_LIMITS, least, most)
+    # The C library writes neither of these two types, nor the other byte order.
+    written = _STAND_INS.get(dtype.char, dtype if dtype.isnative else dtype.newbyteorder())
+    return OutputType(dtype, written, limits, least, most)
 
 
 def parse_dtype(dtype: Any) -> DType | None:
@@ -29,7 +61,7 @@ def parse_dtype(dtype: Any) -> DType | None:
     raise InputError(f"dtype {dtype} is not a real type; use one such as int16, int64 or float32")
 
 
-def default_type(step: Fraction, least: float, most: float) -> DType:
+def _default_type(step: Fraction, least: float, most: float) -> DType:
     """`least` and `most` are the input's extremes."""
     if step.denominator == 1:
         size = step.numerator
@@ -40,7 +72,7 @@ def default_type(step: Fraction, least: float, most: float) -> DType:
     return FLOAT64
 
 
-def step_limits(
+def _step_limits(
     dtype: DType, step: Fraction, least: float, most: float, source: DType
 ) -> tuple[float, float]:
     """The least and most steps that `dtype` holds, having made sure that the input is within."""
@@ -58,7 +90,7 @@ def step_limits(
     return _within((-(-lowest // step), highest // step), dtype, step, least, most)
 
 
-def too_small(dtype: DType, least: float, most: float) -> InputError:
+def _too_small(dtype: DType, least: float, most: float) -> InputError:
     wider = "float64" if dtype.kind == "f" else "a wider type"
     return InputError(
         f"dtype {dtype} cannot hold the rounded values, which run from {least:.10g} to "
@@ -86,5 +118,5 @@ def _within(
     limits: tuple[int, int], dtype: DType, step: Fraction, least: float, most: float
 ) -> tuple[float, float]:
     if Fraction(least) / step < limits[0] - _NOISE or Fraction(most) / step > limits[1] + _NOISE:
-        raise too_small(dtype, least, most)
+        raise _too_small(dtype, least, most)
     return NO_LIMITS if limits[1] > 2**1000 else (float(limits[0]), float(limits[1]))

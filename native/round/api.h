@@ -47,14 +47,28 @@ typedef struct {
   dr_sparse_method sparse_method;
 } dr_plan;
 
+// Nested sums to keep. One family is: a row's part in a group of columns, the row, a group of rows,
+// the total. The other is its transpose. Each numbers its sums level by level, smallest first.
+typedef struct {
+  int depth;                      // levels below the total, or 0 without groups
+  int line_levels[2];             // where the rows are, and the columns
+  const int64_t *level_starts[2]; // depth + 2 of them
+  const int32_t *parents[2];
+  // A dense matrix has each smallest group's lines together. With R rows, the part of row r in the
+  // q-th of the groups of columns is sum qR + r, and likewise for columns.
+  const int64_t *block_starts[2];
+  int64_t block_counts[2];
+} dr_groups;
+
 // The arrays that an input points to must outlive its problem.
 typedef struct {
   dr_array values; // the matrix, or one row of stored entries if `entry_rows` is set
   const int32_t *entry_rows, *entry_cols;
-  int64_t rows, cols;
+  int64_t rows, cols; // with groups, these and the entries' lines are the families' smallest sums
   dr_step step;
   double tolerance;
   dr_plan plan;
+  dr_groups groups;
 } dr_input;
 
 typedef struct dr_problem dr_problem;
@@ -72,7 +86,7 @@ typedef struct {
   double least, most; // of the entries and 0
   int64_t floating;   // entries that are not whole
   bool pins_hold;
-  const uint8_t *row_flags, *col_flags;
+  const uint8_t *row_flags, *col_flags; // with groups, for the whole of each family
   uint8_t total_flags;
   double seconds;
 } dr_survey;
@@ -84,6 +98,7 @@ void dr_problem_release(dr_problem *problem);
 
 typedef enum {
   DR_METHOD_DEPENDENT,
+  DR_METHOD_CLOSEST, // for stored entries only
   DR_METHOD_STOCHASTIC,
   DR_METHOD_NEAREST,
   DR_METHOD_GIVEN
@@ -106,6 +121,7 @@ typedef enum {
   DR_STAGE_FOREST,
   DR_STAGE_ABSORB,
   DR_STAGE_BITS,
+  DR_STAGE_FLOW,
   DR_STAGE_OUTPUT,
   DR_STAGE_COUNT
 } dr_stage;
@@ -148,7 +164,12 @@ typedef struct {
   dr_bad_entry worst[DR_WORST_KEPT];
 } dr_comparison;
 
+// A dense problem must have no groups.
 dr_status dr_problem_compare(dr_job *job, const dr_problem *problem, const dr_array *rounded,
                              dr_comparison *comparison);
+
+// Raise the three errors in `worst` to the largest sizes that any of a request's draws has.
+dr_status dr_problem_measure(dr_job *job, const dr_problem *problem, const dr_request *request,
+                             dr_comparison *worst);
 
 #endif

@@ -25,7 +25,8 @@ void dr_round_by_bits(const dr_draw *draw, const dr_part *graph) {
     space->floating[DR_STAGE_ABSORB] += count_floating(values, graph->count);
     dr_lap(space, DR_STAGE_ABSORB);
   }
-  dr_clear_bits(draw, graph, values, DR_GRID_BITS, draw->problem->order_count);
+  dr_clear_bits(draw, graph, values, DR_GRID_BITS,
+                dr_is_sparse(draw->problem) ? draw->problem->order_count : 0);
   int64_t floating = 0;
   for (int64_t i = 0; i < graph->count && !dr_job_cancelled_at(draw->job, i); i++) {
     dr_decide(draw->ups, &graph->edges[i], values[i] == DR_ONE);

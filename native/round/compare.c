@@ -144,3 +144,18 @@ dr_status dr_problem_compare(dr_job *job, const dr_problem *problem, const dr_ar
   dr_arena_release(&arena);
   return status;
 }
+
+dr_status dr_problem_measure(dr_job *job, const dr_problem *problem, const dr_request *request,
+                             dr_comparison *worst) {
+  dr_array rounded = request->output;
+  for (int64_t draw = 0; draw < request->draws; draw++, rounded.data += request->draw_stride) {
+    dr_comparison found = {0};
+    dr_status status = dr_problem_compare(job, problem, &rounded, &found);
+    if (status != DR_OK)
+      return status;
+    worst->max_row_error = fmax(worst->max_row_error, found.max_row_error);
+    worst->max_col_error = fmax(worst->max_col_error, found.max_col_error);
+    worst->total_error = fmax(worst->total_error, fabs(found.total_error));
+  }
+  return DR_OK;
+}

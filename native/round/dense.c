@@ -98,8 +98,8 @@ static bool add_slab(const dr_draw *draw, dr_workspace *space, dr_slab *slab, dr
   return true;
 }
 
-static bool make_tile(const dr_draw *draw, dr_workspace *space, int64_t strip, int64_t tier,
-                      dr_part *tile) {
+bool dr_make_tile(const dr_draw *draw, dr_workspace *space, int64_t strip, int64_t tier,
+                  dr_part *tile) {
   const dr_problem *problem = draw->problem;
   const dr_plan *plan = &problem->plan;
   dr_slab slab = {
@@ -112,7 +112,7 @@ static bool make_tile(const dr_draw *draw, dr_workspace *space, int64_t strip, i
       .first_col = strip * plan->tile_cols,
       .cols = (int)dr_min(plan->tile_cols, problem->cols - strip * plan->tile_cols),
       .band_rows = plan->band_rows,
-      .closes_columns = problem->rows <= plan->band_rows,
+      .closes_columns = problem->rows <= plan->band_rows && !dr_has_groups(problem),
   };
   if (!give_room(draw, space, &slab))
     return false;
@@ -135,5 +135,5 @@ void dr_draw_dense(const dr_draw *draw) {
   const dr_problem *problem = draw->problem;
   int64_t height = problem->plan.tile_rows, width = problem->plan.tile_cols;
   dr_merge_tree(draw, dr_round_up(problem->cols, width) / width,
-                dr_round_up(problem->rows, height) / height, make_tile);
+                dr_round_up(problem->rows, height) / height, dr_make_tile);
 }

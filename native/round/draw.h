@@ -77,6 +77,10 @@ static inline int64_t dr_slab_bits(const dr_problem *problem) {
   return dr_round_up(problem->values.cols, 64) << dr_bit_shift(problem);
 }
 
+static inline int64_t dr_up_bytes(const dr_problem *problem) {
+  return dr_round_up(problem->values.rows, DR_SLAB_ROWS) / DR_SLAB_ROWS * dr_slab_bits(problem) / 8;
+}
+
 static inline void dr_decide(uint8_t *ups, const dr_edge *edge, bool up) {
   if (edge->entry >= 0)
     ups[edge->entry >> 3] |= (uint8_t)(up << (edge->entry & 7));
@@ -86,14 +90,29 @@ static inline void dr_decide(uint8_t *ups, const dr_edge *edge, bool up) {
 void dr_plan_dense(dr_problem *problem);
 void dr_draw_dense(const dr_draw *draw);
 
+// blocks.c: dense input with groups.
+int64_t dr_block_up_bytes(const dr_problem *problem);
+void dr_draw_blocks(const dr_draw *draw, const dr_request *request, char *data);
+
+// network.c: add the groups' slack to edges between their smallest sums, in a graph sorted by
+// column.
+bool dr_build_network(const dr_problem *problem, const dr_edge *edges, int64_t count,
+                      dr_arena *arena, dr_part *graph, dr_wide *miss);
+// Round a graph whose sums are all whole, and whose edges are sorted by column.
+void dr_round_network(const dr_draw *draw, dr_part *graph);
+
+// closest.c: the same, with the least total change.
+void dr_round_closest(const dr_draw *draw, const dr_part *graph);
+
 // sparse.c
 dr_status dr_plan_sparse(const dr_job *job, dr_problem *problem);
-void dr_draw_sparse(const dr_draw *draw);
+void dr_draw_sparse(const dr_draw *draw, dr_method method);
 
 // tree.c: leaves come in strips of columns, each a stack of tiers of rows. A maker builds its leaf
 // in the workspace's edge buffer, and returns false if the draw stopped.
 typedef bool dr_leaf_maker(const dr_draw *draw, dr_workspace *space, int64_t strip, int64_t tier,
                            dr_part *leaf);
+dr_leaf_maker dr_make_tile;
 void dr_merge_tree(const dr_draw *draw, int64_t strips, int64_t tiers, dr_leaf_maker *make_leaf);
 
 // slack.c: these need room for one more edge for each line, and return the lines' total miss.
@@ -104,7 +123,7 @@ dr_wide dr_close_rows(dr_part *part, const dr_problem *problem, uint64_t *sums);
 // forest.c: cancel cycles until the part is a forest. Returns false if the draw stopped.
 bool dr_cancel_cycles(const dr_draw *draw, dr_workspace *space, uint64_t key, dr_part *part);
 
-// bits.c: round a graph whose sums are all whole, and whose edges are sorted by column.
+// bits.c: one way to round a network.
 void dr_round_by_bits(const dr_draw *draw, const dr_part *graph);
 
 // output.c

@@ -1,4 +1,4 @@
-// A surveyed input. Inside the library the rows are always the shorter side.
+// A surveyed input. Inside the library the rows are the shorter side, unless there are groups.
 #ifndef DR_ROUND_PROBLEM_H
 #define DR_ROUND_PROBLEM_H
 
@@ -15,12 +15,13 @@ struct dr_problem {
   int64_t rows, cols;
   dr_scale scale;
   dr_plan plan;
+  dr_groups groups;
 
   double tolerance;
   bool snaps;
   uint8_t *row_flags, *col_flags;
-  // Before snapping. The columns' tallies are not kept: there may be one for every entry.
-  dr_tally *row_tallies, total;
+  // Before snapping. Only groups keep the columns' tallies: there may be one for every entry.
+  dr_tally *row_tallies, *col_tallies, total;
   int64_t floating;
 
   // Sparse input only.
@@ -32,6 +33,10 @@ struct dr_problem {
 
 static inline bool dr_is_sparse(const dr_problem *problem) {
   return problem->entry_rows != NULL;
+}
+
+static inline bool dr_has_groups(const dr_problem *problem) {
+  return problem->groups.depth > 0;
 }
 
 static inline int64_t dr_entry_count(const dr_problem *problem) {
@@ -59,7 +64,31 @@ static inline dr_team *dr_team_for(const dr_job *job, int64_t entries) {
   return dr_team_start((int)dr_min(job->threads, 1 + entries / 65536));
 }
 
+// The team, if `count` pieces of work are too few to share out and each should use it; else NULL.
+static inline dr_team *dr_team_inside(dr_team *team, int64_t count) {
+  return count < 2 * dr_team_size(team) ? team : NULL;
+}
+
 // `ulps` says how near a multiple an entry of this type must be to count as that multiple.
 dr_scale dr_scale_for(dr_step step, dr_entry_type type, double ulps);
+
+// groups.c
+// Add up the smallest sums' tallies into those above them, and flag them all.
+void dr_flag_groups(dr_problem *problem);
+// The total miss of all sums, given the smallest ones with noise snapped (rows first, modulo
+// DR_ONE). If `slack` is given, it gets each sum's slack edge, in the order of the families.
+dr_status dr_group_miss(const dr_problem *problem, const uint64_t *sums, dr_edge *slack,
+                        dr_wide *miss);
+
+// One smallest group of rows by one of columns, as a dense problem of its own.
+dr_problem dr_block_of(const dr_problem *problem, int64_t index);
+
+static inline int64_t dr_block_count(const dr_problem *problem) {
+  return problem->groups.block_counts[0] * problem->groups.block_counts[1];
+}
+
+static inline int64_t dr_family_size(const dr_groups *groups, int family) {
+  return groups->level_starts[family][groups->depth + 1];
+}
 
 #endif

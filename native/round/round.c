@@ -12,6 +12,10 @@ typedef struct {
   int64_t up_bytes;
 } call;
 
+static bool keeps_sums(const dr_request *request) {
+  return request->method == DR_METHOD_DEPENDENT || request->method == DR_METHOD_CLOSEST;
+}
+
 static void run_draw(void *context, int64_t index, int worker) {
   const call *self = context;
   const dr_request *request = self->request;
@@ -24,16 +28,21 @@ static void run_draw(void *context, int64_t index, int worker) {
   draw.spaces += worker;
   draw.ups += worker * self->up_bytes;
   draw.key = dr_subkey(draw.key, request->first_draw + (uint64_t)index);
+  char *output = request->output.data + index * request->draw_stride;
+  if (dr_block_count(problem)) {
+    dr_draw_blocks(&draw, request, output);
+    return;
+  }
   if (request->method == DR_METHOD_GIVEN)
     for (int64_t entry = 0; entry < problem->values.cols; entry++)
       draw.ups[entry] = request->given[entry] | (problem->fractions[entry] == 1);
-  else if (request->method != DR_METHOD_DEPENDENT)
+  else if (!keeps_sums(request))
     dr_job_advance(draw.job, dr_entry_count(problem));
   else if (dr_is_sparse(problem))
-    dr_draw_sparse(&draw);
+    dr_draw_sparse(&draw, request->method);
   else
     dr_draw_dense(&draw);
-  dr_write_output(&draw, request, request->output.data + index * request->draw_stride);
+  dr_write_output(&draw, request, output);
 }
 
 // Stages overlap on different threads, so each gets its share of the time that passed.
@@ -66,9 +75,9 @@ dr_status dr_problem_round(dr_job *job, dr_problem *problem, const dr_request *r
     return DR_OK;
   dr_job_expect(job, entries * draws);
   dr_status status = DR_OK;
-  if (!dr_is_sparse(problem))
+  if (!dr_is_sparse(problem) && !dr_has_groups(problem))
     dr_plan_dense(problem);
-  else if (request->method == DR_METHOD_DEPENDENT)
+  else if (dr_is_sparse(problem) && keeps_sums(request))
     status = dr_plan_sparse(job, problem);
   if (status != DR_OK)
     return status;
@@ -80,8 +89,8 @@ dr_status dr_problem_round(dr_job *job, dr_problem *problem, const dr_request *r
   call self = {request, {job, problem, team, NULL, 0, NULL, &out_of_memory}, false, 0};
   self.shared.key = dr_subkey(request->seed, request->stream);
   self.team_shares_draw = draws == 1 || cost > SMALL_DRAW_ENTRIES;
-  int64_t slabs = dr_round_up(problem->values.rows, DR_SLAB_ROWS) / DR_SLAB_ROWS;
-  self.up_bytes = dr_round_up(slabs * dr_slab_bits(problem) / 8, 64);
+  self.up_bytes = dr_block_count(problem) ? dr_block_up_bytes(problem) : dr_up_bytes(problem);
+  self.up_bytes = dr_round_up(self.up_bytes, 64);
   dr_arena arena = {0};
   self.shared.spaces = DR_TAKE_ZEROED(&arena, dr_workspace, workers);
   self.shared.ups =

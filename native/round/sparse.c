@@ -60,7 +60,7 @@ static dr_status order_entries(const dr_job *job, dr_problem *problem) {
   if (!is_in_order(problem, order, count)) {
     dr_arena scratch = {0};
     uint32_t *spare = DR_TAKE(&scratch, uint32_t, count);
-    uint32_t *starts = DR_TAKE(&scratch, uint32_t, problem->cols + 1);
+    uint32_t *starts = DR_TAKE(&scratch, uint32_t, dr_max(problem->rows, problem->cols) + 1);
     bool failed = scratch.failed;
     if (!failed) {
       uint32_t *list =
@@ -82,7 +82,7 @@ dr_status dr_plan_sparse(const dr_job *job, dr_problem *problem) {
   dr_plan *plan = &problem->plan;
   int64_t rows = problem->rows;
   bool crowded = rows <= MAX_BLOCK_ROWS && problem->floating >= MIN_EDGES_PER_ROW * rows;
-  if (!plan->sparse_method)
+  if (!plan->sparse_method && !dr_has_groups(problem))
     plan->sparse_method = rows <= FEW_ROWS || crowded ? DR_SPARSE_BLOCKS : DR_SPARSE_BITS;
   if (!plan->block_entries)
     plan->block_entries = dr_max(MIN_BLOCK, BLOCK_EDGES_PER_ROW * rows);
@@ -134,8 +134,24 @@ static bool make_block(const dr_draw *draw, dr_workspace *space, int64_t block, 
   return true;
 }
 
+static bool list_network(const dr_problem *problem, dr_arena *arena, dr_part *graph,
+                         dr_wide *miss) {
+  dr_arena scratch = {0};
+  dr_edge *edges = DR_TAKE(&scratch, dr_edge, problem->order_count);
+  for (int64_t i = 0; edges && i < problem->order_count; i++) {
+    int64_t entry = problem->order[i];
+    edges[i] = (dr_edge){problem->entry_rows[entry], problem->entry_cols[entry],
+                         dr_on_grid(problem->fractions[entry]), 8 * entry};
+  }
+  bool built = edges && dr_build_network(problem, edges, problem->order_count, arena, graph, miss);
+  dr_arena_release(&scratch);
+  return built;
+}
+
 static bool list_graph(const dr_job *job, const dr_problem *problem, dr_arena *arena,
                        dr_part *graph, dr_wide *miss) {
+  if (dr_has_groups(problem))
+    return list_network(problem, arena, graph, miss);
   int64_t count = problem->order_count;
   graph->edges = DR_TAKE(arena, dr_edge, count + dr_min(count, problem->cols) + problem->rows + 2);
   uint64_t *sums = DR_TAKE(arena, uint64_t, problem->rows + 1);
@@ -147,12 +163,13 @@ static bool list_graph(const dr_job *job, const dr_problem *problem, dr_arena *a
   return true;
 }
 
-void dr_draw_sparse(const dr_draw *draw) {
+void dr_draw_sparse(const dr_draw *draw, dr_method method) {
   const dr_problem *problem = draw->problem;
   for (int64_t entry = 0; entry < problem->values.cols; entry++)
     draw->ups[entry] = problem->fractions[entry] == 1;
   dr_job_advance(draw->job, problem->values.cols - problem->order_count);
-  if (problem->plan.sparse_method == DR_SPARSE_BLOCKS) {
+  if (problem->plan.sparse_method == DR_SPARSE_BLOCKS && method == DR_METHOD_DEPENDENT &&
+      !dr_has_groups(problem)) {
     int64_t size = problem->plan.block_entries;
     dr_merge_tree(draw, dr_max(dr_round_up(problem->order_count, size) / size, 1), 1, make_block);
     return;
@@ -162,8 +179,10 @@ void dr_draw_sparse(const dr_draw *draw) {
   draw->spaces->lap_start = dr_now();
   if (!list_graph(draw->job, problem, &arena, &graph, &draw->spaces->miss))
     dr_needed(draw, NULL);
+  else if (!dr_job_cancelled(draw->job) && method == DR_METHOD_CLOSEST)
+    dr_round_closest(draw, &graph);
   else if (!dr_job_cancelled(draw->job))
-    dr_round_by_bits(draw, &graph);
+    dr_round_network(draw, &graph);
   dr_arena_release(&arena);
 }
 

@@ -7,15 +7,16 @@
 typedef struct {
   _Alignas(64) dr_extremes extremes;
   dr_wide miss;
+  bool out_of_memory;
 } findings;
 
 typedef struct {
   dr_job *job;
   dr_problem *problem;
   dr_team *team;
-  findings *found;       // one for each worker
-  bool snapping;         // the second pass, which leaves the flags as they are
-  dr_tally *col_tallies; // sparse input only
+  findings *found;                     // one for each worker
+  bool snapping;                       // the second pass, which leaves the flags as they are
+  dr_tally *row_tallies, *col_tallies; // where a pass puts them; plain dense input has no columns'
 } census;
 
 dr_scale dr_scale_for(dr_step step, dr_entry_type type, double ulps) {
@@ -91,22 +92,17 @@ static inline double stored_fraction(const dr_problem *problem, int64_t entry, b
   return fraction;
 }
 
-typedef struct {
-  const census *census;
-  dr_tally *tallies[2];
-} stored_tallies;
-
 static void tally_stored_side(void *context, int64_t side, int worker) {
   (void)worker;
-  const stored_tallies *self = context;
-  const dr_problem problem = *self->census->problem;
+  const census self = *(census *)context;
+  const dr_problem problem = *self.problem;
   const int32_t *lines = side ? problem.entry_cols : problem.entry_rows;
-  dr_tally *tallies = self->tallies[side];
+  dr_tally *tallies = side ? self.col_tallies : self.row_tallies;
   memset(tallies, 0, (size_t)(side ? problem.cols : problem.rows) * sizeof *tallies);
   for (int64_t entry = 0; entry < problem.values.cols; entry++) {
-    if (dr_job_cancelled_at(self->census->job, entry))
+    if (dr_job_cancelled_at(self.job, entry))
       return;
-    double fraction = stored_fraction(&problem, entry, self->census->snapping);
+    double fraction = stored_fraction(&problem, entry, self.snapping);
     double distance = dr_distance_from_whole(fraction), shifted = fraction + 1;
     dr_tally one = {0, distance, distance <= problem.tolerance ? distance : 0};
     memcpy(&one.sum, &shifted, sizeof one.sum);
@@ -114,42 +110,81 @@ static void tally_stored_side(void *context, int64_t side, int worker) {
   }
 }
 
-static dr_status tally_stored(census *self, dr_tally *row_tallies) {
+static void keep_columns(void *context, int64_t first, int count, dr_tallies tallies, int worker) {
+  (void)worker;
+  for (int i = 0; i < count; i++)
+    ((census *)context)->col_tallies[first + i] = dr_tally_at(tallies, i);
+}
+
+static void tally_block(void *context, int64_t index, int worker) {
+  const census *whole = context;
+  dr_problem block = dr_block_of(whole->problem, index);
+  census self = *whole;
+  self.problem = &block;
+  self.found += worker;
+  self.row_tallies += block.row_flags - whole->problem->row_flags;
+  self.col_tallies += block.col_flags - whole->problem->col_flags;
+  dr_sweeper sweeper = {tally_piece, keep_columns, &self, self.row_tallies};
+  self.found->out_of_memory |=
+      dr_sweep(self.job, self.team, &block.values, &sweeper) == DR_NO_MEMORY;
+}
+
+static dr_status tally_lines(census *self) {
   dr_problem *problem = self->problem;
-  if (!self->snapping)
-    dr_team_run(self->team, dr_round_up(problem->values.cols, DR_RUN) / DR_RUN, split_stored, self);
-  stored_tallies sides = {self, {row_tallies, self->col_tallies}};
-  dr_team_run(self->team, 2, tally_stored_side, &sides);
-  if (dr_job_cancelled(self->job))
-    return DR_CANCELLED;
-  for (int64_t col = 0; col < problem->cols; col++)
-    self->found->miss += close_line(self, &problem->col_flags[col], self->col_tallies[col]);
-  return DR_OK;
+  if (dr_is_sparse(problem)) {
+    int64_t runs = dr_round_up(problem->values.cols, DR_RUN) / DR_RUN;
+    dr_team_run(self->team, self->snapping ? 0 : runs, split_stored, self);
+    dr_team_run(self->team, 2, tally_stored_side, self);
+  } else if (dr_has_groups(problem)) {
+    census each = *self;
+    each.team = dr_team_inside(self->team, dr_block_count(problem));
+    dr_team_run(each.team ? NULL : self->team, dr_block_count(problem), tally_block, &each);
+  } else {
+    dr_sweeper sweeper = {tally_piece, close_columns, self, self->row_tallies};
+    return dr_sweep(self->job, self->team, &problem->values, &sweeper);
+  }
+  for (int worker = 0; worker < dr_team_size(self->team); worker++)
+    if (self->found[worker].out_of_memory)
+      return DR_NO_MEMORY;
+  return dr_job_cancelled(self->job) ? DR_CANCELLED : DR_OK;
+}
+
+static dr_wide miss_of_lines(const census *self) {
+  dr_problem *problem = self->problem;
+  dr_wide miss = 0, drift = 0;
+  for (int worker = 0; worker < dr_team_size(self->team); worker++)
+    miss += self->found[worker].miss;
+  for (int64_t col = 0; dr_is_sparse(problem) && col < problem->cols; col++)
+    miss += close_line(self, &problem->col_flags[col], self->col_tallies[col]);
+  for (int64_t row = 0; row < problem->rows; row++) {
+    miss += close_line(self, &problem->row_flags[row], self->row_tallies[row]);
+    drift += dr_offset_from_whole(self->row_tallies[row].sum - problem->row_tallies[row].sum);
+    if (!self->snapping)
+      dr_tally_add(&problem->total, self->row_tallies[row]);
+  }
+  return miss + dr_magnitude(dr_total_miss(problem->total, problem->tolerance, drift));
 }
 
 // Tally every line, and find how far the sums are from their allowed ranges, in all.
-static dr_status measure(census *self, dr_tally *row_tallies, dr_wide *miss) {
+static dr_status measure(census *self, dr_arena *scratch, dr_wide *miss) {
   dr_problem *problem = self->problem;
   for (int worker = 0; worker < dr_team_size(self->team); worker++)
     self->found[worker] = (findings){0};
-  dr_sweeper sweeper = {tally_piece, close_columns, self, row_tallies};
-  dr_status status = dr_is_sparse(problem)
-                         ? tally_stored(self, row_tallies)
-                         : dr_sweep(self->job, self->team, &problem->values, &sweeper);
-  if (status != DR_OK)
+  dr_status status = tally_lines(self);
+  if (status == DR_OK && !dr_has_groups(problem))
+    *miss = miss_of_lines(self);
+  if (status != DR_OK || !dr_has_groups(problem))
     return status;
-  dr_wide drift = 0;
-  *miss = 0;
-  for (int worker = 0; worker < dr_team_size(self->team); worker++)
-    *miss += self->found[worker].miss;
-  for (int64_t row = 0; row < problem->rows; row++) {
-    *miss += close_line(self, &problem->row_flags[row], row_tallies[row]);
-    drift += dr_offset_from_whole(row_tallies[row].sum - problem->row_tallies[row].sum);
-    if (!self->snapping)
-      dr_tally_add(&problem->total, row_tallies[row]);
-  }
-  *miss += dr_magnitude(dr_total_miss(problem->total, problem->tolerance, drift));
-  return DR_OK;
+  uint64_t *sums = DR_TAKE(scratch, uint64_t, problem->rows + problem->cols);
+  if (!sums)
+    return DR_NO_MEMORY;
+  for (int64_t row = 0; row < problem->rows; row++)
+    sums[row] = self->row_tallies[row].sum;
+  for (int64_t col = 0; col < problem->cols; col++)
+    sums[problem->rows + col] = self->col_tallies[col].sum;
+  if (!self->snapping)
+    dr_flag_groups(problem);
+  return dr_group_miss(problem, sums, NULL, miss);
 }
 
 static void describe(const census *self, dr_survey *survey) {
@@ -171,8 +206,8 @@ static void describe(const census *self, dr_survey *survey) {
 
 static dr_status take_census(census *self, dr_arena *scratch, dr_survey *survey) {
   dr_problem *problem = self->problem;
-  dr_wide miss;
-  dr_status status = measure(self, problem->row_tallies, &miss);
+  dr_wide miss = 0;
+  dr_status status = measure(self, scratch, &miss);
   if (status != DR_OK)
     return status;
   describe(self, survey);
@@ -183,12 +218,15 @@ static dr_status take_census(census *self, dr_arena *scratch, dr_survey *survey)
     noise += problem->row_flags[row] & DR_SUM_SNAPS ? problem->row_tallies[row].noise : 0;
   if (!survey->finite || noise == 0)
     return DR_OK;
-  // Snapping moves the rows, the columns and the total by at most `noise` each, so a second pass is
-  // seldom needed to know that they stay close enough.
-  if (noise >= 1 || miss + 3 * (dr_wide)dr_on_grid(noise) >= DR_ONE) {
-    dr_tally *snapped_rows = DR_TAKE(scratch, dr_tally, problem->rows);
+  // Snapping moves each level of sums by at most `noise`, so a second pass is seldom needed to know
+  // that they stay close enough.
+  int64_t levels = 2 * dr_max(problem->groups.depth, 1) + 1;
+  if (noise >= 1 || miss + levels * (dr_wide)dr_on_grid(noise) >= DR_ONE) {
+    self->row_tallies = DR_TAKE(scratch, dr_tally, problem->rows);
+    if (dr_has_groups(problem))
+      self->col_tallies = DR_TAKE(scratch, dr_tally, problem->cols);
     self->snapping = true;
-    status = snapped_rows ? measure(self, snapped_rows, &miss) : DR_NO_MEMORY;
+    status = scratch->failed ? DR_NO_MEMORY : measure(self, scratch, &miss);
   }
   problem->snaps = miss < DR_ONE;
   survey->pins_hold |= problem->snaps;
@@ -201,8 +239,11 @@ static dr_status take_census(census *self, dr_arena *scratch, dr_survey *survey)
 static dr_problem *new_problem(const dr_job *job, const dr_input *input) {
   dr_arena arena = {0};
   // Entries are wanted column by column, and square sparse input mostly comes row by row.
-  bool transposed = input->rows + (input->entry_rows != NULL) > input->cols;
-  int64_t rows = dr_min(input->rows, input->cols), cols = dr_max(input->rows, input->cols);
+  bool grouped = input->groups.depth > 0;
+  bool transposed = !grouped && input->rows + (input->entry_rows != NULL) > input->cols;
+  int64_t rows = transposed ? input->cols : input->rows, cols = input->rows + input->cols - rows;
+  int64_t row_sums = grouped ? dr_family_size(&input->groups, 0) : rows;
+  int64_t col_sums = grouped ? dr_family_size(&input->groups, 1) : cols;
   int64_t entries = input->values.rows * input->values.cols;
   dr_problem *problem = DR_TAKE(&arena, dr_problem, 1);
   if (!problem)
@@ -214,11 +255,13 @@ static dr_problem *new_problem(const dr_job *job, const dr_input *input) {
       .cols = cols,
       .scale = dr_scale_for(input->step, input->values.type, 0.5),
       .plan = input->plan,
+      .groups = input->groups,
       // Thirds and tenths miss the grid, and a whole sum of them must not lose its pin by that.
       .tolerance = fmax(input->tolerance, (double)entries * 0x1p-52),
-      .row_flags = DR_TAKE(&arena, uint8_t, rows),
-      .col_flags = DR_TAKE(&arena, uint8_t, cols),
-      .row_tallies = DR_TAKE(&arena, dr_tally, rows),
+      .row_flags = DR_TAKE(&arena, uint8_t, row_sums),
+      .col_flags = DR_TAKE(&arena, uint8_t, col_sums),
+      .row_tallies = DR_TAKE(&arena, dr_tally, row_sums),
+      .col_tallies = grouped ? DR_TAKE(&arena, dr_tally, col_sums) : NULL,
       .entry_rows = transposed ? input->entry_cols : input->entry_rows,
       .entry_cols = transposed ? input->entry_rows : input->entry_cols,
       .fractions = input->entry_rows ? DR_TAKE(&arena, double, entries + DR_LANES) : NULL,
@@ -236,9 +279,15 @@ dr_status dr_problem_survey(dr_job *job, const dr_input *input, dr_problem **res
     return DR_NO_MEMORY;
   dr_job_expect(job, dr_entry_count(problem));
   dr_arena scratch = {0};
-  census self = {job, problem, dr_team_for(job, dr_entry_count(problem)), NULL, false, NULL};
+  census self = {job,
+                 problem,
+                 dr_team_for(job, dr_entry_count(problem)),
+                 NULL,
+                 false,
+                 problem->row_tallies,
+                 problem->col_tallies};
   self.found = DR_TAKE(&scratch, findings, dr_team_size(self.team));
-  if (dr_is_sparse(problem))
+  if (dr_is_sparse(problem) && !dr_has_groups(problem))
     self.col_tallies = DR_TAKE(&scratch, dr_tally, problem->cols);
   bool failed = scratch.failed || problem->arena.failed;
   dr_status status = failed ? DR_NO_MEMORY : take_census(&self, &scratch, survey);

@@ -4,8 +4,7 @@ import numpy as np
 
 from drcli.binding.rounding import SPARSE_METHODS
 from drcli.edges import Edges
-from drcli.rounding import parse_step
-from drcli.rounding.methods import draw
+from drcli.rounding import Rounder
 
 DENSE_PLANS = {
     "dense": {},
@@ -21,18 +20,19 @@ SPARSE_PLANS = {
 PATHS = [*DENSE_PLANS, *SPARSE_PLANS, "gandhi"]
 
 
-def draw_many(x, path, draws, seed=0, step=1, threads=2, tolerance=None):
-    """Round a dense matrix by the named path. Returns draws × rows × columns."""
-    method, plan = "gandhi" if path == "gandhi" else "dependent", DENSE_PLANS.get(path)
+def draw_many(x, path, draws, seed=0, step=1, **options):
+    """Round a dense matrix by the named path or method. Returns draws × rows × columns."""
+    plan = {**DENSE_PLANS, **SPARSE_PLANS}.get(path)
+    method = path if plan is None else "dependent"
     given, (rows, cols) = x, np.nonzero(x)
     if path in SPARSE_PLANS:
-        given, plan = Edges(rows, cols, x[rows, cols], x.shape), SPARSE_PLANS[path]
-    key = (seed, 0, 0)
-    drawn = draw(given, parse_step(step), method, key, threads, tolerance, draws=draws, plan=plan)
+        given = Edges(rows, cols, x[rows, cols], x.shape)
+    rounder = Rounder(given, step, method=method, seed=seed, plan=plan, measure=False, **options)
+    drawn = rounder.stored_draws(0, draws)
     if path not in SPARSE_PLANS:
-        return drawn.results().reshape(draws, *x.shape)
+        return drawn
     results = np.zeros((draws, *x.shape), drawn.dtype)
-    results[:, rows, cols] = drawn.results()[:, 0]
+    results[:, rows, cols] = drawn[:, 0]
     return results
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from drcli.rounding import parse_step
-from drcli.rounding.methods import draw
+import drcli
+from drcli.rounding import Rounder
 from tests.rounding.paths import PATHS, doubly_stochastic, draw_many
 from tests.rounding.statistics import LIMIT, worst_bias, worst_pair, worst_subset
 
@@ -51,16 +51,16 @@ def test_pairs_of_larger_matrices(path, shape, density, draws, values):
 @pytest.mark.parametrize("step", ["1", "5", "0.1"])
 @pytest.mark.parametrize("method", ["dependent", "stochastic"])
 def test_negative_entries_are_unbiased_at_any_step(method, step):
-    x, size = np.random.default_rng(3).normal(0, 30, (9, 70)), parse_step(step)
-    steps = draw(x, size, method, (1, 0, 0), 2, draws=4000).results() / float(size)
-    floors, chances = np.divmod(x / float(size), 1)
+    x = np.random.default_rng(3).normal(0, 30, (9, 70))
+    steps = drcli.round(x, step, seed=1, draws=4000, method=method) / float(step)
+    floors, chances = np.divmod(x / float(step), 1)
     assert worst_bias(np.rint(steps - floors), chances) < LIMIT
 
 
 def test_seeds_and_streams_are_independent():
-    x, one = np.full((40, 200), 0.5), parse_step(1)
+    x = np.full((40, 200), 0.5)
     keys = [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1), (2**63, 0, 0)]
-    signs = np.array([draw(x, one, "dependent", key, 1).results().ravel() - 0.5 for key in keys])
+    signs = [Rounder(x, seed=seed, stream=at).draws(draw, 1).ravel() for seed, at, draw in keys]
     assert np.abs(np.corrcoef(signs) - np.eye(len(keys))).max() < 0.1
 
 

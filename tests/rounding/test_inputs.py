@@ -139,6 +139,8 @@ def test_the_result_reports_its_errors_and_stages():
         *((X, {"tolerance": tolerance}, "tolerance") for tolerance in (-1, 0.5, np.nan)),
         (X, {"method": "best"}, "unknown method"),
         (X, {"seed": -1}, "seed"),
+        (X, {"draws": 0}, "number of draws"),
+        (X, {"draws": 2, "method": "closest"}, "the same"),
         (X, {"threads": 0}, "threads"),
         (X, {"dtype": "complex"}, "not a real type"),
         (X, {"dtype": "uint8"}, "cannot hold"),

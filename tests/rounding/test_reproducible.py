@@ -95,3 +95,13 @@ def test_sparse_format_and_entry_order(name):
         (listed.data[order], (listed.row[order], listed.col[order])), x.shape
     )
     assert len({digest(drcli.round(kind, seed=5)) for kind in (x, x.tocsc(), shuffled)}) == 1
+
+
+@pytest.mark.parametrize("name", ["small", "square", "bits"])
+def test_a_draw_depends_on_its_number_alone(name):
+    x = INPUTS[name]()
+    five = [digest(draw) for draw in drcli.round(x, seed=5, draws=5, threads=3)]
+    assert len(set(five)) == 5 and five[0] == digest(drcli.round(x, seed=5))
+    later = drcli.round(x, seed=5, draws=2, first_draw=3, threads=1)
+    assert [digest(draw) for draw in later] == five[3:]
+    assert drcli.check(x, later).ok

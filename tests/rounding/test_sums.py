@@ -27,7 +27,7 @@ MATRICES = st.one_of(
 )
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", [*PATHS, "closest"])
 @settings(max_examples=60)
 @given(MATRICES, STEPS, st.integers(0, 2**64 - 1))
 def test_small_matrices(path, x, step, seed):
@@ -53,7 +53,7 @@ def test_every_type(data, dtype, step):
     assert drcli.check(x, rounded, step, tolerance=1e-5).ok
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", [*PATHS, "closest"])
 @pytest.mark.parametrize("tolerance", [0.02, 0.1])
 def test_rules_on_noise_and_mass(path, tolerance):
     """A wide tolerance lets small matrices reach every rule, up to pins that cannot all hold."""

@@ -1,0 +1,167 @@
+"""Prepare a matrix once, then draw any number of roundings of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from drcli.binding.job import Progress
+from drcli.binding.rounding import STAGES, Problem
+from drcli.edges import Array, Values
+from drcli.errors import InputError
+from drcli.options import resolve_seed, resolve_threads, whole_number
+from drcli.rounding import output_type
+from drcli.rounding.entries import entries_of
+from drcli.rounding.families import Arranged, arrange, group_levels
+from drcli.rounding.groups import GroupLabels
+from drcli.rounding.step import StepLike, parse_step
+from drcli.rounding.survey import fit_if_asked, require_finite, share, survey
+
+METHODS = ("dependent", "closest", "gandhi", "stochastic", "nearest")
+METHODS_WITHOUT_CHANCE = ("closest", "nearest")
+_METHODS_WITHOUT_SUMS = ("stochastic", "nearest")
+_ROUNDING_SHARE = 0.85  # of the progress bar; measuring the errors takes the rest
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    seconds: float
+    floating_edges: int  # left after it, in the mean draw
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What the summary and the report say of the draws so far."""
+
+    seed: int
+    threads: int
+    stages: tuple[Stage, ...]
+    # The worst of any draw, measured on the result in the matrix's own units.
+    max_row_error: float
+    max_col_error: float
+    total_error: float
+    # In steps: what meeting the pinned sums can add to any entry's bias.
+    bias_bound: float
+    # Sums within the tolerance of a whole number that cannot all be met: at most this many miss.
+    missable_pins: int
+    scaled_up: int  # lines whose target total is above their sum
+
+
+class Rounder:
+    """Takes the options of `drcli.round`. Matrices that share a seed get independent draws if their
+    `stream` differs. Without `measure` there is no summary. `plan` is for tests (see dr_plan).
+    """
+
+    def __init__(
+        self,
+        x: Values,
+        step: StepLike = 1,
+        *,
+        method: str = "dependent",
+        seed: int | None = None,
+        threads: int | None = None,
+        tolerance: float | None = None,
+        dtype: Any = None,
+        stream: int = 0,
+        row_groups: GroupLabels = None,
+        col_groups: GroupLabels = None,
+        row_totals: Any = None,
+        col_totals: Any = None,
+        at_most: bool = False,
+        progress: Progress | None = None,
+        measure: bool = True,
+        plan: Mapping[str, int] | None = None,
+    ) -> None:
+        if method not in METHODS:
+            raise InputError(f"unknown method {method!r}; use one of {', '.join(METHODS)}")
+        self.step, self.method, self.stream = parse_step(step), method, stream
+        self.seed, self.threads = resolve_seed(seed), resolve_threads(threads)
+        wanted = output_type.parse_dtype(dtype)
+        totals = (row_totals, col_totals, at_most)
+        self._entries, tolerance, self._scaled_up = fit_if_asked(
+            entries_of(x), self.step, tolerance, totals, self.threads, progress
+        )
+        self._arranged = self._arrange(row_groups, col_groups)
+        settings = (self.step, tolerance, self.threads, progress, plan)
+        self._problem, self._set_aside = survey(self._arranged, *settings)
+        require_finite(self._problem, self._entries)
+        self._type = output_type.choose(
+            wanted, self.step, self._problem, self._entries.values, self._set_aside
+        )
+        self._outcomes: list[tuple[int, Any]] = []
+        self._errors = [0.0, 0.0, 0.0]
+        # Errors are those of the input's own rows and columns, whatever the groups.
+        self._measurer: Problem | None = self._problem if measure else None
+        if measure and self._arranged.groups:
+            self._measurer = survey(Arranged(self._entries), *settings)[0]
+
+    def draws(self, first: int, count: int, progress: Progress | None = None) -> Any:
+        """Dense input gives one array with a leading axis, and any other a list."""
+        values, entries = self.stored_draws(first, count, progress), self._entries
+        if entries.restore:
+            return [entries.restore(draw[0]) for draw in values]
+        return values.reshape(count, *entries.input_shape)
+
+    def stored_draws(self, first: int, count: int, progress: Progress | None = None) -> Array:
+        """The same as one array: draws × rows × columns, or draws × 1 × stored entries."""
+        whole_number("the number of draws", count, 1, 2**62 - 1)
+        whole_number("the first draw", first, 0, 2**63 - 1)
+        output, undo = self._new_output(count), self._arranged.undo
+        key, limits = (self.seed, self.stream, first), self._type.limits
+        drawing = share(progress, 0, _ROUNDING_SHARE)
+        if self.method == "gandhi":
+            from drcli.rounding.gandhi import round_problem
+
+            outcome = round_problem(self._problem, output, limits, key, drawing)
+        else:
+            outcome = self._problem.round(output, limits, self.method, key, drawing)
+        if outcome.overflowed:
+            raise self._type.too_small()
+        if self._measurer:
+            self._outcomes.append((count, outcome))
+            measured = undo(output) if undo and self._arranged.groups else output
+            found = self._measurer.measure(measured, share(progress, _ROUNDING_SHARE, 1))
+            self._errors = list(map(max, self._errors, found))
+        if self._set_aside is not None:
+            output = output.view(self._set_aside.dtype.newbyteorder("=")) + self._set_aside
+        return np.ascontiguousarray(undo(output) if undo else output, self._type.dtype)
+
+    def summary(self) -> Summary:
+        found, draws = self._problem.survey, sum(count for count, _ in self._outcomes)
+        stages = [Stage("survey", found.seconds, found.floating)]
+        for index, name in enumerate(STAGES):
+            if seconds := sum(outcome.seconds[index] for _, outcome in self._outcomes):
+                floating = sum(outcome.floating[index] for _, outcome in self._outcomes)
+                stages.append(Stage(name, seconds, floating // draws))
+        miss = max((outcome.miss for _, outcome in self._outcomes), default=0.0)
+        row, col, total = (error * float(self.step) for error in self._errors)
+        return Summary(
+            self.seed,
+            self.threads,
+            tuple(stages),
+            row,
+            col,
+            total,
+            miss,
+            int(miss),
+            self._scaled_up,
+        )
+
+    def _arrange(self, row_groups: GroupLabels, col_groups: GroupLabels) -> Arranged:
+        stored = self.method in ("closest", "gandhi")
+        if row_groups is None and col_groups is None and not stored:
+            return Arranged(self._entries)
+        levels = group_levels(self._entries, row_groups, col_groups)
+        if self.method in _METHODS_WITHOUT_SUMS:
+            levels = ([], [])
+        return arrange(self._entries, levels, stored=stored)
+
+    def _new_output(self, count: int) -> Array:
+        (rows, cols), groups = self._arranged.entries.values.shape, self._arranged.groups
+        if count * rows * cols >= 2**59:
+            raise MemoryError(f"{count:,} draws do not fit in memory")
+        if groups and groups.transposed:  # so that it is in the input's order once turned back
+            return np.empty((count, cols, rows), self._type.written).transpose(0, 2, 1)
+        return np.empty((count, rows, cols), self._type.written)

@@ -13,6 +13,8 @@ typedef struct {
   bool column_major, fifths, nearly_whole_rows;
   int draws;
   dr_plan plan;
+  dr_method method;
+  int row_groups; // of equal size, for dense input
 } example;
 
 static const example EXAMPLES[] = {
@@ -27,6 +29,9 @@ static const example EXAMPLES[] = {
     {"blocks", 4000, 90, 20000, .draws = 1, .plan = {.block_entries = 3000}},
     {"bits", 5000, 5000, 30000, .draws = 1},
     {"pinned bits", 3000, 2000, 9000, .nearly_whole_rows = true, .draws = 2},
+    {"closest", 300, 200, 6000, .draws = 1, .method = DR_METHOD_CLOSEST},
+    {"few groups", 600, 250, .draws = 1, .row_groups = 2},
+    {"many groups", 400, 350, .draws = 1, .row_groups = 10},
 };
 
 static void fill(const example *test, int count, double *values, int32_t *rows, int32_t *cols) {
@@ -65,6 +70,29 @@ typedef struct {
   int count;
 } prepared;
 
+// The rows' family is rows, groups, total; the columns' is parts of columns, columns, total.
+static void add_row_groups(dr_input *input, int groups) {
+  static int64_t starts[2][4], blocks[2][16];
+  static int32_t parents[2][4096];
+  int rows = (int)input->rows, cols = (int)input->cols;
+  int smallest[2] = {rows, groups * cols}, middle[2] = {groups, cols};
+  for (int family = 0; family < 2; family++) {
+    int first = starts[family][1] = smallest[family];
+    int total = starts[family][2] = first + middle[family];
+    starts[family][3] = total + 1;
+    for (int sum = 0; sum < total; sum++)
+      parents[family][sum] =
+          sum >= first ? total : first + (family ? sum % cols : sum * groups / rows);
+  }
+  for (int group = 0; group <= groups; group++)
+    blocks[0][group] = group * rows / groups;
+  blocks[1][1] = cols;
+  input->cols = smallest[1];
+  input->groups = (dr_groups){
+      2,          {0, 1}, {starts[0], starts[1]}, {parents[0], parents[1]}, {blocks[0], blocks[1]},
+      {groups, 1}};
+}
+
 static prepared prepare(const example *test) {
   int count = test->stored ? test->stored : test->rows * test->cols;
   int height = test->stored ? 1 : test->rows, width = count / height;
@@ -82,14 +110,17 @@ static prepared prepare(const example *test) {
     free(cols);
     rows = cols = NULL;
   }
-  return (prepared){{array, rows, cols, test->rows, test->cols, step, 1e-5, test->plan},
-                    {.seed = 7,
-                     .draws = test->draws,
-                     .output = {output, DR_ENTRY_I32, false, height, width, 4 * width, 4},
-                     .draw_stride = 4 * count,
-                     .least = -INFINITY,
-                     .most = INFINITY},
-                    count};
+  dr_input input = {array, rows, cols, test->rows, test->cols, step, 1e-5, test->plan, {0}};
+  if (test->row_groups)
+    add_row_groups(&input, test->row_groups);
+  dr_request request = {.method = test->method,
+                        .seed = 7,
+                        .draws = test->draws,
+                        .output = {output, DR_ENTRY_I32, false, height, width, 4 * width, 4},
+                        .draw_stride = 4 * count,
+                        .least = -INFINITY,
+                        .most = INFINITY};
+  return (prepared){input, request, count};
 }
 
 static dr_status run(const prepared *test, dr_job *job, uint64_t *digest) {
@@ -99,6 +130,14 @@ static dr_status run(const prepared *test, dr_job *job, uint64_t *digest) {
   dr_status status = dr_problem_survey(job, &test->input, &problem, &survey);
   if (status == DR_OK)
     status = dr_problem_round(job, problem, &test->request, &outcome);
+  if (status == DR_OK && test->input.groups.depth) {
+    dr_input plain = test->input;
+    plain.cols = plain.values.cols;
+    plain.groups = (dr_groups){0};
+    dr_problem_release(problem);
+    problem = NULL;
+    status = dr_problem_survey(job, &plain, &problem, &survey);
+  }
   if (status == DR_OK)
     *digest = check_and_digest(job, problem, test->request, test->count, &status);
   dr_problem_release(problem);
@@ -148,12 +187,14 @@ static void test_cancelling(const prepared *test, uint64_t expected) {
   }
 }
 
-int main(void) {
 #ifdef DR_EMULATE_TARGETS
-  dr_isa widest = DR_ISA_AVX512;
+static const bool EMULATED = true;
 #else
-  dr_isa widest = dr_best_isa();
+static const bool EMULATED = false;
 #endif
+
+int main(void) {
+  dr_isa widest = EMULATED ? DR_ISA_AVX512 : dr_best_isa();
   for (size_t i = 0; i < sizeof EXAMPLES / sizeof *EXAMPLES; i++) {
     prepared test = prepare(&EXAMPLES[i]);
     uint64_t digest = 0;
@@ -161,10 +202,10 @@ int main(void) {
     printf("%s: %016" PRIx64 "\n", EXAMPLES[i].name, digest);
     for (dr_isa isa = DR_ISA_BASELINE; isa <= widest; isa++)
       require_same(&test, isa == widest ? 8 : 2, isa, digest);
-#ifndef DR_EMULATE_TARGETS
-    test_faults(&test, digest);
-    test_cancelling(&test, digest);
-#endif
+    if (!EMULATED) {
+      test_faults(&test, digest);
+      test_cancelling(&test, digest);
+    }
     free(test.input.values.data);
     free((void *)test.input.entry_rows);
     free((void *)test.input.entry_cols);

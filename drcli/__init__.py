@@ -7,16 +7,18 @@ from drcli.errors import InputError
 
 if TYPE_CHECKING:
     from drcli.rounding import check, round
+    from drcli.rounding.sampling import sample
     from drcli.training import partition, sgd
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "check", "partition", "round", "sgd"]
+__all__ = ["InputError", "check", "partition", "round", "sample", "sgd"]
 
 # Loaded on first use, so that the command can limit BLAS threads before NumPy starts them.
 _HOMES = {
     "check": "drcli.rounding",
     "partition": "drcli.training",
     "round": "drcli.rounding",
+    "sample": "drcli.rounding.sampling",
     "sgd": "drcli.training",
 }
 

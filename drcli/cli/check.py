@@ -1,23 +1,30 @@
 """`drcli check`: verify a rounding from any tool."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+import time
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 from typer import Argument, Exit
 
-from drcli.cli import console, describe, options
+from drcli.cli import console, constraints, describe, drawing, options
+from drcli.cli.constraints import Constraints
 from drcli.cli.job import Job
+from drcli.cli.verdict import Verdict
 from drcli.errors import InputError
 from drcli.formats import reading
-from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.document import Document, Selection
+from drcli.formats.pairing import RoundedCopy, read_copies
 from drcli.formats.source import STANDARD_STREAM, Location
-from drcli.rounding import CheckResult, Violation, check, parse_step
+from drcli.rounding import Checker, parse_step
+from drcli.rounding.sampling import Sampler
+from drcli.rounding.sampling_design import Design
 
 EXAMPLES = options.examples(
     "drcli check trips.npy trips.rounded.npy",
     "drcli check census.csv published.csv --step 5",
     "drcli check cells.h5ad::layers/denoised counts.mtx.gz",
+    "drcli check cells.h5ad 'cells.rounded.{draw}.h5ad' --row-totals 5000 --at-most",
+    "drcli check units.csv units.sampled.csv --count 100",
     "drcli round - < a.npy | drcli check a.npy -",
 )
 
@@ -26,7 +33,11 @@ Original = Annotated[
 ]
 Rounded = Annotated[
     str,
-    Argument(metavar="ROUNDED", help="Its rounding, in any format. Lines are matched by label."),
+    Argument(
+        metavar="ROUNDED",
+        help="Its rounding, in any format. Lines are matched by label. {draw} in the name stands "
+        "for every draw's number.",
+    ),
 ]
 
 
@@ -35,6 +46,19 @@ def command(
     rounded: Rounded,
     step: options.Step = "1",
     tolerance: options.Tolerance = None,
+    row_groups: constraints.RowGroups = None,
+    col_groups: constraints.ColGroups = None,
+    row_totals: constraints.RowTotals = None,
+    col_totals: constraints.ColTotals = None,
+    at_most: constraints.AtMost = False,
+    count: constraints.Count = None,
+    per_row: constraints.PerRow = None,
+    per_col: constraints.PerCol = None,
+    per_group: constraints.PerGroup = None,
+    max_per_row: constraints.MaxPerRow = None,
+    max_per_col: constraints.MaxPerCol = None,
+    max_per_group: constraints.MaxPerGroup = None,
+    repeats: constraints.Repeats = False,
     index: options.Index = None,
     columns: options.Columns = None,
     totals: options.Totals = None,
@@ -44,74 +68,85 @@ def command(
 ) -> None:
     """Verify a rounding, from any tool.
 
-    Each entry, row sum, column sum and the total must be its original's floor or ceiling.
+    Each entry, row sum, column sum, subtotal and the total must be its original's floor or ceiling,
+    in every draw. To verify a sample, give the options that it was drawn with.
 
     Exit status: 0 if so, 1 with the worst violations if not, and 2 on any other trouble.
     """
-    from drcli.formats.pairing import read_copy
-
     first, second, exact_step = Location.parse(input), Location.parse(rounded), parse_step(step)
-    if first.file == second.file == STANDARD_STREAM:
-        raise InputError("only one of the two can be standard input; use <(...) for the other")
-    job = Job(
-        "check", inputs=[first, second], random=False, threads=threads, report=report, quiet=quiet
+    sums = Constraints.parse(
+        first,
+        at_most,
+        row_groups=row_groups,
+        col_groups=col_groups,
+        row_totals=row_totals,
+        col_totals=col_totals,
+        per_row=per_row,
+        per_col=per_col,
+        per_group=per_group,
+        max_per_row=max_per_row,
+        max_per_col=max_per_col,
+        max_per_group=max_per_group,
     )
+    if second.file == STANDARD_STREAM and any(f.file == STANDARD_STREAM for f in sums.inputs):
+        raise InputError("only one of the two can be standard input; use <(...) for the other")
+    is_sample = count is not None or repeats or any("per_" in name for name in sums.given)
+    if is_sample and (exact_step != 1 or tolerance is not None or sums.has_totals):
+        raise InputError("a sample has no step, tolerance or totals; leave them out")
+    inputs = [*sums.inputs, second]
+    job = Job("check", inputs=inputs, random=False, threads=threads, report=report, quiet=quiet)
     selection = Selection(index=index, columns=columns, totals=totals)
-    with job.phase("read", f"Reading {first.name} and {second.name}"):
+    with job.phase("read", f"Reading {first.name}"):
         document = reading.read(first, selection, job.threads)
-        copy = read_copy(second, document, selection, job.threads)
-    settings: dict[str, Any] = {"tolerance": tolerance, "threads": job.threads}
-    results = []
-    for matrix, values in zip(document.matrices, copy.values, strict=True):
-        with (
-            job.phase("compute", f"Checking {second.name}") as progress,
-            describe.errors_located(document, matrix),
-        ):
-            results.append(check(matrix.values, values, exact_step, progress=progress, **settings))
-    count = sum(result.violation_count for result in results) + copy.wrong_total_count
-    violations = _violation_rows(document, results, copy.wrong_totals, count)
-    verdict = "is not" if count else "is"
-    title = f"{second.name} {verdict} a valid rounding of {first.name} to multiples of {step}"
-    if count and quiet:
-        console.summary(title, violations)
-    worst = describe.worst_errors(results)
-    rows = [*describe.data_rows(document), *violations, ("worst error", describe.errors(worst))]
-    job.finish(title, rows, {**_report(document, results, count), "step": step, **worst})
-    if count:
+        keywords = [sums.keywords(document, matrix) for matrix in document.matrices]
+    checkers = []
+    for matrix, own in zip(document.matrices, keywords, strict=True):
+        with drawing.preparing(job, document, matrix) as progress:
+            settings: dict[str, Any] = {"threads": job.threads, "progress": progress}
+            if is_sample:
+                design = Design(count, repeats=repeats, **own)
+                checkers.append(Sampler(matrix.values, design, **settings).checker())
+            else:
+                checkers.append(
+                    Checker(matrix.values, exact_step, tolerance=tolerance, **own, **settings)
+                )
+    copies = read_copies(second, document, selection, job.threads, sample=is_sample)
+    verdict = _check_all(job, document, checkers, copies, second.name)
+    kind = (
+        f"sample of {first.name}"
+        if is_sample
+        else f"rounding of {first.name} to multiples of {step}"
+    )
+    title = f"{second.name} {'is not' if verdict.count else 'is'} a valid {kind}"
+    if verdict.count and quiet:
+        console.summary(title, verdict.violation_rows())
+    rows = [*describe.data_rows(document), *sums.rows(), *verdict.rows()]
+    job.finish(
+        title, rows, {"shape": document.matrices[0].values.shape, "step": step, **verdict.report()}
+    )
+    if verdict.count:
         raise Exit(1)
 
 
-def _violation_rows(
-    document: Document, results: Sequence[CheckResult], wrong_totals: Sequence[str], count: int
-) -> list[tuple[str, str]]:
-    several = len(results) > 1
-    lines = [
-        f"{matrix.key}: " * several + _explain(matrix, violation)
-        for matrix, result in zip(document.matrices, results, strict=True)
-        for violation in result.violations
-    ]
-    lines += wrong_totals
-    heading = f"{count:,}" + (f"; the worst {len(lines)}:" if count > len(lines) else ":")
-    return [("violations", heading), *(("", line) for line in lines)] if count else []
-
-
-def _explain(matrix: Matrix, violation: Violation) -> str:
-    if violation.kind == "entry":
-        place = describe.entry(matrix, violation.index)
-    elif violation.kind == "total":
-        place = "the total"
-    else:
-        labels = matrix.row_labels if violation.kind == "row" else matrix.col_labels
-        place = f"the sum of {describe.line(violation.kind, labels, violation.index[0])}"
-    allowed = " or ".join(f"{value:.15g}" for value in violation.allowed)
-    return f"{place} was {violation.original:.12g} and is {violation.rounded:.15g}, not {allowed}"
-
-
-def _report(document: Document, results: Sequence[CheckResult], count: int) -> dict[str, Any]:
-    violations = [
-        {"key": matrix.key, **asdict(violation)}
-        for matrix, result in zip(document.matrices, results, strict=True)
-        for violation in result.violations
-    ]
-    shape = document.matrices[0].values.shape
-    return {"shape": shape, "ok": not count, "violation_count": count, "violations": violations}
+def _check_all(
+    job: Job,
+    document: Document,
+    checkers: Sequence[Checker],
+    copies: Iterable[RoundedCopy],
+    name: str,
+) -> Verdict:
+    """Draws are read one by one, so the time spent checking them is moved out of the reading."""
+    verdict, checking = Verdict(document), 0.0
+    with job.phase("read", f"Checking {name}"):
+        for copy in copies:
+            start, results = time.perf_counter(), []
+            for matrix, checker, values in zip(
+                document.matrices, checkers, copy.values, strict=True
+            ):
+                with describe.errors_located(document, matrix):
+                    results.append(checker.check(values))
+            verdict.add(copy, results)
+            checking += time.perf_counter() - start
+    job.seconds["read"] -= checking
+    job.seconds["compute"] += checking
+    return verdict

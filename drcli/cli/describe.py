@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
 from drcli.edges import Edges
-from drcli.errors import EntryError, InputError
+from drcli.errors import EntryError, InputError, LinesError
 from drcli.formats.convert import readable, show_shape
 from drcli.formats.document import Document, Matrix
-from drcli.rounding import CheckResult, Rounding
+from drcli.rounding import CheckResult, Summary
 
 _ERROR_FIELDS = {"row": "max_row_error", "column": "max_col_error", "total": "total_error"}
 
@@ -28,16 +29,17 @@ def shape(matrix: Matrix) -> str:
     return text if isinstance(values, np.ndarray) else f"{text}, {values.nnz:,} stored"
 
 
-def line(axis: str, labels: Sequence[str] | None, position: int) -> str:
-    return f"{axis} {position + 1}" if labels is None else f"{axis} {readable(labels[position])!r}"
+def label(matrix: Matrix, axis: int, position: int) -> str:
+    """A line's label in quotes, or else its position counting from 1."""
+    labels = (matrix.row_labels, matrix.col_labels)[axis] if len(matrix.values.shape) == 2 else None
+    return str(position + 1) if labels is None else repr(readable(labels[position]))
 
 
 def entry(matrix: Matrix, index: Sequence[int]) -> str:
     """By its labels, or else by position counting from 1, with NumPy's index beside it."""
     if len(matrix.values.shape) < 2:
         return f"entry {max(index, default=0) + 1}"
-    row = line("row", matrix.row_labels, index[0])
-    place = f"{row}, {line('column', matrix.col_labels, index[1])}"
+    place = f"row {label(matrix, 0, index[0])}, column {label(matrix, 1, index[1])}"
     unlabelled = matrix.row_labels is None and matrix.col_labels is None
     return f"{place} (index [{index[0]}, {index[1]}])" if unlabelled else place
 
@@ -50,6 +52,9 @@ def errors_located(document: Document, matrix: Matrix) -> Iterator[None]:
     except EntryError as error:
         place = f"{full_name(document, matrix)}: {entry(matrix, error.index)}"
         raise InputError(f"{place} {error.problem}") from None
+    except LinesError as error:
+        problem = error.describe(partial(label, matrix))
+        raise InputError(f"{full_name(document, matrix)}: {problem}") from None
     except InputError as error:
         raise InputError(f"{full_name(document, matrix)}: {error}") from None
 
@@ -63,7 +68,7 @@ def data_rows(document: Document) -> list[tuple[str, str]]:
     return rows + [("note", note) for note in document.notes]
 
 
-def worst_errors(results: Sequence[CheckResult | Rounding]) -> dict[str, float]:
+def worst_errors(results: Sequence[CheckResult | Summary]) -> dict[str, float]:
     return {
         field: max((getattr(result, field) for result in results), key=abs)
         for field in _ERROR_FIELDS.values()

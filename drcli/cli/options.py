@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from drcli.formats.registry import WRITABLE
 
@@ -10,6 +10,14 @@ OUTPUT_PANEL = "Output"
 TABLE_PANEL = "Tables"
 JOB_PANEL = "Job"
 
+Input = Annotated[
+    str,
+    Argument(
+        metavar="INPUT",
+        help="A file, or - for standard input. FILE::KEY picks a matrix inside it; "
+        "a list (a,b) or a pattern picks several.",
+    ),
+]
 OutputFile = Annotated[
     str | None,
     Option(

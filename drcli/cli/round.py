@@ -6,40 +6,45 @@ from fractions import Fraction
 from typing import Annotated, Any
 
 import numpy as np
-from typer import Argument, Option
+from typer import Option
 
-from drcli.cli import describe, options
+from drcli.cli import constraints, describe, drawing, options
+from drcli.cli.constraints import Constraints
 from drcli.cli.job import Job
 from drcli.errors import InputError
 from drcli.formats import reading
-from drcli.formats.document import Document, Matrix, Replacement, Selection
+from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.draws import Destinations
 from drcli.formats.source import Location
-from drcli.formats.writing import Destination
-from drcli.rounding import METHODS, Rounding, parse_step, round_matrix
+from drcli.rounding import (
+    METHODS,
+    METHODS_WITHOUT_CHANCE,
+    Rounder,
+    Summary,
+    parse_step,
+    require_chance,
+    round_matrix,
+)
 
 EXAMPLES = options.examples(
     "drcli round trips.npy",
     "drcli round census.csv --step 5 --seed 7 -o published.csv",
+    "drcli round census.csv --step 5 --row-groups regions.csv --method closest",
+    "drcli round trips.csv --row-totals homes.csv --col-totals jobs.csv",
+    "drcli round shares.npy --draws 1000 -o draws.h5",
     "drcli round cells.h5ad::layers/denoised -o counts.mtx.gz",
     "drcli round 'demand.omx::data/*' --step 0.1 --report run.json",
     "drcli round - < a.npy | drcli check a.npy -",
 )
-_METHODS_WITHOUT_CHANCE = ("nearest",)
+_METHODS_WITHOUT_SUMS = ("stochastic", "nearest")
 
-Input = Annotated[
-    str,
-    Argument(
-        metavar="INPUT",
-        help="A file, or - for standard input. FILE::KEY picks a matrix inside it; "
-        "a list (a,b) or a pattern picks several.",
-    ),
-]
 Method = Annotated[
     str,
     Option(
         "--method",
         metavar="M",
-        help="dependent keeps every sum; gandhi does too, by the slow original algorithm; "
+        help="dependent keeps every sum, at random and without bias; closest keeps them with the "
+        "least change, and no chance; gandhi is dependent by the slow original algorithm; "
         "stochastic and nearest round each entry alone, and keep no sums.",
         autocompletion=lambda: list(METHODS),
     ),
@@ -56,10 +61,17 @@ Dtype = Annotated[
 
 
 def command(
-    input: Input,
+    input: options.Input,
     step: options.Step = "1",
     method: Method = "dependent",
     tolerance: options.Tolerance = None,
+    row_groups: constraints.RowGroups = None,
+    col_groups: constraints.ColGroups = None,
+    row_totals: constraints.RowTotals = None,
+    col_totals: constraints.ColTotals = None,
+    at_most: constraints.AtMost = False,
+    draws: constraints.DrawCount = None,
+    first_draw: constraints.FirstDraw = 0,
     output: options.OutputFile = None,
     to: options.To = None,
     dtype: Dtype = None,
@@ -81,14 +93,27 @@ def command(
     location, exact_step = Location.parse(input), parse_step(step)
     settings = {"method": method, "tolerance": tolerance, "dtype": dtype}
     _try_settings(exact_step, settings)
+    numbers, many = constraints.draw_numbers(draws, first_draw), draws is not None
+    if many or first_draw:
+        require_chance(method)
     location.require()
-    destination = Destination.plan(location, "rounded", output, to, force=force)
+    sums = Constraints.parse(
+        location,
+        at_most,
+        row_groups=row_groups,
+        col_groups=col_groups,
+        row_totals=row_totals,
+        col_totals=col_totals,
+    )
+    destinations = Destinations.plan(
+        sums.inputs, "rounded", output, to, force=force, numbers=numbers, many=many
+    )
     job = Job(
         "round",
-        inputs=[location],
-        outputs=[destination.output],
+        inputs=sums.inputs,
+        outputs=destinations.outputs,
         seed=seed,
-        random=method not in _METHODS_WITHOUT_CHANCE,
+        random=method not in METHODS_WITHOUT_CHANCE,
         threads=threads,
         report=report,
         quiet=quiet,
@@ -96,15 +121,22 @@ def command(
     with job.phase("read", f"Reading {location.name}"):
         selection = Selection(index=index, columns=columns, totals=totals)
         document = reading.read(location, selection, job.threads)
-    destination.format_for(document)
-    results = [_round(job, document, matrix, exact_step, settings) for matrix in document.matrices]
-    with job.phase("write", f"Writing {destination.output.name}"):
-        replacement = Replacement([result.values for result in results], exact_step, only)
-        notes = destination.write(document, replacement)
+        keywords = [settings | sums.keywords(document, matrix) for matrix in document.matrices]
+    destinations.require_writable(document)
+    rounders = [
+        _prepare(job, document, matrix, exact_step, own)
+        for matrix, own in zip(document.matrices, keywords, strict=True)
+    ]
+    notes = drawing.write_draws(job, document, rounders, destinations, numbers, exact_step, only)
+    results = [rounder.summary() for rounder in rounders]
+    if method in _METHODS_WITHOUT_SUMS and sums.rows():
+        notes = [*notes, f"{method} keeps no sums, so subtotals and totals may be off"]
+    rows = [*describe.data_rows(document), *sums.rows(), *_summary(results, notes, sums)]
     job.finish(
         f"Rounded {document.name} to multiples of {step} ({method})",
-        [*_summary(document, results, notes), ("output", destination.output.name)],
-        {"method": method, "step": step, **_report(document.matrices, results)},
+        [*rows, *drawing.output_rows(destinations, numbers)],
+        {"method": method, "step": step, "draws": len(numbers), "first_draw": first_draw}
+        | _report(document.matrices, results),
     )
 
 
@@ -119,55 +151,46 @@ def _try_settings(step: Fraction, settings: dict[str, Any]) -> None:
     round_matrix(np.zeros((1, 1)), step, seed=0, threads=1, **settings)
 
 
-def _round(
+def _prepare(
     job: Job, document: Document, matrix: Matrix, step: Fraction, settings: dict[str, Any]
-) -> Rounding:
-    with (
-        job.phase("compute", f"Rounding {describe.full_name(document, matrix)}") as progress,
-        describe.errors_located(document, matrix),
-    ):
-        return round_matrix(
+) -> Rounder:
+    with drawing.preparing(job, document, matrix) as progress:
+        return Rounder(
             matrix.values,
             step,
             seed=job.seed,
             threads=job.threads,
-            stream=_stream(document, matrix.key),
+            stream=drawing.stream_of(document, matrix.key),
             progress=progress,
             **settings,
         )
 
 
-def _stream(document: Document, key: str | None) -> int:
-    """From the key alone: a matrix rounds the same whichever others are chosen with it.
-
-    A file's main matrix rounds as it would in an npy file, or through `drcli.round`.
-    """
-    if key is None or key == document.main_key:
-        return 0
-    from hashlib import blake2b
-
-    return int.from_bytes(blake2b(key.encode(errors="replace"), digest_size=8).digest()) >> 1
-
-
 def _summary(
-    document: Document, results: Sequence[Rounding], notes: Sequence[str]
+    results: Sequence[Summary], notes: Sequence[str], sums: Constraints
 ) -> list[tuple[str, str]]:
-    rows = describe.data_rows(document) + [("note", note) for note in notes]
+    rows = []
+    if sums.has_totals and not sums.at_most:
+        count = sum(result.scaled_up for result in results)
+        advice = " (--at-most leaves those alone)" * bool(count)
+        rows.append(("scaled up", f"{count:,} line{'s' * (count != 1)}{advice}"))
+    rows += [("note", note) for note in notes]
     if missable := sum(result.missable_pins for result in results):
         problem = f"not every nearly whole sum can be met: up to {missable:,} may be one step off"
-        rows.append(("note", f"{problem}; scale the lines to exact totals first"))
+        rows.append(("note", f"{problem}; give exact sums with --row-totals or --col-totals"))
     return [*rows, ("worst error", describe.errors(describe.worst_errors(results)))]
 
 
-def _accuracy(results: Sequence[Rounding]) -> dict[str, float]:
+def _accuracy(results: Sequence[Summary]) -> dict[str, float]:
     return {
         **describe.worst_errors(results),
         "bias_bound": max(result.bias_bound for result in results),
         "missable_pins": sum(result.missable_pins for result in results),
+        "scaled_up": sum(result.scaled_up for result in results),
     }
 
 
-def _report(matrices: Sequence[Matrix], results: Sequence[Rounding]) -> dict[str, Any]:
+def _report(matrices: Sequence[Matrix], results: Sequence[Summary]) -> dict[str, Any]:
     """The top level has the first matrix's shape and stages, and the worst errors of all."""
     each = [
         {

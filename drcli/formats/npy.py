@@ -62,11 +62,13 @@ def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[
 
 def write_array(array: Array, stream: IO[bytes]) -> None:
     """Always in C order, so that the bytes do not depend on the input's memory order."""
-    descr = npy_format.dtype_to_descr(array.dtype)
-    npy_format.write_array_header_1_0(
-        stream, {"descr": descr, "fortran_order": False, "shape": array.shape}
-    )
+    write_header(array.dtype, array.shape, stream)
     write_values(array, stream)
+
+
+def write_header(dtype: np.dtype[Any], shape: tuple[int, ...], stream: IO[bytes]) -> None:
+    header = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(stream, header)
 
 
 def write_values(array: Array, stream: IO[bytes]) -> None:

@@ -1,16 +1,18 @@
 """Read a rounded copy, in any format, and line its matrices up with the original's."""
 
-from collections.abc import Sequence
+import glob
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from drcli.edges import Array, Edges, SparseArray, Values, is_sparse
 from drcli.errors import InputError
-from drcli.formats import convert, reading, registry
+from drcli.formats import convert, draws, reading, registry
 from drcli.formats.container import Container
 from drcli.formats.document import Document, Matrix, Selection
-from drcli.formats.source import Location, open_source
+from drcli.formats.source import Location, Source, open_source
 
 
 @dataclass(frozen=True)
@@ -19,18 +21,60 @@ class RoundedCopy:
     # The totals that a table states, which must be the sums of its cells.
     wrong_total_count: int = 0
     wrong_totals: Sequence[str] = ()  # the worst few, one line each
+    draw: int | None = None  # its number, if it is one of several
 
 
-def read_copy(
-    location: Location, original: Document, selection: Selection, threads: int = 1
-) -> RoundedCopy:
-    source = open_source(location, threads)
+def read_copies(
+    location: Location,
+    original: Document,
+    selection: Selection,
+    threads: int = 1,
+    *,
+    sample: bool = False,
+) -> Iterator[RoundedCopy]:
+    """Every draw in a file, or in the files that `{draw}` in its name stands for."""
+    for number, file in _numbered_files(location):
+        source = open_source(replace(location, file=file), threads)
+        own = replace(selection, key=location.key)
+        if registry.recognise(source).is_table and len(original.matrices) == 1:
+            copies = _from_table(source, own, original.matrices[0], sample)
+        else:
+            copies = _from_arrays(source, location, original)
+        yield from (copy if number is None else replace(copy, draw=number) for copy in copies)
+
+
+def _numbered_files(location: Location) -> Sequence[tuple[int | None, str]]:
+    parts = location.file.split(draws.PLACEHOLDER)
+    if len(parts) == 1 or location.status():
+        return [(None, location.file)]
+    pattern = re.compile("([0-9]+)".join(map(re.escape, parts)))
+    found = map(pattern.fullmatch, glob.glob("*".join(map(glob.escape, parts))))
+    if files := sorted((int(match[1]), match[0]) for match in found if match):
+        return files
+    raise InputError(
+        f"no file is named like {location.file}, with a number for {draws.PLACEHOLDER}"
+    )
+
+
+def _from_table(
+    source: Source, selection: Selection, original: Matrix, sample: bool
+) -> Iterator[RoundedCopy]:
+    from drcli.formats.table.draws import read_selected, split_draws
+    from drcli.formats.table.rounded import read_rounded
+
+    parts: Sequence[tuple[int | None, Source]] = split_draws(source, original) or [(None, source)]
+    for number, part in parts:
+        selected = read_selected(part, original) if sample and selection.key is None else None
+        if selected is not None:
+            yield RoundedCopy([selected], draw=number)
+            continue
+        table = read_rounded(part, selection, original)
+        values = _aligned(table.document.matrices[0], original, part.name)
+        yield RoundedCopy([values], table.wrong_total_count, table.wrong_totals, number)
+
+
+def _from_arrays(source: Source, location: Location, original: Document) -> Iterator[RoundedCopy]:
     count = len(original.matrices)
-    if registry.recognise(source).is_table and count == 1:
-        read_table = registry.load("table.rounded:read_rounded")
-        table = read_table(source, replace(selection, key=location.key), original.matrices[0])
-        values = _aligned(table.document.matrices[0], original.matrices[0], source.name)
-        return RoundedCopy([values], table.wrong_total_count, table.wrong_totals)
     if container := reading.open_container(source):
         keys = (
             container.choose(location.key) if location.key else _counterparts(container, original)
@@ -46,8 +90,21 @@ def read_copy(
     by_key = {matrix.key: matrix for matrix in matrices}
     if by_key.keys() == {matrix.key for matrix in original.matrices}:
         matrices = [by_key[matrix.key] for matrix in original.matrices]
-    pairs = zip(matrices, original.matrices, strict=True)
-    return RoundedCopy([_aligned(copy, matrix, source.name) for copy, matrix in pairs])
+    pairs = list(zip(matrices, original.matrices, strict=True))
+    lengths = {_count_draws(copy.values, matrix.values) for copy, matrix in pairs}
+    if len(lengths) > 1:
+        raise InputError(f"the matrices in {source.name} hold different numbers of draws; name one")
+    length = lengths.pop()
+    if not length:
+        yield RoundedCopy([_aligned(copy, matrix, source.name) for copy, matrix in pairs])
+    for number in range(length):
+        yield RoundedCopy([np.asarray(copy.values)[number, ...] for copy in matrices], draw=number)
+
+
+def _count_draws(copy: Values, original: Values) -> int:
+    """The length of a leading axis that the original lacks, or 0."""
+    stacked = isinstance(copy, np.ndarray) and copy.ndim and copy.shape[1:] == original.shape
+    return copy.shape[0] if stacked else 0
 
 
 def _counterparts(container: Container, original: Document) -> list[str]:

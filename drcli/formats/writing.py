@@ -36,16 +36,26 @@ class Destination:
 
     @staticmethod
     def plan(
-        location: Location, tag: str, file: str | None, to: str | None, *, force: bool
+        location: Location,
+        tag: str,
+        file: str | None,
+        to: str | None,
+        *,
+        force: bool,
+        others: Sequence[Location] = (),
     ) -> "Destination":
-        """Settle `-o`, `--to` and `--force` for this input, before it is read."""
+        """Settle `-o`, `--to` and `--force` for this input, before it is read.
+
+        `others` are further inputs, which the output must not replace either.
+        """
+        inputs = [location, *others]
         requested = registry.for_option(to) if to is not None else None
         if file is None:
             name = name_beside(location, tag, requested.extensions[0] if requested else None)
-            return Destination(Output(name, force=force, inputs=[location]), requested)
+            return Destination(Output(name, force=force, inputs=inputs), requested)
         if (typed := Location.parse(file)).key and registry.for_extension(Path(typed.file).suffix):
             raise InputError(f"-o names a whole file, which is written afresh; give {typed.file}")
-        output = Output(file, force=force, inputs=[location])
+        output = Output(file, force=force, inputs=inputs)
         implied = registry.for_extension(output.suffix)
         if requested and implied and requested != implied:
             raise InputError(f"--to {to} contradicts the name {file}; leave one of them out")

@@ -10,8 +10,9 @@ from drcli.binding.job import Progress
 from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.rounding.entries import Entries
+from drcli.rounding.groups import NOUNS
 from drcli.rounding.scaling_fit import fit
-from drcli.rounding.scaling_sums import NOUNS, Sums, Totals, line_sums, weights_of
+from drcli.rounding.scaling_sums import Sums, Totals, line_sums, weights_of
 from drcli.rounding.survey import DEFAULT_TOLERANCE
 
 MAX_TOTAL_STEPS = 2**44  # in all. Doubles then still hold the total to 1/256 of a step.
@@ -55,13 +56,9 @@ def fit_totals(
     cure = (
         "ask for 0 there, or scale only down, with at-most" if one_side else "change those totals"
     )
-    misses = fit(weights, families, size, cure, progress)
+    tolerance = fit(weights, families, size, cure, progress)
     pairs = zip(reached, before, strict=True)
     scaled_up = sum(int((totals > found * (1 + _SAME)).sum()) for totals, found in pairs)
-    largest = max(totals.max(initial=0) for totals in reached)
-    tolerance = float(misses.max(initial=0) + largest * 2**-51) * 2 / size
-    if misses.sum() / size > 0.1:
-        raise InputError("the totals cannot be met to within a step; use a larger step")
     return Fitted(weights.values, scaled_up, tolerance)
 
 

@@ -10,6 +10,7 @@ results depend on the processor.
 """
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -18,7 +19,7 @@ import numpy as np
 from drcli.binding.job import Progress
 from drcli.binding.scaling import Weights
 from drcli.edges import Array
-from drcli.errors import LinesError
+from drcli.errors import InputError, LinesError
 from drcli.rounding.scaling_sums import Sums, only_zeros
 
 # A sum is met when its miss is within this share of its target plus this share of a step.
@@ -40,8 +41,11 @@ def fit(
     step: float,
     cure: str,
     progress: Progress | None = None,
-) -> Array:
-    """Scale `weights` in place, and give by how much each set misses. `cure` ends an error."""
+) -> float:
+    """Scale `weights` in place. `cure` ends an error's message.
+
+    Returns a tolerance, in steps, with which rounding takes every whole target for whole.
+    """
     _refuse_short_sets(weights, families, cure)
     with np.errstate(all="ignore"):
         state = _Fit(weights, families, step, progress)
@@ -51,7 +55,10 @@ def fit(
             state.finish(cure)
     if weights.cap < math.inf:
         np.minimum(weights.values, weights.cap, out=weights.values)
-    return state.misses
+    if state.misses.sum() > step / 10:
+        raise InputError("the totals cannot be met to within a step; use a larger step")
+    reached = state.targets[~state.is_limit | (state.headroom > 1)]
+    return float(2 * state.misses.max(initial=0) + 2**-50 * reached.max(initial=0)) / step
 
 
 def _refuse_short_sets(weights: Weights, families: Sequence[Sums], cure: str) -> None:
@@ -88,8 +95,10 @@ class _Fit:
                 weights.multiply(sums.axis, sums.spread(np.sign(sums.targets)))
         if not self.is_limit.all():
             # From below the cap, sweeps never overshoot it. A power of two changes no digit.
-            exponent = math.frexp(weights.values.max(initial=0))[1]
+            exponent, positive = math.frexp(weights.values.max(initial=0))[1], weights.values > 0
             np.ldexp(weights.values, -exponent, out=weights.values)
+            if np.count_nonzero(positive) > np.count_nonzero(weights.values > 0):
+                np.maximum(weights.values, positive * sys.float_info.min, out=weights.values)
 
     def measure(self, weights: Weights, slopes: tuple[Array, Array] | None = None) -> Array:
         by_line = {axis: weights.sums(axis, slopes) for axis in {s.axis for s in self.families}}

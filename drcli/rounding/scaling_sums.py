@@ -10,8 +10,8 @@ from drcli.binding.scaling import Weights
 from drcli.edges import Array
 from drcli.errors import MAX_NAMED, EntryError, InputError, Lines, LinesError
 from drcli.rounding.entries import Entries
+from drcli.rounding.groups import NOUNS
 
-NOUNS = ("row", "column")
 Totals: TypeAlias = Any  # None, a number, or one number for each line
 
 

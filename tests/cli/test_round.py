@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from drcli.cli import round as round_command
-from drcli.rounding import round_matrix
+from drcli.rounding import Rounder, round_matrix
 
 X = np.random.default_rng(0).random((6, 9)) * 5
 
@@ -42,11 +42,8 @@ def test_quiet_shows_only_a_fresh_seed_which_repeats_the_draw(run):
 
 def test_missable_pins_are_told(run, monkeypatch):
     assert "one step off" not in run("a.npy").err
-    monkeypatch.setattr(
-        round_command,
-        "round_matrix",
-        lambda *a, **k: replace(round_matrix(*a, **k), missable_pins=2),
-    )
+    summary = Rounder.summary
+    monkeypatch.setattr(Rounder, "summary", lambda self: replace(summary(self), missable_pins=2))
     assert "up to 2 may be one step off" in run("a.npy", "--force").err
 
 
@@ -84,9 +81,9 @@ def test_an_output_that_appears_meanwhile_is_not_replaced(run, monkeypatch):
     def rival(x, *arguments, **options):
         if x.shape == X.shape:
             Path("b.npy").write_text("theirs")
-        return round_matrix(x, *arguments, **options)
+        return Rounder(x, *arguments, **options)
 
-    monkeypatch.setattr(round_command, "round_matrix", rival)
+    monkeypatch.setattr(round_command, "Rounder", rival)
     assert run("a.npy", "-o", "b.npy").status == 2
     assert Path("b.npy").read_text() == "theirs" and sorted(os.listdir()) == ["a.npy", "b.npy"]
 

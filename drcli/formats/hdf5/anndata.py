@@ -69,6 +69,14 @@ class AnnData(plain.Hdf5):
         row_frame, col_frame = _frames(key)
         return self._index(row_frame, rows), self._index(col_frame, cols)
 
+    def matrix(self, key: str) -> Matrix:
+        """A column of obs or var is labelled by its frame."""
+        found, frame = super().matrix(key), key.rpartition("/")[0]
+        if frame not in _AXIS_NAMES or len(found.values.shape) != 1:
+            return found
+        with self._reading():
+            return replace(found, row_labels=self._index(frame, found.values.shape[0]))
+
     def rewrite(self, new: Mapping[str, Values], only: bool, stream: BinaryIO) -> None:
         if not only:
             return super().rewrite(new, only, stream)

@@ -123,13 +123,19 @@ class Hdf5(Container):
 def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
     with open_to_write(stream) as file:
         for matrix in matrices:
-            key = convert.readable(matrix.key or "").strip("/.") or "matrix"
-            write_values(file, key, matrix.values)
-            both = (matrix.row_labels, matrix.col_labels)
-            for ending, labels in zip(_LABEL_ENDINGS, both, strict=True):
-                if labels is not None:
-                    file[key + ending] = as_text(labels)
+            write_values(file, key_of(matrix), matrix.values)
+            write_labels(file, matrix)
     return []
+
+
+def key_of(matrix: Matrix) -> str:
+    return convert.readable(matrix.key or "").strip("/.") or "matrix"
+
+
+def write_labels(file: Node, matrix: Matrix) -> None:
+    for ending, labels in zip(_LABEL_ENDINGS, (matrix.row_labels, matrix.col_labels), strict=True):
+        if labels is not None:
+            file[key_of(matrix) + ending] = as_text(labels)
 
 
 def write_values(parent: Node, name: str, values: Values) -> Node:

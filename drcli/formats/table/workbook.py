@@ -82,6 +82,11 @@ def read_grid(source: Source, key: str | None, usual: str | None = None) -> tupl
         return _spell_out(source.name, sheets[tables[0]]), key
 
 
+def sheet_titles(source: Source) -> list[str]:
+    with _opened(source, read_only=True) as book:
+        return list(book.sheetnames)
+
+
 def _holds_table(name: str, sheet: Any) -> bool:
     """A sheet of notes may hold a date or a version, but no columns of numbers."""
     try:
@@ -237,6 +242,19 @@ def _write_extract(
     header = (row(line, None, frame.shift) for line in extract.header)
     body = (row(frame.body[at], new[at].tolist()) for at in extract.rows)
     _save(chain(header, body), grid.sheet or "Sheet1", stream)
+
+
+def save_grid(grid: Grid, title: str, stream: BinaryIO) -> None:
+    _require_room(*grid.kinds.shape)
+    columns = np.arange(grid.width)
+
+    def row(line: int) -> Iterator[object]:
+        for column, text in enumerate(grid.texts(line, columns)):
+            kind = grid.kinds[line, column]
+            is_number = kind >= Kind.PLAIN or (kind == Kind.INTEGER and text.startswith("-"))
+            yield grid.values[line, column] if is_number else _as_stored(grid, line, column, text)
+
+    _save(map(row, range(len(grid.kinds))), title, stream)
 
 
 def _as_stored(grid: Grid, line: int, column: int, text: str) -> object:

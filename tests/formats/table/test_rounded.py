@@ -9,7 +9,7 @@ from scipy import sparse
 from drcli.errors import InputError
 from drcli.formats.convert import to_dense
 from drcli.formats.document import Document, Matrix, Selection
-from drcli.formats.pairing import read_copy
+from drcli.formats.pairing import read_copies
 from drcli.formats.source import Location, Source
 from drcli.formats.table.rounded import read_rounded
 
@@ -22,7 +22,7 @@ def rounded(tmp_path):
         if isinstance(content, str):
             content = content.replace("|", "\n").encode()
         (tmp_path / "r").write_bytes(content)
-        copy = read_copy(
+        (copy,) = read_copies(
             Location(str(tmp_path / "r")), Document("a", "csv", [original]), Selection()
         )
         table = read_rounded(Source("r", content), Selection(), original)

@@ -1,0 +1,159 @@
+"""`drcli sample`: draw entries with probability proportional to their weights, in exact numbers."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Annotated, Any
+
+from typer import Option
+
+from drcli.cli import constraints, describe, drawing, options
+from drcli.cli.constraints import Constraints
+from drcli.cli.job import Job
+from drcli.errors import InputError
+from drcli.formats import reading
+from drcli.formats.document import Document, Replacement, Selection
+from drcli.formats.draws import Destinations
+from drcli.formats.source import Location
+from drcli.formats.writing import Destination
+from drcli.rounding.sampling import Sampler
+from drcli.rounding.sampling_design import Design
+
+EXAMPLES = options.examples(
+    "drcli sample weights.npy --count 1000 --probabilities chances.npy",
+    "drcli sample schools.csv::pupils --per-group 5 --row-groups schools.csv::county",
+    "drcli sample scores.csv --per-row 3 --max-per-col 6 --col-groups labs.csv --max-per-group 1",
+)
+# So fine a step that writing multiples of it changes no probability that matters.
+_UNROUNDED = Fraction(1, 2**900)
+
+Probabilities = Annotated[
+    str | None,
+    Option(
+        "--probabilities",
+        metavar="FILE",
+        help="Also write each entry's chance of being drawn, which estimators need.",
+        rich_help_panel=options.OUTPUT_PANEL,
+    ),
+]
+
+
+def command(
+    input: options.Input,
+    count: constraints.Count = None,
+    per_row: constraints.PerRow = None,
+    per_col: constraints.PerCol = None,
+    per_group: constraints.PerGroup = None,
+    max_per_row: constraints.MaxPerRow = None,
+    max_per_col: constraints.MaxPerCol = None,
+    max_per_group: constraints.MaxPerGroup = None,
+    repeats: constraints.Repeats = False,
+    row_groups: constraints.RowGroups = None,
+    col_groups: constraints.ColGroups = None,
+    draws: constraints.DrawCount = None,
+    first_draw: constraints.FirstDraw = 0,
+    output: options.OutputFile = None,
+    to: options.To = None,
+    probabilities: Probabilities = None,
+    only: options.Only = False,
+    force: options.Force = False,
+    index: options.Index = None,
+    columns: options.Columns = None,
+    totals: options.Totals = None,
+    seed: options.Seed = None,
+    threads: options.Threads = None,
+    report: options.Report = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Draw entries with probability proportional to their weights, in exact numbers.
+
+    The output has 1 for each entry drawn, and a list of units gains the columns selected and
+    probability. Without -o, a.npy gives a.sampled.npy.
+    """
+    location, numbers = Location.parse(input), constraints.draw_numbers(draws, first_draw)
+    if (count, per_row, per_col, per_group) == (None,) * 4:
+        raise InputError("say how many to draw, with --count, --per-row, --per-col or --per-group")
+    location.require()
+    sums = Constraints.parse(
+        location,
+        row_groups=row_groups,
+        col_groups=col_groups,
+        per_row=per_row,
+        per_col=per_col,
+        per_group=per_group,
+        max_per_row=max_per_row,
+        max_per_col=max_per_col,
+        max_per_group=max_per_group,
+    )
+    destinations = Destinations.plan(
+        sums.inputs, "sampled", output, to, force=force, numbers=numbers, many=draws is not None
+    )
+    chances = _plan_probabilities(sums.inputs, probabilities, destinations, force)
+    outputs = [*destinations.outputs, *([chances.output] if chances else [])]
+    job = Job(
+        "sample",
+        inputs=sums.inputs,
+        outputs=outputs,
+        seed=seed,
+        threads=threads,
+        report=report,
+        quiet=quiet,
+    )
+    with job.phase("read", f"Reading {location.name}"):
+        selection = Selection(index=index, columns=columns, totals=totals)
+        document = reading.read(location, selection, job.threads)
+        designs = [
+            Design(count, repeats=repeats, **sums.keywords(document, m)) for m in document.matrices
+        ]
+    destinations.require_writable(document)
+    if chances:
+        chances.format_for(document)
+    samplers = _prepare(job, document, designs)
+    notes = drawing.write_draws(
+        job, document, samplers, destinations, numbers, Fraction(1), only, samplers[0].probabilities
+    )
+    rows = [*describe.data_rows(document), *sums.rows(), *(("note", note) for note in notes)]
+    size, certain = sum(s.size for s in samplers), sum(s.certain for s in samplers)
+    if certain:
+        rows.append(("certain", f"{certain:,}, too heavy to be left out"))
+    rows += drawing.output_rows(destinations, numbers)
+    if chances:
+        with job.phase("write", f"Writing {chances.output.name}"):
+            values = [sampler.probabilities() for sampler in samplers]
+            chances.write(document, Replacement(values, _UNROUNDED, only=True))
+        rows.append(("probabilities", chances.output.name))
+    results: dict[str, Any] = {
+        "shape": document.matrices[0].values.shape,
+        "count": size,
+        "certain": certain,
+    }
+    results |= {"draws": len(numbers), "first_draw": first_draw}
+    job.finish(f"Sampled {size:,} from {document.name}", rows, results)
+
+
+def _plan_probabilities(
+    inputs: Sequence[Location], file: str | None, destinations: Destinations, force: bool
+) -> Destination | None:
+    if file is None:
+        return None
+    chances = Destination.plan(inputs[0], "", file, None, force=force, others=inputs[1:])
+    if any(map(chances.output.clashes_with, destinations.outputs)):
+        raise InputError(f"--probabilities {file} is also the output; give it another name")
+    return chances
+
+
+def _prepare(job: Job, document: Document, designs: Sequence[Design]) -> list[Sampler]:
+    samplers = []
+    for matrix, design in zip(document.matrices, designs, strict=True):
+        with drawing.preparing(job, document, matrix) as progress:
+            stream = drawing.stream_of(document, matrix.key)
+            samplers.append(
+                Sampler(
+                    matrix.values,
+                    design,
+                    seed=job.seed,
+                    threads=job.threads,
+                    stream=stream,
+                    progress=progress,
+                )
+            )
+    return samplers

@@ -89,11 +89,11 @@ static const double *pivot_in_lanes(slab_work *work, band upper, band lower) {
   }
   sort_by_type(work, upper, lower);
   run_chains(slab->sorted[0], slab->sorted[1], work->cols, true, slab->positions);
-  double *restrict by_column = slab->sorted[0];
-  const double *restrict by_slot = slab->positions;
-  const uint16_t *restrict slots = slab->slots;
-  for (int col = 0; col < work->cols; col++)
-    by_column[col] = by_slot[slots[col]];
+  double *by_column = slab->sorted[0];
+  const double *by_slot = slab->positions;
+  const uint16_t *slots = slab->slots;
+  for (int col = 0, cols = work->cols; col < cols; col += WIDTH)
+    store(by_column + col, gather(by_slot, slots + col));
   return by_column;
 }
 
@@ -125,41 +125,56 @@ ALWAYS_INLINE double lesser(double a, double b) {
   return a < b ? a : b;
 }
 
-// One butterfly step on two columns. Returns the one that still floats, if either does.
-ALWAYS_INLINE int pivot_columns(double *a, double *b, int old, int next, uint64_t *random) {
-  double rise = lesser(lesser(1 - a[old], b[old]), lesser(a[next], 1 - b[next]));
-  double fall = lesser(lesser(a[old], 1 - b[old]), lesser(1 - a[next], b[next]));
-  double uniform = (double)(int64_t)(dr_random(random) >> 12) * 0x1p-52;
-  double moves[2] = {-fall, rise}, move = moves[uniform * (rise + fall) < fall];
-  a[old] += move;
-  b[old] -= move;
-  a[next] -= move;
-  b[next] += move;
-  bool stays = lesser(lesser(a[next], b[next]), lesser(1 - a[next], 1 - b[next])) > 0;
-  return old ^ ((old ^ next) & -(int)stays);
+ALWAYS_INLINE bool is_alive(double a, double b) {
+  return lesser(lesser(a, b), lesser(1 - a, 1 - b)) > 0;
 }
 
-// Leave one wedge of each type, and break it up: its lower entry goes to the cycle stage.
-static void pivot_survivors(slab_work *work, band upper, band lower, const uint16_t *survivors,
+// One butterfly step on two columns. Returns the one that still floats, if either does.
+ALWAYS_INLINE int pivot_columns(double *a, double *b, int old, int next, uint64_t *random) {
+  double old_a = a[old], old_b = b[old], next_a = a[next], next_b = b[next];
+  double rise = lesser(lesser(1 - old_a, old_b), lesser(next_a, 1 - next_b));
+  double fall = lesser(lesser(old_a, 1 - old_b), lesser(1 - next_a, next_b));
+  double uniform = (double)(int64_t)(dr_random(random) >> 12) * 0x1p-52;
+  double move = choose(WHERE(splat(uniform * (rise + fall)) < fall), splat(rise), splat(-fall))[0];
+  a[old] = old_a + move;
+  b[old] = old_b - move;
+  a[next] = next_a - move;
+  b[next] = next_b + move;
+  return old ^ ((old ^ next) & -(int)is_alive(next_a - move, next_b + move));
+}
+
+// Leave one wedge of each type, and break it up: its lower entry goes to the cycle stage. The
+// wedges meet in rounds, as in a tournament, so that no step waits for the one before it.
+static void pivot_survivors(slab_work *work, band upper, band lower, uint16_t *survivors,
                             int count) {
-  int type_count = upper.height * lower.height, kinds = 0;
-  int16_t waiting[DR_MAX_TYPES], seen[DR_MAX_TYPES];
+  const uint16_t *types = work->slab->types;
+  int type_count = upper.height * lower.height;
+  int16_t waiting[DR_MAX_TYPES], rivals[DR_MAX_TILE_COLS / 2 + 1];
   memset(waiting, -1, (size_t)type_count * sizeof *waiting);
   uint64_t random = work->random;
-  for (int i = 0; i < count; i++) {
-    int col = survivors[i], type = row_of(upper, col) * lower.height + row_of(lower, col);
-    if (waiting[type] < 0)
-      seen[kinds++] = (int16_t)type;
-    else
-      col = pivot_columns(upper.heads, lower.heads, waiting[type], col, &random);
-    waiting[type] = (int16_t)col;
+  while (count) {
+    int pairs = 0;
+    for (int i = 0; i < count; i++) {
+      int col = survivors[i], type = type_count > 1 ? types[col] : 0, rival = waiting[type];
+      rivals[pairs] = (int16_t)rival;
+      survivors[pairs] = (uint16_t)col;
+      pairs += rival >= 0;
+      waiting[type] = (int16_t)(col | ~(rival >> 15));
+    }
+    for (int i = 0; i < pairs; i++)
+      survivors[i] =
+          (uint16_t)pivot_columns(upper.heads, lower.heads, rivals[i], survivors[i], &random);
+    count = pairs;
   }
   work->random = random;
-  for (int i = 0; i < kinds; i++) {
-    int col = waiting[seen[i]];
-    double a = upper.heads[col], b = lower.heads[col];
-    if (a > 0 && a < 1 && b > 0 && b < 1) {
-      emit(work->slab, lower.first + row_of(lower, col), col, b);
+  for (int type = 0; type < type_count; type++) {
+    rivals[count] = waiting[type];
+    count += waiting[type] >= 0;
+  }
+  for (int i = 0; i < count; i++) {
+    int col = rivals[i];
+    if (is_alive(upper.heads[col], lower.heads[col])) {
+      emit(work->slab, lower.first + row_of(lower, col), col, lower.heads[col]);
       lower.heads[col] = 0;
     }
   }
@@ -171,13 +186,14 @@ ALWAYS_INLINE void keep_heads(const slab_work *work, band upper, band lower, boo
   uint64_t *ups = work->slab->ups;
   // Slack rows have no decision bits.
   bits lower_counts = (bits){0} + (lower.first < work->slab->rows);
+  int distance = lower.first - upper.first;
   for (int col = 0, cols = work->cols; col < cols; col += WIDTH) {
     vec second = load(lower.heads + col), sum = load(upper.heads + col) + second;
     bits carries = WHERE(sum > 1);
     vec carry = keep(carries, splat(1));
     bits lower_settles = WHERE(second == carry);
     bits upper_row = upper_single ? (bits){0} : load_bits(upper.rows + col);
-    bits lower_row = (lower_single ? (bits){0} : load_bits(lower.rows + col)) + upper.height;
+    bits lower_row = (lower_single ? (bits){0} : load_bits(lower.rows + col)) + distance;
     bits swap = (upper_row ^ lower_row) & lower_settles;
     bits up = carries & (lower_counts | (~lower_settles & 1));
     store_bits(ups + col, load_bits(ups + col) | up << (((upper_row ^ swap) + upper.first) & 63));
@@ -189,11 +205,10 @@ ALWAYS_INLINE void keep_heads(const slab_work *work, band upper, band lower, boo
 static band merge(slab_work *work, band upper, band lower) {
   int type_count = upper.height * lower.height;
   const double *positions = NULL;
-  if (work->cols >= MIN_CHAIN_COLS && work->cols >= MIN_WEDGES_PER_TYPE * type_count) {
-    if (type_count > 1)
-      find_types(work, upper, lower);
+  if (type_count > 1)
+    find_types(work, upper, lower);
+  if (work->cols >= MIN_CHAIN_COLS && work->cols >= MIN_WEDGES_PER_TYPE * type_count)
     positions = pivot_in_lanes(work, upper, lower);
-  }
   uint16_t *survivors = work->slab->slots;
   int count = list_survivors(work, upper.heads, lower.heads, positions, survivors);
   pivot_survivors(work, upper, lower, survivors, count);
@@ -201,7 +216,7 @@ static band merge(slab_work *work, band upper, band lower) {
     keep_heads(work, upper, lower, true, true);
   else
     keep_heads(work, upper, lower, upper.height == 1, lower.height == 1);
-  upper.height += lower.height;
+  upper.height = lower.first + lower.height - upper.first;
   return upper;
 }
 
@@ -215,6 +230,18 @@ static band reduce_band(slab_work *work, int first, int height, int depth) {
   return merge(work, upper, reduce_band(work, first + half, height - half, depth + 1));
 }
 
+// Give each column's slack its row, from the sums in the band. Returns the columns' total miss.
+static int64_t sort_slack_by_code(const slab_work *work, band slack, const uint8_t *flags) {
+  int64_t total = 0;
+  for (int col = 0, padded = work->cols, cols = work->slab->cols; col < padded; col++) {
+    int64_t miss =
+        col < cols ? dr_line_miss(flags[col], (uint64_t)dr_on_grid(slack.heads[col])) : 0;
+    slack.rows[col] = dr_slack_code(miss) - DR_SLACK_DOWN;
+    total += miss < 0 ? -miss : miss;
+  }
+  return total;
+}
+
 // The slack that makes each column whole, given a band of all its rows.
 static band slack_band(const slab_work *work, band all) {
   dr_slab *slab = work->slab;
@@ -224,26 +251,29 @@ static band slack_band(const slab_work *work, band all) {
     double sum = sums[slab->edges[i].col] + (double)slab->edges[i].value * 0x1p-52;
     sums[slab->edges[i].col] = sum - (sum > 1);
   }
-  for (int col = 0; col < work->cols; col++)
-    slack.rows[col] = DR_SLACK_FREE - DR_SLACK_DOWN;
   const uint8_t *flags = slab->col_flags + slab->first_col;
-  for (int col = 0; col < slab->cols; col++) {
-    if (!flags[col])
-      continue;
-    int64_t miss = dr_line_miss(flags[col], (uint64_t)dr_on_grid(sums[col]));
-    slack.rows[col] = dr_slack_code(miss) - DR_SLACK_DOWN;
-    slab->miss += dr_magnitude(miss);
-  }
-  for (int col = 0; col < work->cols; col += WIDTH)
+  uint8_t any_flags = 0;
+  for (int col = 0, cols = slab->cols; col < cols; col++)
+    any_flags |= flags[col];
+  if (any_flags)
+    slab->miss += sort_slack_by_code(work, slack, flags);
+  else
+    slack = (band){slab->rows + DR_SLACK_FREE - DR_SLACK_DOWN, 1, slack.heads, slack.rows};
+  for (int col = 0, cols = work->cols; col < cols; col += WIDTH)
     store(slack.heads + col, 1 - load(sums + col));
   return slack;
 }
 
-static void emit_heads(dr_slab *slab, band done) {
-  for (int col = 0; col < slab->cols; col++) {
-    int row = done.first + row_of(done, col);
-    slab->ups[col] |= (uint64_t)((done.heads[col] == 1) & (row < slab->rows)) << (row & 63);
-    emit(slab, row, col, done.heads[col]);
+static void emit_heads(const slab_work *work, band done) {
+  dr_slab *slab = work->slab;
+  for (int col = 0, cols = work->cols; col < cols; col += WIDTH) {
+    vec heads = load(done.heads + col);
+    bits rows = (done.height == 1 ? (bits){0} : load_bits(done.rows + col)) + done.first;
+    bits up = WHERE(heads == 1) & (rows - slab->rows) >> 63;
+    store_bits(slab->ups + col, load_bits(slab->ups + col) | up << (rows & 63));
+    if (lanes_of(WHERE(heads > 0) & WHERE(heads < 1)))
+      for (int own = col; own < col + WIDTH; own++)
+        emit(slab, done.first + row_of(done, own), own, done.heads[own]);
   }
 }
 
@@ -257,6 +287,6 @@ static void butterflies(dr_slab *slab) {
     band done = reduce_band(&work, first, (int)dr_min(slab->band_rows, slab->rows - first), 0);
     if (slab->closes_columns)
       done = merge(&work, done, slack_band(&work, done));
-    emit_heads(slab, done);
+    emit_heads(&work, done);
   }
 }

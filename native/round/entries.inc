@@ -67,12 +67,13 @@ static void fractions(const double *run, int count, const dr_scale *shared, doub
     store(out + i, split(load(run + i), &scale).fraction);
 }
 
-static dr_tally tally(const double *run, int count, const dr_scale *shared, double tolerance,
-                      dr_tallies positions, dr_extremes *extremes) {
+static dr_tally tally(const double *run, int64_t pitch, int count, const dr_scale *shared,
+                      double tolerance, dr_tallies positions, dr_extremes *extremes) {
   const dr_scale scale = *shared;
   bits sums = {0}, floating = {0};
   vec distances = {0}, noises = {0}, least = splat(extremes->least), most = splat(extremes->most);
   for (int i = 0; i < count; i += WIDTH) {
+    __builtin_prefetch((const void *)((uintptr_t)(run + i) + (uintptr_t)pitch * sizeof *run));
     vec entries = load(run + i), fraction = split(entries, &scale).fraction;
     bits on_grid = (bits)(fraction + 1); // the mantissa; the exponent only adds whole steps
     vec distance = smaller(fraction, 1 - fraction);

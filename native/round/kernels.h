@@ -90,9 +90,10 @@ typedef struct {
   dr_patch (*fetch)(const dr_array *array, dr_window window, double *room);
   // Fractional parts, from 0 to 1 inclusive.
   void (*fractions)(const double *run, int count, const dr_scale *scale, double *fractions);
-  // Add each entry to its position's tally, and return the tally of them all.
-  dr_tally (*tally)(const double *run, int count, const dr_scale *scale, double tolerance,
-                    dr_tallies positions, dr_extremes *extremes);
+  // Add each entry to its position's tally, and return the tally of them all. The next run is
+  // expected `pitch` entries further on.
+  dr_tally (*tally)(const double *run, int64_t pitch, int count, const dr_scale *scale,
+                    double tolerance, dr_tallies positions, dr_extremes *extremes);
   // Store each entry's floor, or its ceiling where bit `shift` of its word is set. Returns false,
   // and stores nothing, if a number of steps is outside the request's range.
   bool (*finish)(const double *run, int count, const dr_scale *scale, const uint64_t *words,

@@ -84,6 +84,10 @@ static bool write_window(const writer *self, dr_window window) {
   return true;
 }
 
+static bool is_row_major(const dr_array *array) {
+  return llabs(array->col_stride) <= llabs(array->row_stride);
+}
+
 static void write_task(void *context, int64_t index, int worker) {
   const writer *self = context;
   dr_workspace *space = &self->draw->spaces[worker];
@@ -94,9 +98,13 @@ static void write_task(void *context, int64_t index, int worker) {
   if (dr_draw_stopped(self->draw))
     return;
   space->lap_start = dr_now();
-  for (int64_t line = first_line; line < end_line; line += DR_PATCH_LINES)
+  // Several lines at once keep strided reads and writes in the cache, but upset the prefetcher.
+  int64_t lines = is_row_major(&self->values) && is_row_major(&self->output) && end - first > DR_RUN
+                      ? 1
+                      : DR_PATCH_LINES;
+  for (int64_t line = first_line; line < end_line; line += lines)
     for (int64_t position = first; position < end; position += DR_RUN) {
-      dr_window window = {line, position, (int)dr_min(DR_PATCH_LINES, end_line - line),
+      dr_window window = {line, position, (int)dr_min(lines, end_line - line),
                           (int)dr_min(DR_RUN, end - position)};
       space->overflowed |= !write_window(self, window);
     }

@@ -95,7 +95,7 @@ static void pair_at_columns(void *context, int64_t index, int worker) {
   }
   for (uint32_t i = 0, start = 0, last = UINT32_MAX; i < count; i += 2) {
     uint32_t col = pairing.cols[items[i]];
-    starts[i] = start = col == last ? start : i;
+    starts[i] = start += (i - start) & -(uint32_t)(col != last);
     last = col;
   }
   shuffle_pairs(items, starts, count, dr_subkey(self->key, 2 * (uint64_t)index));
@@ -114,7 +114,7 @@ static void pair_at_rows(void *context, int64_t index, int worker) {
   uint32_t count = 0;
   for (uint32_t slot = chunk.first, start = 0; slot < chunk.end; slot++) {
     uint32_t edge = pairing.row_slots[slot] & ~FIRST_OF_ROW;
-    start = pairing.row_slots[slot] & FIRST_OF_ROW ? count : start;
+    start += (count - start) & -(pairing.row_slots[slot] >> 31);
     starts[count] = start;
     items[count] = edge;
     count += active[edge / 64] >> edge % 64 & 1;

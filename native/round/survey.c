@@ -38,8 +38,15 @@ static void close_columns(void *context, int64_t first, int count, dr_tallies ta
   const census self = *(census *)context;
   uint8_t *flags = self.problem->col_flags + first;
   int64_t miss = 0;
-  for (int i = 0; i < count; i++)
-    miss += close_line(&self, flags + i, dr_tally_at(tallies, i));
+  double tolerance = self.problem->tolerance;
+  uint64_t reach = (uint64_t)dr_on_grid(tolerance);
+  if (!self.snapping)
+    memset(flags, 0, (size_t)count);
+  for (int i = 0; i < count; i++) {
+    bool nearly_whole = (uint64_t)dr_fraction_of(tallies.sum[i] + reach) <= 2 * reach;
+    if (__builtin_expect(nearly_whole | (tallies.noise[i] > 0) | self.snapping, 0))
+      miss += close_line(&self, flags + i, dr_tally_at(tallies, i));
+  }
   self.found[worker].miss += miss;
 }
 
@@ -61,8 +68,8 @@ static void tally_piece(void *context, const dr_piece *piece, int worker) {
       dr_snap_run(snapped, window.count, position_flags + window.position, problem->tolerance);
     }
     piece->of_lines[line] = problem->kernels->tally(
-        snaps ? snapped : run, window.count, snaps ? &unit : &problem->scale, problem->tolerance,
-        piece->of_positions, &self->found[worker].extremes);
+        snaps ? snapped : run, patch.pitch, window.count, snaps ? &unit : &problem->scale,
+        problem->tolerance, piece->of_positions, &self->found[worker].extremes);
   }
 }
 
@@ -77,7 +84,7 @@ static void split_stored(void *context, int64_t index, int worker) {
   if (dr_job_cancelled(self->job))
     return;
   const double *run = problem->kernels->fetch(&problem->values, window, room).first;
-  problem->kernels->tally(run, window.count, &problem->scale, 0,
+  problem->kernels->tally(run, DR_RUN, window.count, &problem->scale, 0,
                           (dr_tallies){sum, distance, distance}, &self->found[worker].extremes);
   problem->kernels->fractions(run, window.count, &problem->scale,
                               problem->fractions + window.position);

@@ -36,6 +36,14 @@ ALWAYS_INLINE void store_bits(void *to, bits value) {
   store(to, (vec)value);
 }
 
+ALWAYS_INLINE vec gather(const double *from, const uint16_t *places) {
+  vec gathered = {0};
+#pragma GCC unroll 8
+  for (int lane = 0; lane < WIDTH; lane++)
+    gathered[lane] = from[places[lane]];
+  return gathered;
+}
+
 ALWAYS_INLINE vec splat(double value) {
   return value - (vec){0};
 }

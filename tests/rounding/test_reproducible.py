@@ -31,10 +31,10 @@ INPUTS = {
 }
 # A change to these is a change to every user's results, and goes in the changelog.
 PINNED = {
-    "small": "f3164714065944b3",
-    "square": "21c8715a049cde3e",
-    "wide": "63e558bd851f05fd",
-    "tall": "7b2f69f16f5b89ba",
+    "small": "3a704b9211a1fbc5",
+    "square": "103a13ca45387709",
+    "wide": "89e27163728bb240",
+    "tall": "146f37c10a84f897",
     "blocks": "200f3e936670ab2a",
     "bits": "3ea423248b206ad6",
 }

@@ -6,17 +6,22 @@ from typing import TYPE_CHECKING, Any
 from drcli.errors import InputError
 
 if TYPE_CHECKING:
+    from drcli.networks import prune, quantize
+    from drcli.plotting import plot
     from drcli.rounding import check, round
     from drcli.rounding.sampling import sample
     from drcli.training import partition, sgd
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "check", "partition", "round", "sample", "sgd"]
+__all__ = ["InputError", "check", "partition", "plot", "prune", "quantize", "round", "sample", "sgd"]
 
 # Loaded on first use, so that the command can limit BLAS threads before NumPy starts them.
 _HOMES = {
     "check": "drcli.rounding",
     "partition": "drcli.training",
+    "plot": "drcli.plotting",
+    "prune": "drcli.networks",
+    "quantize": "drcli.networks",
     "round": "drcli.rounding",
     "sample": "drcli.rounding.sampling",
     "sgd": "drcli.training",

@@ -15,7 +15,7 @@ from drcli.formats.output import ReaderGoneError, WriteError
 
 FAILED, BAD_INPUT, READER_GONE = 1, 2, 128 + signal.SIGPIPE
 # Each is a module of this package with a function `command` and a text `EXAMPLES`.
-COMMANDS = ("round", "check", "sample", "sgd", "predict", "partition")
+COMMANDS = ("round", "check", "sample", "quantize", "prune", "sgd", "predict", "partition", "plot")
 
 
 def _show_version(wanted: bool) -> None:

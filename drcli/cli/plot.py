@@ -1,0 +1,97 @@
+"""`drcli plot`: draw the reports of other commands."""
+
+import os
+import warnings
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from drcli.cli import console, options
+from drcli.errors import InputError
+from drcli.formats.output import Output, name_beside
+from drcli.formats.source import Location, open_source
+
+EXAMPLES = options.examples(
+    "drcli plot run.json",
+    "drcli plot sign.json gradient.json --kind loss -o losses.svg",
+    "drcli plot threads-*.json --kind speedup -o speedup.pdf",
+)
+FORMATS = ("png", "svg", "pdf")
+_DOTS_PER_INCH = 150
+
+Reports = Annotated[list[str], Argument(metavar="REPORT...", help="Files that --report wrote.")]
+Kind = Annotated[
+    list[str] | None,
+    Option(
+        "--kind",
+        metavar="K",
+        help="stages, loss (against samples), loss-time or speedup; repeatable. "
+        "Default: all that the reports allow.",
+    ),
+]
+To = Annotated[
+    str | None,
+    Option(
+        "--to",
+        metavar="FORMAT",
+        help=f"The output's format, for a pipe: {', '.join(FORMATS)}.",
+        rich_help_panel=options.OUTPUT_PANEL,
+    ),
+]
+
+
+def command(
+    reports: Reports,
+    kind: Kind = None,
+    output: options.OutputFile = None,
+    to: To = None,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Draw reports: stage times, loss curves and speed-up.
+
+    It needs matplotlib. Without -o, run.json gives run.plot.png.
+    """
+    from drcli.plotting import plot
+
+    locations = [Location(file) for file in dict.fromkeys(reports)]
+    parsed = dict(zip(_labels(locations), map(_read, locations), strict=True))
+    to = to and to.lower().lstrip(".")
+    default = name_beside(locations[0], "plot", f".{to or 'png'}")
+    target = Output(output or default, force=force, inputs=locations)
+    format = to or target.suffix[1:] or "png"
+    if format not in FORMATS:
+        raise InputError(f"cannot draw {format}; use one of {', '.join(FORMATS)}")
+    if target.suffix[1:] in FORMATS and target.suffix[1:] != format:
+        raise InputError(f"--to {to} contradicts the name {target.name}; leave it out")
+    if target.is_terminal:
+        raise InputError("a picture cannot go to a terminal; name a file with -o")
+    figure = plot(parsed, kind)
+    with target.open(seekable=True) as stream, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # in a file's name
+        figure.savefig(stream, format=format, dpi=_DOTS_PER_INCH)
+    if not quiet:
+        panels = ", ".join(axes.get_title().lower() for axes in figure.axes)
+        title = f"Drew {len(parsed)} report{'s' * (len(parsed) > 1)}"
+        console.summary(title, [("panels", panels), ("output", target.name)])
+
+
+def _labels(locations: list[Location]) -> list[str]:
+    """Bare names, if they tell the reports apart."""
+    names = [location.name for location in locations]
+    bare = [os.path.basename(name).removesuffix(".json") for name in names]
+    return bare if len(set(bare)) == len(bare) else names
+
+
+def _read(location: Location) -> Any:
+    import json
+
+    from drcli.plotting.runs import not_a_report, run_of
+
+    text = open_source(location).read_bytes()
+    try:
+        report = json.loads(text)
+    except (ValueError, RecursionError):
+        raise not_a_report(location.name) from None
+    run_of(location.name, report)  # so that an error names the file, not its label
+    return report

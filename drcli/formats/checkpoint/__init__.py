@@ -1,0 +1,1 @@
+"""A network's tensors on disk, read and written one at a time."""

@@ -1,0 +1,228 @@
+"""Tell from names and shapes which tensors are weights, and which way round each is stored."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from numbers import Integral
+from typing import TypeAlias
+
+import numpy as np
+
+from drcli.edges import Array
+from drcli.errors import InputError
+
+Shape: TypeAlias = tuple[int, ...]
+Shapes: TypeAlias = Mapping[str, Shape]
+Patterns: TypeAlias = str | Sequence[str] | None
+OutputAxis: TypeAlias = int | Mapping[str, int] | None
+
+_NAMED_WEIGHT = re.compile(r"(weight|kernel|vars/0)(:\d+)?$")
+_KERAS = re.compile(r"((^|[/._])kernel(:\d+)?|/vars/\d+)$")
+_GPT2 = re.compile(r"(^|\.)(c_attn|q_attn|c_fc|c_proj)\.weight$")
+_OPTIMIZER = re.compile(r"(^|[/.])(optimizer(_weights)?[/.]|exp_avg|momentum_buffer)")
+_EMBEDDING = re.compile(r"embed|(^|[/._])(emb|wte|wpe|lm_head)($|[/._])|(^|\.)shared\.weight")
+_NORM = re.compile(r"norm|(^|[/._])(ln|bn)\d*($|[/._])")
+_BIAS_NAMES = (
+    (r"weight(?=[^./]*$)", "bias"),
+    (r"(\w+_)?kernel(?=(:\d+)?$)", "bias"),
+    (r"(?<=/vars/)0$", "1"),
+    (r"(?<![a-z])[wW](?=_?\d*$)", "b"),
+    (r"coef", "intercept"),
+)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A tensor to work on. Axes that are neither outputs nor inputs are positions in a kernel."""
+
+    name: str
+    shape: Shape
+    output_axes: Shape
+    input_axes: Shape
+    evidence: str  # for the choice of the output axes
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def kernel_shape(self) -> Shape:
+        return tuple(self.shape[axis] for axis in self._position_axes)
+
+    @property
+    def kind(self) -> str:
+        return "convolution" if self._position_axes else "linear"
+
+    @property
+    def scale_shape(self) -> Shape:
+        """Of one number for each output, ready to broadcast against the tensor."""
+        return tuple(n if axis in self.output_axes else 1 for axis, n in enumerate(self.shape))
+
+    def to_filters(self, tensor: Array) -> Array:
+        """As outputs × inputs × positions."""
+        outputs, positions = math.prod(self.scale_shape), math.prod(self.kernel_shape)
+        return tensor.transpose(self._order).reshape(outputs, -1, positions)
+
+    def from_filters(self, filters: Array) -> Array:
+        ordered = filters.reshape([self.shape[axis] for axis in self._order])
+        return ordered.transpose(np.argsort(self._order).tolist())
+
+    @property
+    def _position_axes(self) -> Shape:
+        taken = self.output_axes + self.input_axes
+        return tuple(axis for axis in range(len(self.shape)) if axis not in taken)
+
+    @property
+    def _order(self) -> Shape:
+        return self.output_axes + self.input_axes + self._position_axes
+
+
+@dataclass(frozen=True)
+class Choice:
+    layers: Mapping[str, Layer]
+    left_alone: Mapping[str, str]  # what each other floating-point tensor was taken for
+
+
+def choose(shapes: Shapes, include: Patterns, exclude: Patterns, output_axis: OutputAxis) -> Choice:
+    """`shapes` are those of the floating-point tensors.
+
+    A pattern in `include` picks the weights that it matches or, if it matches none, whatever it
+    does match: "layer1.*" spares that layer's norms, and "*embed*" reaches the embeddings.
+    """
+    shapes = {name: shape for name, shape in shapes.items() if math.prod(shape)}
+    roles = {name: _role(name, shape) for name, shape in shapes.items()}
+    picked = set() if include else {name for name in shapes if roles[name] == "weight"}
+    for pattern in _listed(include):
+        matches = _matches(pattern, shapes, "--include")
+        picked.update([name for name in matches if roles[name] == "weight"] or matches)
+    for pattern in _listed(exclude):
+        picked.difference_update(_matches(pattern, shapes, "--exclude"))
+    if not picked:
+        cure = "loosen --exclude" if exclude else "name tensors with --include"
+        raise InputError(f"no floating-point weights are left to work on; {cure}")
+    given = _given_axes(output_axis, shapes)
+    habits = _Habits(shapes, [name for name in shapes if roles[name] == "weight"])
+    layers = {
+        name: _layer(name, shapes, roles[name], given.get(name), habits)
+        for name in shapes
+        if name in picked
+    }
+    rest = {name: role for name, role in roles.items() if name not in picked}
+    return Choice(layers, rest)
+
+
+def _listed(patterns: Patterns) -> Sequence[str]:
+    return [patterns] if isinstance(patterns, str) else patterns or ()
+
+
+def _matches(pattern: str, shapes: Shapes, option: str) -> list[str]:
+    matches = [name for name in shapes if name == pattern or fnmatchcase(name, pattern)]
+    if not matches:
+        near = [name for name in shapes if pattern.strip("*") in name] or list(shapes)
+        raise InputError(
+            f"{option} {pattern!r} matches no floating-point tensor; a pattern must match a "
+            f"whole name, such as {', '.join(near[:3]) or '(there are none)'}"
+        )
+    return matches
+
+
+def _given_axes(output_axis: OutputAxis, shapes: Shapes) -> dict[str, int]:
+    if output_axis is None:
+        return {}
+    rules = output_axis if isinstance(output_axis, Mapping) else {"*": output_axis}
+    if not all(isinstance(axis, Integral) for axis in rules.values()):
+        raise InputError(f"--output-axis must be a whole number, not {output_axis!r}")
+    return {
+        name: int(axis)
+        for pattern, axis in rules.items()
+        for name in _matches(pattern, shapes, "--output-axis")
+    }
+
+
+def _role(name: str, shape: Shape) -> str:
+    name = name.lower()
+    parts = [part for part in re.split(r"[/.]", name) if part != "vars" and not part.isdigit()]
+    is_named = bool(_NAMED_WEIGHT.search(name))
+    # A name such as "weight" says nothing of the layer, so the part before it counts too.
+    owner = ".".join(parts[-2:] if is_named and "/vars/" not in name else parts[-1:])
+    if _OPTIMIZER.search(name):
+        return "optimizer state"
+    if "bias" in owner or re.search(r"dense(_\d+)?/vars/1$", name):
+        return "bias"
+    if _NORM.search(owner):
+        return "norm"
+    if len(shape) < 2 or (not is_named and sum(length > 1 for length in shape) < 2):
+        return "vector"
+    if _EMBEDDING.search(owner) and not (is_named and len(shape) > 2):
+        return "embedding"
+    return "weight"
+
+
+def _bias_shape(name: str, shapes: Shapes) -> Shape | None:
+    siblings = [re.sub(pattern, word, name) for pattern, word in _BIAS_NAMES]
+    if numbered := re.fullmatch(r"arr_(\d+)", name):  # np.savez(file, *model.get_weights())
+        following = f"arr_{int(numbered[1]) + 1}"
+        siblings += [following] if len(shapes.get(following, ())) == 1 else []
+    return next((shapes[other] for other in siblings if other != name and other in shapes), None)
+
+
+def _axis_by_bias(name: str, shapes: Shapes) -> int | None:
+    """The one axis that is as long as the layer's bias."""
+    shape, bias = shapes[name], _bias_shape(name, shapes)
+    last = len(shape) - 1
+    possible = {0, 1} if name.endswith("weight") else {0, last}
+    axes = [axis for axis in possible if axis <= last and bias and shape[axis] == math.prod(bias)]
+    return axes[0] if len(axes) == 1 else None
+
+
+class _Habits:
+    """What the file's telling tensors say about its square ones."""
+
+    def __init__(self, shapes: Shapes, weights: Sequence[str]) -> None:
+        # Some models share GPT-2's names but not its order. These two layers always widen.
+        widening = [shapes[name] for name in weights if re.search(r"c_(attn|fc)\.weight$", name)]
+        self.gpt2_order = any(len(shape) == 2 and shape[1] > shape[0] for shape in widening)
+        axes = [_axis_by_bias(name, shapes) for name in weights if not _GPT2.search(name)]
+        self.outputs_last = sum(bool(axis) for axis in axes) > axes.count(0)
+
+
+def _layer(name: str, shapes: Shapes, role: str, given: int | None, habits: _Habits) -> Layer:
+    shape = shapes[name]
+    last = len(shape) - 1
+    if last < 1:
+        return Layer(name, shape, (), tuple(range(len(shape))), "one scale")
+    if given is not None and not -len(shape) <= given <= last:
+        raise InputError(f"--output-axis {given}: {name} has only the axes 0 to {last}")
+    if given is not None:
+        axis, evidence = given % len(shape), "given"
+    elif role == "embedding":
+        axis, evidence = 0, "embedding"
+    elif _KERAS.search(name):
+        return Layer(name, shape, *_keras_axes(name, shapes), "Keras names")
+    elif _GPT2.search(name) and habits.gpt2_order:
+        axis, evidence = last, "GPT-2 names"
+    elif (found := _axis_by_bias(name, shapes)) is not None:
+        axis, evidence = found, "bias length"
+    elif habits.outputs_last and (last == 1 or not name.endswith("weight")):
+        axis, evidence = last, "other layers"
+    else:
+        axis, evidence = 0, "PyTorch names" if "weight" in name else "assumed"
+    # Channels stand side by side, at the front or at the back.
+    beside = last - 1 if axis == last else {0: 1, 1: 0}.get(axis, axis + 1)
+    return Layer(name, shape, (axis,), (beside,), evidence)
+
+
+def _keras_axes(name: str, shapes: Shapes) -> tuple[Shape, Shape]:
+    last, lower = len(shapes[name]) - 1, name.lower()
+    separable = "separable" in lower and lower.endswith("/vars/0")
+    if last > 1 and ("depthwise" in lower or separable):
+        return (last - 1, last), ()
+    if last > 1 and "transpose" in lower:
+        return (last - 1,), (last,)
+    if last == 2 and re.search(r"(query|key|value)(_dense)?[/.]", lower):
+        return (1, 2), (0,)
+    if last == 2 and "attention" in lower:
+        return (2,), (0, 1)
+    return (last,), (last - 1,)

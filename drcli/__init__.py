@@ -13,7 +13,17 @@ if TYPE_CHECKING:
     from drcli.training import partition, sgd
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "check", "partition", "plot", "prune", "quantize", "round", "sample", "sgd"]
+__all__ = [
+    "InputError",
+    "check",
+    "partition",
+    "plot",
+    "prune",
+    "quantize",
+    "round",
+    "sample",
+    "sgd",
+]
 
 # Loaded on first use, so that the command can limit BLAS threads before NumPy starts them.
 _HOMES = {

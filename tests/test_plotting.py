@@ -9,8 +9,13 @@ import drcli
 
 
 def report(threads=1, compute=2.0, **fields):
-    seconds = {"read": 0.5, "compute": compute, "write": 0.25, "total": compute + 1}
-    return {"format_version": 1, "command": "round", "threads": threads, "seconds": seconds} | fields
+    seconds = {"read": 0.5, "compute": compute, "write": 0.25, "total": 10}
+    return {
+        "format_version": 1,
+        "command": "round",
+        "threads": threads,
+        "seconds": seconds,
+    } | fields
 
 
 def test_stages_split_the_compute_time():
@@ -26,12 +31,20 @@ def test_stages_split_the_compute_time():
 
 
 def test_speed_up_compares_only_runs_of_one_job():
-    runs = [report(4, 1.0), report(1, 3.0), report(4, 1.5), report(4, 9.0), report(2, command="sgd")]
+    runs = [
+        report(4, 1.0),
+        report(1, 3.0),
+        report(4, 1.5),
+        report(4, 9.0),
+        report(2, command="sgd"),
+    ]
     [axes] = drcli.plot(runs, "speedup").axes
     assert axes.lines[0].get_xydata().tolist() == [[1, 1], [4, 2]]
 
 
-@pytest.mark.parametrize(("suffix", "start"), [("png", b"\x89PNG"), ("svg", b"<?xml"), ("pdf", b"%PDF")])
+@pytest.mark.parametrize(
+    ("suffix", "start"), [("png", b"\x89PNG"), ("svg", b"<?xml"), ("pdf", b"%PDF")]
+)
 def test_draws_real_reports(cli, suffix, start):
     x = np.random.default_rng(0).normal(size=(200, 3))
     np.savez("data.npz", X=x, y=x[:, 0] / 3)

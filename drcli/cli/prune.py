@@ -141,7 +141,9 @@ class _Run:
     def _prune(self, layer: "Layer") -> list[Array]:
         tensor, job = self.net.read(layer), self.net.job
         with self.net.aside("compute"):
-            pruned = self.pruner.apply(layer, tensor, self.shares[layer.name], job.seed, job.threads)
+            pruned = self.pruner.apply(
+                layer, tensor, self.shares[layer.name], job.seed, job.threads
+            )
         if self.mask_file:
             self.packed_masks[layer.name] = np.packbits(pruned.mask)
         self.found[layer.name] = {

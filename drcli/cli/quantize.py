@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 from typer import Option
 
 from drcli.cli import network, options
@@ -119,8 +120,9 @@ def _quantize(
         result = quantizer.apply(layer, tensor, net.job.seed, net.job.threads)
         values = result.values if codes else net.as_stored(layer, result.values)
     with net.aside("score"):
-        errors = values - tensor
-        norm, error = math.sqrt(squared_length(tensor)), math.sqrt(squared_length(errors))
+        norm = math.sqrt(squared_length(tensor))
+        errors = np.subtract(values, tensor, out=tensor if tensor.flags.writeable else None)
+        error = math.sqrt(squared_length(errors))
         found[layer.name] = {
             "method": quantizer.method_for(layer),
             "norm": norm,

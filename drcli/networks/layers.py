@@ -184,8 +184,9 @@ class _Habits:
         # Some models share GPT-2's names but not its order. These two layers always widen.
         widening = [shapes[name] for name in weights if re.search(r"c_(attn|fc)\.weight$", name)]
         self.gpt2_order = any(len(shape) == 2 and shape[1] > shape[0] for shape in widening)
-        axes = [_axis_by_bias(name, shapes) for name in weights if not _GPT2.search(name)]
-        self.outputs_last = sum(bool(axis) for axis in axes) > axes.count(0)
+        axes = {name: _axis_by_bias(name, shapes) for name in weights if not _GPT2.search(name)}
+        at_the_end = sum(axis == len(shapes[name]) - 1 for name, axis in axes.items())
+        self.outputs_last = at_the_end > list(axes.values()).count(0)
 
 
 def _layer(name: str, shapes: Shapes, role: str, given: int | None, habits: _Habits) -> Layer:

@@ -13,7 +13,7 @@ from drcli.networks.layers import Shape
 from drcli.networks.tensors import seed_for
 
 METHODS = ("correlated", "balanced", *rounding.METHODS)
-RANDOM_METHODS = ("dependent", "gandhi", "stochastic")
+RANDOM_METHODS = tuple(m for m in rounding.METHODS if m not in rounding.METHODS_WITHOUT_CHANCE)
 LAYOUTS = ("filter", "kernel", "position", "flat")
 
 # The correlation taken for the values under two neighbouring positions of a kernel.
@@ -42,8 +42,11 @@ def round_filters(
         return np.asarray(nearest.astype(dtype) + moves)
     round_matrix = partial(rounding.round, method=method, threads=threads, dtype=dtype)
     if method == "stochastic" or layout == "flat" or filters.shape[2] == 1:
-        flat = round_matrix(filters.reshape(len(filters), -1), seed=seed)
-        return np.asarray(flat).reshape(filters.shape)
+        flat = filters.reshape(len(filters), -1)
+        if flat.flags.c_contiguous:
+            return np.asarray(round_matrix(flat, seed=seed)).reshape(filters.shape)
+        # Outputs are stored last. Rounding in that order spares two slow transposed passes.
+        return np.asarray(round_matrix(flat.T, seed=seed)).T.reshape(filters.shape)
     if layout == "kernel":
         kernels = filters.reshape(-1, filters.shape[2] // kernel[-1], kernel[-1])
         return _round_small(kernels, round_matrix, seed).reshape(filters.shape)

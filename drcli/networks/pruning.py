@@ -14,7 +14,6 @@ from drcli.networks import budget as budgets
 from drcli.networks import layers, tensors
 from drcli.networks.layers import Layer, OutputAxis, Patterns
 from drcli.options import resolve_seed, resolve_threads
-from drcli.rounding.sampling import sample
 
 METHODS = ("magnitude", "dependent", "independent")
 BUDGETS = ("global", "layer")
@@ -49,7 +48,9 @@ class Pruner:
 
     def __post_init__(self) -> None:
         if not (isinstance(self.keep, Real) and 0 < self.keep <= 1):
-            raise InputError(f"--keep must be above 0 and at most 1, such as 0.1, not {self.keep!r}")
+            raise InputError(
+                f"--keep must be above 0 and at most 1, such as 0.1, not {self.keep!r}"
+            )
         if self.method not in METHODS:
             raise InputError(f"unknown method {self.method!r}; use one of {', '.join(METHODS)}")
         if self.budget not in BUDGETS:
@@ -139,7 +140,9 @@ def _largest(matrix: Array, count: int) -> Array:
 
 def _sample(matrix: Array, count: int, method: str, seed: int, threads: int) -> tuple[Array, Array]:
     """Which entries are drawn, and the probability of each."""
-    kept, chances = sample(matrix, count, seed=seed, threads=threads, return_probabilities=True)
+    kept, chances = rounding.sample(
+        matrix, count, seed=seed, threads=threads, return_probabilities=True
+    )
     if method == "independent":
         kept = rounding.round(chances, method="stochastic", seed=seed, threads=threads)
     return kept > 0, chances
@@ -178,4 +181,6 @@ def prune(
         pruned = pruner.apply(chosen[name], named[name], shares[name], seed, threads)
         return pruned.mask if masks else pruned.values
 
-    return tensors.replaced(weights, {name: named[name] for name in chosen} if masks else named, new)
+    return tensors.replaced(
+        weights, {name: named[name] for name in chosen} if masks else named, new
+    )

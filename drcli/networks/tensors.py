@@ -45,7 +45,7 @@ def replaced(weights: Any, tensors: Mapping[str, Array], new: Callable[[str], Ar
 def filters_of(layer: Layer, tensor: Array) -> tuple[Array, Array]:
     """Outputs × inputs × positions in float32 or float64, and each output's largest magnitude."""
     working = np.float64 if tensor.dtype.itemsize > 4 else np.float32
-    filters = layer.to_filters(tensor.astype(working, copy=False))
+    filters = layer.to_filters(np.asarray(tensor, working, order="C"))
     largest = np.maximum(filters.max((1, 2), keepdims=True), -filters.min((1, 2), keepdims=True))
     if not np.isfinite(largest).all():
         place = [int(i) for i in np.unravel_index(np.isfinite(tensor).argmin(), tensor.shape)]

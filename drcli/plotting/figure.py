@@ -116,7 +116,7 @@ def _draw_speedup(axes: Any, runs: Sequence[Run]) -> None:
         ideals.add(threads[0])
         ticks.update(threads)
     for fewest in ideals:
-        label = "ideal" if fewest == min(ideals) else None
+        label = "ideal" if fewest == min(ideals) else ""
         axes.plot([fewest, max(ticks)], [1, max(ticks) / fewest], ":", color="grey", label=label)
     axes.set(title="Speed-up of compute", xlabel="threads", ylabel="speed-up", ylim=(0, None))
     axes.set_xticks(sorted(ticks))

@@ -25,15 +25,14 @@ METHODS = {
 def stage_seconds(method, x, seed):
     if method == "drcli":
         return {stage.name: stage.seconds for stage in round_matrix(x, seed=seed).stages}
-    if method == "Original":
-        return {}
-    return {name: seconds for name, (seconds, _) in METHODS[method](x, seed=seed)[1].items()}
+    result = METHODS[method](x, seed=seed)
+    return {} if method == "Original" else {name: found[0] for name, found in result[1].items()}
 
 
-def by_stage(shape, seeds):
+def by_stage(shape, seeds, original):
     title = "Table 3.3: seconds by stage at {} × {}".format(*shape)
     common.heading(title, "Method", *map(str.title, STAGES), "Total")
-    for method in METHODS:
+    for method in list(METHODS)[0 if original else 1 :]:
         runs = []
         for seed in seeds[:1] if method == "Original" else seeds:
             x = np.random.default_rng(seed).random(shape)
@@ -61,12 +60,13 @@ def by_size(title, shapes, seeds, patience):
 def main():
     parser = common.parser_for(__doc__, seeds=2)
     parser.add_argument("--patience", type=float, default=0.5, help="in seconds")
-    parser.add_argument("--largest", type=int, default=8192, help="the most rows")
+    parser.add_argument("--largest", type=int, default=4096, help="the most rows")
+    parser.add_argument("--original", action="store_true", help="in the table too; takes minutes")
     options = common.parse(parser)
     largest, width = (32, 64) if options.quick else (options.largest, 16384)
-    sides = [2**power for power in range(3, int(math.log2(largest)) + 1, 2)]
+    sides = [2**power for power in range(3, int(math.log2(largest)) + 1)]
     drcli.round(np.ones((2, 2)), method="gandhi")  # imports are not timed
-    by_stage((8, 64) if options.quick else (128, 8192), options.seeds)
+    by_stage((8, 64) if options.quick else (128, 8192), options.seeds, options.original)
     settings = (options.seeds, options.patience)
     by_size("Figure 3.6: seconds for squares", [(n, n) for n in sides], *settings)
     by_size(f"Figure 3.7: seconds for {width} columns", [(n, width) for n in sides], *settings)

@@ -111,7 +111,9 @@ def test_an_index_lists_the_scales(cli, net, sharded):
 
 def test_a_nan_in_the_last_shard_leaves_nothing(cli, net, sharded):
     net["fc.weight"][3, 4] = np.nan
-    save_file({name: net[name] for name in ("fc.weight", "fc.bias")}, sharded / "model-2.safetensors")
+    save_file(
+        {name: net[name] for name in ("fc.weight", "fc.bias")}, sharded / "model-2.safetensors"
+    )
     result = cli("quantize", "model")
     assert result.status == 2 and "model: fc.weight[3, 4] is NaN" in result.err
     assert [path.name for path in Path().iterdir()] == ["model"]

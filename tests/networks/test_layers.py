@@ -54,7 +54,9 @@ MODELS = {
 @pytest.mark.parametrize("model", MODELS)
 def test_finds_the_weights_and_their_output_axes(model):
     shapes = {name: shape for name, (shape, _) in MODELS[model].items()}
-    found = {name: layer.output_axes for name, layer in choose(shapes, None, None, None).layers.items()}
+    found = {
+        name: layer.output_axes for name, layer in choose(shapes, None, None, None).layers.items()
+    }
     assert found == {name: axes for name, (_, axes) in MODELS[model].items() if axes}
 
 

@@ -36,7 +36,9 @@ def test_sampling_follows_capped_magnitudes_and_rescaling_undoes_it(net, method)
     net["fc.weight"] *= 5
     sizes = np.abs(flat(net)).astype(float)
     chances = drcli.sample(sizes, 194, return_probabilities=True)[1]
-    draws = np.array([flat(drcli.prune(net, 0.3, method=method, rescale=True, seed=s)) for s in range(150)])
+    draws = np.array(
+        [flat(drcli.prune(net, 0.3, method=method, rescale=True, seed=s)) for s in range(150)]
+    )
     assert np.abs((draws != 0).mean(0) - chances).max() < 0.17
     ratios = (draws * chances / flat(net))[draws != 0]
     np.testing.assert_allclose(ratios, 1, atol=0.05)

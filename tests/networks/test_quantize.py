@@ -20,7 +20,7 @@ def errors(**settings):
     return drcli.quantize(CONVOLUTION, step=1, seed=0, **settings) - CONVOLUTION
 
 
-@pytest.mark.parametrize(("method", "bits"), itertools.product(METHODS, (2, 8, 16)))
+@pytest.mark.parametrize(("method", "bits"), list(itertools.product(METHODS, (2, 8, 16))))
 def test_each_weight_goes_to_a_neighbouring_level(net, method, bits):
     net["conv.weight"][0] = net["conv.weight"][1, :3] = 0
     before = {name: tensor.copy() for name, tensor in net.items()}
@@ -41,7 +41,7 @@ def test_each_weight_goes_to_a_neighbouring_level(net, method, bits):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("method", sorted({"dependent", "gandhi", "closest"} & set(METHODS)))
+@pytest.mark.parametrize("method", ["dependent", "gandhi", "closest"])
 def test_a_layout_keeps_its_sums(layout, method):
     found = errors(method=method, layout=layout)
     for axes in KEPT_SUMS[layout]:
@@ -51,7 +51,9 @@ def test_a_layout_keeps_its_sums(layout, method):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_dependent_rounding_is_unbiased(layout):
     x = CONVOLUTION[:2, :2]
-    draws = [drcli.quantize(x, step=1, method="dependent", layout=layout, seed=s) for s in range(400)]
+    draws = [
+        drcli.quantize(x, step=1, method="dependent", layout=layout, seed=s) for s in range(400)
+    ]
     assert np.abs(np.mean(draws, axis=0) - x).max() < 0.11
 
 

@@ -40,7 +40,9 @@ def write_new(changes: Mapping[str, Change], stream: BinaryIO) -> None:
 
 def _new_tensors(changes: Mapping[str, Change]) -> dict[str, _Stored]:
     return {
-        name: _Stored(_describe(np.empty(0, dtype)).type, shape, 0, math.prod(shape) * dtype.itemsize)
+        name: _Stored(
+            _describe(np.empty(0, dtype)).type, shape, 0, math.prod(shape) * dtype.itemsize
+        )
         for change in changes.values()
         for name, shape, dtype in change.parts
         if dtype is not None

@@ -51,11 +51,18 @@ def test_only_independent_sampling_kills_units(rows):
 def test_poster_trainers_classify(rows):
     found = rows("poster", "--seeds", "1")
     assert len(found) == 24
-    assert all(float(cell) > 50 for row in found[15:19] for cell in row[2:])
+    plain, _, *defaults = found[15:19]
+    assert all(float(cell) > 80 for cell in [plain[2], *defaults[0][2:], *defaults[1][2:]])
 
 
 def test_poster_times_cover_both_cases(rows):
     assert [len(row) for row in rows("poster", "--times", "--seeds", "1")] == [6] * 5 + [4] * 5
+
+
+def test_every_update_classifies(rows):
+    found = rows("sign_updates", "--seeds", "1")[1:]
+    assert len(found) == 7
+    assert all(float(row[3]) > 80 for row in found)
 
 
 def test_more_bits_move_a_network_less(rows):

@@ -14,6 +14,7 @@ from drcli.edges import Array
 
 NUMBER_TYPES = (np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64))
 LOSSES = ("squared", "logistic", "hinge", "softmax")
+SIGN_UPDATES = ("sign", "stochastic-sign", "dependent-sign")
 
 # Work is counted in nanoseconds on a typical core, from a fixed model and never from a clock.
 WORK_PER_THREAD = 400_000
@@ -145,6 +146,11 @@ class Pace(NamedTuple):
     sweep: int
 
 
+class SignRule(NamedTuple):
+    update: str
+    momentum: float
+
+
 class PassResult(NamedTuple):
     """Means over the samples, without the penalties."""
 
@@ -175,6 +181,24 @@ def train_plain(problem: Problem, split: Split, span: Round, weights: Array) -> 
     steps, loss = _steps(split, span, None), ffi.new("double *")
     arguments = problem.struct, steps, _address(weights), loss
     run(lib.dr_sgd_train_plain, *arguments, threads=split.groups, brief=True)
+    return float(loss[0]) / span.size
+
+
+def train_signs(
+    problem: Problem,
+    split: Split,
+    span: Round,
+    rule: SignRule,
+    batch: int,
+    scaled_weights: Array,
+    velocities: Array,
+) -> float:
+    """It runs one worker for each of the `velocities`."""
+    steps, loss = _steps(split, span, None), ffi.new("double *")
+    steps.batch = batch
+    fields = SIGN_UPDATES.index(rule.update), rule.momentum, _address(velocities)
+    arguments = problem.struct, steps, ffi.new("dr_signs *", fields), _address(scaled_weights), loss
+    run(lib.dr_sgd_train_signs, *arguments, threads=len(velocities), brief=True)
     return float(loss[0]) / span.size
 
 

@@ -37,6 +37,7 @@ def command(
     target_loss: own.TargetLoss = None,
     target_accuracy: own.TargetAccuracy = None,
     update: own.Update = "gradient",
+    momentum: own.Momentum = 0.0,
     plain: own.Plain = False,
     output: own.ModelOutput = None,
     force: options.Force = False,
@@ -63,6 +64,7 @@ def command(
         "target_loss": target_loss,
         "target_accuracy": target_accuracy,
         "update": update,
+        "momentum": momentum,
         "plain": plain,
     }
     check_options(settings)

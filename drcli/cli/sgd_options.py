@@ -105,7 +105,24 @@ TargetAccuracy = Annotated[
     ),
 ]
 Update = Annotated[
-    str, _option("--update", "U", TRAINING_PANEL, "The kind of step: gradient.", "gradient")
+    str,
+    _option(
+        "--update",
+        "U",
+        TRAINING_PANEL,
+        "The kind of step: gradient, or sign, stochastic-sign or dependent-sign, which move each "
+        "weight by -1, 0 or 1 times the rate.",
+        *("gradient", "sign", "stochastic-sign", "dependent-sign"),
+    ),
+]
+Momentum = Annotated[
+    float,
+    _option(
+        "--momentum",
+        "M",
+        TRAINING_PANEL,
+        "For sign updates: the share of the last direction to keep, such as 0.9.",
+    ),
 ]
 Plain = Annotated[
     bool,

@@ -194,6 +194,9 @@ def _finish(job: Job, files: Files, inputs: Inputs, model: Model, settings: dict
     if settings["partition"] == "correlation":
         parts = samples.count(training.split.groups, "group")
         rows.insert(-1, ("partition", f"{parts}; {samples.show_correlation(intra, inter)}"))
+    if settings["update"] != "gradient":
+        momentum = f", momentum {settings['momentum']:g}" if settings["momentum"] else ""
+        rows.insert(-1, ("updates", f"{settings['update']}{momentum}"))
     scores = {"test_accuracy": training.test_accuracy, "test_loss": training.test_loss}
     penalties = "".join(f", {name} {settings[name]:g}" for name in ("l2", "l1") if settings[name])
     job.finish(
@@ -201,7 +204,7 @@ def _finish(job: Job, files: Files, inputs: Inputs, model: Model, settings: dict
         [*rows, ("output", files.output.name)],
         {
             "loss": model.loss,
-            **{name: settings[name] for name in ("l2", "l1", "plain")},
+            **{name: settings[name] for name in ("l2", "l1", "update", "momentum", "plain")},
             "shape": (x.shape[0], model.coef.shape[1]),
             "outcome": str(training.outcome),
             "epochs": training.history[-1].samples / x.shape[0],

@@ -27,8 +27,10 @@ def histogram(magnitudes: Array) -> Histogram:
     counts, sums = np.zeros(size, np.int64), np.zeros(size)
     for piece in _positive_pieces(magnitudes):
         bins = _bins_of(piece)
-        counts += np.bincount(bins, minlength=size)
-        sums += np.bincount(bins, piece, minlength=size)
+        low, high = bins.min(initial=size), bins.max(initial=0) + 1
+        bins -= low
+        counts[low:high] += np.bincount(bins)
+        sums[low:high] += np.bincount(bins, piece)
     used = np.flatnonzero(counts)
     return Histogram(used, counts[used], sums[used])
 

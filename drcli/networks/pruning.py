@@ -14,6 +14,7 @@ from drcli.networks import budget as budgets
 from drcli.networks import layers, tensors
 from drcli.networks.layers import Layer, OutputAxis, Patterns
 from drcli.options import resolve_seed, resolve_threads
+from drcli.rounding.sampling import sample
 
 METHODS = ("magnitude", "dependent", "independent")
 BUDGETS = ("global", "layer")
@@ -60,12 +61,13 @@ class Pruner:
 
     def shares(self, chosen: Mapping[str, Layer], read: Reader, seed: int) -> dict[str, int]:
         """How many weights each layer keeps, beyond those reserved for its units."""
+        names = sorted(chosen)  # so that the order in a file decides no tie and no draw
         if self.budget == "global":
-            groups = [("the network", list(chosen.values()))]
+            groups = [("the network", [chosen[name] for name in names])]
         else:
-            groups = [(name, [layer]) for name, layer in chosen.items()]
+            groups = [(name, [chosen[name]]) for name in names]
         shares = [self._share(name, group, read, seed).tolist() for name, group in groups]
-        return dict(zip(chosen, (share for group in shares for share in group), strict=True))
+        return dict(zip(names, (share for group in shares for share in group), strict=True))
 
     def apply(self, layer: Layer, tensor: Array, share: int, seed: int, threads: int) -> Pruned:
         filters, reserved, magnitudes = self._candidates(layer, tensor)
@@ -140,9 +142,7 @@ def _largest(matrix: Array, count: int) -> Array:
 
 def _sample(matrix: Array, count: int, method: str, seed: int, threads: int) -> tuple[Array, Array]:
     """Which entries are drawn, and the probability of each."""
-    kept, chances = rounding.sample(
-        matrix, count, seed=seed, threads=threads, return_probabilities=True
-    )
+    kept, chances = sample(matrix, count, seed=seed, threads=threads, return_probabilities=True)
     if method == "independent":
         kept = rounding.round(chances, method="stochastic", seed=seed, threads=threads)
     return kept > 0, chances

@@ -11,7 +11,7 @@ import numpy as np
 from drcli.binding import training as native
 from drcli.edges import Array
 from drcli.options import resolve_seed, resolve_threads
-from drcli.training import groups, hogwild, labels, request, scaling
+from drcli.training import groups, hogwild, labels, request, scaling, signs
 from drcli.training import plain as plain_stage
 from drcli.training.finish import Finisher, noise_allowance
 from drcli.training.model import Model, Outcome, Training
@@ -40,6 +40,7 @@ def sgd(
     target_loss: float | None = None,
     target_accuracy: float | None = None,
     update: str = "gradient",
+    momentum: float = 0.0,
     plain: bool = False,
     seed: int | None = None,
     threads: int | None = None,
@@ -57,7 +58,7 @@ def sgd(
     choices = {"loss": loss, "partition": partition, "update": update, "plain": plain}
     amounts = {"l2": l2, "l1": l1, "epochs": epochs, "rate": rate, "batch": batch}
     goals = {"target_loss": target_loss, "target_accuracy": target_accuracy}
-    request.check_options(choices | amounts | goals)
+    request.check_options(choices | amounts | goals | {"momentum": momentum})
     samples = as_samples(x)
     targets = request.targets_for(samples, y, loss, init)
     problem = native.Problem(
@@ -72,6 +73,10 @@ def sgd(
     )
     targeted = target_loss is not None or target_accuracy is not None
     limit = epochs or (plain_stage.EPOCHS if plain and not targeted else EPOCH_LIMIT)
+    rule = None
+    if update in native.SIGN_UPDATES:
+        rule = native.SignRule(update, float(momentum))
+        limit = epochs or signs.default_epochs(batch, samples.count)
     monitor = Monitor(threads, math.ceil(limit * samples.count), started)
     monitor.target_loss, monitor.target_accuracy = target_loss, target_accuracy
     monitor.progress, monitor.stop = progress, stop
@@ -84,7 +89,7 @@ def sgd(
     partition_seconds = time.perf_counter() - before
     settings = hogwild.Settings(split, threads, rate, batch, epochs is not None)
     with np.errstate(all="ignore"):  # overflow shows in the loss, where it is dealt with
-        weights, training = _train(problem, targets, init, plain, settings, monitor)
+        weights, training = _train(problem, targets, init, plain, rule, settings, monitor)
     training = replace(training, partition_seconds=partition_seconds)
     return Model(weights[:-1].T.copy(), weights[-1].copy(), targets.loss, targets.classes, training)
 
@@ -106,6 +111,7 @@ def _train(
     targets: labels.Targets,
     init: Model | None,
     plain: bool,
+    rule: native.SignRule | None,
     settings: hogwild.Settings,
     monitor: Monitor,
 ) -> tuple[Array, Training]:
@@ -113,6 +119,8 @@ def _train(
     start = _start(problem, targets, init, plain, settings.threads)
     if plain:
         result = plain_stage.train(problem, start, settings, monitor)
+    elif rule:
+        result = signs.train(problem, geometry, start, settings, monitor, rule)
     else:
         result = hogwild.train(problem, geometry, start, settings, monitor)
     weights, outcome, hogwild_samples = result.weights, result.outcome, monitor.samples

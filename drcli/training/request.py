@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from drcli.binding.training import LOSSES, Samples
+from drcli.binding.training import LOSSES, SIGN_UPDATES, Samples
 from drcli.errors import InputError
 from drcli.resources import require_memory
 from drcli.training import labels
@@ -21,13 +21,14 @@ WEIGHT_COPIES = 40
 _CHOICES = {
     "loss": LOSSES,
     "partition": ("random", "correlation", "none"),
-    "update": ("gradient",),
+    "update": ("gradient", *SIGN_UPDATES),
 }
 _RANGES: dict[str, tuple[Any, Any, Any, str]] = {
     "l2": (Real, 0, 1e100, "a finite number, 0 or more"),
     "l1": (Real, 0, 1e100, "a finite number, 0 or more"),
     "epochs": (Real, 1e-300, 1e12, "a number above 0, up to 1e12"),
     "rate": (Real, 1e-300, 1e300, "a finite number above 0"),
+    "momentum": (Real, 0, 0.999, "a number from 0 to 0.999, such as 0.9"),
     "batch": (Integral, 1, MAX_BATCH, f"a whole number from 1 to {MAX_BATCH}"),
     "target_loss": (Real, 0, 1e300, "a finite number, 0 or more"),
     "target_accuracy": (Real, 0, 1, "a share from 0 to 1, such as 0.92"),
@@ -43,6 +44,10 @@ def check_options(options: Mapping[str, Any]) -> None:
         number = options[name]
         if number is not None and not (isinstance(number, kind) and least <= number <= most):
             raise InputError(f"--{name.replace('_', '-')} must be {wanted}, not {number!r}")
+    if options["update"] in SIGN_UPDATES and options["plain"]:
+        raise InputError("--plain takes gradient steps; leave out --update")
+    if options["update"] not in SIGN_UPDATES and options["momentum"]:
+        raise InputError("--momentum is for sign updates; add --update sign, or leave it out")
     if options["plain"] and options["batch"] not in (None, 1):
         raise InputError("--plain takes one sample a step; leave out --batch")
 

@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
   double *errors, *costs; // of one kernel
-  flip *offers[2];                // each kernel's cheapest flip down, and up
+  flip *offers[2];        // each kernel's cheapest flip down, and up
 } scratch;
 
 typedef struct {
@@ -30,7 +30,9 @@ typedef struct {
   scratch *spaces;
 } balancing;
 
-static double direction(double error) { return error > 0 ? -1 : 1; }
+static double direction(double error) {
+  return error > 0 ? -1 : 1;
+}
 
 // What flipping each entry alone would add to e'Ce.
 static void price_flips(const dr_filters *filters, const scratch *space) {

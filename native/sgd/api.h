@@ -74,6 +74,14 @@ typedef struct {
   int64_t sweep;    // samples between moves of the average (and sparse penalty steps), >= `turn`
 } dr_steps;
 
+typedef enum { DR_UPDATE_SIGN, DR_UPDATE_STOCHASTIC_SIGN, DR_UPDATE_DEPENDENT_SIGN } dr_update;
+
+typedef struct {
+  dr_update update;
+  double momentum;
+  double *velocities; // one for each thread, shaped like the weights, and kept between rounds
+} dr_signs;
+
 typedef struct {
   double exact;
   double smoothed;
@@ -106,6 +114,12 @@ dr_status dr_sgd_train(dr_job *job, const dr_sgd_problem *problem, const dr_step
 // The same by the plain algorithm, which reads only `split`, `first`, `count` and `rate_first`.
 dr_status dr_sgd_train_plain(dr_job *job, const dr_sgd_problem *problem, const dr_steps *steps,
                              double *weights, double *loss);
+
+// The same by sign updates, on the weights of the scaled features and of the intercept's constant.
+// Of `steps` it reads `split`, `first`, `count`, `batch` and the rates, which are for a whole
+// batch.
+dr_status dr_sgd_train_signs(dr_job *job, const dr_sgd_problem *problem, const dr_steps *steps,
+                             const dr_signs *rule, double *scaled_weights, double *loss);
 
 dr_status dr_sgd_pass(dr_job *job, const dr_sgd_problem *problem, const double *weights,
                       dr_pass *pass);

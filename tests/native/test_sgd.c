@@ -86,6 +86,10 @@ static void test_training(dr_job *job, int form, dr_loss loss) {
   REQUIRE(loss_at(job, &problem, average) < untrained / 2);
   REQUIRE(dr_sgd_train_plain(job, &problem, &steps, plain, &met) == DR_OK);
   REQUIRE(loss_at(job, &problem, plain) < untrained / 2);
+  double signed_weights[WEIGHTS] = {0}, velocities[THREADS * WEIGHTS] = {0};
+  dr_signs rule = {(dr_update)((form + loss / 2) % 3), 0.5, velocities};
+  REQUIRE(dr_sgd_train_signs(job, &problem, &steps, &rule, signed_weights, &met) == DR_OK);
+  REQUIRE(loss_at(job, &problem, signed_weights) < untrained / 2);
 }
 
 static void test_groups(dr_job *job, int form) {
@@ -112,7 +116,7 @@ static void test_groups(dr_job *job, int form) {
     REQUIRE(sum[j] == 0 && largest[j] == 2);
 }
 
-enum { CALLS = 6 };
+enum { CALLS = 7 };
 
 static dr_status call(dr_job *job, int form, int which) {
   static double many[COUNT * CLASSES];
@@ -133,6 +137,10 @@ static dr_status call(dr_job *job, int form, int which) {
     return dr_feature_moments(job, &problem.samples, &moments);
   case 4:
     return dr_group_sums(job, &problem.samples, group_of, CLASSES, other, many);
+  case 5: {
+    dr_signs rule = {DR_UPDATE_DEPENDENT_SIGN, 0, many};
+    return dr_sgd_train_signs(job, &problem, &steps, &rule, weights, &loss);
+  }
   default:
     return dr_balance_groups(job, many, COUNT, CLASSES, 1, other, group_of);
   }

@@ -42,9 +42,23 @@ class Weights:
             return by_line[self.lines[axis]][None]
         return by_line[None] if axis else by_line[:, None]
 
+    def nonzero(self) -> tuple[Array, Array, Array]:
+        """Flat indices, rows and columns."""
+        entries = np.flatnonzero(self.values)
+        if self.lines:
+            return entries, self.lines[0][entries], self.lines[1][entries]
+        return entries, *np.divmod(entries, self.shape[1])
+
     def _run(self, function: Any, *arguments: Any) -> None:
         rows, cols = (pointer(line, "int32_t") for line in self.lines or (None, None))
         fields = (pointer(self.values, "double"), rows, cols, *self.shape, self.values.size)
         described = ffi.new("dr_weights *", (*fields, self.cap))
         brief = self.values.size < _BRIEF_ENTRIES
         run(function, described, *arguments, threads=self.threads, brief=brief)
+
+
+def solve_band(band: Array, values: Array) -> Array:
+    """Overwrites both; see dr_band_solve."""
+    arguments = (pointer(band, "double"), *band.shape, pointer(values, "double"))
+    run(lib.dr_band_solve, *arguments, threads=1, brief=band.size < _BRIEF_ENTRIES // 64)
+    return values

@@ -181,7 +181,11 @@ class Constraints:
         rows = list(self.summary.items())
         for name, given in self.given.items():
             if name not in _GROUPS:
-                shown = f"as in {given.name}" if isinstance(given, Location) else f"{given:,.15g}"
+                shown = (
+                    f"as in {_show_file(given)}"
+                    if isinstance(given, Location)
+                    else f"{given:,.15g}"
+                )
                 title = name.replace("_", " ").replace("col", "column")
                 rows.append((title, "at most " * self.at_most + shown))
         return rows + [("note", note) for note in dict.fromkeys(self.notes)]
@@ -250,6 +254,10 @@ def _named_blocks(codes: Array, lines: Wanted) -> Array:
     if len(set(names)) < len(names):
         names = [f"{name} (block {number})" for number, name in enumerate(names, 1)]
     return np.asarray(np.array(names, object)[np.unique_inverse(codes).inverse_indices])
+
+
+def _show_file(location: Location) -> str:
+    return f"{location.name}::{location.key}" if location.key else location.name
 
 
 def _show_levels(levels: list[Level]) -> str:

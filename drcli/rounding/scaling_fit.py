@@ -13,6 +13,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,13 +23,16 @@ from drcli.edges import Array
 from drcli.errors import InputError, LinesError
 from drcli.rounding.scaling_sums import Sums, only_zeros
 
+if TYPE_CHECKING:  # it loads SciPy, which most fits never need
+    from drcli.rounding.scaling_band import Band
+
 # A sum is met when its miss is within this share of its target plus this share of a step.
 _RELATIVE_GOAL, _STEP_GOAL = 1e-15, 1e-12
 _NOISE_FLOOR = 1e4  # in goals: a miss below this that has stopped falling is the doubles' own
 _SWEEPS_TO_HALVE = 8
 _MAX_LONE_SWEEPS = 2200  # each caps an entry or all but ends the fit, and doubles span 2^2100
 _MAX_NEWTON_STEPS = 500
-_MAX_FACTOR = 1e100
+_MAX_FACTOR, _FAR_ABOVE_CAP = 1e100, 1e200
 _MAX_LOG_STEP = 30
 _EXP_SERIES = [1 / math.factorial(power) for power in range(13, -1, -1)]
 _LOG_SERIES = [2 / power for power in range(35, 0, -2)]
@@ -51,7 +55,7 @@ def fit(
         state = _Fit(weights, families, step, progress)
         if not state.sweep_while_quick():
             if len(families) > 1 and any(sums.exact for sums in families):
-                state.drop_forced_zeros(cure)
+                state.settle_forced_entries(cure)
             state.finish(cure)
     if weights.cap < math.inf:
         np.minimum(weights.values, weights.cap, out=weights.values)
@@ -148,8 +152,8 @@ class _Fit:
                     break
         return False
 
-    def drop_forced_zeros(self, cure: str) -> None:
-        from drcli.rounding.scaling_flow import forced_zeros
+    def settle_forced_entries(self, cure: str) -> None:
+        from drcli.rounding.scaling_flow import forced_entries
 
         weights = self.weights
         if (
@@ -158,9 +162,13 @@ class _Fit:
             or weights.cap < math.inf
             or not weights.values.all()
         ):
-            weights.values.ravel()[forced_zeros(weights, self.families, cure)] = 0
+            empty, full = forced_entries(weights, self.families, cure)
+            weights.values.ravel()[empty], weights.values.ravel()[full] = 0, _FAR_ABOVE_CAP
 
     def finish(self, cure: str) -> None:
+        from drcli.rounding.scaling_band import Band
+
+        band = Band.of(self.weights, self.families)
         damping, best, idle = 1e-3, math.inf, 0
         for _ in range(_MAX_NEWTON_STEPS):
             self.sweep()
@@ -168,7 +176,7 @@ class _Fit:
             best, idle = (worst, 0) if worst < best / 2 else (best, idle + 1)
             if worst <= 1 or (idle > 2 and worst < _NOISE_FLOOR):
                 return
-            damping = min(max(damping * (0.1 if self.newton_step(damping) else 8), 1e-14), 1)
+            damping = min(max(damping * (0.1 if self.newton_step(damping, band) else 4), 1e-14), 1)
         index = int((self.misses / self.goals).argmax())
         for sums, span in zip(self.families, self.spans, strict=True):
             if span.start <= index < span.stop:
@@ -181,32 +189,45 @@ class _Fit:
             np.add(slopes[sums.axis], sums.spread(moves[span]), out=slopes[sums.axis])
         return slopes
 
-    def newton_moves(self, lack: Array, damping: float) -> Array:
+    def curvatures(self) -> Weights:
+        """A capped entry has none, but one that is barely capped keeps some, or steps zigzag."""
+        weights, near = self.weights, float(self.misses.max())
+        if weights.cap == math.inf:
+            return weights
+        excess = weights.values - weights.cap
+        values = np.where(excess < 0, weights.values, weights.cap * near / (near + excess))
+        return replace(weights, values=values, cap=math.inf)
+
+    def newton_moves(self, lack: Array, damping: float, band: "Band | None") -> Array:
         """For the logarithm of each factor. Limits that would pass 1 are held there."""
-        weights, room = self.weights, np.where(self.is_limit, _log(self.headroom), np.inf)
-        free = self.measure(weights, (np.ones(weights.shape[0]), np.zeros(weights.shape[1])))
+        weights, room = self.curvatures(), np.where(self.is_limit, _log(self.headroom), np.inf)
+        free = self.measure(weights)
         extra = damping * self.targets
         held = (self.targets == 0) | ((lack > 0) & (room * (free + extra) <= lack))
         moves = np.zeros(len(lack))
         for _ in range(3):
             moves = np.where(held & (self.targets > 0), room, 0)
             rest = lack - self.measure(weights, self.slopes(moves))
-            moves += _conjugate_gradients(
-                lambda x: self.measure(weights, self.slopes(x)) + extra * x,
-                rest,
-                np.where(held, 0, 1 / (free + extra)),
-            )
+            if band:
+                moves += band.solve(weights, free + extra, held, rest)
+            else:
+                moves += _conjugate_gradients(
+                    lambda x: self.measure(weights, self.slopes(x)) + extra * x,
+                    rest,
+                    np.where(held, 0, 1 / (free + extra)),
+                )
             if not (moves > room).any():
                 break
             held |= moves > room
         return np.minimum(moves, room)
 
-    def newton_step(self, damping: float) -> bool:
+    def newton_step(self, damping: float, band: "Band | None") -> bool:
         """Go uphill on the concave dual. Tells whether the whole step did."""
         weights = self.weights
         lack = self.targets - self.measure(weights)
-        moves = self.newton_moves(lack, damping)
-        if not (moves * lack).sum() > 0:
+        moves = self.newton_moves(lack, damping, band)
+        first_incline = (moves * lack).sum()
+        if not first_incline > 0:
             return False
         slopes = self.slopes(moves)
         logs = weights.spread(0, slopes[0]) + weights.spread(1, slopes[1])
@@ -217,18 +238,36 @@ class _Fit:
             found = self.measure(replace(weights, values=values))
             return values, float((moves * (self.targets - found)).sum())
 
-        length = min(1, _MAX_LOG_STEP / max(np.abs(logs).max(), 1))
-        values, incline = attempt(length)
-        for _ in range(20):
-            # The incline only falls along the way, so these two bound the gain from below.
-            halfway = attempt(length / 2) if not incline >= 0 else (values, 0.0)
-            if incline + halfway[1] >= 0:
-                weights.values[...] = values
-                left = np.maximum(self.headroom / _exp(length * moves), 1)
-                self.headroom[self.is_limit] = left[self.is_limit]
-                return length == 1
-            length, (values, incline) = length / 2, halfway
-        return False
+        longest = min(1, _MAX_LOG_STEP / max(np.abs(logs).max(), 1))
+        length, values = _line_search(attempt, longest, first_incline)
+        if values is not None:
+            weights.values[...] = values
+            left = np.maximum(self.headroom / _exp(length * moves), 1)
+            self.headroom[self.is_limit] = left[self.is_limit]
+        return length == 1
+
+
+def _line_search(
+    attempt: Callable[[float], tuple[Array, float]], longest: float, first_incline: float
+) -> tuple[float, Array | None]:
+    """A length that gains, and gets past any entry's meeting with the cap that ends the gain."""
+    values, last = attempt(longest)
+    if last >= 0:
+        return longest, values
+    low, high, best = 0.0, longest, None
+    for halvings in range(40):
+        middle = (low + high) / 2
+        found, incline = attempt(middle)
+        # The incline only falls along the way, so these two bound the whole gain from below.
+        if halvings == 0 and incline + last >= 0:
+            return longest, values
+        if not incline >= 0:
+            high = middle
+            continue
+        low, best = middle, found
+        if incline <= first_incline / 2:
+            break
+    return low, best
 
 
 def _conjugate_gradients(apply: Callable[[Array], Array], wanted: Array, inverse: Array) -> Array:

@@ -2,7 +2,7 @@
 
 Flow runs from the source through the sets of rows, along the entries, and through the sets of
 columns to the sink. An entry without flow that is on no cycle of the residual network is zero in
-every solution. Proportional fitting only creeps towards such a zero, and is quick without it.
+every solution, and likewise a full one. Proportional fitting only creeps towards such an end.
 """
 
 import math
@@ -38,10 +38,13 @@ class _Network:
         return csr_array((data[kept], (tails, heads)), (self.nodes, self.nodes))
 
 
-def forced_zeros(weights: Weights, families: Sequence[Sums], cure: str) -> Array:
-    """Flat indices of the entries that must vanish. Raises LinesError if nothing would do."""
-    entries = np.flatnonzero(weights.values)
-    network, pair_of_entry = _network(weights, families, entries)
+def forced_entries(weights: Weights, families: Sequence[Sums], cure: str) -> tuple[Array, Array]:
+    """Flat indices of the entries that must vanish, and of those that must be at the cap.
+
+    Raises LinesError if nothing would meet the targets.
+    """
+    entries, *lines = weights.nonzero()
+    network, pair_of_entry = _network(weights, families, lines)
     wanted = max(math.fsum(sums.targets) for sums in families if sums.exact)
     dust = wanted * _DUST
     flow = _maximum_flow(network, wanted, dust)
@@ -50,12 +53,13 @@ def forced_zeros(weights: Weights, families: Sequence[Sums], cure: str) -> Array
     if shortfall > 4 * dust and (error := _blame(network, families, flow, dust, cure)):
         raise error
     _, parts = csgraph.connected_components(network.graph(spare, used), connection="strong")
-    stuck = (parts[network.tails] != parts[network.heads]) & ~used
-    forced: Array = entries[stuck[pair_of_entry]]
-    return forced
+    stuck = parts[network.tails] != parts[network.heads]
+    return entries[(stuck & ~used)[pair_of_entry]], entries[(stuck & ~spare)[pair_of_entry]]
 
 
-def _network(weights: Weights, families: Sequence[Sums], entries: Array) -> tuple[_Network, Array]:
+def _network(
+    weights: Weights, families: Sequence[Sums], lines: Sequence[Array]
+) -> tuple[_Network, Array]:
     """Also gives each entry's edge: entries between the same two sets share one."""
     inmost = [np.full(weights.shape[axis], axis) for axis in (0, 1)]
     tails, heads, nodes = [], [], 2
@@ -67,11 +71,7 @@ def _network(weights: Weights, families: Sequence[Sums], entries: Array) -> tupl
         tails.append(own if sums.axis else outer)
         heads.append(outer if sums.axis else own)
         nodes += len(own)
-    if weights.lines:
-        rows, cols = (line[entries] for line in weights.lines)
-    else:
-        rows, cols = np.divmod(entries, weights.shape[1])
-    codes = inmost[0][rows] * nodes + inmost[1][cols]
+    codes = inmost[0][lines[0]] * nodes + inmost[1][lines[1]]
     pairs, pair_of_entry, counts = np.unique(codes, return_inverse=True, return_counts=True)
     ends = np.concatenate([*tails, pairs // nodes]), np.concatenate([*heads, pairs % nodes])
     capacities = np.concatenate([*(sums.targets for sums in families), counts * weights.cap])

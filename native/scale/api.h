@@ -23,4 +23,8 @@ dr_status dr_weights_add(dr_job *job, const dr_weights *weights, int axis, const
 dr_status dr_weights_multiply(dr_job *job, const dr_weights *weights, int axis,
                               const double *factors);
 
+// Solve a symmetric positive definite system in place. Row i of `band` holds the matrix's entries
+// (i, i) to (i, i + width - 1), and is overwritten. `values` go in as the right-hand side.
+dr_status dr_band_solve(dr_job *job, double *band, int64_t size, int64_t width, double *values);
+
 #endif

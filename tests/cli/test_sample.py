@@ -35,6 +35,13 @@ def test_sparse_weights_give_a_sparse_sample(cli):
     assert drawn.data.tolist() == [1] * 5 and (WEIGHTS[drawn.nonzero()] > 0.4).all()
 
 
+def test_strata_of_a_vector_may_follow_an_index(cli):
+    np.save("w.npy", WEIGHTS[0])
+    Path("g.csv").write_text(",stratum\n" + "".join(f"{i},{'ab'[i // 4]}\n" for i in range(8)))
+    assert cli("sample", "w.npy", "--row-groups", "g.csv", "--per-group", 1).status == 0
+    assert np.load("w.sampled.npy").reshape(2, 4).sum(1).tolist() == [1, 1]
+
+
 def test_a_list_of_units_gains_two_columns(cli):
     Path("u.csv").write_text(UNITS)
     Path("k.csv").write_text("county,schools\ny,2\nx,1\n")

@@ -101,6 +101,24 @@ def test_caps_are_met_or_refused_as_a_linear_program_says(kind):
     assert outcomes == {True, False}
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_tight_designs_on_wild_weights_settle(seed):
+    rng = np.random.default_rng(seed)
+    weights = np.exp(rng.normal(0, 30, (9, 8))) * (rng.random((9, 8)) < 0.8)
+    possible = (rng.random((9, 8)) < 0.5) * (weights > 0)
+    drawn = drcli.sample(weights, per_row=possible.sum(1), max_per_col=possible.sum(0), seed=0)
+    assert np.array_equal(
+        np.r_[drawn.sum(0), drawn.sum(1)], np.r_[possible.sum(0), possible.sum(1)]
+    )
+
+
+def test_a_seed_keeps_giving_the_same_sample():
+    weights = np.arange(4000) % 97
+    assert np.flatnonzero(drcli.sample(weights, 4, seed=1)).tolist() == [937, 1138, 2195, 3843]
+    drawn = drcli.sample(weights[1:31].reshape(5, 6) ** 3, per_row=2, max_per_col=2, seed=1)
+    assert np.flatnonzero(drawn).tolist() == [4, 5, 7, 11, 14, 16, 20, 21, 24, 27]
+
+
 def test_a_cap_moves_its_excess_to_the_others_in_proportion():
     chances = probabilities([[90, 90, 90], [1, 1, 2], [2, 1, 1]], count=3, max_per_row=2)
     np.testing.assert_allclose(chances, np.array([[16, 16, 16], [3, 3, 6], [6, 3, 3]]) / 24)

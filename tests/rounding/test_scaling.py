@@ -79,9 +79,29 @@ def test_nearly_impossible_totals_are_met():
 
 def test_a_long_band_is_fitted():
     rng = np.random.default_rng(3)
-    x = sp.diags_array([rng.random(300) + 0.1] * 3, offsets=[-1, 0, 1], shape=(300, 300)).tocsr()
+    x = sp.diags_array(
+        [rng.random(5000) + 0.1 for _ in range(3)], offsets=[-1, 0, 1], shape=(5000, 5000)
+    ).tocsr()
     result = drcli.round(fitted(x, 7, 7), seed=0)
     assert set(result.sum(0)) == set(result.sum(1)) == {7}
+
+
+def test_distant_zones_are_fitted():
+    rng = np.random.default_rng(5)
+    places, totals = rng.random((150, 2)), rng.integers(100, 1000, 150)
+    x = np.exp(-200 * np.hypot(*(places[:, None] - places).T))
+    result = fitted(x, totals, totals[::-1])
+    np.testing.assert_allclose([result.sum(1), result.sum(0)], [totals, totals[::-1]], 1e-11)
+    # Scaling rows and columns leaves the cross ratios as they were.
+    assert np.abs(np.diff(np.diff(np.log(result / x), axis=0), axis=1)).max() < 1e-9
+
+
+@pytest.mark.parametrize(("step", "total"), [(1, 3 * 10**11), ("0.01", 10**9), (5, 35)])
+def test_whole_totals_are_met_in_every_draw(step, total):
+    x = np.random.default_rng(6).random((20, 20))
+    draws = drcli.round(x, step, seed=0, draws=200, row_totals=total, col_totals=total)
+    steps = np.rint(draws / float(step)).astype(np.int64)
+    assert {*steps.sum(1).flat, *steps.sum(2).flat} == {total / Fraction(step)}
 
 
 def test_misses_of_many_lines_add_up_to_far_less_than_a_step():

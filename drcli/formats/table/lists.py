@@ -79,7 +79,10 @@ def read_list(source: Source, key: str | None, wanted: Wanted) -> tuple[Array, l
         columns = _number_column(places, columns, source.name)
     if not names:
         places, notes = _by_position(places.take(slice(None), columns), wanted, key is None)
-        return _contents(places, wanted), notes
+        contents = _contents(places, wanted)
+        # The widest groups come first, so a first column without repeats only names the lines.
+        is_named = key is None and len(columns) > 1 and len(set(contents[:, 0])) == len(contents)
+        return contents[:, int(is_named) :], notes
     known = set(wanted.comparable_labels)
     listed = np.array([name in known for name in names])
     if key is None and len(names) > 1 and wanted.numbers:

@@ -149,7 +149,7 @@ def _role(name: str, shape: Shape) -> str:
     owner = ".".join(parts[-2:] if is_named and "/vars/" not in name else parts[-1:])
     if _OPTIMIZER.search(name):
         return "optimizer state"
-    if "bias" in owner or re.search(r"dense(_\d+)?/vars/1$", name):
+    if "bias" in owner or re.search(r"(dense(_\d+)?/vars/1|cell/vars/2)$", name):
         return "bias"
     if _NORM.search(owner):
         return "norm"

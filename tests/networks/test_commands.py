@@ -60,6 +60,12 @@ def test_commands_write_what_the_functions_give(cli, net, suffix, dtype):
     assert_same(read(f"a.pruned.{suffix}"), drcli.prune(net, 0.2, method="dependent", seed=5))
 
 
+def test_keras_weights_keep_their_ending(cli, net):
+    save_hdf5(net, "a.weights.h5")
+    cli("quantize", "a.weights.h5")
+    assert_same(load_hdf5("a.quantized.weights.h5"), drcli.quantize(net))
+
+
 def test_bfloat16_goes_to_its_nearest_value(cli, net):
     bits = net["fc.weight"].view(np.uint32) >> 16
     header = json.dumps({"w": {"dtype": "BF16", "shape": [10, 12], "data_offsets": [0, 240]}})

@@ -43,6 +43,7 @@ MODELS = {
     "keras 3": {
         "layers/dense/vars/0": ((8, 8), (1,)),
         "layers/lstm/cell/vars/1": ((8, 32), (1,)),
+        "layers/gru/cell/vars/2": ((2, 24), None),
         "layers/embedding/vars/0": ((50, 8), None),
         "layers/multi_head_attention/query_dense/vars/1": ((2, 4), None),
         "optimizer/vars/2": ((8, 8), None),

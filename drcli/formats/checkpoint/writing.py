@@ -15,6 +15,8 @@ from drcli.formats.checkpoint.shard import Change
 from drcli.formats.output import Output, name_beside
 from drcli.formats.source import STANDARD_STREAM, Location, open_source
 
+_KERAS_ENDING = ".weights.h5"  # by which Keras 3 knows its own layout
+
 
 class Destination:
     """Making one checks that it can be written, so make it before the work starts."""
@@ -26,7 +28,7 @@ class Destination:
             self.name = given or _folder_beside(Path(model.file), tag)
             self._check_folder(Path(model.file))
             return
-        self.file = Output(given or name_beside(model, tag), force=force, inputs=[model])
+        self.file = Output(given or _file_beside(model, tag), force=force, inputs=[model])
         self.name = self.file.name
         if self.file.is_terminal:
             raise InputError("a checkpoint cannot go to a terminal; name a file with -o")
@@ -95,6 +97,12 @@ class Destination:
 def _copy_packed(original: Path, stream: BinaryIO) -> None:
     """An output with such a name packs what it is given."""
     stream.write(open_source(Location(str(original))).read_bytes())
+
+
+def _file_beside(model: Location, tag: str) -> str:
+    if model.file.endswith(_KERAS_ENDING):
+        return f"{model.file.removesuffix(_KERAS_ENDING)}.{tag}{_KERAS_ENDING}"
+    return name_beside(model, tag)
 
 
 def _folder_beside(model: Path, tag: str) -> str:

@@ -31,6 +31,12 @@ def read_list(
         else:
             found = reading.read_source(source, Selection(location.key)).matrices[0]
             contents = _from_array(found, wanted, source.name)
+    if contents.dtype == object:
+        from drcli.formats.table.summary import near_matches
+
+        for level in contents.T:
+            slips = near_matches([str(group) for group in dict.fromkeys(level)])
+            notes += [f"{location.name}: {slip}" for slip in slips]
     if wanted.numbers and contents.shape[1] != 1:
         raise InputError(f"{location.name} has {contents.shape[1]} numbers for each; give one")
     return (contents[:, 0] if wanted.numbers else contents), notes

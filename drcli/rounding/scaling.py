@@ -12,7 +12,7 @@ from drcli.errors import InputError
 from drcli.rounding.entries import Entries
 from drcli.rounding.groups import NOUNS
 from drcli.rounding.scaling_fit import fit
-from drcli.rounding.scaling_sums import Sums, Totals, line_sums, weights_of
+from drcli.rounding.scaling_sums import Sums, Totals, line_sums, refuse_empty, weights_of
 from drcli.rounding.survey import DEFAULT_TOLERANCE
 
 MAX_TOTAL_STEPS = 2**44  # in all. Doubles then still hold the total to 1/256 of a step.
@@ -52,11 +52,9 @@ def fit_totals(
     _refuse_huge(min(float(totals.sum()) for totals in reached) / size)
     if len(families) == 2 and not at_most:
         families = _reconciled(families, size)
-    one_side = len(families) == 1 and not at_most
-    cure = (
-        "ask for 0 there, or scale only down, with at-most" if one_side else "change those totals"
-    )
-    tolerance = fit(weights, families, size, cure, progress)
+    for sums, found in zip(families, before, strict=True):
+        refuse_empty(sums, found, "ask for 0 there, or only scale down, with --at-most")
+    tolerance = fit(weights, families, size, "change those totals", progress)
     pairs = zip(reached, before, strict=True)
     scaled_up = sum(int((totals > found * (1 + _SAME)).sum()) for totals, found in pairs)
     return Fitted(weights.values, scaled_up, tolerance)

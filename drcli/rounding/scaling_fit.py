@@ -21,7 +21,7 @@ from drcli.binding.job import Progress
 from drcli.binding.scaling import Weights
 from drcli.edges import Array
 from drcli.errors import InputError, LinesError
-from drcli.rounding.scaling_sums import Sums, only_zeros
+from drcli.rounding.scaling_sums import Sums, refuse_empty
 
 if TYPE_CHECKING:  # it loads SciPy, which most fits never need
     from drcli.rounding.scaling_band import Band
@@ -71,8 +71,7 @@ def _refuse_short_sets(weights: Weights, families: Sequence[Sums], cure: str) ->
         weights = replace(weights, values=np.sign(weights.values))
     for sums in exact:
         found = sums.measure(weights)
-        if len(empty := np.flatnonzero((found == 0) & (sums.targets > 0))):
-            raise only_zeros(sums.name(empty), cure)
+        refuse_empty(sums, found, "ask for 0 there")
         if weights.cap < math.inf and len(short := np.flatnonzero(found < sums.targets)):
             first = f"{sums.targets[short[0]]:,.15g} asked of {found[short[0]]:,.0f}"
             detail = f" ({first}{', in the first' * (len(short) > 1)}); {cure}"

@@ -82,7 +82,12 @@ def refuse_unusable(sums: Sums, what: str) -> None:
         raise LinesError(f"{what}: give a finite number, 0 or more, for ", sums.name(bad))
 
 
-def only_zeros(lines: Lines | str, cure: str) -> LinesError:
+def refuse_empty(sums: Sums, found: Array, cure: str) -> None:
+    if sums.exact and len(empty := np.flatnonzero((found == 0) & (sums.targets > 0))):
+        raise _only_zeros(sums.name(empty), cure)
+
+
+def _only_zeros(lines: Lines | str, cure: str) -> LinesError:
     return LinesError("there are only zeros in ", lines, f", and zeros stay zero; {cure}")
 
 
@@ -96,7 +101,7 @@ def _refuse_dropped(axis: int, targets: Array, length: int, kept: Array) -> None
         number = length - len(kept) if targets else 0
     if number:
         lines = Lines(NOUNS[axis], axis, empty[:MAX_NAMED].tolist(), number)
-        raise only_zeros(lines, "ask for 0 there")
+        raise _only_zeros(lines, "ask for 0 there")
 
 
 def weights_of(entries: Entries, threads: int, cap: float = np.inf) -> Weights:

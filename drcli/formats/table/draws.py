@@ -33,7 +33,8 @@ from drcli.formats.table.writing import (
 from drcli.formats.wanted import Wanted
 
 DRAW, SELECTED, PROBABILITY = "draw", "selected", "probability"
-_DRAWS_SHEET = "draws"
+_DRAWS_SHEET, _SAMPLE_SHEET = "draws", "sample"
+_NAMES_SELECTED = re.compile(rb'[\t;|,]"?%s"?[\t;|,\r\n]' % SELECTED.encode())
 
 
 def layout_of(matrix: Matrix) -> Layout | None:
@@ -83,7 +84,7 @@ class Tables:
             self._save(outputs[0], self._stack(each), _DRAWS_SHEET)
         else:
             for output, (_, (values,)) in zip(outputs, each, strict=True):
-                self._save(output, [self._join(self._lines(values))], "sample")
+                self._save(output, [self._join(self._lines(values))], _SAMPLE_SHEET)
         layout = self._layout
         if layout is None:
             return []
@@ -209,7 +210,7 @@ def split_draws(source: Source, original: Matrix) -> list[tuple[int, Source]] | 
         text[a:b].partition(opening[1])[2].rstrip(b"\r\n") + b"\n"
         for a, b in zip(starts, ends, strict=True)
     ]
-    header = rests[:top] if _header_length(original) or SELECTED.encode() in rests[0] else []
+    header = rests[:top] if _header_length(original) or _NAMES_SELECTED.search(rests[0]) else []
     tables: dict[int, list[bytes]] = {}
     for number, rest in zip(cells.values[lines[top:], 0].tolist(), rests[top:], strict=True):
         tables.setdefault(int(number), []).append(rest)
@@ -237,16 +238,16 @@ def read_selected(source: Source, original: Matrix) -> Values | None:
     axis, layout, values = unit_axis(original), layout_of(original), original.values
     if axis is None or layout is None or SELECTED in layout.frame.names:
         return None
-    if not source.head().startswith(b"PK\3\4") and SELECTED.encode() not in source.head():
+    if source.head().startswith(b"PK\3\4"):
+        from drcli.formats.table.workbook import sheet_titles
+
+        if _SAMPLE_SHEET not in sheet_titles(source):
+            return None
+    elif not _NAMES_SELECTED.search(source.head()):
         return None
     labels = (original.row_labels, original.col_labels)[axis]
     wanted = Wanted("unit", values.shape[axis], labels, numbers=True)
-    try:
-        selected = read_list(source, SELECTED, wanted)[0]
-    except InputError as error:
-        if f"no column {SELECTED}" in str(error):
-            return None
-        raise
+    selected = read_list(source, SELECTED, wanted)[0]
     if isinstance(values, Edges):
         return replace(values, data=selected[(values.rows, values.cols)[axis], 0])
     return selected

@@ -35,11 +35,10 @@ class _Places:
 
     def texts(self, column: int, limit: int | None = None) -> list[str]:
         if self.turned:
-            return self.grid.texts(self.columns[column], self.lines[:limit])
+            return [*map(comparable, self.grid.texts(self.columns[column], self.lines[:limit]))]
         codes, firsts = self.grid.cells.encode(self.columns[column], self.lines[:limit])
-        texts: list[str] = np.array(self.grid.texts(firsts, self.columns[column]), object)[
-            codes
-        ].tolist()
+        distinct = [comparable(text) for text in self.grid.texts(firsts, self.columns[column])]
+        texts: list[str] = np.array(distinct, object)[codes].tolist()
         return texts
 
     def of(self, array: Array) -> Array:
@@ -168,10 +167,14 @@ def _label_columns(
     width = len(places.columns)
     if not known or width == 1:
         return [], []
-    free = [column for column in range(width - (not taken)) if column not in taken]
-    candidates = [[column] for column in free] + [free[:end] for end in (2, 3) if end <= len(free)]
+    free = [column for column in range(width) if column not in taken]
+    candidates = [[column] for column in free] + [
+        free[:end] for end in (2, 3) if end < len(free) + bool(taken)
+    ]
 
     def names(columns: list[int], limit: int | None = None) -> list[str]:
+        if len(columns) == 1:
+            return places.texts(columns[0], limit)
         cells = zip(*(places.texts(column, limit) for column in columns), strict=True)
         return [comparable(" ".join(filter(None, parts))) for parts in cells]
 
@@ -179,8 +182,12 @@ def _label_columns(
         hits = [len(known.intersection(names(columns, limit))) for columns in candidates]
         if max(hits, default=0):
             best = candidates[hits.index(max(hits))]
-            # What stands before the label, such as a code, is not a group.
-            return list(range(best[-1] + 1)), names(best)
+            # Before the label may stand another name for the line, such as a code.
+            aliases = [c for c in range(best[0]) if len(set(places.texts(c))) == len(places.lines)]
+            is_last = best[-1] == width - 1
+            return best + aliases[: len(aliases) - (is_last and len(aliases) == best[0])], names(
+                best
+            )
     raise places.grid.error(
         f"no line starts with a {wanted.noun}'s label, such as {shown(wanted.first_label)!r}; "
         "start each with its label, or list only the values, in the input's order"

@@ -34,7 +34,7 @@ def describe(layout: Layout) -> list[str]:
     if totals := [_totals(verdict) for verdict in (layout.down, layout.across) if verdict.totals]:
         notes.append(f"totals, not data: {'; '.join(totals)}{_drift(layout)}")
     if layout.is_long:
-        notes += [note for key in layout.down.axis.keys for note in _near_matches(key.labels)]
+        notes += [note for key in layout.down.axis.keys for note in near_matches(key.labels)]
     if layout.has_blanks:
         kinds = block(layout.cells(grid.kinds), layout.down.totals.leaves, layout.data_columns)
         if blanks := int(np.count_nonzero(kinds < Kind.NONFINITE)):
@@ -42,7 +42,7 @@ def describe(layout: Layout) -> list[str]:
     return notes
 
 
-def _near_matches(labels: Sequence[str]) -> list[str]:
+def near_matches(labels: Sequence[str]) -> list[str]:
     """Ids may differ by letter case alone, so a likely slip is only pointed out."""
     seen: dict[str, str] = {}
     for label in labels if len(labels) <= COMPARED_LABELS else ():

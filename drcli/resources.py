@@ -4,6 +4,7 @@ import math
 import os
 import resource
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from drcli.errors import InputError
@@ -16,14 +17,19 @@ _ALWAYS_FITS = 2**24
 def available_cpus() -> int:
     """The CPUs in the affinity mask, or fewer under a cgroup quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [count or 1]
+    return min([count or 1, *_cpu_quotas()])
+
+
+@cache  # reading the files takes longer than rounding a small matrix
+def _cpu_quotas() -> list[int]:
+    limits = []
     for folder in _cgroup_folders("cpu"):
         match _numbers(folder, "cpu.max") or _numbers(
             folder, "cpu.cfs_quota_us", "cpu.cfs_period_us"
         ):
             case [quota, period] if quota > 0 and period > 0:
                 limits.append(math.ceil(quota / period))
-    return min(limits)
+    return limits
 
 
 def available_memory() -> int:

@@ -18,7 +18,9 @@ def cgroups(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text + "\n")
 
-    return lay_out
+    resources._cpu_quotas.cache_clear()
+    yield lay_out
+    resources._cpu_quotas.cache_clear()
 
 
 V1_PERIOD = {"cpu,cpuacct/job/cpu.cfs_period_us": "100000"}

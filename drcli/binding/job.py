@@ -14,6 +14,7 @@ Progress = Callable[[float], None]
 ISA_NAMES = ("baseline", "avx2", "avx512")
 SUPPORTED_ISAS = ISA_NAMES[: lib.dr_best_isa() + 1]
 POLL_SECONDS = 0.1
+_JOB = ffi.typeof("dr_job *")
 
 
 def current_isa() -> str:
@@ -26,7 +27,11 @@ def current_isa() -> str:
 
 def pointer(array: Array | None, c_type: str = "void") -> Any:
     """Address an array's first element. The caller keeps the array alive."""
-    return ffi.NULL if array is None else ffi.cast(f"{c_type} *", array.ctypes.data)
+    if array is None:
+        return ffi.NULL
+    # The buffer protocol is several times quicker than ctypes, but takes only C order.
+    address = ffi.from_buffer(array) if array.flags.c_contiguous else array.ctypes.data
+    return ffi.cast(f"{c_type} *", address)
 
 
 def run(
@@ -42,7 +47,7 @@ def run(
     on another thread while this one waits. An exception from a signal handler or from `progress`
     cancels the call, and is raised once the call has returned.
     """
-    job = ffi.new("dr_job *", {"threads": threads, "isa": ISA_NAMES.index(current_isa())})
+    job = ffi.new(_JOB, (threads, ISA_NAMES.index(current_isa())))
     if brief:
         status = function(job, *arguments)
     else:

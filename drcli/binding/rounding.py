@@ -77,8 +77,7 @@ def _describe_groups(groups: Groups) -> tuple[Any, ...]:
 
 
 def _describe(matrix: Array) -> tuple[Any, ...]:
-    address = ffi.cast("char *", matrix.ctypes.data)
-    return (address, *_ENTRY_TYPES[matrix.dtype], *matrix.shape, *matrix.strides)
+    return (pointer(matrix, "char"), *_ENTRY_TYPES[matrix.dtype], *matrix.shape, *matrix.strides)
 
 
 @lru_cache(maxsize=64)

@@ -154,7 +154,7 @@ bool dr_cancel_cycles(const dr_draw *draw, dr_workspace *space, uint64_t key, dr
   memset(nodes, ROOT, (size_t)vertices * sizeof *nodes);
   memset(self.fates, IN_FOREST, (size_t)count);
   for (int64_t i = 0; i < count; i++)
-    self.has_pulls |= (edges[i].entry == DR_SLACK_UP) | (edges[i].entry == DR_SLACK_DOWN);
+    self.has_pulls |= dr_is_pulled(&edges[i]);
   if (!insert_all(draw, &self, part, (int32_t *)(nodes + vertices), order))
     return false;
 

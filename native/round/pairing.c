@@ -4,13 +4,14 @@ enum { CHUNK_SLOTS = 16384, LOOK_AHEAD = 16 };
 
 #define FIRST_OF_ROW 0x80000000u
 
-static void sort_by_row(dr_pairing *self, const dr_job *job, const dr_part *graph,
-                        const uint32_t *list, uint32_t *rows, uint32_t *starts) {
+static void sort_by_row(dr_pairing *self, const dr_job *job, const dr_part *graph, uint32_t *rows,
+                        uint32_t *starts) {
   for (int64_t i = 0; i < self->count; i++) {
     if (dr_job_cancelled_at(job, i))
       return;
-    self->cols[i] = (uint32_t)graph->edges[list[i]].col;
-    rows[i] = (uint32_t)graph->edges[list[i]].row;
+    const dr_edge *edge = &graph->edges[dr_listed(self, i)];
+    self->cols[i] = (uint32_t)edge->col;
+    rows[i] = (uint32_t)edge->row;
     starts[rows[i] + 1]++;
   }
   for (int32_t row = 0; row < graph->rows; row++) {
@@ -40,22 +41,23 @@ static void cut_into_chunks(dr_pairing *self, int side) {
 
 void dr_pairing_build(dr_pairing *self, const dr_draw *draw, const dr_part *graph,
                       const uint32_t *list, int64_t count, dr_arena *arena) {
-  *self = (dr_pairing){.count = count};
+  *self = (dr_pairing){.list = list, .count = count};
   self->cols = DR_TAKE(arena, uint32_t, count);
   self->row_slots = DR_TAKE(arena, uint32_t, count);
   self->places = DR_TAKE(arena, uint32_t, count);
   uint32_t *starts = DR_TAKE_ZEROED(arena, uint32_t, graph->rows + 1);
   for (int side = 0; side < 2; side++)
     self->chunks[side] = DR_TAKE(arena, dr_chunk, count / CHUNK_SLOTS + 1);
-  if (arena->failed)
+  if (!dr_needed(draw, self->chunks[1]))
     return;
-  sort_by_row(self, draw->job, graph, list, self->places, starts);
+  sort_by_row(self, draw->job, graph, self->places, starts);
   if (dr_job_cancelled(draw->job))
     return;
   for (int side = 0; side < 2; side++)
     cut_into_chunks(self, side);
   self->mates = DR_TAKE(arena, uint32_t, self->place_count);
-  self->scratch = DR_TAKE(arena, uint32_t, 2 * self->largest_chunk * dr_team_size(draw->team));
+  int64_t room = 2 * self->largest_chunk * dr_team_size(draw->team);
+  self->scratch = dr_needed(draw, DR_TAKE(arena, uint32_t, room));
 }
 
 typedef struct {

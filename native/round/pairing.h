@@ -14,8 +14,9 @@ typedef struct {
 } dr_chunk;
 
 // Each active edge gets a place. Places 2k and 2k + 1 are a pair at a column; `mates` pairs them at
-// the rows. Edges are numbered by their order in the list that the pairing was built from.
+// the rows. Edges are numbered by their order in the list.
 typedef struct {
+  const uint32_t *list; // of the graph's edges, or NULL for all
   int64_t count, place_count;
   uint32_t *cols;      // of each edge; they are sorted
   uint32_t *row_slots; // the edges by row, with the top bit set on each row's first
@@ -25,7 +26,11 @@ typedef struct {
   uint32_t *places, *mates;
 } dr_pairing;
 
-// Build the pairing of the graph's edges in `list`, in an arena that the caller checks.
+static inline int64_t dr_listed(const dr_pairing *pairing, int64_t index) {
+  return pairing->list ? pairing->list[index] : index;
+}
+
+// It stops the draw if the arena fails.
 void dr_pairing_build(dr_pairing *pairing, const dr_draw *draw, const dr_part *graph,
                       const uint32_t *list, int64_t count, dr_arena *arena);
 

@@ -94,6 +94,10 @@ static inline int64_t dr_slack_code(dr_wide miss) {
   return DR_SLACK_FREE + (miss > 0) - (miss < 0);
 }
 
+static inline bool dr_is_pulled(const dr_edge *edge) {
+  return (edge->entry == DR_SLACK_UP) | (edge->entry == DR_SLACK_DOWN);
+}
+
 // 1 for an edge that should end at 1, -1 for one that should end at 0, and 0 for most.
 static inline int dr_pull_of(const dr_edge *edge) {
   return edge->entry < 0 ? (int)(edge->entry - DR_SLACK_FREE) : 0;

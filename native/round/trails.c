@@ -9,7 +9,6 @@
 // is a post. A walk from one end of a post labels the pairs up to the next post with that end; the
 // posts alone are then coloured, which is little work.
 #include "round/bits.h"
-#include "round/pairing.h"
 #include <string.h>
 
 enum { POST_SPACING = DR_PLACE_ALIGNMENT, WALKERS = 24, TASK_WORDS = 256 };
@@ -21,7 +20,6 @@ enum { DOWN, UP, UNCOLOURED };
 typedef struct {
   const dr_draw *draw;
   const dr_part *graph;
-  const uint32_t *list; // the graph's edges that take part
   int64_t *values;
   dr_pairing pairing;
   int64_t words;
@@ -77,7 +75,7 @@ static void slice_values(void *context, int64_t task, int worker) {
        word++) {
     uint64_t block[64] = {0};
     for (int64_t i = 0; i < dr_min(64, self->pairing.count - 64 * word); i++)
-      block[i] = (uint64_t)self->values[self->list[64 * word + i]];
+      block[i] = (uint64_t)self->values[dr_listed(&self->pairing, 64 * word + i)];
     transpose_bits(block);
     for (int bit = self->first_bit; bit < self->end_bit; bit++)
       self->planes[(bit - self->first_bit) * self->words + word] = block[bit];
@@ -209,6 +207,17 @@ static void move_edges(void *context, int64_t task, int worker) {
   }
 }
 
+static void add_carries(void *context, int64_t task, int worker) {
+  (void)worker;
+  const trails self = *(trails *)context;
+  int64_t end = dr_min(64 * TASK_WORDS * (task + 1), self.pairing.count);
+  for (int64_t i = 64 * TASK_WORDS * task; i < end; i++) {
+    int64_t *value = &self.values[dr_listed(&self.pairing, i)];
+    int64_t carry = (int64_t)(self.carries[i / 64] >> i % 64 & 1);
+    *value = ((*value >> self.end_bit) + carry) << self.end_bit;
+  }
+}
+
 static void run_levels(trails *self, int64_t work) {
   const dr_draw *draw = self->draw;
   int64_t tasks = dr_round_up(self->words, TASK_WORDS) / TASK_WORDS;
@@ -224,29 +233,25 @@ static void run_levels(trails *self, int64_t work) {
     dr_team_run(draw->team, tasks, move_edges, self);
     dr_job_advance(draw->job, work / (self->end_bit - self->first_bit));
   }
-  int shift = self->end_bit;
-  for (int64_t i = 0; i < self->pairing.count; i++) {
-    int64_t *value = &self->values[self->list[i]];
-    *value = ((*value >> shift) + (int64_t)(self->carries[i / 64] >> i % 64 & 1)) << shift;
-  }
+  dr_team_run(draw->team, tasks, add_carries, self);
 }
 
 static void note_pulls(trails *self, dr_arena *arena) {
   bool any = false;
   for (int64_t i = 0; !any && i < self->pairing.count; i++)
-    any = dr_pull_of(&self->graph->edges[self->list[i]]);
+    any = dr_is_pulled(&self->graph->edges[dr_listed(&self->pairing, i)]) &&
+          dr_fraction_of((uint64_t)self->values[dr_listed(&self->pairing, i)]);
   if (!any)
     return;
   self->place_pulls = DR_TAKE(arena, int8_t, self->pairing.place_count);
   self->end_pulls = DR_TAKE(arena, int32_t, self->dummy_end);
   self->edge_pulls = DR_TAKE(arena, int8_t, self->pairing.count);
   for (int64_t i = 0; self->edge_pulls && i < self->pairing.count; i++)
-    self->edge_pulls[i] = (int8_t)dr_pull_of(&self->graph->edges[self->list[i]]);
+    self->edge_pulls[i] = (int8_t)dr_pull_of(&self->graph->edges[dr_listed(&self->pairing, i)]);
 }
 
-static void prepare(trails *self, int64_t count, dr_arena *arena) {
-  dr_pairing_build(&self->pairing, self->draw, self->graph, self->list, count, arena);
-  self->words = dr_round_up(count, 64) / 64;
+static void prepare(trails *self, dr_arena *arena) {
+  self->words = dr_round_up(self->pairing.count, 64) / 64;
   self->dummy_end = end_of((uint32_t)self->pairing.place_count);
   if (self->draw->spaces->miss)
     note_pulls(self, arena);
@@ -262,23 +267,20 @@ static void prepare(trails *self, int64_t count, dr_arena *arena) {
   }
 }
 
-void dr_clear_bits(const dr_draw *draw, const dr_part *graph, int64_t *values, int end_bit,
-                   int64_t work) {
+void dr_clear_bits(const dr_draw *draw, const dr_part *graph, const dr_pairing *pairing,
+                   int64_t *values, int end_bit, int64_t work) {
+  if (dr_draw_stopped(draw))
+    return;
+  uint64_t all_bits = (uint64_t)1 << end_bit;
+  for (int64_t i = 0; i < pairing->count; i++)
+    all_bits |= (uint64_t)values[dr_listed(pairing, i)];
+  trails self = {
+      draw, graph, values, *pairing, .first_bit = __builtin_ctzll(all_bits), .end_bit = end_bit};
+  if (self.first_bit == end_bit)
+    return;
   dr_arena arena = {0};
-  uint32_t *list = dr_needed(draw, DR_TAKE(&arena, uint32_t, graph->count + 1));
-  int64_t count = 0, low = ((int64_t)1 << end_bit) - 1, all_bits = 0;
-  for (int64_t i = 0; list && i < graph->count; i++) {
-    list[count] = (uint32_t)i;
-    count += (values[i] & low) != 0;
-    all_bits |= values[i];
-  }
-  if (count && !dr_draw_stopped(draw)) {
-    trails self = {.draw = draw, .graph = graph, .list = list, .values = values};
-    self.first_bit = __builtin_ctzll((uint64_t)all_bits);
-    self.end_bit = end_bit;
-    prepare(&self, count, &arena);
-    if (!dr_draw_stopped(draw))
-      run_levels(&self, work);
-  }
+  prepare(&self, &arena);
+  if (!dr_draw_stopped(draw))
+    run_levels(&self, work);
   dr_arena_release(&arena);
 }

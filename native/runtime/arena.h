@@ -8,6 +8,7 @@
 // Start with {0}. After any failure, `failed` stays set and every request returns NULL.
 typedef struct {
   struct dr_arena_block *newest;
+  unsigned huge_blocks;
   bool failed;
 } dr_arena;
 

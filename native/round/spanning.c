@@ -1,0 +1,141 @@
+// Kruskal's algorithm on classes of margins. The widest edges mostly connect the graph, so they go
+// first, and only the few others that still join two trees are sorted.
+#include "round/spanning.h"
+#include <string.h>
+
+// Four classes to an octave, the widest first.
+enum { CLASSES = 4 * DR_GRID_BITS, LOOK_AHEAD = 16 };
+#define WIDE_MARGIN (DR_ONE / 8 * 3)
+
+// XORs over a vertex's forest edges, so that a leaf knows its own.
+typedef struct {
+  uint32_t degree;
+  int32_t edges, neighbours;
+} incidence;
+
+typedef struct {
+  const dr_job *job;
+  dr_part graph;
+  int32_t *sets; // of each vertex: another in its tree, or at the root minus the tree's size
+  incidence *at;
+  uint32_t *loads;
+} spanner;
+
+static inline int class_of(const dr_edge *edge) {
+  uint64_t margin = (uint64_t)dr_margin(edge->value) << 2;
+  int top = 63 - __builtin_clzll(margin);
+  return CLASSES - 1 - 4 * (top - 2) - (int)(margin >> (top - 2) & 3);
+}
+
+static inline int32_t find(int32_t *sets, int32_t vertex) {
+  while (sets[vertex] >= 0) {
+    int32_t parent = sets[vertex], grandparent = sets[parent];
+    if (grandparent < 0)
+      return parent;
+    vertex = sets[vertex] = grandparent;
+  }
+  return vertex;
+}
+
+static void join_all(spanner self, const int32_t *order, int64_t count) {
+  const dr_edge *edges = self.graph.edges;
+  for (int64_t i = 0; i < count && !dr_job_cancelled_at(self.job, i); i++) {
+    __builtin_prefetch(&edges[order[dr_min(i + 2 * LOOK_AHEAD, count - 1)]]);
+    int32_t coming = edges[order[dr_min(i + LOOK_AHEAD, count - 1)]].row;
+    __builtin_prefetch(&self.sets[coming]);
+    __builtin_prefetch(&self.at[coming]);
+    int32_t ends[2] = {edges[order[i]].row, self.graph.rows + edges[order[i]].col};
+    int32_t a = find(self.sets, ends[0]), b = find(self.sets, ends[1]);
+    if (a == b)
+      continue;
+    int32_t larger = self.sets[a] < self.sets[b] ? a : b, smaller = a ^ b ^ larger;
+    self.sets[larger] += self.sets[smaller];
+    self.sets[smaller] = larger;
+    for (int side = 0; side < 2; side++) {
+      self.at[ends[side]].degree++;
+      self.at[ends[side]].edges ^= order[i];
+      self.at[ends[side]].neighbours ^= ends[!side];
+    }
+  }
+}
+
+// It also counts each vertex's edges as its load.
+static int64_t list_wide(spanner self, int32_t *list) {
+  int64_t count = 0;
+  for (int64_t i = 0; i < self.graph.count && !dr_job_cancelled_at(self.job, i); i++) {
+    const dr_edge *edge = &self.graph.edges[i];
+    self.loads[edge->row]++;
+    self.loads[self.graph.rows + edge->col]++;
+    list[count] = (int32_t)i;
+    count += (dr_margin(edge->value) >= WIDE_MARGIN) & !dr_is_pulled(edge);
+  }
+  return count;
+}
+
+static int64_t list_joining(spanner self, int32_t *trees, int32_t *list) {
+  for (int32_t vertex = 0; vertex < self.graph.rows + self.graph.cols; vertex++)
+    trees[vertex] = find(self.sets, vertex);
+  int64_t count = 0;
+  for (int64_t i = 0; i < self.graph.count && !dr_job_cancelled_at(self.job, i); i++) {
+    const dr_edge *edge = &self.graph.edges[i];
+    list[count] = (int32_t)i;
+    count += (trees[edge->row] != trees[self.graph.rows + edge->col]) & !dr_is_pulled(edge);
+  }
+  return count;
+}
+
+static void sort_by_margin(const dr_edge *edges, const int32_t *list, int64_t count,
+                           int32_t *order) {
+  int64_t starts[CLASSES + 1] = {0};
+  for (int64_t i = 0; i < count; i++)
+    starts[class_of(&edges[list[i]]) + 1]++;
+  for (int rank = 0; rank < CLASSES; rank++)
+    starts[rank + 1] += starts[rank];
+  for (int64_t i = 0; i < count; i++)
+    order[starts[class_of(&edges[list[i]])]++] = list[i];
+}
+
+// Root the forest by taking off leaves, which works inward to the middle of each tree.
+static int32_t peel(spanner self, int32_t *leaves, dr_branch *branches) {
+  int32_t leaf_count = 0, count = 0;
+  for (int32_t vertex = 0; vertex < self.graph.rows + self.graph.cols; vertex++) {
+    leaves[leaf_count] = vertex;
+    leaf_count += self.at[vertex].degree == 1;
+  }
+  for (int32_t i = 0; i < leaf_count; i++) {
+    int32_t vertex = leaves[i];
+    incidence leaf = self.at[vertex];
+    if (leaf.degree == 0)
+      continue;
+    int64_t load = dr_min(self.loads[vertex], 2 * self.graph.count - self.loads[vertex]);
+    branches[count++] = (dr_branch){vertex, leaf.neighbours, leaf.edges, (uint32_t)load};
+    self.loads[leaf.neighbours] += self.loads[vertex];
+    incidence *parent = &self.at[leaf.neighbours];
+    parent->edges ^= leaf.edges;
+    parent->neighbours ^= vertex;
+    leaves[leaf_count] = leaf.neighbours;
+    leaf_count += --parent->degree == 1;
+  }
+  return count;
+}
+
+int32_t dr_span(const dr_draw *draw, const dr_part *graph, dr_branch *branches) {
+  dr_arena arena = {0};
+  int32_t vertices = graph->rows + graph->cols, branch_count = 0;
+  spanner self = {draw->job, *graph, DR_TAKE(&arena, int32_t, vertices),
+                  DR_TAKE_ZEROED(&arena, incidence, vertices),
+                  DR_TAKE_ZEROED(&arena, uint32_t, vertices)};
+  int32_t *per_vertex = DR_TAKE(&arena, int32_t, vertices + 1);
+  int32_t *list = DR_TAKE(&arena, int32_t, graph->count + 1);
+  int32_t *order = dr_needed(draw, DR_TAKE(&arena, int32_t, graph->count));
+  if (order) {
+    memset(self.sets, -1, (size_t)vertices * sizeof *self.sets);
+    join_all(self, list, list_wide(self, list));
+    int64_t count = list_joining(self, per_vertex, list);
+    sort_by_margin(graph->edges, list, count, order);
+    join_all(self, order, count);
+    branch_count = peel(self, per_vertex, branches);
+  }
+  dr_arena_release(&arena);
+  return branch_count;
+}

@@ -1,0 +1,20 @@
+// A spanning forest that prefers edges with a wide margin from 0 and 1, and has no pulled edge.
+#ifndef DR_ROUND_SPANNING_H
+#define DR_ROUND_SPANNING_H
+
+#include "round/draw.h"
+
+// A vertex, with its edge to its parent. The rows are numbered first.
+typedef struct {
+  int32_t vertex, parent, edge;
+  uint32_t load; // at most this many edges leave its subtree
+} dr_branch;
+
+static inline int64_t dr_margin(int64_t value) {
+  return dr_min(value, DR_ONE - value);
+}
+
+// Fill `branches`, children before their parents, and return how many there are.
+int32_t dr_span(const dr_draw *draw, const dr_part *graph, dr_branch *branches);
+
+#endif

@@ -65,7 +65,7 @@ def data_rows(document: Document) -> list[tuple[str, str]]:
         ("data", f"{matrix.key}: " * (matrix.key is not None) + shape(matrix))
         for matrix in document.matrices
     ]
-    return rows + [("note", note) for note in document.notes]
+    return rows + [("note", readable(note)) for note in document.notes]
 
 
 def worst_errors(results: Sequence[CheckResult | Summary]) -> dict[str, float]:
@@ -76,4 +76,9 @@ def worst_errors(results: Sequence[CheckResult | Summary]) -> dict[str, float]:
 
 
 def errors(worst: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {worst[field]:.6g}" for name, field in _ERROR_FIELDS.items())
+    """An error far below the largest is only that of adding doubles."""
+    noise = 1e-9 * max(map(abs, worst.values()))
+    shown = {
+        name: worst[field] * (abs(worst[field]) > noise) for name, field in _ERROR_FIELDS.items()
+    }
+    return ", ".join(f"{name} {error:.6g}" for name, error in shown.items())

@@ -66,13 +66,15 @@ static void start_from_nearest(solver *self, bool pins_hold, uint64_t *low, int6
   }
 }
 
-// List the edges with reduced costs up to `reach`, and return the least of all.
-static int64_t choose_candidates(solver *shared, int64_t reach) {
+// Keep as candidates those with reduced costs up to `reach`, out of all edges or of the candidates
+// so far. Returns the least of those costs.
+static int64_t choose_candidates(solver *shared, bool from_all, int64_t reach) {
   const solver self = *shared;
-  int64_t count = 0, least = 0;
-  for (int64_t i = 0; i < self.graph->count && !dr_job_cancelled_at(self.draw->job, i); i++) {
-    int64_t cost = reduced_cost(&self, i);
-    self.candidates[count].edge = (int32_t)i;
+  int64_t count = 0, least = 0, end = from_all ? self.graph->count : self.candidate_count;
+  for (int64_t i = 0; i < end && !dr_job_cancelled_at(self.draw->job, i); i++) {
+    int32_t edge = from_all ? (int32_t)i : self.candidates[i].edge;
+    int64_t cost = reduced_cost(&self, edge);
+    self.candidates[count].edge = edge;
     count += cost <= reach;
     least = dr_min(least, cost);
   }
@@ -102,42 +104,57 @@ static void build_arcs(solver *self) {
   }
 }
 
-static void balance(solver *self, int64_t epsilon) {
+static bool balance(solver *self, int64_t epsilon, int64_t reach) {
   dr_flow *flow = &self->flow;
   for (int32_t vertex = 0; vertex < flow->vertices; vertex++)
     for (dr_arc *arc = flow->arcs + flow->starts[vertex];
          arc < flow->arcs + flow->starts[vertex + 1]; arc++)
-      if (arc->cost + flow->prices[arc->head] - flow->prices[vertex] < -epsilon) {
-        flow->arcs[arc->twin].cost = -arc->cost;
-        arc->cost = DR_CLOSED;
-        flow->excess[vertex]--;
-        flow->excess[arc->head]++;
-      }
-  dr_flow_balance(flow, epsilon);
+      if (arc->cost + flow->prices[arc->head] - flow->prices[vertex] < -epsilon)
+        dr_push(flow, vertex, arc);
+  bool balanced = dr_flow_balance(flow, epsilon, reach);
   for (const candidate *at = self->candidates; at < self->candidates + self->candidate_count; at++)
     self->states[at->edge] = flow->arcs[at->arc].cost != DR_CLOSED;
+  return balanced;
 }
 
-// After the first round the flow is balanced, so any set of candidates can balance it again.
-static void solve(solver *self, int64_t epsilon) {
-  const dr_draw *draw = self->draw;
-  choose_candidates(self, DR_CLOSED - 1);
-  build_arcs(self);
-  balance(self, epsilon);
-  for (int64_t reach = REACH; !dr_job_cancelled(draw->job);) {
-    int64_t achieved = -choose_candidates(self, reach * epsilon);
-    if (achieved <= 1 || dr_job_cancelled(draw->job))
-      return;
+// Widen the choice of candidates until they can balance the flow.
+static void balance_first(solver *self, int64_t epsilon) {
+  for (int64_t reach = REACH * epsilon; !dr_job_cancelled(self->draw->job); reach *= 4) {
+    bool all = reach >= STEP_COST;
+    choose_candidates(self, true, all ? DR_CLOSED - 1 : reach);
     build_arcs(self);
-    if (achieved > epsilon) {
-      reach = dr_min(2 * reach, DR_CLOSED / 4 / epsilon); // an edge that was left out did matter
-    } else {
-      epsilon = dr_max(epsilon / SHRINK, 1);
-      dr_job_advance(draw->job, draw->problem->order_count / ROUNDS);
-    }
-    if (!dr_flow_certify(&self->flow))
-      balance(self, epsilon);
+    if (balance(self, epsilon, all ? DR_CLOSED : 2 * reach))
+      return;
   }
+}
+
+// Once the flow is balanced, any set of candidates can balance it again. When they cannot improve
+// it, the other edges are checked, and any that mattered after all are taken in.
+static void refine(solver *self, int64_t epsilon) {
+  const dr_draw *draw = self->draw;
+  int64_t least_reach = 0;
+  for (bool from_all = true; !dr_job_cancelled(draw->job);) {
+    int64_t achieved = -choose_candidates(self, from_all, dr_max(REACH * epsilon, least_reach));
+    if (achieved <= 1 && from_all)
+      return;
+    if (achieved > epsilon) {
+      epsilon = achieved;
+      least_reach = dr_max(dr_min(2 * least_reach, DR_CLOSED / 2), REACH * achieved);
+      choose_candidates(self, true, least_reach);
+    }
+    build_arcs(self);
+    epsilon = dr_max(epsilon / SHRINK, 1);
+    from_all = achieved <= 1 || dr_flow_certify(&self->flow);
+    if (!from_all)
+      balance(self, epsilon, DR_CLOSED);
+    dr_job_advance(draw->job, draw->problem->order_count / ROUNDS);
+  }
+}
+
+// With many edges to a line, a small change of price is enough to balance it.
+static int64_t first_epsilon(const dr_part *graph) {
+  int64_t degree = 2 * graph->count / (graph->rows + graph->cols);
+  return STEP_COST / dr_min(dr_max(degree / 4, SHRINK), SHRINK * SHRINK);
 }
 
 void dr_round_closest(const dr_draw *draw, const dr_part *graph) {
@@ -153,14 +170,18 @@ void dr_round_closest(const dr_draw *draw, const dr_part *graph) {
   self.flow.arcs = DR_TAKE(&arena, dr_arc, 2 * graph->count);
   self.flow.prices = DR_TAKE_ZEROED(&arena, int64_t, vertices);
   self.flow.excess = DR_TAKE(&arena, int32_t, vertices);
-  self.flow.current = DR_TAKE(&arena, int32_t, vertices);
-  self.flow.queue = DR_TAKE(&arena, int32_t, vertices);
-  self.flow.ranks = DR_TAKE_ZEROED(&arena, int64_t, vertices);
+  int32_t **scratch[] = {&self.flow.current, &self.flow.queue,    &self.flow.ranks,
+                         &self.flow.next,    &self.flow.previous, &self.flow.buckets};
+  for (size_t i = 0; i < sizeof scratch / sizeof *scratch; i++)
+    *scratch[i] = DR_TAKE(&arena, int32_t, vertices + 1);
+  self.flow.other_prices = DR_TAKE_ZEROED(&arena, int64_t, vertices);
   uint64_t *low = dr_needed(draw, DR_TAKE_ZEROED(&arena, uint64_t, vertices));
   if (low) {
     bool pins_hold = draw->spaces->miss < DR_ONE;
-    start_from_nearest(&self, pins_hold, low, self.flow.ranks);
-    solve(&self, (pins_hold ? STEP_COST : PIN_COST) / SHRINK);
+    start_from_nearest(&self, pins_hold, low, self.flow.other_prices);
+    int64_t epsilon = pins_hold ? first_epsilon(graph) : PIN_COST / SHRINK;
+    balance_first(&self, epsilon);
+    refine(&self, epsilon);
     for (int64_t i = 0; i < graph->count; i++)
       dr_decide(draw->ups, &graph->edges[i], self.states[i] & UP);
   }

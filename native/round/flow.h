@@ -21,16 +21,44 @@ typedef struct {
   dr_arc *arcs;
   int64_t *prices;
   int32_t *excess;
-  // Scratch, for each vertex.
-  int32_t *current, *queue;
-  int64_t *ranks;
+  // Scratch, for each vertex and one more.
+  int32_t *current, *queue, *ranks, *next, *previous, *buckets;
+  int64_t *other_prices;
 } dr_flow;
 
-// Move every excess to a deficit, keeping the flow ε-optimal. That must be possible.
-void dr_flow_balance(dr_flow *flow, int64_t epsilon);
+typedef struct {
+  int32_t *items;
+  int32_t size, first, count;
+} dr_queue;
 
-// Look, with little work, for prices that make the flow 1-optimal as it is. Returns whether it set
-// them.
+static inline void dr_enqueue(dr_queue *self, int32_t vertex) {
+  int32_t at = self->first + self->count++;
+  self->items[at < self->size ? at : at - self->size] = vertex;
+}
+
+static inline int32_t dr_dequeue(dr_queue *self) {
+  int32_t vertex = self->items[self->first];
+  self->first = self->first + 1 < self->size ? self->first + 1 : 0;
+  self->count--;
+  return vertex;
+}
+
+static inline void dr_push(const dr_flow *flow, int32_t tail, dr_arc *arc) {
+  flow->arcs[arc->twin].cost = -arc->cost;
+  arc->cost = DR_CLOSED;
+  flow->excess[tail]--;
+  flow->excess[arc->head]++;
+}
+
+// Move every excess to a deficit, keeping the flow ε-optimal. Gives up, and returns false, once a
+// price has risen by more than `reach`: the flow may need arcs that it was not given.
+bool dr_flow_balance(dr_flow *flow, int64_t epsilon, int64_t reach);
+
+// prices.c: raise each price by as many times ε as its vertex is far from a deficit.
+void dr_flow_update_prices(const dr_flow *flow, int64_t epsilon);
+
+// prices.c: look, with little work, for prices that make the flow 1-optimal as it is. Returns
+// whether it set them.
 bool dr_flow_certify(dr_flow *flow);
 
 #endif

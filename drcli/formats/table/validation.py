@@ -49,6 +49,8 @@ def require_even_lines(frame: Frame, columns: Array) -> None:
     """A missing delimiter, or one inside a label or a number, moves values to other columns."""
     grid = frame.grid
     counts = grid.cells.counts[frame.body]
+    if not len(counts):
+        return
     usual = int(np.median(counts[:1001]))
     if frame.header:
         named = max(int(grid.cells.counts[line]) for line in frame.header) + frame.shift

@@ -12,6 +12,7 @@ from drcli import __version__
 from drcli.cli import console
 from drcli.errors import InputError
 from drcli.formats.output import ReaderGoneError, WriteError
+from drcli.formats.source import KEYED_STREAM, KEYED_STREAM_STAND_IN
 
 FAILED, BAD_INPUT, READER_GONE = 1, 2, 128 + signal.SIGPIPE
 # Each is a module of this package with a function `command` and a text `EXAMPLES`.
@@ -53,7 +54,8 @@ def run(arguments: Sequence[str]) -> int:
     try:
         # Loading only the command that is named keeps start-up short.
         app = _make_app([name for name in COMMANDS if name in arguments[:1]] or COMMANDS)
-        status = app(list(arguments) or ["--help"], prog_name="drcli", standalone_mode=False)
+        words = [_hide_keyed_stream(word) for word in arguments]
+        status = app(words or ["--help"], prog_name="drcli", standalone_mode=False)
         return int(status or 0) if arguments else BAD_INPUT
     except ReaderGoneError:
         return READER_GONE
@@ -62,6 +64,11 @@ def run(arguments: Sequence[str]) -> int:
             raise
         console.error(_explain(error))
         return BAD_INPUT if isinstance(error, InputError | typer.TyperException) else failed
+
+
+def _hide_keyed_stream(word: str) -> str:
+    keyed = word.startswith(KEYED_STREAM)
+    return KEYED_STREAM_STAND_IN + word.removeprefix(KEYED_STREAM) if keyed else word
 
 
 def _explain(error: Exception) -> str:

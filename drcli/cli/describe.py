@@ -65,7 +65,7 @@ def data_rows(document: Document) -> list[tuple[str, str]]:
         ("data", f"{matrix.key}: " * (matrix.key is not None) + shape(matrix))
         for matrix in document.matrices
     ]
-    return rows + [("note", readable(note)) for note in document.notes]
+    return rows + [("note", note) for note in document.notes]
 
 
 def worst_errors(results: Sequence[CheckResult | Summary]) -> dict[str, float]:

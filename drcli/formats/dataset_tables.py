@@ -28,6 +28,8 @@ def read(source: Source, request: Request) -> Dataset:
         features = _named(table, wanted, source.name)
     else:
         features, notes = _chosen(table, request, label)
+    if not request.labelled:
+        table.require_no_gaps()
     if label in features:
         raise InputError(f"{source.name}: the label column is also a feature; leave it out")
     names = table.names and [table.names[column] for column in features]
@@ -70,7 +72,7 @@ def _label_column(table: SampleTable, request: Request) -> int | None:
 
 def _named(table: SampleTable, wanted: Sequence[str], file: str) -> list[int]:
     """A name that is repeated is matched in order, and letter case counts only where it must."""
-    names = table.frame.names
+    names = table.names or []
     distinct = all(len(set(map(str.casefold, s))) == len(set(s)) for s in (names, wanted))
     key = str.casefold if distinct else str.strip
     places: dict[str, list[int]] = {}

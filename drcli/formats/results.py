@@ -66,4 +66,4 @@ class Results:
     def _lines(self, rows: Sequence[Sequence[object]]) -> bytes:
         text = io.StringIO()
         csv.writer(text, delimiter=_DELIMITERS[self.format], lineterminator="\n").writerows(rows)
-        return text.getvalue().encode(errors="replace")
+        return text.getvalue().encode(errors="surrogateescape")

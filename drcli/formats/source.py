@@ -20,6 +20,8 @@ from drcli.formats import compression
 from drcli.resources import available_memory, require_memory, show_size
 
 STANDARD_STREAM = "-"
+# The parser of command lines takes `-::KEY` for an option, so it is given this instead.
+KEYED_STREAM, KEYED_STREAM_STAND_IN = "-::", "\0::"
 HEAD_BYTES = 4096
 _CHUNK_BYTES = 2**20
 _DAMAGE = (
@@ -44,7 +46,7 @@ class Location:
     @staticmethod
     def parse(text: str) -> "Location":
         """A file's own name may hold `::`, so the longest start that exists is the file."""
-        parts = text.split("::")
+        parts = text.replace(KEYED_STREAM_STAND_IN, KEYED_STREAM).split("::")
         counts = range(len(parts), 1, -1)
         count = next((n for n in counts if os.path.exists("::".join(parts[:n]))), 1)
         return Location("::".join(parts[:count]), "::".join(parts[count:]) or None)

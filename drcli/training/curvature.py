@@ -213,8 +213,27 @@ def _weighted_moments(
     found = native.moments(samples, problem.centre, threads, curvature)
     mean = found.sum / total * bool(problem.intercept_scale)
     squares = found.squares - total * mean * mean
+    # Sparse rows are not centred, so a date or a time stamp loses its spread in that difference.
+    doubtful = (squares <= 1e-9 * found.squares) & (found.squares > 0)
     squares[squares <= 1e-12 * found.squares] = 0
+    if samples.sparse and doubtful.any():
+        exact = _sparse_squares_about(samples, mean, curvature, doubtful)
+        squares[doubtful] = np.where(exact > 1e-24 * found.squares, exact, 0)[doubtful]
     rare = squares < RARE_SHARE * total * found.largest**2
     if problem.centre is not None:
         mean += problem.centre
     return mean, np.append(squares, total) / samples.count, rare
+
+
+def _sparse_squares_about(
+    samples: native.Samples, mean: Array, curvature: Array, chosen: Array
+) -> Array:
+    assert samples.starts is not None and samples.columns is not None
+    entries = np.flatnonzero(chosen[samples.columns])
+    columns = samples.columns[entries]
+    weights = curvature[np.searchsorted(samples.starts, entries, "right") - 1]
+    gaps = samples.values[entries] - mean[columns]
+    stored = np.bincount(columns, weights * gaps * gaps, len(mean))
+    lacking = np.bincount(columns, minlength=len(mean)) < samples.count
+    absent = np.maximum(curvature.sum() - np.bincount(columns, weights, len(mean)), 0) * lacking
+    return np.asarray(stored + absent * mean * mean)

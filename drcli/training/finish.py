@@ -32,12 +32,11 @@ MEMORY = 10
 WINDOW = 10
 FIRST_SMOOTHING, SMOOTHING_DECAY, LEAST_SMOOTHING = 0.5, 0.7, 1e-9
 LINE_SEARCH_TRIALS = 30
-PROBE_STEPS = {Detail.DIAGONAL: 3, Detail.SHARED: 1}
 LEAST_OVERFIT = 0.04
 UNTRAINED_SHARE = 0.85  # of the featureless loss
 # In the units of `Samples.row_work`.
 CHEAP_PASS_WORK, CHEAP_TOTAL_WORK = 300e3, 100e6
-COSTLY_PASS_WORK, FINAL_CHECK_WORK, PROBE_WORK = 3e6, 500e6, 1000e6
+COSTLY_PASS_WORK, FINAL_CHECK_WORK = 3e6, 500e6
 
 
 class Point(NamedTuple):
@@ -86,7 +85,7 @@ class Finisher:
         self._spent = self._spent_at_build = 0.0
 
     def run(self, weights: Array, allowance: float) -> tuple[Array, float, Outcome]:
-        """If the first few steps gain less than `allowance`, they are undone and the run ends."""
+        """If the first step gains less than `allowance`, it is undone and the run ends."""
         point = self._evaluate(weights)
         if not point.objective <= self._start.loss:
             point = self._evaluate(self._start.weights)
@@ -94,14 +93,14 @@ class Finisher:
         if first.objective > UNTRAINED_SHARE * self._start.featureless_loss:
             allowance = 0
         # Only whitened steps see what correlation has hidden from the Hogwild stage.
-        probe = min(self._affordable_detail(PROBE_WORK), Detail.SHARED)
+        can_probe = work_to_build(self._problem, Detail.SHARED) < math.inf
         while not (outcome := self._verdict(best)):
             steps, gained = len(self._objectives), first.objective - best.objective
             self._objectives.append(best.objective)
-            if first.objective < allowance or (steps == PROBE_STEPS[probe] and gained < allowance):
+            if first.objective < allowance or (can_probe and steps == 1 and gained < allowance):
                 return first.weights, first.objective, Outcome.NOISE_FLOOR
-            if allowance and not steps:
-                self._hessian = self._build(point, probe)
+            if allowance and can_probe and not steps:
+                self._hessian = self._build(point, Detail.SHARED)
             following = self._advance(point)
             if following is None:
                 return best.weights, best.objective, Outcome.CONVERGED

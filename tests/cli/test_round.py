@@ -153,3 +153,15 @@ def test_content_decides_the_format_and_a_name_may_hold_colons(run):
 def test_help_ends_with_examples(cli, command):
     result = cli(command, "--help")
     assert result.status == 0 and b"drcli check" in result.out.partition(b"Examples")[2]
+
+
+def test_a_key_picks_a_matrix_from_standard_input(cli):
+    np.savez("a.npz", a=np.ones((2, 2)), b=np.full((1, 2), 3.0))
+    result = cli("round", "-::b", "-o", "b.npy", stdin=Path("a.npz").read_bytes())
+    assert result.status == 0 and np.load("b.npy").tolist() == [[3, 3]]
+
+
+def test_a_utf16_table_comes_back_as_utf16(cli):
+    text = "zoné\ta\tb\r\nÅ\t1\t2\r\nB\t3\t9\r\n".encode("utf-16")
+    Path("a.txt").write_bytes(text)
+    assert cli("round", "a.txt", "-o", "-").out == text

@@ -137,3 +137,25 @@ def test_a_large_classifier_goes_on_while_correlation_hides_signal(plain_signal)
     training = drcli.sgd(x[:13_000], y[:13_000], seed=0, **held_out).training
     assert training.outcome == "converged"
     assert training.test_accuracy > 0.65
+
+
+@pytest.mark.parametrize(("offset", "spread"), [(20240100, 28), (1.7e9, 3600)])
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_sparse_feature_far_from_zero_is_used(loss, offset, spread):
+    rng = np.random.default_rng(1)
+    x = rng.random((2000, 3))
+    y = 8 * x[:, 0] + rng.logistic(size=len(x)) - 4
+    y = y if loss == "squared" else (y > 0).astype(int)
+    least = optimum(x, y, loss)
+    x[:, 0] = offset + spread * x[:, 0]
+    model = drcli.sgd(sparse.csr_array(x), y, loss=loss, seed=1)
+    assert objective(x, y, loss, model.coef, model.intercept) == pytest.approx(least, rel=0.01)
+
+
+def test_wide_data_does_not_hide_a_correlated_pair():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((17_000, 1700), np.float32)
+    y = 3 * x[:, 1] + 2 * x[:, 2] + rng.logistic(size=len(x)) > 0
+    x[:, 1] = x[:, 0] + 0.1 * x[:, 1]
+    model = drcli.sgd(x[:15_000], y[:15_000], seed=1)
+    assert np.mean(model.predict(x[15_000:]) == y[15_000:]) > 0.8

@@ -65,3 +65,35 @@ def test_missing_columns(cli):
     write("a.csv", {"age": X[:, 0], "spend": X[:, 1], "y": Y})
     assert_refused(cli("sgd", "a.csv"), "--label-column", "age, spend, y")
     assert_refused(cli("predict", STORED / "version_1.npz", "a.csv"), "no column 'calls'")
+
+
+def test_flags_are_features_and_long_labels_stay_apart(cli):
+    names = np.array([str(2**60 + 1), str(2**60 + 2)])
+    write("a.csv", {"x": X[:, 0], "flag": Y == 1, "y": names[Y]})
+    succeed(cli, "sgd", "a.csv", "--label-column", "y")
+    assert cli("predict", "a.model.npz", "a.csv").out.decode().split() == names[Y].tolist()
+
+
+def test_a_windows_table_keeps_its_accents(cli):
+    write("new.csv", {"Größe": X[:, 0] + 9 * Y, "Kündigung": np.array(["ä", "ö"])[Y]})
+    Path("a.csv").write_bytes(Path("new.csv").read_text().encode("cp1252"))
+    succeed(cli, "sgd", "a.csv", "--label-column", "Kündigung")
+    assert set(cli("predict", "a.model.npz", "new.csv").out.decode("cp1252").split()) == {"ä", "ö"}
+
+
+@pytest.mark.parametrize("row", [0, 100, 199])
+@pytest.mark.parametrize(("cells", "names"), [(",,,yes", ["no", "yes"]), ("1,2,3,NA", ["0", "1"])])
+def test_a_sample_without_features_or_label_is_refused(cli, row, cells, names):
+    write("a.csv", {**FEATURES, "y": np.array(names)[Y]})
+    lines = Path("a.csv").read_text().splitlines()
+    lines[row + 1] = cells
+    Path("a.csv").write_text("\n".join(lines))
+    assert_refused(cli("sgd", "a.csv", "--label-column", "y"), f"line {row + 2}")
+
+
+def test_predictions_never_skip_a_line(cli):
+    write("a.csv", {**FEATURES, "y": Y})
+    succeed(cli, "sgd", "a.csv", "--label-column", "y")
+    Path("new.csv").write_text("age,spend,calls\n1,2,3\n,,\n4,5,6\n")
+    result = cli("predict", "a.model.npz", "new.csv")
+    assert result.status == 2 and "line 3 is blank" in result.err

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from drcli.binding.table import Cells, Kind
 from drcli.edges import Array
 from drcli.errors import InputError
+from drcli.formats.convert import readable
 
 # Sets of kinds, as `Cells.find_kinds` gives them.
 NUMBERS = (2 << Kind.TWOFOLD) - (1 << Kind.NONFINITE)
@@ -38,7 +39,7 @@ def line_number(text: memoryview, offset: int) -> int:
 
 def shown(text: str, limit: int = 40) -> str:
     """A cell's text, fit for a one-line message."""
-    text = " ".join(encode(text).decode("utf-8", "replace").split())
+    text = " ".join(readable(text).split())
     text = "".join(c if c.isprintable() else "\ufffd" for c in text[: limit + 1])
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
@@ -59,6 +60,7 @@ class Grid:
     cells: Cells
     sheet: str | None = None
     byte_order_mark: bytes = b""
+    wide_encoding: str | None = None  # of a UTF-16 file, whose cells are held as UTF-8
 
     @property
     def kinds(self) -> Array:

@@ -38,6 +38,8 @@ def is_header(
     candidate = _Candidate(grid, line, below, anchors)
     if above and not candidate.is_under_groups(above[-1]):
         return candidate.is_second_header(above[-1])
+    if above and candidate.repeats_for_each_group():
+        return True
     if candidate.is_named_by(names) or candidate.is_surely_header():
         return True
     if not candidate.is_perhaps_header():
@@ -78,6 +80,16 @@ class _Candidate:
         """Whether the line above leaves columns unnamed, as a title or a group's name does."""
         names = self.grid.texts(above, self.columns[self.columns != self.left])
         return len(names) > 1 and len(set(names) - {""}) < len(names)
+
+    def repeats_for_each_group(self) -> bool:
+        """As `1,2,1,2` does under `men,men,women,women`, while the rows do not."""
+        values = self.values
+        period = len(np.unique(values))
+        if period < 2 or len(values) % period or len(values) == period:
+            return False
+        repeats = np.array_equal(values[period:], values[:-period]) and is_rising(values[:period])
+        rows_repeat = (self.rows[:, period:] == self.rows[:, :-period]).all(axis=1).mean() > 0.5
+        return repeats and not rows_repeat and self.complete
 
     def is_second_header(self, above: int) -> bool:
         named_above = self.grid.kinds[above, self.left] != Kind.EMPTY
@@ -124,6 +136,19 @@ class _Candidate:
         rising = self.labels_are_numbers and len(names) >= 3 and is_rising(names)
         return rising and np.array_equal(names, labels[: len(names)]) and self._stands_alone()
 
+    def _is_a_scale(self) -> bool:
+        """Evenly spaced after a word, like doses or classes, where few of the rows are."""
+        worded = bool(self.corner) and not self.corner_is_number and self.complete
+        if not worded or len(self.values) < 3 or not len(self.rows):
+            return False
+        with np.errstate(all="ignore"):
+            steps = np.diff(np.vstack([self.values, self.rows]))
+            even = np.asarray(np.ptp(steps, axis=1) < 1e-9 * steps[:, 0])
+        return bool(even[0] and even[1:].mean() < 0.2)
+
+    def _is_dwarfed(self) -> bool:
+        return bool(np.median(np.abs(self.rows)) > 10 * self.values.max())
+
     def _stands_alone(self) -> bool:
         """A matrix made by `arange` or `outer` has more rows like its first."""
         steps = np.diff(self.rows[0])
@@ -146,6 +171,8 @@ class _Candidate:
         if self._corner_stands_out():
             labels = self.grid.values[self.below, self.left]
             return self.complete and (bool(self.corner) or self._are_labels(labels))
+        if self._is_a_scale() and (len(self.values) >= 5 or self._is_dwarfed()):
+            return True
         if not self.whole or len(self.values) < 2 or self._is_edge():
             return False
         if self._repeats_row_labels() and not self.corner_is_number:
@@ -153,7 +180,7 @@ class _Candidate:
         if not is_counting(self.values) or not self._stands_alone():
             return False
         enough = 2 if self.values[0] == 0 else 4
-        dwarfed = len(self.rows) >= 3 and np.median(np.abs(self.rows)) > 10 * self.values.max()
+        dwarfed = len(self.rows) >= 3 and self._is_dwarfed()
         return len(self.values) >= (enough if self.rows_have_decimals or dwarfed else enough + 2)
 
     def _are_labels(self, labels: Array) -> bool:
@@ -177,6 +204,10 @@ class _Candidate:
         return listed and not self.rows_have_decimals
 
     def is_perhaps_header(self) -> bool:
+        if self._is_a_scale() and len(self.rows) >= 2:
+            return True
+        if self.values.tolist() == [1, 2] and self._is_dwarfed() and not self._is_edge():
+            return len(self.rows) >= 2
         if not (self.whole and self.complete and is_rising(self.values)) or self._is_edge():
             return False
         if self._repeats_row_labels():

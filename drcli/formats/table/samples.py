@@ -6,12 +6,14 @@ Nothing is guessed to be a total here, and a year or an age is a feature like an
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from drcli.binding.table import Kind
 from drcli.edges import Array
+from drcli.formats.convert import readable
 from drcli.formats.source import Source
 from drcli.formats.table import words
 from drcli.formats.table.frame import Frame, find_frame
@@ -50,7 +52,11 @@ class SampleTable:
 
     @property
     def names(self) -> list[str] | None:
-        return self.frame.names if self.frame.header else None
+        return self._readable_names if self.frame.header else None
+
+    @cached_property
+    def _readable_names(self) -> list[str]:
+        return [readable(name) for name in self.frame.names]
 
     @property
     def used(self) -> list[int]:
@@ -87,12 +93,34 @@ class SampleTable:
                 "no column is left for the features; name some with --columns"
             )
         rising, order = np.unique(columns, return_inverse=True)
-        require_numbers(self.frame, rising, blanks=False)
+        wordy = rising[self.frame.texts[rising] == len(self)].tolist()
+        flags = {column: flag for column in wordy if (flag := self._flags(column)) is not None}
+        if len(numeric := np.setdiff1d(rising, list(flags))):
+            require_numbers(self.frame, numeric, blanks=False)
         values = block(self.frame.grid.values, self.frame.body, rising)
+        values = values.copy() if flags else values
+        for column, flag in flags.items():
+            values[:, np.searchsorted(rising, column)] = flag
         return np.ascontiguousarray(values if np.array_equal(rising, columns) else values[:, order])
 
+    def _flags(self, column: int) -> Array | None:
+        """True and False, as pandas, R and spreadsheets write them."""
+        codes, firsts = self.frame.grid.cells.encode(column, self.frame.body)
+        texts = [text.casefold() for text in self.frame.grid.texts(firsts[:9], column)]
+        if not set(texts) <= {"true", "false"} or len(firsts) > len(texts):
+            return None
+        return np.array([text == "true" for text in texts]).take(codes)
+
+    def require_no_gaps(self) -> None:
+        """Skipping a line of blank cells would shift every result after it."""
+        grid, body = self.frame.grid, self.frame.body
+        first = self.frame.header[-1] + 1 if self.frame.header else body[0]
+        skipped = np.setdiff1d(np.arange(first, body[-1]), body, assume_unique=True)
+        if len(blank := skipped[grid.cells.counts[skipped] > 1]):
+            raise grid.error(f"{grid.place(blank[0])} is blank; fill it in or remove the line")
+
     def column(self, column: int) -> Column:
-        """Labels or groups: numbers if all are, else text. `NA` is text; a blank is an error."""
+        """Labels or groups: numbers if all are, else text. `NA` is text among text only."""
         frame, grid, alone = self.frame, self.frame.grid, np.array([column])
         require_even_lines(frame, alone)
         if frame.counts[column, Kind.EMPTY]:
@@ -103,15 +131,18 @@ class SampleTable:
         measured = frame.counts[column, Kind.PLAIN :].any() and 2 * frame.numbers[column] > len(
             self
         )
-        if measured or frame.numbers[column] == len(self):
+        # Among numbers, NA is a missing label and not one more class.
+        numbered = frame.numbers[column] and not frame.texts[column]
+        if measured or numbered:
             require_numbers(frame, alone, blanks=False)
         codes, firsts = grid.cells.encode(column, frame.body)
         distinct = grid.texts(firsts, column)
-        if frame.numbers[column] < len(self) or frame.counts[column, Kind.CODE]:
-            return Column(frame.names[column], np.array(distinct, str)[codes], codes, distinct)
-        values = frame.column(column)
-        whole = frame.counts[column, Kind.INTEGER] == len(self) and np.abs(values).max() < 2**53
-        return Column(frame.names[column], values.astype(int) if whole else values, codes, distinct)
+        name, values = readable(frame.names[column]), frame.column(column)
+        whole = frame.counts[column, Kind.INTEGER] == len(self)
+        too_long = whole and np.abs(values).max() >= 2**53
+        if not numbered or frame.counts[column, Kind.CODE] or too_long:
+            return Column(name, np.array(distinct, str)[codes], codes, distinct)
+        return Column(name, values.astype(int) if whole else values, codes, distinct)
 
 
 def read_column(source: Source, key: str | None, count: int | None = None) -> Column:
@@ -137,7 +168,7 @@ def _frame(grid: Grid, names: Sequence[str]) -> Frame:
         raise grid.error("the table is empty")
     numbered = np.asarray((grid.kinds[lines[:1000]] >= Kind.NONFINITE).any(axis=1))
     if 2 * numbered.sum() >= len(numbered):
-        return find_frame(grid, names, columns_given=True)
+        return _with_labelled_blanks(find_frame(grid, names, columns_given=True), lines)
     # In a table of words, only a name that the user gave shows that there is a header.
     wanted = {name.casefold() for name in names if not name.isdigit()}
     for at, line in enumerate(lines[: min(20, len(lines) - 1)]):
@@ -145,3 +176,19 @@ def _frame(grid: Grid, names: Sequence[str]) -> Frame:
             return Frame(grid, [int(line)], lines[at + 1 :])
     headed = bool(wanted) and len(lines) > 1
     return Frame(grid, lines[:1].tolist() if headed else [], lines[headed:])
+
+
+def _with_labelled_blanks(frame: Frame, filled: Array) -> Frame:
+    """A line with only a label is a sample that lacks its features, not a heading or a note."""
+    grid, header = frame.grid, list(frame.header)
+    outside = np.setdiff1d(filled, [*frame.body.tolist(), *header[:1]], assume_unique=True)
+    samples = []
+    for line in outside[outside > (header[0] if header else -1)][:100].tolist():
+        (columns,) = np.nonzero(grid.kinds[line])
+        known = grid.texts(frame.body[:1000], columns[0]) if len(columns) == 1 else []
+        if grid.text(line, columns[0]) in known and grid.cells.counts[line] > 1:
+            samples.append(line)
+    if not samples:
+        return frame
+    header = [line for line in header if line not in samples]
+    return replace(frame, header=header, body=np.union1d(frame.body, samples))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from drcli.edges import Array
+from drcli.formats.convert import readable
 from drcli.formats.table.frame import Frame
 from drcli.formats.table.grid import listed, shown
 
@@ -54,9 +55,11 @@ def _select(frame: Frame, item: str) -> list[int]:
 def _named(frame: Frame, name: str) -> list[int]:
     """Every column of that name, or under that heading. Letter case counts only if it must."""
     for fold in (str, str.casefold):
-        wanted = fold(name.strip())
+        wanted = fold(readable(name.strip()))
         for cells in (frame.names, *reversed(frame.headings)):
-            columns = [column for column, cell in enumerate(cells) if fold(cell) == wanted]
+            columns = [
+                column for column, cell in enumerate(cells) if fold(readable(cell)) == wanted
+            ]
             if wanted and columns:
                 return columns
     return []

@@ -1,5 +1,6 @@
 """CSV, TSV and their kin, as the registry calls them."""
 
+import io
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
@@ -39,6 +40,15 @@ def read(source: Source, selection: Selection) -> Document:
 
 
 def _rewrite(layout: Layout, replacement: Replacement, stream: BinaryIO) -> list[str]:
+    if not (encoding := layout.grid.wide_encoding):
+        return _rewrite_as_held(layout, replacement, stream)
+    held = io.BytesIO()
+    notes = _rewrite_as_held(layout, replacement, held)
+    stream.write(held.getvalue().decode().encode(encoding))
+    return notes
+
+
+def _rewrite_as_held(layout: Layout, replacement: Replacement, stream: BinaryIO) -> list[str]:
     (values,), step = replacement.values, replacement.step
     if replacement.only:
         delimiter = layout.grid.cells.delimiter

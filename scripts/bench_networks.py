@@ -1,6 +1,6 @@
 """Time quantising beside safetensors, and sign updates beside gradient steps.
 
-    scripts/bench_networks.py --model distilgpt2/model.safetensors --mnist mnist.npz
+    python scripts/bench_networks.py --model distilgpt2/model.safetensors --mnist mnist.npz
 
 Either input may be left out; a made-up one of its size then stands in. Each figure is the best of
 --repeats runs, taken in turns. The target for each ratio of `dependent` is at most 3.

@@ -75,5 +75,5 @@ def test_more_bits_move_a_network_less(rows):
 def test_nearest_rounding_erases_a_ticket(rows):
     pytest.importorskip("torch")
     found = {row[0]: row[1:] for row in rows("lottery_tickets", "--seeds", "1")}
-    assert found["nearest"][0] == "10.0"
+    assert found["zeros stay, nearest"][0] == "10.0"
     assert found["2%, magnitude, --keep-units"][0] == "0.0"

@@ -1,7 +1,8 @@
 """Thesis, Figure 4.3 and section 4.4: lottery tickets on CIFAR-10, and masks by each method.
 
 Train a small network, take a mask from the result, rewind the kept weights to their first values,
-round those, and train again. Needs PyTorch.
+round those, and train again. A weight that was rounded to zero either stays zero or may train.
+Needs PyTorch.
 """
 
 from collections import defaultdict
@@ -81,8 +82,11 @@ def trials(trainer, seed):
     for method in ROUNDINGS:
         for step in STEPS:
             settings = {"step": step, "method": method, "layout": "position", "seed": seed}
-            accuracy, _ = trainer.train(drcli.quantize(ticket, **settings), masks, seed)
-            yield "Accuracy of rounded tickets", method, f"Step {step}", accuracy
+            rounded = drcli.quantize(ticket, **settings)
+            nonzero = {name: rounded[name] != 0 for name in masks}
+            for zeros, trainable in (("stay", nonzero), ("train", masks)):
+                accuracy, _ = trainer.train(rounded, trainable, seed)
+                yield "Rounded tickets", f"zeros {zeros}, {method}", f"Step {step}", accuracy
     for keep in MASK_KEEPS:
         for name, settings in MASKS.items():
             masks = drcli.prune(trained, keep, masks=True, seed=seed, **settings)

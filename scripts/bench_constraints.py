@@ -69,9 +69,11 @@ class Bench:
             (f"sparse, {scattered.nnz} stored", scattered.tocsr().tocoo(), 1),
         ):
             steps = x / step
-            ours, theirs = self.round(x, step, method="closest"), self.min_cost_flow(steps)
+            same = {"tolerance": self.peers["TOL"]}  # so that both pin the same sums
+            ours, theirs = self.round(x, step, method="closest", **same), self.min_cost_flow(steps)
             least = np.abs(theirs - (steps.data if sparse.issparse(x) else steps.ravel())).sum()
-            assert drcli.check(x, ours, step).ok and abs(ours - x).sum() / step <= least + 1e-4
+            assert drcli.check(x, ours, step, **same).ok
+            assert abs(ours - x).sum() / step <= least + 1e-4
             own = self.time(partial(self.round, x, step, method="closest"))
             peer = self.time(partial(self.min_cost_flow, steps), slow=True)
             row(name, own, peer, peer / own)

@@ -1,3 +1,4 @@
+#define _GNU_SOURCE
 #include "runtime/team.h"
 #include <pthread.h>
 #include <sched.h>
@@ -59,6 +60,21 @@ static void *help(void *argument) {
   }
 }
 
+// Linux tends to start and wake a thread on its caller's CPU, and takes milliseconds to move it.
+static void avoid_callers_cpu(pthread_attr_t *attributes, int threads) {
+#ifdef __GLIBC__
+  cpu_set_t allowed;
+  int own = sched_getcpu();
+  if (own < 0 || sched_getaffinity(0, sizeof allowed, &allowed) || CPU_COUNT(&allowed) < threads)
+    return;
+  CPU_CLR(own, &allowed);
+  pthread_attr_setaffinity_np(attributes, sizeof allowed, &allowed);
+#else
+  (void)attributes;
+  (void)threads;
+#endif
+}
+
 dr_team *dr_team_start(int threads) {
   if (threads < 2)
     return NULL;
@@ -70,6 +86,7 @@ dr_team *dr_team_start(int threads) {
   if (pthread_attr_init(&attributes))
     return team;
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  avoid_callers_cpu(&attributes, threads);
   while (team->helper_count < threads - 1 &&
          !pthread_create(&team->helpers[team->helper_count], &attributes, help, team))
     team->helper_count++;

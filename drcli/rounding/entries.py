@@ -116,13 +116,8 @@ def _scipy_entries(x: SparseArray) -> Entries:
     """Repeated pairs are summed, as SciPy does. The result stores no zeros."""
     shape = _two_axes(x.shape)
     matrix = x if x.ndim == 2 else x.reshape(shape)
-    if matrix.format not in ("csr", "csc"):
-        # Compressed rows sum repeats much faster, but take memory for every row.
-        form = "coo" if _is_mostly_empty_lines(shape, x.nnz) else "csr"
-        matrix = matrix.asformat(form)
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
+    if not (matrix.format == "coo" and _is_in_order(matrix)):
+        matrix = _without_repeats(matrix)
     if matrix.format == "coo":
         rows, cols = matrix.coords
     else:
@@ -134,11 +129,31 @@ def _scipy_entries(x: SparseArray) -> Entries:
     def restore(data: Array) -> SparseArray:
         if data.dtype == np.float16:
             raise InputError("SciPy's sparse arrays cannot hold float16; use float32")
+        kept = np.flatnonzero(data != 0)
         if matrix.format == "coo":
-            result = type(matrix)((data, (rows, cols)), shape, copy=True)
+            result = type(matrix)((data.take(kept), (rows.take(kept), cols.take(kept))), shape)
         else:
-            result = type(matrix)((data, minor, matrix.indptr), shape, copy=True)
-        result.eliminate_zeros()
+            starts = np.searchsorted(kept, matrix.indptr).astype(matrix.indptr.dtype)
+            result = type(matrix)((data.take(kept), minor.take(kept), starts), shape)
         return result.reshape(x.shape).asformat(x.format)
 
     return stored_entries(Edges(rows, cols, matrix.data[: len(rows)], shape), x.shape, restore)
+
+
+def _is_in_order(listed: SparseArray) -> bool:
+    """Row by row, with no pair twice."""
+    rows, cols = listed.coords
+    later = (rows[1:] > rows[:-1]) | ((rows[1:] == rows[:-1]) & (cols[1:] > cols[:-1]))
+    return bool(later.all())
+
+
+def _without_repeats(matrix: SparseArray) -> SparseArray:
+    if matrix.format not in ("csr", "csc"):
+        # Compressed rows sum repeats much faster, but take memory for every row.
+        matrix = matrix.asformat(
+            "coo" if _is_mostly_empty_lines(matrix.shape, matrix.nnz) else "csr"
+        )
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix

@@ -8,7 +8,7 @@
 #include <string.h>
 
 // Costs are held to 2^-40 of a step, which leaves prices room to add up along any path.
-enum { COST_SHIFT = 12, SHRINK = 8, REACH = 3, ROUNDS = 13 };
+enum { COST_SHIFT = 12, SHRINK = 16, REACH = 2, ROUNDS = 13 };
 #define STEP_COST (DR_ONE >> COST_SHIFT)
 // Where the pins cannot all hold, missing one costs more than any likely repair.
 #define PIN_COST (256 * STEP_COST)
@@ -154,7 +154,7 @@ static void refine(solver *self, int64_t epsilon) {
 // With many edges to a line, a small change of price is enough to balance it.
 static int64_t first_epsilon(const dr_part *graph) {
   int64_t degree = 2 * graph->count / (graph->rows + graph->cols);
-  return STEP_COST / dr_min(dr_max(degree / 4, SHRINK), SHRINK * SHRINK);
+  return STEP_COST / dr_min(dr_max(degree / 4, 8), 64);
 }
 
 void dr_round_closest(const dr_draw *draw, const dr_part *graph) {

@@ -20,6 +20,8 @@ typedef struct {
   int64_t count, place_count;
   uint32_t *cols;      // of each edge; they are sorted
   uint32_t *row_slots; // the edges by row, with the top bit set on each row's first
+  uint32_t *slots;     // of each edge
+  uint32_t *partners;  // of each active slot: the place of its mate
   dr_chunk *chunks[2]; // of columns, and of rows
   int64_t chunk_counts[2], largest_chunk;
   uint32_t *scratch;

@@ -2,7 +2,7 @@
 #include "round/flow.h"
 #include <string.h>
 
-enum { CERTIFY_PASSES = 6, NONE = -1, UNREACHED = INT32_MAX };
+enum { CERTIFY_PASSES = 3, NONE = -1, UNREACHED = INT32_MAX };
 
 static inline void move_to_bucket(const dr_flow *flow, int32_t vertex, int32_t rank) {
   int32_t *next = flow->next, *previous = flow->previous;

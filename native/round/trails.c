@@ -11,7 +11,7 @@
 #include "round/bits.h"
 #include <string.h>
 
-enum { POST_SPACING = DR_PLACE_ALIGNMENT, WALKERS = 24, TASK_WORDS = 256 };
+enum { POST_SPACING = DR_PLACE_ALIGNMENT, WALKERS = 24, TASK_WORDS = 128 };
 // A place's colour is colours[its pair's label ^ its parity]. Trails without a post use the labels
 // of a dummy end that goes down, and its partner that goes up.
 enum { DOWN, UP, UNCOLOURED };
@@ -27,9 +27,9 @@ typedef struct {
   uint64_t *planes; // the values' bits, one plane for each level
   uint64_t *active, *carries;
   uint64_t key;
-  uint32_t *labels; // of each pair
-  uint32_t *links;  // from each end of a post to the end at which its walk arrives
-  uint8_t *colours; // of each end
+  uint32_t *labels[2]; // of each pair, in either array: two threads then share no cache line
+  uint32_t *links;     // from each end of a post to the end at which its walk arrives
+  uint8_t *colours;    // of each end
   uint32_t dummy_end;
   // Only if some edges are pulled.
   int8_t *edge_pulls, *place_pulls;
@@ -43,6 +43,11 @@ static inline uint32_t peek(const uint32_t *at) {
 
 static inline void poke(uint32_t *at, uint32_t value) {
   __atomic_store_n(at, value, __ATOMIC_RELAXED);
+}
+
+static inline uint32_t label_of(const trails *self, uint32_t place) {
+  uint32_t first = peek(&self->labels[0][place / 2]), second = peek(&self->labels[1][place / 2]);
+  return first < second ? first : second;
 }
 
 static inline uint32_t place_of(uint32_t end) {
@@ -87,19 +92,19 @@ static void clear_labels(void *context, int64_t index, int worker) {
   (void)worker;
   trails *self = context;
   dr_chunk chunk = self->pairing.chunks[0][index];
-  memset(self->labels + chunk.first_place / 2, 0xff, chunk.places / 2 * sizeof *self->labels);
+  for (int copy = 0; copy < 2; copy++)
+    memset(self->labels[copy] + chunk.first_place / 2, 0xff, chunk.places / 2 * sizeof(uint32_t));
   for (uint32_t end = end_of(chunk.first_place); end < last_end(chunk); end++) {
-    self->labels[place_of(end) / 2] = end & ~1u;
+    self->labels[0][place_of(end) / 2] = end & ~1u;
     self->links[end] = NONE;
     self->colours[end] = UNCOLOURED;
   }
 }
 
 static void walk_between_posts(void *context, int64_t index, int worker) {
-  (void)worker;
   const trails *self = context;
   const uint32_t *mates = self->pairing.mates;
-  uint32_t *labels = self->labels, *links = self->links;
+  uint32_t *labels = self->labels[worker % 2], *links = self->links;
   dr_chunk chunk = self->pairing.chunks[0][index];
   uint32_t next_end = end_of(chunk.first_place), end_limit = last_end(chunk);
   uint32_t origins[WALKERS], places[WALKERS];
@@ -131,7 +136,7 @@ static void gather_pulls(trails *self) {
   for (int64_t word = 0; word < self->words; word++)
     for (uint64_t rest = self->active[word]; rest; rest &= rest - 1) {
       int64_t edge = 64 * word + __builtin_ctzll(rest);
-      uint32_t place = self->pairing.places[edge], label = self->labels[place / 2];
+      uint32_t place = self->pairing.places[edge], label = label_of(self, place);
       self->place_pulls[place] = self->edge_pulls[edge];
       if (label != NONE)
         self->end_pulls[label ^ place % 2] += self->edge_pulls[edge];
@@ -180,7 +185,7 @@ static uint32_t label_short_trail(const trails *self, uint32_t first) {
   } while ((place = mates[place ^ 1]) != first);
   uint32_t odd = lowest % 2, colour = toss(self, lowest ^ odd, odd ? -slope : slope) ^ odd;
   do
-    poke(&self->labels[place / 2], self->dummy_end ^ colour ^ place % 2);
+    poke(&self->labels[0][place / 2], self->dummy_end ^ colour ^ place % 2);
   while ((place = mates[place ^ 1]) != first);
   return self->dummy_end ^ colour ^ first % 2;
 }
@@ -196,7 +201,7 @@ static void move_edges(void *context, int64_t task, int worker) {
     uint64_t carries = self.carries[word] & plane[word];
     for (uint64_t rest = self.active[word]; rest; rest &= rest - 1) {
       int edge = __builtin_ctzll(rest);
-      uint32_t place = places[edge], label = peek(&self.labels[place / 2]);
+      uint32_t place = places[edge], label = label_of(&self, place);
       if (__builtin_expect(label == NONE, 0))
         label = label_short_trail(context, place);
       carries |= (uint64_t)self.colours[label ^ place % 2] << edge;
@@ -258,7 +263,9 @@ static void prepare(trails *self, dr_arena *arena) {
   self->planes = DR_TAKE(arena, uint64_t, (self->end_bit - self->first_bit) * self->words);
   self->active = DR_TAKE(arena, uint64_t, self->words);
   self->carries = DR_TAKE_ZEROED(arena, uint64_t, self->words);
-  self->labels = DR_TAKE(arena, uint32_t, self->pairing.place_count / 2);
+  self->labels[0] = self->labels[1] = DR_TAKE(arena, uint32_t, self->pairing.place_count / 2);
+  if (self->draw->team)
+    self->labels[1] = DR_TAKE(arena, uint32_t, self->pairing.place_count / 2);
   self->links = DR_TAKE(arena, uint32_t, self->dummy_end);
   self->colours = dr_needed(self->draw, DR_TAKE(arena, uint8_t, self->dummy_end + 2));
   if (self->colours) {

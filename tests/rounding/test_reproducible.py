@@ -36,7 +36,7 @@ PINNED = {
     "wide": "89e27163728bb240",
     "tall": "146f37c10a84f897",
     "blocks": "200f3e936670ab2a",
-    "bits": "8601d06679ce1779",
+    "bits": "1388c4e7bfa210d4",
 }
 
 

@@ -116,7 +116,7 @@ class _Lines:
         self.grid = grid
         anywhere = grid.cells.find_kinds(np.arange(grid.width))
         self.blank = (anywhere & (NUMBERS | TEXTS | MARKS)) == 0
-        counts = grid.cells.count_kinds(np.flatnonzero(anywhere & NUMBERS))
+        counts = grid.cells.count_kinds(np.flatnonzero(anywhere & NUMBERS != 0))
         numbers = counts[:, Kind.NONFINITE :].sum(axis=1)
         if not numbers.any():
             raise self._no_numbers()
@@ -126,7 +126,7 @@ class _Lines:
             numeric[self.left] = False  # footnotes are numbered there, and labels may be
         self.anchors = np.flatnonzero(numeric if numeric.any() else numbers)
         self.found = grid.cells.find_kinds(self.anchors)
-        self.numbered = np.flatnonzero(self.found & NUMBERS)
+        self.numbered = np.flatnonzero(self.found & NUMBERS != 0)
         sample = self.numbered[:: len(self.numbered) // 1000 + 1]
         tally = np.bincount(grid.cells.counts[sample])
         self.cell_count = len(tally) - 1 - int(tally[::-1].argmax())
@@ -305,4 +305,4 @@ class _Lines:
             rows[numberless[alone & worded & (short | unlabelled | after_gap)] - first] = False
         for line in numberless[self.grid.kinds[numberless, 0] == Kind.TEXT][:EDGE_LINES]:
             rows[line - first] &= not self.grid.text(line, 0).startswith("# ")
-        return np.flatnonzero(rows) + first
+        return np.arange(first, last + 1) if rows.all() else np.flatnonzero(rows) + first

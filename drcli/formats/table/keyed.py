@@ -79,11 +79,12 @@ def _pivot(codes: Array, height: int, others: Sequence[Array], values: Array) ->
     if width > room:
         width = 1 << room.bit_length() - 1
         crossing = crossing & width - 1
-    cells = codes * width + crossing
+    cells = codes * width
+    cells += crossing
     sums = [
         np.bincount(cells, column, height * width).reshape(height, width) for column in values.T
     ]
-    return np.hstack(sums)
+    return np.hstack(sums) if len(sums) > 1 else sums[0]
 
 
 def _combine(columns: Sequence[Array]) -> Array:

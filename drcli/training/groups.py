@@ -58,7 +58,7 @@ def partition(
         return native.random_groups(samples.count, int(parts), seed)
     if method == "greedy":
         return _greedy(samples, int(parts), threads, progress)
-    return _lloyd(samples, int(parts), seed, threads)
+    return _lloyd(samples, int(parts), seed, threads, STARTS)
 
 
 def check_options(parts: int, method: str) -> None:
@@ -72,7 +72,8 @@ def split_for_workers(samples: native.Samples, kind: str, seed: int, threads: in
     parts = min(threads, samples.count)
     if kind != "correlation" or parts == 1:
         return native.Split(parts, seed, shared=kind == "none")
-    group_of = _lloyd(samples, parts, seed, threads).astype(np.uint16)  # which sorts by radix
+    # One start: several would take far longer than training on so few rows does.
+    group_of = _lloyd(samples, parts, seed, threads, 1).astype(np.uint16)  # which sorts by radix
     return native.Split(parts, seed, np.argsort(group_of, kind="stable"))
 
 
@@ -98,12 +99,12 @@ def correlation(x: Any, group_of: Array, threads: int | None = None) -> Correlat
     )
 
 
-def _lloyd(samples: native.Samples, parts: int, seed: int, threads: int) -> Array:
+def _lloyd(samples: native.Samples, parts: int, seed: int, threads: int, most_starts: int) -> Array:
     """Lloyd's method with equal sizes: learn the groups' means on some rows, then place all."""
     rows_per_feature_seen = samples.features / max(samples.row_entries, 1)
     wanted = max(LEARNING_ROWS, LEARNING_ROWS_PER_PART * parts, int(10 * rows_per_feature_seen))
     if samples.count <= wanted:
-        starts = range(STARTS if samples.count <= LEARNING_ROWS else 1)
+        starts = range(most_starts if samples.count <= LEARNING_ROWS else 1)
         tries = (_learn(samples, parts, seed ^ start, threads) for start in starts)
         return max(tries, key=lambda learned: learned.spread).group_of
     lots = native.random_groups(samples.count, -(-samples.count // wanted), seed)

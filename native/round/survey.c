@@ -40,8 +40,6 @@ static void close_columns(void *context, int64_t first, int count, dr_tallies ta
   int64_t miss = 0;
   double tolerance = self.problem->tolerance;
   uint64_t reach = (uint64_t)dr_on_grid(tolerance);
-  if (!self.snapping)
-    memset(flags, 0, (size_t)count);
   for (int i = 0; i < count; i++) {
     bool nearly_whole = (uint64_t)dr_fraction_of(tallies.sum[i] + reach) <= 2 * reach;
     if (__builtin_expect(nearly_whole | (tallies.noise[i] > 0) | self.snapping, 0))
@@ -266,7 +264,8 @@ static dr_problem *new_problem(const dr_job *job, const dr_input *input) {
       // Thirds and tenths miss the grid, and a whole sum of them must not lose its pin by that.
       .tolerance = fmax(input->tolerance, (double)entries * 0x1p-52),
       .row_flags = DR_TAKE(&arena, uint8_t, row_sums),
-      .col_flags = DR_TAKE(&arena, uint8_t, col_sums),
+      // Nearly all stay 0, and so take no memory.
+      .col_flags = calloc((size_t)col_sums + 1, 1),
       .row_tallies = DR_TAKE(&arena, dr_tally, row_sums),
       .col_tallies = grouped ? DR_TAKE(&arena, dr_tally, col_sums) : NULL,
       .entry_rows = transposed ? input->entry_cols : input->entry_rows,
@@ -296,7 +295,7 @@ dr_status dr_problem_survey(dr_job *job, const dr_input *input, dr_problem **res
   self.found = DR_TAKE(&scratch, findings, dr_team_size(self.team));
   if (dr_is_sparse(problem) && !dr_has_groups(problem))
     self.col_tallies = DR_TAKE(&scratch, dr_tally, problem->cols);
-  bool failed = scratch.failed || problem->arena.failed;
+  bool failed = scratch.failed || problem->arena.failed || !problem->col_flags;
   dr_status status = failed ? DR_NO_MEMORY : take_census(&self, &scratch, survey);
   dr_team_stop(self.team);
   dr_arena_release(&scratch);
@@ -310,6 +309,7 @@ dr_status dr_problem_survey(dr_job *job, const dr_input *input, dr_problem **res
 
 void dr_problem_release(dr_problem *problem) {
   if (problem) {
+    free(problem->col_flags);
     dr_arena arena = problem->arena; // the problem itself is in it
     dr_arena_release(&arena);
   }

@@ -65,7 +65,7 @@ def write_draws(
         meter((done + count) / len(numbers), "writing" * (count == len(numbers)))
         return batch
 
-    with job.phase("write", f"Drawing {destinations.name}") as meter:
+    with job.phase("write", f"Making {destinations.name}") as meter:
         notes = destinations.write(document, Draws(numbers, make, step, only, probabilities))
     job.seconds["write"] -= drawing
     job.seconds["compute"] += drawing

@@ -91,8 +91,9 @@ def command(
     total goes to its own floor or ceiling. Without -o, a.npy gives a.rounded.npy.
     """
     location, exact_step = Location.parse(input), parse_step(step)
-    settings = {"method": method, "tolerance": tolerance, "dtype": dtype}
+    settings: dict[str, Any] = {"method": method, "tolerance": tolerance, "dtype": dtype}
     _try_settings(exact_step, settings)
+    settings["measure"] = not quiet or report is not None
     numbers, many = constraints.draw_numbers(draws, first_draw), draws is not None
     if many or first_draw:
         require_chance(method)
@@ -129,6 +130,8 @@ def command(
     ]
     notes = drawing.write_draws(job, document, rounders, destinations, numbers, exact_step, only)
     results = [rounder.summary() for rounder in rounders]
+    job.seconds["score"] = sum(result.score_seconds for result in results)
+    job.seconds["compute"] -= job.seconds["score"]
     if method in _METHODS_WITHOUT_SUMS and sums.rows():
         notes = [*notes, f"{method} keeps no sums, so subtotals and totals may be off"]
     rows = [*describe.data_rows(document), *sums.rows(), *_summary(results, notes, sums)]

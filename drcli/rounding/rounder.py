@@ -1,5 +1,6 @@
 """Prepare a matrix once, then draw any number of roundings of it."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -42,6 +43,7 @@ class Summary:
     max_row_error: float
     max_col_error: float
     total_error: float
+    score_seconds: float  # that measuring them took
     # In steps: what meeting the pinned sums can add to any entry's bias.
     bias_bound: float
     # Sums within the tolerance of a whole number that cannot all be met: at most this many miss.
@@ -91,11 +93,12 @@ class Rounder:
             wanted, self.step, self._problem, self._entries.values, self._set_aside
         )
         self._outcomes: list[tuple[int, Any]] = []
-        self._errors = [0.0, 0.0, 0.0]
+        self._errors, self._score_seconds = [0.0, 0.0, 0.0], 0.0
         # Errors are those of the input's own rows and columns, whatever the groups.
         self._measurer: Problem | None = self._problem if measure else None
         if measure and self._arranged.groups:
             self._measurer = survey(Arranged(self._entries), *settings)[0]
+            self._score_seconds = self._measurer.survey.seconds
 
     def draws(self, first: int, count: int, progress: Progress | None = None) -> Any:
         """Dense input gives one array with a leading axis, and any other a list."""
@@ -120,10 +123,12 @@ class Rounder:
         if outcome.overflowed:
             raise self._type.too_small()
         if self._measurer:
+            start = time.perf_counter()
             self._outcomes.append((count, outcome))
             measured = undo(output) if undo and self._arranged.groups else output
             found = self._measurer.measure(measured, share(progress, _ROUNDING_SHARE, 1))
             self._errors = list(map(max, self._errors, found))
+            self._score_seconds += time.perf_counter() - start
         if self._set_aside is not None:
             output = output.view(self._set_aside.dtype.newbyteorder("=")) + self._set_aside
         return np.ascontiguousarray(undo(output) if undo else output, self._type.dtype)
@@ -144,6 +149,7 @@ class Rounder:
             row,
             col,
             total,
+            self._score_seconds,
             miss,
             int(miss),
             self._scaled_up,

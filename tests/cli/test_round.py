@@ -29,7 +29,7 @@ def test_the_summary_and_the_report(run):
     assert report.keys() >= {"total_error", "bias_bound"} and report["peak_rss_bytes"] > 2**20
     fields = ("format_version", "command", "seed", "threads", "shape")
     assert [report[field] for field in fields] == [1, "round", 2**64 - 1, 3, [6, 9]]
-    assert report["seconds"].keys() == {"read", "compute", "write", "total"}
+    assert report["seconds"].keys() == {"read", "compute", "score", "write", "total"}
 
 
 def test_quiet_shows_only_a_fresh_seed_which_repeats_the_draw(run):

@@ -25,6 +25,7 @@ static bool fails(atomic_long *left) {
   if (atomic_fetch_sub_explicit(left, 1, memory_order_relaxed) != 1)
     return false;
   fired = true;
+  errno = ENOMEM;
   return true;
 }
 

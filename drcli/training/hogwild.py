@@ -25,7 +25,7 @@ MOST_EPOCHS = 20
 
 # In the units of `Samples.row_work`.
 ROUND_WORK_ALONE, ROUND_WORK_PER_WORKER, LONGEST_ROUND_WORK = 150e3, 1.2e6, 50e6
-ROUND_WORK_PER_WEIGHT = {False: 100, True: 10}  # by sparsity
+ROUND_WORK_PER_WEIGHT = {False: 100, True: 20}  # by sparsity
 EPOCH_WORK_PER_WORKER = 2e6
 TURN_WORK = 60e3
 CACHED_WEIGHTS = 1 << 17

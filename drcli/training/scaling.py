@@ -15,6 +15,7 @@ from drcli.training.objective import dot
 from drcli.training.samples import require_finite, spread_rows
 
 MEASURED_ROWS = 512
+MEASURED_ENTRIES = 25_000  # of sparse rows, where that is fewer
 SPECTRUM_ROWS = 128
 POWER_ITERATIONS = 3
 # A feature's spread counts its largest value too, or rare ones would be blown up into noise.
@@ -34,9 +35,11 @@ class Geometry(NamedTuple):
 
 def precondition(problem: native.Problem) -> tuple[native.Problem, Geometry]:
     samples = problem.samples
-    rows = spread_rows(samples.count, MEASURED_ROWS)
     if samples.sparse:
+        wanted = int(MEASURED_ENTRIES / max(samples.row_entries, 1))
+        rows = spread_rows(samples.count, min(max(wanted, SPECTRUM_ROWS), MEASURED_ROWS))
         return _scale_sparse(problem, samples.pick(rows))
+    rows = spread_rows(samples.count, MEASURED_ROWS)
     origin = np.zeros(samples.features)
     few = samples.values[rows[:: -(-len(rows) // SPECTRUM_ROWS)]]
     if problem.intercept_scale:
@@ -67,18 +70,19 @@ def _scale_sparse(
     """Features of about the usual size share one scale, which spares a lookup for each entry."""
     found = _finite_moments(measured, None)
     seen = np.flatnonzero(found.largest > SMALLEST_SPREAD[8])
-    size = np.sqrt(found.squares[seen] / found.nonzeros[seen])
+    squares, nonzeros = found.squares.take(seen), found.nonzeros.take(seen)
+    size = np.sqrt(squares / nonzeros)
     typical = _median(size)
     ratio = size / typical
     too_large = ratio > SPARSE_TOLERATED_RATIO
     too_small = ratio < 1 / SPARSE_TOLERATED_RATIO**2
-    odd = (too_large | too_small) & (found.nonzeros[seen] >= min(FEW_VALUES, measured.count / 4))
+    odd = (too_large | too_small) & (nonzeros >= min(FEW_VALUES, measured.count / 4))
     seen_scale = np.where(odd, 1 / ratio, 1.0)
     scale = None
     if odd.any():
         scale = np.ones(measured.features)
         scale[seen] = seen_scale
-    trace = dot(found.squares[seen], seen_scale**2) / measured.count
+    trace = dot(squares, seen_scale**2) / measured.count
     mean = found.sum[seen] * seen_scale / measured.count
     constant = problem.intercept_scale * (0.05 * trace or 1.0) ** 0.5
     geometry = Geometry(trace + constant**2 or 1.0, dot(mean, mean) + constant**2, 1.0)

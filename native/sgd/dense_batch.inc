@@ -110,14 +110,25 @@ DR_SPECIALISED vector load_lanes(dr_number_type type, const void *values, int64_
   return lanes;
 }
 
-DR_SPECIALISED void load_row(dr_number_type type, const layout *shape, dr_row source, vector *row) {
+// It prefetches a `coming` row as it goes: a burst of prefetches would stall on their buffers.
+DR_SPECIALISED void load_row(dr_number_type type, const layout *shape, dr_row source, vector *row,
+                             const char *coming) {
   const vector *centre = (const vector *)shape->centre;
   const vector *scale = (const vector *)shape->scale;
-  int64_t whole = source.length / LANES;
-  _Pragma("GCC unroll 4") for (int64_t j = 0; j < whole; j++) row[j] =
-      (load_lanes(type, source.values, j * LANES) - centre[j]) * scale[j];
+  int64_t whole = source.length / LANES, bytes = LANES * (int64_t)dr_number_size(type);
+  int64_t per_line = bytes < 64 ? 64 / bytes : 1, j = 0;
+  for (; j + per_line <= whole; j += per_line) {
+    for (int64_t byte = 0; byte < bytes; byte += 64)
+      __builtin_prefetch(coming + j * bytes + byte);
+    UNROLLED for (int64_t at = j; at < j + per_line; at++) row[at] =
+        (load_lanes(type, source.values, at * LANES) - centre[at]) * scale[at];
+  }
+  __builtin_prefetch(coming + j * bytes);
+  __builtin_prefetch(coming + source.length * (int64_t)dr_number_size(type) - 1);
+  for (; j < whole; j++)
+    row[j] = (load_lanes(type, source.values, j * LANES) - centre[j]) * scale[j];
   for (int lane = 0; lane < (int)((uint64_t)source.length % LANES); lane++) {
-    int64_t j = whole * LANES + lane;
+    j = whole * LANES + lane;
     ((real *)row)[j] =
         ((real)dr_number(type, source.values, j) - shape->centre[j]) * shape->scale[j];
   }
@@ -129,11 +140,12 @@ static void score_batch(const layout *shape, batch *work, const vector *weights,
   const dr_sgd_problem *problem = shape->problem;
   for (int first = 0; first < count; first += TILE) {
     for (int i = first; i < first + TILE && i < count; i++) {
-      if (i + shape->lookahead < known)
-        dr_prefetch_sample(problem, samples[i + shape->lookahead]);
+      int64_t coming = samples[i + shape->lookahead < known ? i + shape->lookahead : i];
+      dr_prefetch_target(problem, coming);
       dr_row source = dr_row_of(&problem->samples, samples[i]);
       vector *row = work->rows + i * shape->width;
-      DR_WITH_TYPE(problem->samples.values.type, load_row, shape, source, row);
+      DR_WITH_TYPE(problem->samples.values.type, load_row, shape, source, row,
+                   dr_row_of(&problem->samples, coming).values);
       if (problem->targets.data)
         work->targets[i] = dr_target_of(problem, samples[i]);
     }

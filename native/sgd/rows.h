@@ -57,15 +57,20 @@ DR_SPECIALISED void dr_prefetch_bytes(const void *start, size_t bytes) {
     __builtin_prefetch((const void *)line);
 }
 
+DR_SPECIALISED void dr_prefetch_target(const dr_sgd_problem *problem, int64_t sample) {
+  const dr_samples *samples = &problem->samples;
+  size_t offset = (size_t)dr_row_number(samples, sample) * dr_number_size(problem->targets.type);
+  if (problem->targets.data)
+    __builtin_prefetch((const char *)problem->targets.data + offset);
+}
+
 DR_SPECIALISED void dr_prefetch_sample(const dr_sgd_problem *problem, int64_t sample) {
   const dr_samples *samples = &problem->samples;
   dr_row row = dr_row_of(samples, sample);
   dr_prefetch_bytes(row.values, (size_t)row.length * dr_number_size(samples->values.type));
   if (row.columns)
     dr_prefetch_bytes(row.columns, (size_t)row.length * sizeof *row.columns);
-  size_t offset = (size_t)dr_row_number(samples, sample) * dr_number_size(problem->targets.type);
-  if (problem->targets.data)
-    __builtin_prefetch((const char *)problem->targets.data + offset);
+  dr_prefetch_target(problem, sample);
 }
 
 // Where part `part` starts when `count` items are cut into `parts`, the larger parts first.

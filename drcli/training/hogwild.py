@@ -1,7 +1,7 @@
 """The Hogwild stage: choose its steps, run it in rounds, and start again if it diverges."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from drcli.binding import training as native
@@ -61,6 +61,9 @@ def train(
     problem: native.Problem, geometry: Geometry, start: Start, settings: Settings, monitor: Monitor
 ) -> Result:
     workers = _count_workers(problem, settings)
+    if workers == 1 and settings.split.members is None:
+        # One worker's random groups are just a shuffle of all samples, which is quicker as one.
+        settings = replace(settings, split=replace(settings.split, groups=1))
     batch = min(settings.batch or _default_batch(problem, settings.split), problem.samples.count)
     overlap = batch * (workers if problem.samples.sparse else 1) - 1
     alone, together = _boldness(problem)

@@ -76,9 +76,4 @@ def worst_errors(results: Sequence[CheckResult | Summary]) -> dict[str, float]:
 
 
 def errors(worst: Mapping[str, float]) -> str:
-    """An error far below the largest is only that of adding doubles."""
-    noise = 1e-9 * max(map(abs, worst.values()))
-    shown = {
-        name: worst[field] * (abs(worst[field]) > noise) for name, field in _ERROR_FIELDS.items()
-    }
-    return ", ".join(f"{name} {error:.6g}" for name, error in shown.items())
+    return ", ".join(f"{name} {worst[field]:.6g}" for name, field in _ERROR_FIELDS.items())

@@ -64,12 +64,12 @@ class Npz(Container):
             for member in dict.fromkeys(old.namelist()):
                 key = member.removesuffix(".npy")
                 if key in arrays:
-                    with _create(archive, member, packed) as target:
+                    with create_member(archive, member, packed) as target:
                         npy.write_array(arrays.pop(key), target)
                 elif not only and key not in dropped:
-                    with _create(archive, member, packed) as target:
+                    with create_member(archive, member, packed) as target:
                         self._copy(old, member, target)
-            _add_arrays(archive, arrays, packed)
+            add_arrays(archive, arrays, packed)
 
     def _copy(self, archive: zipfile.ZipFile, member: str, target: IO[bytes]) -> None:
         try:
@@ -140,16 +140,16 @@ def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[
 def write_arrays(arrays: Mapping[str, Array], stream: BinaryIO) -> None:
     """Like `np.savez`, but the same arrays always give the same bytes."""
     with zipfile.ZipFile(stream, "w") as archive:
-        _add_arrays(archive, arrays, packed=False)
+        add_arrays(archive, arrays, packed=False)
 
 
-def _add_arrays(archive: zipfile.ZipFile, arrays: Mapping[str, Array], packed: bool) -> None:
+def add_arrays(archive: zipfile.ZipFile, arrays: Mapping[str, Array], packed: bool) -> None:
     for key, array in arrays.items():
-        with _create(archive, f"{key}.npy", packed) as target:
+        with create_member(archive, f"{key}.npy", packed) as target:
             npy.write_array(array, target)
 
 
-def _create(archive: zipfile.ZipFile, member: str, packed: bool) -> IO[bytes]:
+def create_member(archive: zipfile.ZipFile, member: str, packed: bool) -> IO[bytes]:
     info = zipfile.ZipInfo(member)  # with a fixed date
     info.compress_type = zipfile.ZIP_DEFLATED if packed else zipfile.ZIP_STORED
     return archive.open(info, "w", force_zip64=True)

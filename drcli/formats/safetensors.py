@@ -20,7 +20,7 @@ from drcli.formats.convert import to_dense
 from drcli.formats.document import Matrix
 from drcli.formats.source import Source, damage_reported
 
-_METADATA = "__metadata__"
+METADATA = "__metadata__"
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _COPY_BYTES = 2**22
 _TYPES: dict[str, np.dtype[Any]] = {
@@ -34,7 +34,7 @@ _STORED_AS = {**_TYPES, "BF16": np.dtype("<u2")}
 
 
 @dataclass(frozen=True)
-class _Stored:
+class Stored:
     """A tensor that is still in its file."""
 
     type: str
@@ -53,7 +53,7 @@ class Safetensors(Container):
             if length > min(_LONGEST_HEADER, source.size - 8):
                 raise ValueError(f"its header claims {length:,} bytes")
             header = json.loads(stream.read(length))
-            self._metadata = header.pop(_METADATA, None)
+            self._metadata = header.pop(METADATA, None)
             self._tensors = {key: _locate(key, header[key], 8 + length, source) for key in header}
             if sum(tensor.size for tensor in self._tensors.values()) > source.size:
                 raise ValueError("its tensors overlap")
@@ -78,7 +78,7 @@ class Safetensors(Container):
         return array
 
     def rewrite(self, new: Mapping[str, Values], only: bool, stream: BinaryIO) -> None:
-        tensors: dict[str, Array | _Stored] = {} if only else {**self._tensors}
+        tensors: dict[str, Array | Stored] = {} if only else {**self._tensors}
         tensors.update((key, to_dense(values)) for key, values in new.items())
         _write(tensors, None if only else self._metadata, self.source, stream)
 
@@ -88,7 +88,7 @@ def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[
     return []
 
 
-def _locate(key: str, fields: Any, base: int, source: Source) -> _Stored:
+def _locate(key: str, fields: Any, base: int, source: Source) -> Stored:
     shape, (begin, end) = tuple(fields["shape"]), fields["data_offsets"]
     if not all(type(number) is int and 0 <= number < 2**63 for number in (*shape, begin, end)):
         raise ValueError(f"the shape or the offsets of {key} are not counts")
@@ -97,16 +97,16 @@ def _locate(key: str, fields: Any, base: int, source: Source) -> _Stored:
     stored = _STORED_AS.get(fields["dtype"])
     if len(shape) > 64 or (stored and math.prod(shape) * stored.itemsize != end - begin):
         raise ValueError(f"the shape of {key} does not match its bytes")
-    return _Stored(str(fields["dtype"]), shape, base + begin, end - begin)
+    return Stored(str(fields["dtype"]), shape, base + begin, end - begin)
 
 
 def _write(
-    tensors: Mapping[str, Array | _Stored], metadata: Any, source: Source | None, stream: BinaryIO
+    tensors: Mapping[str, Array | Stored], metadata: Any, source: Source | None, stream: BinaryIO
 ) -> None:
-    described = {key: _describe(tensor) for key, tensor in tensors.items()}
+    described = {key: describe_tensor(tensor) for key, tensor in tensors.items()}
     # No gaps are allowed, so the widest types go first to keep every tensor aligned.
-    order = sorted(described, key=lambda key: -_width(described[key]))
-    header, offset = {} if metadata is None else {_METADATA: metadata}, 0
+    order = sorted(described, key=lambda key: -width_of(described[key]))
+    header, offset = {} if metadata is None else {METADATA: metadata}, 0
     for key in order:
         entry = described[key]
         span = [offset, offset := offset + entry.size]
@@ -115,27 +115,27 @@ def _write(
     text += b" " * (-len(text) % 8)
     stream.write(len(text).to_bytes(8, "little") + text)
     for tensor in (tensors[key] for key in order):
-        if isinstance(tensor, _Stored):
+        if isinstance(tensor, Stored):
             assert source
-            _copy(source, tensor, stream)
+            copy_bytes(source, tensor, stream)
         else:
             npy.write_values(tensor.astype(tensor.dtype.newbyteorder("<"), copy=False), stream)
 
 
-def _describe(tensor: Array | _Stored) -> _Stored:
-    if isinstance(tensor, _Stored):
+def describe_tensor(tensor: Array | Stored) -> Stored:
+    if isinstance(tensor, Stored):
         return tensor
     for name, dtype in _TYPES.items():
         if dtype == tensor.dtype.newbyteorder("<"):
-            return _Stored(name, tensor.shape, 0, tensor.nbytes)
+            return Stored(name, tensor.shape, 0, tensor.nbytes)
     raise InputError(f"safetensors cannot hold {tensor.dtype}; choose another --dtype")
 
 
-def _width(tensor: _Stored) -> int:
+def width_of(tensor: Stored) -> int:
     return tensor.size // max(math.prod(tensor.shape), 1)
 
 
-def _copy(source: Source, tensor: _Stored, stream: BinaryIO) -> None:
+def copy_bytes(source: Source, tensor: Stored, stream: BinaryIO) -> None:
     for start in range(0, tensor.size, _COPY_BYTES):
         shape = (min(_COPY_BYTES, tensor.size - start),)
         stream.write(source.read_array(tensor.offset + start, np.dtype(np.uint8), shape).data)

@@ -18,7 +18,7 @@ from drcli.rounding.entries import Entries, entries_of
 from drcli.rounding.families import arrange, group_levels
 from drcli.rounding.groups import GroupLabels
 from drcli.rounding.kept_sums import KeptSums, Kind, kept_sums
-from drcli.rounding.step import StepLike, parse_step
+from drcli.rounding.step import StepLike, error_in_units, parse_step
 from drcli.rounding.survey import fit_if_asked, require_finite, share, survey
 
 
@@ -156,7 +156,7 @@ class Checker:
         ]
         for sums in kept_sums(entries, self._arranged, problem, errors, found.total_error):
             sizes, barred = np.abs(sums.errors), _barred(sums.flags, problem.survey.pins_hold)
-            largest[sums.kind] = float(sizes.max(initial=0) * float(self._step))
+            largest[sums.kind] = error_in_units(float(sizes.max(initial=0)), self._step)
             bad = _bad_lines(sums.errors, barred)
             count += len(bad)
             for at in bad[np.argsort(-sizes[bad], kind="stable")[:WORST_KEPT]].tolist():

@@ -16,7 +16,7 @@ from drcli.rounding import output_type
 from drcli.rounding.entries import entries_of
 from drcli.rounding.families import Arranged, arrange, group_levels
 from drcli.rounding.groups import GroupLabels
-from drcli.rounding.step import StepLike, parse_step
+from drcli.rounding.step import StepLike, error_in_units, parse_step
 from drcli.rounding.survey import fit_if_asked, require_finite, share, survey
 
 METHODS = ("dependent", "closest", "gandhi", "stochastic", "nearest")
@@ -109,8 +109,8 @@ class Rounder:
 
     def stored_draws(self, first: int, count: int, progress: Progress | None = None) -> Array:
         """The same as one array: draws × rows × columns, or draws × 1 × stored entries."""
-        whole_number("the number of draws", count, 1, 2**62 - 1)
-        whole_number("the first draw", first, 0, 2**63 - 1)
+        count = whole_number("the number of draws", count, 1, 2**62 - 1)
+        first = whole_number("the first draw", first, 0, 2**63 - 1)
         output, undo = self._new_output(count), self._arranged.undo
         key, limits = (self.seed, self.stream, first), self._type.limits
         drawing = share(progress, 0, _ROUNDING_SHARE)
@@ -141,7 +141,7 @@ class Rounder:
                 floating = sum(outcome.floating[index] for _, outcome in self._outcomes)
                 stages.append(Stage(name, seconds, floating // draws))
         miss = max((outcome.miss for _, outcome in self._outcomes), default=0.0)
-        row, col, total = (error * float(self.step) for error in self._errors)
+        row, col, total = (error_in_units(error, self.step) for error in self._errors)
         return Summary(
             self.seed,
             self.threads,

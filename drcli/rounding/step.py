@@ -16,6 +16,11 @@ def parse_step(step: StepLike) -> Fraction:
     return _parse(str(step))
 
 
+def error_in_units(steps: float, step: Fraction) -> float:
+    """An error of a billionth of a step or less is only that of adding doubles."""
+    return steps * float(step) if steps > 1e-9 else 0.0
+
+
 @lru_cache(maxsize=64)
 def _parse(text: str) -> Fraction:
     try:

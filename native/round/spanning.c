@@ -67,7 +67,8 @@ static int64_t list_wide(spanner self, int32_t *list) {
     self.loads[edge->row]++;
     self.loads[self.graph.rows + edge->col]++;
     list[count] = (int32_t)i;
-    count += (dr_margin(edge->value) >= WIDE_MARGIN) & !dr_is_pulled(edge);
+    bool wide = dr_margin(edge->value) >= WIDE_MARGIN;
+    count += wide & !dr_is_pulled(edge);
   }
   return count;
 }

@@ -187,14 +187,8 @@ static void test_cancelling(const prepared *test, uint64_t expected) {
   }
 }
 
-#ifdef DR_EMULATE_TARGETS
-static const bool EMULATED = true;
-#else
-static const bool EMULATED = false;
-#endif
-
 int main(void) {
-  dr_isa widest = EMULATED ? DR_ISA_AVX512 : dr_best_isa();
+  dr_isa widest = widest_isa();
   for (size_t i = 0; i < sizeof EXAMPLES / sizeof *EXAMPLES; i++) {
     prepared test = prepare(&EXAMPLES[i]);
     uint64_t digest = 0;

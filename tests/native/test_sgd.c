@@ -186,7 +186,7 @@ static void test_svmlight(void) {
 
 int main(void) {
   make_data();
-  for (int isa = 0; isa <= (int)dr_best_isa(); isa++)
+  for (int isa = 0; isa <= (int)widest_isa(); isa++)
     for (int form = 0; form < FORMS; form++) {
       dr_job job = {.threads = THREADS, .isa = (dr_isa)isa};
       test_groups(&job, form);

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import BinaryIO
 
 from drcli.formats.checkpoint.shard import Change, Shard
-from drcli.formats.npz import Npz, _add_arrays, _create
+from drcli.formats.npz import Npz, add_arrays, create_member
 
 
 class NpzShard(Npz, Shard):
@@ -20,7 +20,7 @@ class NpzShard(Npz, Shard):
                 if member.endswith(".npy") and member[:-4] in changes:
                     _add(archive, changes[member[:-4]], packed)
                 else:
-                    with _create(archive, member, packed) as target:
+                    with create_member(archive, member, packed) as target:
                         self._copy(old, member, target)
 
 
@@ -32,4 +32,4 @@ def write_new(changes: Mapping[str, Change], stream: BinaryIO) -> None:
 
 def _add(archive: zipfile.ZipFile, change: Change, packed: bool) -> None:
     names = (part.name for part in change.parts)
-    _add_arrays(archive, dict(zip(names, change.make(), strict=True)), packed)
+    add_arrays(archive, dict(zip(names, change.make(), strict=True)), packed)

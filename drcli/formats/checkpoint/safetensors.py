@@ -11,7 +11,14 @@ import numpy as np
 from drcli.edges import Array
 from drcli.formats import npy
 from drcli.formats.checkpoint.shard import Change, Shard
-from drcli.formats.safetensors import _METADATA, Safetensors, _copy, _describe, _Stored, _width
+from drcli.formats.safetensors import (
+    METADATA,
+    Safetensors,
+    Stored,
+    copy_bytes,
+    describe_tensor,
+    width_of,
+)
 
 
 class SafetensorsShard(Safetensors, Shard):
@@ -29,7 +36,7 @@ class SafetensorsShard(Safetensors, Shard):
                 _write_parts(changes[name], placed, stream)
             elif name in self._tensors:
                 stream.seek(place.offset)
-                _copy(self.source, self._tensors[name], stream)
+                copy_bytes(self.source, self._tensors[name], stream)
 
 
 def write_new(changes: Mapping[str, Change], stream: BinaryIO) -> None:
@@ -38,10 +45,10 @@ def write_new(changes: Mapping[str, Change], stream: BinaryIO) -> None:
         _write_parts(change, placed, stream)
 
 
-def _new_tensors(changes: Mapping[str, Change]) -> dict[str, _Stored]:
+def _new_tensors(changes: Mapping[str, Change]) -> dict[str, Stored]:
     return {
-        name: _Stored(
-            _describe(np.empty(0, dtype)).type, shape, 0, math.prod(shape) * dtype.itemsize
+        name: Stored(
+            describe_tensor(np.empty(0, dtype)).type, shape, 0, math.prod(shape) * dtype.itemsize
         )
         for change in changes.values()
         for name, shape, dtype in change.parts
@@ -50,11 +57,11 @@ def _new_tensors(changes: Mapping[str, Change]) -> dict[str, _Stored]:
 
 
 def _write_header(
-    tensors: Mapping[str, _Stored], metadata: Any, stream: BinaryIO
-) -> dict[str, _Stored]:
+    tensors: Mapping[str, Stored], metadata: Any, stream: BinaryIO
+) -> dict[str, Stored]:
     """Give each tensor its place in the file: the widest types first, which keeps all aligned."""
-    header, offset, starts = {} if metadata is None else {_METADATA: metadata}, 0, {}
-    for name, tensor in sorted(tensors.items(), key=lambda item: -_width(item[1])):
+    header, offset, starts = {} if metadata is None else {METADATA: metadata}, 0, {}
+    for name, tensor in sorted(tensors.items(), key=lambda item: -width_of(item[1])):
         starts[name], offset = offset, offset + tensor.size
         span = [starts[name], offset]
         header[name] = {"dtype": tensor.type, "shape": tensor.shape, "data_offsets": span}
@@ -64,7 +71,7 @@ def _write_header(
     return {name: replace(tensors[name], offset=base + start) for name, start in starts.items()}
 
 
-def _write_parts(change: Change, placed: Mapping[str, _Stored], stream: BinaryIO) -> None:
+def _write_parts(change: Change, placed: Mapping[str, Stored], stream: BinaryIO) -> None:
     for part, array in zip(change.parts, change.make(), strict=True):
         if placed[part.name].type == "BF16":
             array = np.asarray(array.view(np.uint32) >> 16, np.uint16)

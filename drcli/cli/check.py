@@ -12,7 +12,7 @@ from drcli.cli.job import Job
 from drcli.cli.verdict import Verdict
 from drcli.errors import InputError
 from drcli.formats import reading
-from drcli.formats.document import Document, Selection
+from drcli.formats.document import Document
 from drcli.formats.pairing import RoundedCopy, read_copies
 from drcli.formats.source import STANDARD_STREAM, Location
 from drcli.rounding import Checker, parse_step
@@ -95,7 +95,7 @@ def command(
         raise InputError("a sample has no step, tolerance or totals; leave them out")
     inputs = [*sums.inputs, second]
     job = Job("check", inputs=inputs, random=False, threads=threads, report=report, quiet=quiet)
-    selection = Selection(index=index, columns=columns, totals=totals)
+    selection = sums.selection(index, columns, totals, sample=is_sample)
     with job.phase("read", f"Reading {first.name}"):
         document = reading.read(first, selection, job.threads)
         keywords = [sums.keywords(document, matrix) for matrix in document.matrices]
@@ -110,7 +110,7 @@ def command(
                 checkers.append(
                     Checker(matrix.values, exact_step, tolerance=tolerance, **own, **settings)
                 )
-    copies = read_copies(second, document, selection, job.threads, sample=is_sample)
+    copies = read_copies(second, document, selection, job.threads)
     verdict = _check_all(job, document, checkers, copies, second.name)
     kind = (
         f"sample of {first.name}"

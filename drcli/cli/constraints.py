@@ -11,7 +11,7 @@ from drcli.cli import describe
 from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.formats.convert import readable
-from drcli.formats.document import Document, Matrix
+from drcli.formats.document import Document, Matrix, Selection
 from drcli.formats.source import STANDARD_STREAM, Location
 from drcli.formats.wanted import Wanted
 from drcli.rounding.groups import NOUNS, Level, levels_of
@@ -152,6 +152,15 @@ class Constraints:
     @property
     def inputs(self) -> list[Location]:
         return [self.input, *(file for file in self.given.values() if isinstance(file, Location))]
+
+    def selection(
+        self, index: str | None, columns: str | None, totals: str | None, *, sample: bool = False
+    ) -> Selection:
+        reserved = tuple(
+            file.key for file in self.inputs[1:] if file.key and file.is_same_file(self.input)
+        )
+        units = sample and not self.given.keys() & {*_AXES, "col_groups"}
+        return Selection(None, index, columns, totals, reserved, units)
 
     def keywords(self, document: Document, matrix: Matrix) -> dict[str, Any]:
         """For the rounding package, with the files read and lined up with `matrix`."""

@@ -13,7 +13,7 @@ from drcli.cli.constraints import Constraints
 from drcli.cli.job import Job
 from drcli.errors import InputError
 from drcli.formats import reading
-from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.document import Document, Matrix
 from drcli.formats.draws import Destinations
 from drcli.formats.source import Location
 from drcli.rounding import (
@@ -120,7 +120,7 @@ def command(
         quiet=quiet,
     )
     with job.phase("read", f"Reading {location.name}"):
-        selection = Selection(index=index, columns=columns, totals=totals)
+        selection = sums.selection(index, columns, totals)
         document = reading.read(location, selection, job.threads)
         keywords = [settings | sums.keywords(document, matrix) for matrix in document.matrices]
     destinations.require_writable(document)

@@ -11,7 +11,7 @@ from drcli.cli.constraints import Constraints
 from drcli.cli.job import Job
 from drcli.errors import InputError
 from drcli.formats import reading
-from drcli.formats.document import Document, Replacement, Selection
+from drcli.formats.document import Document, Replacement
 from drcli.formats.draws import Destinations
 from drcli.formats.source import Location
 from drcli.formats.writing import Destination
@@ -99,7 +99,7 @@ def command(
         quiet=quiet,
     )
     with job.phase("read", f"Reading {location.name}"):
-        selection = Selection(index=index, columns=columns, totals=totals)
+        selection = sums.selection(index, columns, totals, sample=True)
         document = reading.read(location, selection, job.threads)
         designs = [
             Design(count, repeats=repeats, **sums.keywords(document, m)) for m in document.matrices

@@ -18,6 +18,9 @@ class Selection:
     index: str | None = None
     columns: str | None = None
     totals: str | None = None
+    # For tables: lists of columns that other options take from this file, and so are no data.
+    reserved: tuple[str, ...] = ()
+    units: bool = False  # a table with about one line for each first label is a list, not a graph
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Read a group or a number for each line of a matrix, from a file in any format."""
 
-import os
-
 import numpy as np
 
 from drcli.edges import Array
@@ -20,7 +18,7 @@ def read_list(
 ) -> tuple[Array, list[str]]:
     """Numbers, or lines × levels of groups, and notes. `matrix` was read from `input`."""
     contents, notes = None, list[str]()
-    if location.key and _is_same_file(location, input):
+    if location.key and location.is_same_file(input):
         contents = registry.load("table.lists:read_own_columns")(matrix, location.key, wanted)
     if contents is None:
         source = open_source(location)
@@ -40,11 +38,6 @@ def read_list(
     if wanted.numbers and contents.shape[1] != 1:
         raise InputError(f"{location.name} has {contents.shape[1]} numbers for each; give one")
     return (contents[:, 0] if wanted.numbers else contents), notes
-
-
-def _is_same_file(first: Location, second: Location) -> bool:
-    one, other = first.status(), second.status()
-    return one is not None and other is not None and os.path.samestat(one, other)
 
 
 def _from_container(container: Container, keys: str | None, wanted: Wanted) -> Array:

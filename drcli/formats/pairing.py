@@ -29,15 +29,13 @@ def read_copies(
     original: Document,
     selection: Selection,
     threads: int = 1,
-    *,
-    sample: bool = False,
 ) -> Iterator[RoundedCopy]:
     """Every draw in a file, or in the files that `{draw}` in its name stands for."""
     for number, file in _numbered_files(location):
         source = open_source(replace(location, file=file), threads)
         own = replace(selection, key=location.key)
         if registry.recognise(source).is_table and len(original.matrices) == 1:
-            copies = _from_table(source, own, original.matrices[0], sample)
+            copies = _from_table(source, own, original.matrices[0])
         else:
             copies = _from_arrays(source, location, original)
         yield from (copy if number is None else replace(copy, draw=number) for copy in copies)
@@ -56,15 +54,13 @@ def _numbered_files(location: Location) -> Sequence[tuple[int | None, str]]:
     )
 
 
-def _from_table(
-    source: Source, selection: Selection, original: Matrix, sample: bool
-) -> Iterator[RoundedCopy]:
+def _from_table(source: Source, selection: Selection, original: Matrix) -> Iterator[RoundedCopy]:
     from drcli.formats.table.draws import read_selected, split_draws
     from drcli.formats.table.rounded import read_rounded
 
     parts: Sequence[tuple[int | None, Source]] = split_draws(source, original) or [(None, source)]
     for number, part in parts:
-        selected = read_selected(part, original) if sample and selection.key is None else None
+        selected = read_selected(part, original) if selection.key is None else None
         if selected is not None:
             yield RoundedCopy([selected], draw=number)
             continue

@@ -55,6 +55,10 @@ class Location:
     def name(self) -> str:
         return "standard input" if self.file == STANDARD_STREAM else self.file
 
+    def is_same_file(self, other: "Location") -> bool:
+        own, theirs = self.status(), other.status()
+        return own is not None and theirs is not None and os.path.samestat(own, theirs)
+
     @property
     def is_anonymous(self) -> bool:
         """Standard input or `<(...)`: there is no folder in which to put an output beside it."""

@@ -23,6 +23,7 @@ _KERAS = re.compile(r"((^|[/._])kernel(:\d+)?|/vars/\d+)$")
 _GPT2 = re.compile(r"(^|\.)(c_attn|q_attn|c_fc|c_proj)\.weight$")
 _OPTIMIZER = re.compile(r"(^|[/.])(optimizer(_weights)?[/.]|exp_avg|momentum_buffer)")
 _EMBEDDING = re.compile(r"embed|(^|[/._])(emb|wte|wpe|lm_head)($|[/._])|(^|\.)shared\.weight")
+_BUFFER = re.compile(r"(^|[._])(pe|pos_enc\w*|positional_encoding|freqs_ci?s|cached)$|mask$")
 _NORM = re.compile(r"norm|(^|[/._])(ln|bn)\d*($|[/._])")
 _BIAS_NAMES = (
     (r"weight(?=[^./]*$)", "bias"),
@@ -155,6 +156,8 @@ def _role(name: str, shape: Shape) -> str:
         return "norm"
     if len(shape) < 2 or (not is_named and sum(length > 1 for length in shape) < 2):
         return "vector"
+    if not is_named and _BUFFER.search(owner):
+        return "buffer"
     if _EMBEDDING.search(owner) and not (is_named and len(shape) > 2):
         return "embedding"
     return "weight"

@@ -188,3 +188,33 @@ def test_a_file_of_groups_is_never_replaced(cli):
     write("g.csv", REGIONS)
     done = cli("round", "a.csv", "--row-groups", "g.csv", "-o", "g.csv", "--force")
     assert done.status == 2 and "also an input" in done.err
+
+
+def test_the_inputs_own_column_of_totals_is_no_data(cli):
+    write("a.csv", ["zone,x,y,target", "a,3,2,10", "b,6,4,20", "c,2,3,30"])
+    result = cli("round", "a.csv", "--row-totals", "a.csv::target", "-o", "-")
+    assert result.out.decode().split()[1:] == ["a,6,4,10", "b,12,8,20", "c,12,18,30"]
+
+
+def test_a_header_does_not_stand_in_for_a_missing_group(cli):
+    np.save("a.npy", X)
+    write("groups.csv", ["region", *REGIONS[:5]])
+    result = cli("round", "a.npy", "--row-groups", "groups.csv")
+    assert result.status == 2 and "it lists 5" in result.err
+
+
+def test_units_may_share_a_name(cli):
+    schools = ["Lincoln,Kent,100", "King,Kent,500", "Lincoln,Essex,200", "Park,Essex,700"]
+    write("a.csv", ["school,county,pupils", *schools])
+    options = ("--per-group", 1, "--row-groups", "a.csv::county")
+    assert cli("sample", "a.csv::pupils", *options, "-o", "b.csv").status == 0
+    assert Path("b.csv").read_text().startswith("school,county,pupils,selected,probability")
+    assert cli("check", "a.csv::pupils", "b.csv", *options).status == 0
+
+
+def test_a_list_of_units_is_checked_against_its_probabilities(cli):
+    weights = [10, 20, 30, 60, 5, 50, 7, 9, 100, 30, 20, 11]
+    write("a.csv", ["name,pupils", *(f"unit{n},{weight}" for n, weight in enumerate(weights))])
+    cli("sample", "a.csv", "--count", 3, "-o", "b.csv", "--probabilities", "p.csv")
+    result = cli("check", "p.csv", "b.csv")
+    assert result.status == 0 and "12 × 1" in result.err

@@ -176,3 +176,16 @@ def test_refusals_take_one_line_and_write_nothing(cli, net, line, message):
     result = cli(*line.split())
     assert (result.status, result.err.count("\n")) == (2, 1) and message in result.err
     assert len(list(Path().iterdir())) == 4
+
+
+def test_tied_weights_stay_tied_and_buffers_stay_whole(cli):
+    values = np.random.default_rng(1).normal(size=(6, 8))
+    with h5py.File("tied.h5", "w") as file:
+        file["a/kernel"], file["encoder/pe"], file["attn_mask"] = values, values, values
+        file["b/kernel"] = file["a/kernel"]
+    assert cli("prune", "tied.h5", "--keep", 0.25).status == 0
+    with h5py.File("tied.pruned.h5") as file:
+        assert file["b/kernel"] == file["a/kernel"] and np.count_nonzero(file["b/kernel"]) == 12
+        assert np.array_equal(file["encoder/pe"], values) and np.array_equal(
+            file["attn_mask"], values
+        )

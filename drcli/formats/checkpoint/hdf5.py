@@ -16,6 +16,9 @@ class Hdf5Shard(Hdf5, Shard):
     def __init__(self, source: Source) -> None:
         with damage_reported(source.name, "HDF5 file"):
             super().__init__(source, open_to_read(source))
+            # Tied weights are one object with several names. The copy links all to the first.
+            firsts = {self.file[path].id: path for path in reversed(list(self.entries))}
+            self.entries = {path: self.entries[path] for path in reversed(firsts.values())}
 
     def write(self, changes: Mapping[str, Change], stream: BinaryIO) -> None:
         makers = {name: partial(_make, change) for name, change in changes.items()}

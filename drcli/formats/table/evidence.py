@@ -62,7 +62,8 @@ class Scale:
         units = np.rint(np.minimum(self._sample / self.precision, 2.0**62)).astype(np.int64)
         grain = np.maximum(np.gcd.reduce(units), 1) * self.precision
         least = np.where(self._sample > 1e-6, self._sample, 2.0**40).min(axis=0)
-        for divisor in (1, 2, 3, 4, 6, 12):
+        # Shares of small counts add up as often as the counts do, if there are few columns.
+        for divisor in range(1, 201) if len(least) <= 4 else (1, 2, 3, 4, 6, 12):
             even = _is_whole(self._sample / least * divisor, 1e-4) & (least < 2.0**40)
             grain = np.where(even, np.maximum(grain, least / divisor), grain)
         return np.asarray(grain)

@@ -20,7 +20,7 @@ from drcli.formats.table.grid import Grid, Labels, as_slice, block
 from drcli.formats.table.margins import Margins, Verdict
 from drcli.formats.table.pairs import Pairs
 from drcli.formats.table.roles import Roles, find_roles
-from drcli.formats.table.selection import split_list
+from drcli.formats.table.selection import select_columns, split_list
 from drcli.formats.table.totals import Totals, nest
 from drcli.formats.table.validation import require_even_lines, require_numbers
 
@@ -110,15 +110,27 @@ def find_layout(grid: Grid, selection: Selection) -> tuple[Layout, Matrix]:
     names = [*split_list(selection.index), *split_list(selection.columns)]
     frame = find_frame(grid, names, columns_given=selection.columns is not None)
     roles = find_roles(frame, selection.index, selection.columns)
+    if selection.reserved and selection.columns is None:
+        roles = _without_reserved(frame, roles, selection.reserved)
     require_numbers(frame, roles.data, roles.labels)
     frame = _without_averages(frame, roles)
     margins, pairs = Margins(frame, selection.totals), Pairs(frame, roles)
     with np.errstate(all="ignore"):
         if selection.columns is None:
             roles = pairs.roles = _without_ratios(frame, roles, margins)
-        if ends := pairs.ends(columns_given=selection.columns is not None):
+        is_list = selection.units and pairs.are_units()
+        if not is_list and (ends := pairs.ends(columns_given=selection.columns is not None)):
             return _long(frame, roles, margins, pairs, ends)
         return _wide(frame, roles, margins)
+
+
+def _without_reserved(frame: Frame, roles: Roles, lists: Sequence[str]) -> Roles:
+    named = [c for text in lists for c in select_columns(frame, text.rpartition("::")[2])]
+    reserved = np.isin(roles.data, named)
+    if reserved.all():
+        return roles
+    others = sorted([*roles.others, *roles.data[reserved].tolist()])
+    return replace(roles, data=roles.data[~reserved], others=others)
 
 
 def _without_averages(frame: Frame, roles: Roles) -> Frame:

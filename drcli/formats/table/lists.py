@@ -20,6 +20,7 @@ from drcli.formats.table.selection import select_columns, split_list
 from drcli.formats.table.writing import TableMatrix
 from drcli.formats.wanted import Wanted, comparable
 
+_GROUP_TITLES = ("group", "groups", "stratum", "block", "batch", "institution")
 _TITLE_LINES = 20
 _SAMPLE_LINES = 1000
 
@@ -213,7 +214,10 @@ def _by_position(places: _Places, wanted: Wanted, may_skip: bool) -> tuple[_Plac
             note = f"{grid.name}: {shown(texts[0][0])!r} is taken for a header"
             return places.take(slice(1, None)), [] if wanted.numbers or not may_skip else [note]
     below = places.take(slice(1, None)).of(grid.kinds)
-    if words_first and count > 1 and (below >= Kind.NONFINITE).all():
+    title, *rest = places.texts(0, _SAMPLE_LINES)
+    # Without this, a header would stand in for a missing line, and shift all the others.
+    titled = title not in rest and (words.names_lines(title) or title.casefold() in _GROUP_TITLES)
+    if words_first and count > 1 and (titled or (below >= Kind.NONFINITE).all()):
         places, count = places.take(slice(1, None)), count - 1
     if count != wanted.length:
         raise grid.error(f"it lists {count:,}, and {wanted.shortage}")

@@ -81,6 +81,14 @@ class Pairs:
             return candidates
         return []
 
+    def are_units(self) -> bool:
+        """One value on each line, and a first label that seldom repeats, as two schools' may."""
+        roles = self.roles
+        if roles.labels_given or len(roles.data) != 1 or len(roles.labels) < 2:
+            return False
+        is_graph = sum(map(self._names_end, roles.labels)) >= 2
+        return not is_graph and 4 * self.size(roles.labels[0]) >= 3 * len(self.frame.body)
+
     def _names_end(self, column: int) -> bool:
         return any(map(words.names_end, self.frame.own_names(column)))
 

@@ -14,13 +14,14 @@ def in_steps(matrix, step):
 
     def convert(entry):
         steps = Fraction(entry.item()) / step
+        nearest = math.ceil(steps - Fraction(1, 2))  # the lower of two
         if entry.dtype.kind == "f":
             with np.errstate(over="ignore"):
                 gap = min(entry - np.nextafter(entry, -np.inf), np.nextafter(entry, np.inf) - entry)
-                wide = np.nextafter(entry, np.inf if round(steps) > steps else -np.inf) - entry
+                wide = np.nextafter(entry, np.inf if nearest > steps else -np.inf) - entry
             reach = abs(Fraction((wide if np.isfinite(wide) else gap).item())) / 2
-            if abs(round(steps) - steps) * step <= reach:
-                return Fraction(round(steps))
+            if abs(nearest - steps) * step <= reach:
+                return Fraction(nearest)
         return steps
 
     return [[convert(entry) for entry in row] for row in np.atleast_2d(matrix)]

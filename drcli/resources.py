@@ -2,8 +2,10 @@
 
 import math
 import os
+import re
 import resource
 from collections.abc import Iterator
+from fractions import Fraction
 from functools import cache
 from pathlib import Path
 
@@ -32,9 +34,29 @@ def _cpu_quotas() -> list[int]:
     return limits
 
 
+_promised: list[int] = []  # the size that --memory gave, if any
+
+
+def limit_memory(size: str | None) -> None:
+    """Promise to stay under `--memory`, for the rest of the process."""
+    _promised[:] = [] if size is None else [parse_size(size)]
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([KMGT]?)(?:i?B)?\s*", text, re.IGNORECASE)
+    if not match:
+        raise InputError(f"--memory {text}: not a size; give one such as 512M or 2G")
+    return int(Fraction(match[1]) * 1024 ** "BKMGT".index(match[2].upper() or "B"))
+
+
+def spare_memory() -> int:
+    """The bytes that may still be allocated and touched."""
+    return available_memory() - peak_memory() - _ALWAYS_FITS
+
+
 def available_memory() -> int:
     """Bytes: the machine's memory, or less under a cgroup limit or a ulimit."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_promised]
     limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     for folder in _cgroup_folders("memory"):
         limits += _numbers(folder, "memory.max") + _numbers(folder, "memory.limit_in_bytes")

@@ -63,6 +63,7 @@ def command(
     columns: options.Columns = None,
     totals: options.Totals = None,
     threads: options.Threads = None,
+    memory: options.Memory = None,
     report: options.Report = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -94,7 +95,15 @@ def command(
     if is_sample and (exact_step != 1 or tolerance is not None or sums.has_totals):
         raise InputError("a sample has no step, tolerance or totals; leave them out")
     inputs = [*sums.inputs, second]
-    job = Job("check", inputs=inputs, random=False, threads=threads, report=report, quiet=quiet)
+    job = Job(
+        "check",
+        inputs=inputs,
+        random=False,
+        threads=threads,
+        memory=memory,
+        report=report,
+        quiet=quiet,
+    )
     selection = sums.selection(index, columns, totals, sample=is_sample)
     with job.phase("read", f"Reading {first.name}"):
         document = reading.read(first, selection, job.threads)

@@ -9,11 +9,12 @@ from typing import Any
 from drcli import __version__
 from drcli.binding.job import current_isa
 from drcli.cli import console
+from drcli.cluster import ALONE, World
 from drcli.errors import InputError
 from drcli.formats.output import Output
 from drcli.formats.source import Location
 from drcli.options import resolve_seed, resolve_threads
-from drcli.resources import peak_memory
+from drcli.resources import limit_memory, peak_memory
 
 REPORT_FORMAT_VERSION = 1
 
@@ -30,12 +31,16 @@ class Job:
         seed: int | None = None,
         random: bool = True,
         threads: int | None = None,
+        memory: str | None = None,
+        mpi: bool = False,
         report: str | None = None,
         quiet: bool = False,
     ) -> None:
         """A job that is not `random` draws no seed of its own, and shows none."""
         self._start = time.perf_counter()
         self.command = command
+        self.world: World = ALONE
+        limit_memory(memory)
         self.seed = resolve_seed(seed if random else seed or 0)
         self.threads = resolve_threads(threads)
         self.quiet = quiet

@@ -109,6 +109,24 @@ Threads = Annotated[
         rich_help_panel=JOB_PANEL,
     ),
 ]
+Memory = Annotated[
+    str | None,
+    Option(
+        "--memory",
+        metavar="SIZE",
+        help="Peak memory to stay under, such as 2G. Default: what this job may use.",
+        rich_help_panel=JOB_PANEL,
+    ),
+]
+Mpi = Annotated[
+    bool,
+    Option(
+        "--mpi",
+        help="Share the work among the ranks that mpiexec or srun started. "
+        "--threads and --memory are for each rank.",
+        rich_help_panel=JOB_PANEL,
+    ),
+]
 Report = Annotated[
     str | None,
     Option(

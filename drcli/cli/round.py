@@ -82,6 +82,8 @@ def command(
     totals: options.Totals = None,
     seed: options.Seed = None,
     threads: options.Threads = None,
+    memory: options.Memory = None,
+    mpi: options.Mpi = False,
     report: options.Report = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -116,6 +118,8 @@ def command(
         seed=seed,
         random=method not in METHODS_WITHOUT_CHANCE,
         threads=threads,
+        memory=memory,
+        mpi=mpi,
         report=report,
         quiet=quiet,
     )

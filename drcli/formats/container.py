@@ -51,9 +51,16 @@ class Container(ABC):
         """Like `load`, for a key that the user typed."""
         return self.load(self.find(key))
 
-    def matrix(self, key: str) -> Matrix:
+    def stored(self, key: str) -> Values:
+        """Like `load`, but a StoredArray or StoredSparse if the values can stay on disk."""
+        return self.load(key)
+
+    def matrix(self, key: str, stored: bool = False) -> Matrix:
+        return self.labelled(key, self.stored(key) if stored else self.load(key))
+
+    def labelled(self, key: str, values: Values) -> Matrix:
         """An array with whatever the format knows of its axes."""
-        return Matrix(self.load(key), key)
+        return Matrix(values, key)
 
     def label_keys(self) -> Collection[str]:
         """Arrays that name or describe lines, and are not data."""
@@ -99,9 +106,9 @@ class Container(ABC):
             chosen += matches if matches and part not in self.entries else [self.find(part)]
         return list(dict.fromkeys(chosen))
 
-    def document(self, keys: str | None) -> Document:
+    def document(self, keys: str | None, stored: bool = False) -> Document:
         chosen = self.choose(keys)
-        matrices = [self.matrix(key) for key in chosen]
+        matrices = [self.matrix(key, stored) for key in chosen]
         for matrix in matrices:
             require_matrix(matrix.values, f"{self.source.name}::{matrix.key}")
 

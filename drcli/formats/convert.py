@@ -1,7 +1,7 @@
 """Move values between the three kinds of matrix: dense, SciPy sparse and an edge list."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -60,14 +60,28 @@ def compressed(
 
     shape = tuple(map(int, shape))
     require_sparse_shape(shape, name)
-    if indices.dtype.kind not in "iu" or pointers.dtype.kind not in "iu":
-        raise ValueError("its indices are not whole numbers")
-    if np.any(pointers[1:] < pointers[:-1]):
-        raise ValueError("its index pointers go backwards")
+    require_pointers(pointers, len(pointers) - 1, data, indices)
+    if indices.dtype == np.int32 == index_type(shape, len(indices)):
+        pointers = pointers.astype(np.int32)  # or SciPy would widen the indices to match
     parts = (sparse_data(data), sparse_data(indices), sparse_data(pointers))
     matrix = getattr(sparse, f"{layout}_array")(parts, shape=shape)
     matrix.check_format(full_check=True)
     return matrix
+
+
+def require_pointers(pointers: Array, lines: int, data: Sized, indices: Any) -> None:
+    if indices.dtype.kind not in "iu" or pointers.dtype.kind not in "iu":
+        raise ValueError("its indices are not whole numbers")
+    if len(pointers) != lines + 1:
+        raise ValueError(f"it has {len(pointers):,} index pointers for {lines:,} lines")
+    if np.any(pointers[:1]) or np.any(pointers[1:] < pointers[:-1]):
+        raise ValueError("its index pointers do not rise from 0")
+    if len(data) != len(indices) or np.any(pointers[-1:] > len(data)):
+        raise ValueError("its values, indices and index pointers disagree in number")
+
+
+def index_type(shape: Sequence[int], stored: int) -> np.dtype[Any]:
+    return np.dtype(np.int32 if max(*shape, stored) < 2**31 else np.int64)
 
 
 def as_two_axes(values: "Array | SparseArray") -> Any:

@@ -21,6 +21,7 @@ class Selection:
     # For tables: lists of columns that other options take from this file, and so are no data.
     reserved: tuple[str, ...] = ()
     units: bool = False  # a table with about one line for each first label is a list, not a graph
+    stored: bool = False  # leave the values on disk, where the format allows: see stored.py
 
 
 @dataclass(frozen=True)

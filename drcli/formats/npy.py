@@ -1,9 +1,11 @@
 """NumPy's npy: one dense array. Nothing is ever unpickled."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any, BinaryIO
 
@@ -12,9 +14,10 @@ from numpy.lib import format as npy_format
 
 from drcli.edges import Array
 from drcli.errors import InputError
-from drcli.formats.convert import sole_matrix, to_dense
+from drcli.formats.convert import REAL_KINDS, sole_matrix, to_dense
 from drcli.formats.document import Document, Matrix, Selection
 from drcli.formats.source import Source, damage_reported
+from drcli.formats.stored import RawArray, StoredArray
 
 HEADER_ERRORS = (SyntaxError, TokenError)
 _BLOCK_BYTES = 2**20
@@ -45,14 +48,27 @@ def read_header(stream: IO[bytes]) -> Header:
 
 
 def read(source: Source, selection: Selection) -> Document:
+    values = stored(source)
+    if isinstance(values, StoredArray) and not selection.stored:
+        values = values.load()
+    return Document(source.name, "npy", [Matrix(values)])
+
+
+def stored(source: Source) -> Array | StoredArray:
+    """Plain numbers in a file stay on disk."""
     with damage_reported(source.name, "npy file", *HEADER_ERRORS), source.open() as stream:
         header = read_header(stream)
         header.refuse_pickle(source.name)
-        if header.fortran_order:
-            values = source.read_array(stream.tell(), header.dtype, header.shape[::-1]).T
+        offset, dtype = stream.tell(), header.dtype
+        shape = header.shape[::-1] if header.fortran_order else header.shape
+        size = math.prod(shape) * dtype.itemsize
+        is_plain = shape and dtype.kind in REAL_KINDS and dtype.itemsize <= 8
+        values: Array | StoredArray
+        if is_plain and 0 < size <= source.size - offset and isinstance(source.content, Path):
+            values = RawArray(source.open(), offset, shape, dtype, source.name)
         else:
-            values = source.read_array(stream.tell(), header.dtype, header.shape)
-    return Document(source.name, "npy", [Matrix(values)])
+            values = source.read_array(offset, dtype, shape)
+    return values.T if header.fortran_order else values
 
 
 def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:

@@ -22,7 +22,7 @@ def read_source(source: Source, selection: Selection) -> Document:
     if not format.is_table:
         _refuse_table_options(source, format, selection)
     if container := open_container(source):
-        return container.document(selection.key)
+        return container.document(selection.key, selection.stored)
     if selection.key is not None and not format.is_table:
         raise InputError(
             f"{source.name} is {format.name}, which holds one array; leave out ::{selection.key}"

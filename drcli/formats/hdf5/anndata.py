@@ -69,9 +69,9 @@ class AnnData(plain.Hdf5):
         row_frame, col_frame = _frames(key)
         return self._index(row_frame, rows), self._index(col_frame, cols)
 
-    def matrix(self, key: str) -> Matrix:
+    def labelled(self, key: str, values: Values) -> Matrix:
         """A column of obs or var is labelled by its frame."""
-        found, frame = super().matrix(key), key.rpartition("/")[0]
+        found, frame = super().labelled(key, values), key.rpartition("/")[0]
         if frame not in _AXIS_NAMES or len(found.values.shape) != 1:
             return found
         with self._reading():

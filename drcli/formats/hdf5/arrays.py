@@ -40,10 +40,14 @@ def read_dense(dataset: Node, name: str) -> Array:
         raise InputError(f"{name} holds no values; choose another array")
     size = math.prod(dataset.shape) * dataset.dtype.itemsize
     require_memory(size, f"{name}: an array of shape {dataset.shape}")
-    _require_filters(dataset, name)
-    _require_virtual_sources(dataset, name)
+    require_readable(dataset, name)
     array = np.asarray(dataset[()])
     return convert.decoded(array) if h5py.check_string_dtype(dataset.dtype) else array
+
+
+def require_readable(dataset: Node, name: str) -> None:
+    _require_filters(dataset, name)
+    _require_virtual_sources(dataset, name)
 
 
 def _require_filters(dataset: Node, name: str) -> None:

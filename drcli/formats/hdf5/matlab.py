@@ -1,6 +1,7 @@
 """MATLAB 7.3: HDF5 with reversed axes, and each variable's class in an attribute."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import h5py
 import numpy as np
@@ -11,6 +12,7 @@ from drcli.formats.container import Entry
 from drcli.formats.hdf5 import arrays
 from drcli.formats.hdf5.files import Node, text_attribute
 from drcli.formats.hdf5.plain import Hdf5
+from drcli.formats.stored import StoredArray
 
 
 class Matlab73(Hdf5):
@@ -54,6 +56,13 @@ class Matlab73(Hdf5):
             texts = [convert.to_dense(self.decode(cell, name)).tolist() for cell in cells]
             return np.array(["".join(lines) for lines in texts], str)
         return matlab.lines_of(array) if kind == "char" else array
+
+    def stored(self, key: str) -> Values:
+        with self._reading():
+            node = self.file[key]
+            is_plain = isinstance(node, h5py.Dataset) and "MATLAB_empty" not in node.attrs
+        values: Any = super().stored(key) if is_plain else self.load(key)
+        return values.T if isinstance(values, StoredArray) else values
 
     def encode(self, values: Values, parent: Node, name: str, old: Node) -> Node:
         if isinstance(old, h5py.Group):

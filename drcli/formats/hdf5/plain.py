@@ -13,7 +13,7 @@ from drcli.edges import Array, Values
 from drcli.formats import convert
 from drcli.formats.container import Container, Entry
 from drcli.formats.document import Matrix
-from drcli.formats.hdf5 import arrays
+from drcli.formats.hdf5 import arrays, stored
 from drcli.formats.hdf5.copying import copy_file
 from drcli.formats.hdf5.files import Node, open_to_write, walk
 from drcli.formats.source import Source, damage_reported
@@ -88,8 +88,21 @@ class Hdf5(Container):
         with self._reading():
             return self.decode(self.file[key], f"{self.source.name}::{key}")
 
-    def matrix(self, key: str) -> Matrix:
-        return self.labelled(key, self.load(key))
+    def stored(self, key: str) -> Values:
+        path, name = self.source.content, f"{self.source.name}::{key}"
+        with self._reading():
+            node = self.file[key]
+            if (
+                isinstance(path, bytes)
+                or not self.entries[key].is_real
+                or not stored.can_stay(node)
+            ):
+                return self.load(key)
+            if isinstance(node, h5py.Dataset):
+                return stored.dense(node, path, name)
+            layout = arrays.sparse_layout(node)
+            assert layout
+            return stored.sparse(node, *layout, path, name)
 
     def labelled(self, key: str, values: Values) -> Matrix:
         if len(values.shape) != 2:

@@ -1,0 +1,249 @@
+"""Dense arrays that stay on disk, and are read and written a block at a time."""
+
+import math
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+
+from drcli.edges import Array
+from drcli.errors import InputError
+from drcli.formats.output import WriteError
+from drcli.formats.scratch import scratch_file, scratch_folder
+from drcli.resources import require_memory
+
+Block: TypeAlias = tuple[slice, ...]  # a start and a stop on each axis
+BLOCK_BYTES = 2**23
+
+
+class StoredArray(ABC):
+    """Any thread may read it. `name` is for messages."""
+
+    fortran_order = False  # of the blocks that it reads fastest
+    working_bytes = 0  # that a read takes besides its result
+
+    def __init__(self, shape: Sequence[int], dtype: np.dtype[Any], name: str) -> None:
+        self.shape, self.dtype, self.name = tuple(shape), dtype, name
+        self.ndim, self.size = len(shape), math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+
+    @abstractmethod
+    def fill(self, block: Block, out: Array) -> None:
+        """`out` has the block's shape, and this array's type and order."""
+
+    def put(self, block: Block, values: Array) -> None:
+        raise NotImplementedError
+
+    def read(self, key: slice | Block, out: Array | None = None) -> Array:
+        block = self._complete(key)
+        if out is None:
+            out = np.empty(shape_of(block), self.dtype, "F" if self.fortran_order else "C")
+        if out.dtype != self.dtype or not out.flags["F" if self.fortran_order else "C"]:
+            out[...] = self.read(block)
+        elif out.size:
+            self.fill(block, out)
+        return out
+
+    def load(self) -> Array:
+        require_memory(self.nbytes, f"{self.name}: an array of shape {self.shape}")
+        return self.read(())
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: slice | Block) -> Array:
+        return self.read(key)
+
+    def __setitem__(self, key: slice | Block, values: Array) -> None:
+        if values.size:
+            self.put(self._complete(key), values)
+
+    @property
+    def T(self) -> "StoredArray":
+        return _Turned(self)
+
+    def layer(self, index: int) -> "StoredArray":
+        """Like `array[index]`."""
+        return _Layer(self, index)
+
+    def with_axis(self, axis: int) -> "StoredArray":
+        """A vector as one row (axis 0) or one column."""
+        return _Line(self, axis)
+
+    def _complete(self, key: slice | Block) -> Block:
+        given = key if isinstance(key, tuple) else (key,)
+        parts = zip((*given, *[slice(None)] * (self.ndim - len(given))), self.shape, strict=True)
+        spans = [range(length)[part] for part, length in parts]
+        return tuple(slice(span.start, span.start + len(span)) for span in spans)
+
+
+def shape_of(block: Block) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in block)
+
+
+def block_shape(shape: Sequence[int], unit: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    """Whole units that make about BLOCK_BYTES, taken along the last axis first."""
+    lengths = list(map(min, unit, shape))
+    for axis in reversed(range(len(shape))):
+        count = max(BLOCK_BYTES // (math.prod(lengths) * itemsize), 1)
+        lengths[axis] = min(lengths[axis] * count, shape[axis])
+    return tuple(lengths)
+
+
+def blocks_of(shape: Sequence[int], lengths: Sequence[int]) -> Iterator[Block]:
+    cuts = [
+        [slice(start, min(start + length, end)) for start in range(0, end, length)]
+        for end, length in zip(shape, lengths, strict=True)
+    ]
+    return product(*cuts)
+
+
+class RawArray(StoredArray):
+    """Bare values in C order, from `offset` in a file, which it comes to own."""
+
+    def __init__(
+        self, file: BinaryIO, offset: int, shape: Sequence[int], dtype: np.dtype[Any], name: str
+    ) -> None:
+        super().__init__(shape, dtype, name)
+        self.file, self.offset = file, offset
+        weakref.finalize(self, file.close)
+
+    @staticmethod
+    def in_scratch(shape: Sequence[int], dtype: np.dtype[Any], what: str) -> "RawArray":
+        file = scratch_file(math.prod(shape) * dtype.itemsize, what)
+        name = f"a scratch file in {scratch_folder()} (TMPDIR names another folder)"
+        return RawArray(file, 0, shape, dtype, name)
+
+    def fill(self, block: Block, out: Array) -> None:
+        try:
+            for offset, run in self._runs(block, out):
+                while run:
+                    count = os.preadv(self.file.fileno(), [run], offset)
+                    if not count:
+                        raise InputError(f"{self.name} was cut short while it was being read")
+                    offset, run = offset + count, run[count:]
+        except OSError as error:
+            raise InputError(f"cannot read {self.name}: {error.strerror}") from error
+
+    def put(self, block: Block, values: Array) -> None:
+        try:
+            for offset, run in self._runs(block, np.ascontiguousarray(values, self.dtype)):
+                while run:
+                    count = os.pwrite(self.file.fileno(), run, offset)
+                    offset, run = offset + count, run[count:]
+        except OSError as error:
+            raise WriteError(f"cannot write {self.name}: {error.strerror}") from error
+
+    def _runs(self, block: Block, values: Array) -> Iterator[tuple[int, memoryview]]:
+        """Each stretch of the block that is unbroken in the file, and its part of `values`."""
+        lengths = shape_of(block)
+        last_cut = max((a for a, n in enumerate(lengths) if n < self.shape[a]), default=0)
+        starts = np.array(self.offset)
+        for axis in range(last_cut + 1):
+            places = np.arange(lengths[axis] if axis < last_cut else 1) + block[axis].start
+            stride = math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
+            starts = np.add.outer(starts, places * stride)
+        held, size = values.reshape(-1).view(np.uint8).data, values.nbytes // starts.size
+        for at, start in enumerate(starts.flat):
+            yield int(start), held[at * size : (at + 1) * size]
+
+
+class Unpacked(StoredArray):
+    """An array that can only be read in whole chunks, and slowly. Each is read once, when first
+    needed, and kept in scratch space.
+    """
+
+    def __init__(self, packed: StoredArray, chunk: Sequence[int]) -> None:
+        super().__init__(packed.shape, packed.dtype, packed.name)
+        self._packed, self._lock = packed, threading.Lock()
+        self._lengths = block_shape(self.shape, chunk, self.dtype.itemsize)
+        self._unpacked: set[tuple[int, ...]] = set()
+        self._room: StoredArray | None = None
+        self.fortran_order = self._lengths[0] > self._lengths[-1] < self.shape[-1]
+        block_bytes = math.prod(self._lengths) * self.dtype.itemsize
+        self.working_bytes = 2 * block_bytes + packed.working_bytes
+
+    def load(self) -> Array:
+        return self._packed.load()
+
+    def fill(self, block: Block, out: Array) -> None:
+        spans = zip(block, self._lengths, strict=True)
+        with self._lock:
+            if self._room is None:
+                shape = self.shape[::-1] if self.fortran_order else self.shape
+                room = RawArray.in_scratch(shape, self.dtype, f"unpacking {self.name}")
+                self._room = room.T if self.fortran_order else room
+            for corner in product(*(range(s.start // n * n, s.stop, n) for s, n in spans)):
+                if corner not in self._unpacked:
+                    own = tuple(slice(a, a + n) for a, n in zip(corner, self._lengths, strict=True))
+                    self._room[own] = self._packed[own]
+                    self._unpacked.add(corner)
+        self._room.fill(block, out)
+
+
+class Joined(StoredArray):
+    """Stretches of a vector, end to end."""
+
+    def __init__(self, whole: StoredArray, stretches: Sequence[range]) -> None:
+        super().__init__((sum(map(len, stretches)),), whole.dtype, whole.name)
+        self._whole, self._stretches = whole, stretches
+
+    def fill(self, block: Block, out: Array) -> None:
+        skipped, done = block[0].start, 0
+        for stretch in self._stretches:
+            wanted = stretch[skipped : skipped + len(out) - done]
+            self._whole.read(slice(wanted.start, wanted.stop), out[done : done + len(wanted)])
+            skipped, done = max(skipped - len(stretch), 0), done + len(wanted)
+
+
+class _View(StoredArray):
+    """Another array's values under another shape."""
+
+    def __init__(self, base: StoredArray, shape: Sequence[int]) -> None:
+        super().__init__(shape, base.dtype, base.name)
+        self.base, self.working_bytes = base, base.working_bytes
+        self.fortran_order = base.fortran_order
+
+    @abstractmethod
+    def in_base(self, block: Block, values: Array) -> tuple[Block, Array]: ...
+
+    def fill(self, block: Block, out: Array) -> None:
+        self.base.fill(*self.in_base(block, out))
+
+    def put(self, block: Block, values: Array) -> None:
+        self.base.put(*self.in_base(block, values))
+
+
+class _Turned(_View):
+    def __init__(self, base: StoredArray) -> None:
+        super().__init__(base, base.shape[::-1])
+        self.fortran_order = not base.fortran_order
+
+    def in_base(self, block: Block, values: Array) -> tuple[Block, Array]:
+        return block[::-1], values.T
+
+    def load(self) -> Array:
+        return self.base.load().T
+
+
+class _Layer(_View):
+    def __init__(self, base: StoredArray, index: int) -> None:
+        super().__init__(base, base.shape[1:])
+        self._index = index
+
+    def in_base(self, block: Block, values: Array) -> tuple[Block, Array]:
+        return (slice(self._index, self._index + 1), *block), values[None]
+
+
+class _Line(_View):
+    def __init__(self, base: StoredArray, axis: int) -> None:
+        super().__init__(base, (base.size, 1) if axis else (1, base.size))
+        self._axis = axis
+
+    def in_base(self, block: Block, values: Array) -> tuple[Block, Array]:
+        return (block[1 - self._axis],), values.reshape(-1)

@@ -1,0 +1,116 @@
+"""The peak memory of work that holds a whole matrix, beyond that of the idle process.
+
+The input is included, and so is writing npy or HDF5. The figures are bytes, measured as peak
+resident memory and rounded up. `stored` counts a sparse matrix's entries, and is None for a dense
+one. `grouped` is the number of narrowest groups among the rows and among the columns, or True for
+a guess.
+"""
+
+import math
+from collections.abc import Sequence
+
+Grouped = bool | tuple[int, int]
+
+_USUAL_GROUPS = (10, 10)
+_BATCH_ENTRIES = 2**22  # small draws are made this many entries at a time
+_THREAD_BYTES = 2**22
+# As native/round/sparse.c chooses between blocks of columns and the whole graph.
+_FEW_ROWS, _MAX_BLOCK_ROWS, _MIN_EDGES_PER_ROW, _BLOCK_EDGES_PER_ROW = 256, 65536, 48, 64
+_MIN_BLOCK = 65536
+
+
+def input_bytes(shape: Sequence[int], stored: int | None, itemsize: int) -> int:
+    """The matrix alone, as a reader leaves it."""
+    if stored is None:
+        return math.prod(shape) * itemsize
+    return stored * (itemsize + 4) + 4 * max(shape)
+
+
+def rounding_bytes(
+    shape: Sequence[int],
+    stored: int | None,
+    itemsize: int,
+    *,
+    threads: int,
+    method: str = "dependent",
+    grouped: Grouped = False,
+    scaled: bool = False,
+    draws: int = 1,
+    result_itemsize: int = 8,
+) -> int:
+    """`result_itemsize` is 4 for the usual result of a whole step."""
+    rows, cols, entries = _sizes(shape, stored)
+    lines, parts = rows + cols, _line_parts(rows, cols, entries, grouped)
+    # Up to three batches are alive at once: the first, the one being written, and the next.
+    results = min(draws * entries, 3 * max(entries, _BATCH_ENTRIES))
+    if method == "gandhi":
+        work = 620 * (entries + parts + lines) + 240 * lines
+    elif method in ("stochastic", "nearest"):
+        work = 0 if stored is None else 16 * entries + 40 * lines
+    elif method == "closest":
+        work = 84 * entries + 160 * lines + (50 * entries + 220 * parts) * bool(grouped)
+    elif grouped:
+        per_entry = 2 * (itemsize + result_itemsize) if stored is None else 120
+        work = per_entry * entries + 220 * parts + 170 * lines
+    elif stored is None:
+        work = entries // 8 + min(rows, cols) * (100 + 200 * threads)
+    else:
+        work = _sparse_work(rows, cols, entries, threads)
+    if stored is not None:  # the result's indices are made once the graph is freed
+        work = max(work, 28 * entries + 40 * lines) + (results - entries) * (4 + result_itemsize)
+    return (
+        _shared_bytes(shape, stored, itemsize, threads, scaled) + work + results * result_itemsize
+    )
+
+
+def checking_bytes(
+    shape: Sequence[int],
+    stored: int | None,
+    itemsize: int,
+    *,
+    threads: int,
+    grouped: Grouped = False,
+    scaled: bool = False,
+    result_itemsize: int = 8,
+) -> int:
+    """With one rounded copy, of the input's kind."""
+    rows, cols, entries = _sizes(shape, stored)
+    work = (30 if stored is None else 65) * (rows + cols) + (stored or 0) * 108
+    if grouped:
+        work += 24 * entries + 105 * _line_parts(rows, cols, entries, grouped) + 20 * (rows + cols)
+    return (
+        _shared_bytes(shape, stored, itemsize, threads, scaled) + work + entries * result_itemsize
+    )
+
+
+def _sizes(shape: Sequence[int], stored: int | None) -> tuple[int, int, int]:
+    rows, cols = (1, 1, *shape)[-2:]
+    return rows, cols, math.prod(shape) if stored is None else stored
+
+
+def _shared_bytes(
+    shape: Sequence[int], stored: int | None, itemsize: int, threads: int, scaled: bool
+) -> int:
+    rows, cols, entries = _sizes(shape, stored)
+    team = min(threads * _THREAD_BYTES, 16 * entries)
+    return input_bytes(shape, stored, itemsize) + team + (8 * entries + 80 * (rows + cols)) * scaled
+
+
+def _line_parts(rows: int, cols: int, entries: int, grouped: Grouped) -> int:
+    """How many subtotals of a single line there are."""
+    if not grouped:
+        return 0
+    down, across = _USUAL_GROUPS if grouped is True else grouped
+    return min(rows * min(across, cols), entries) + min(cols * min(down, rows), entries)
+
+
+def _sparse_work(rows: int, cols: int, entries: int, threads: int) -> int:
+    def whole_graph(edges: int) -> int:
+        return 74 * edges + 106 * (rows + min(cols, edges))
+
+    listed, crowded = 17 * entries, _MIN_EDGES_PER_ROW * rows
+    if rows > _FEW_ROWS and (rows > _MAX_BLOCK_ROWS or entries < crowded):
+        return listed + whole_graph(entries)
+    in_blocks = min(entries, threads * max(_MIN_BLOCK, _BLOCK_EDGES_PER_ROW * rows))
+    # Whole entries do not count as edges, so a crowded matrix may yet go as one graph.
+    return listed + max(48 * in_blocks + 20 * cols, whole_graph(min(crowded, entries)))

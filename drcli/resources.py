@@ -4,7 +4,8 @@ import math
 import os
 import re
 import resource
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -15,22 +16,41 @@ CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 _ALWAYS_FITS = 2**24
 
+# Under --mpi: how many ranks of this node have each of the `holdings`.
+sharers: Counter[int | Path | str] = Counter()
+
+
+def holdings() -> list[int | Path | str]:
+    """What other processes may be using too: the node, CPUs and cgroups."""
+    return ["node", *_cpus(), *{*_cgroup_folders("cpu"), *_cgroup_folders("memory")}]
+
 
 def available_cpus() -> int:
     """The CPUs in the affinity mask, or fewer under a cgroup quota."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min([count or 1, *_cpu_quotas()])
+    cpus = _cpus()
+    count = int(sum(Fraction(1, sharers[cpu] or 1) for cpu in cpus)) if sharers else len(cpus)
+    return max(min([count, *(_share(quota, folder) for quota, folder in _cpu_quotas())]), 1)
+
+
+def _cpus() -> Collection[int]:
+    return (
+        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    )
+
+
+def _share(amount: int, holding: Path | str) -> int:
+    return amount // (sharers[holding] or 1)
 
 
 @cache  # reading the files takes longer than rounding a small matrix
-def _cpu_quotas() -> list[int]:
+def _cpu_quotas() -> list[tuple[int, Path]]:
     limits = []
     for folder in _cgroup_folders("cpu"):
         match _numbers(folder, "cpu.max") or _numbers(
             folder, "cpu.cfs_quota_us", "cpu.cfs_period_us"
         ):
             case [quota, period] if quota > 0 and period > 0:
-                limits.append(math.ceil(quota / period))
+                limits.append((math.ceil(quota / period), folder))
     return limits
 
 
@@ -56,10 +76,11 @@ def spare_memory() -> int:
 
 def available_memory() -> int:
     """Bytes: the machine's memory, or less under a cgroup limit or a ulimit."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_promised]
+    limits = [_share(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "node"), *_promised]
     limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     for folder in _cgroup_folders("memory"):
-        limits += _numbers(folder, "memory.max") + _numbers(folder, "memory.limit_in_bytes")
+        sizes = _numbers(folder, "memory.max") + _numbers(folder, "memory.limit_in_bytes")
+        limits += [_share(size, folder) for size in sizes]
     return min(limit for limit in limits if limit > 0)
 
 

@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -30,5 +32,29 @@ def cli(capfdbinary, tmp_path, monkeypatch):
         status = run([str(argument) for argument in arguments])
         out, err = capfdbinary.readouterr()
         return SimpleNamespace(status=status, out=out, err=err.decode())
+
+    return call
+
+
+@pytest.fixture
+def mpiexec(tmp_path, monkeypatch):
+    """Run `drcli ARGUMENTS` on real ranks, in an empty folder. Gives `status`, `out` and `err`.
+
+    Pass `--mpi` yourself. `program` replaces `python -m drcli`.
+    """
+    launcher = Path(sys.executable).with_name("mpiexec")
+    if not launcher.exists():
+        pytest.skip("no mpiexec beside this Python; install the extra 'test'")
+    monkeypatch.chdir(tmp_path)
+
+    def call(ranks, *arguments, program=(sys.executable, "-m", "drcli"), timeout=120):
+        command = [str(word) for word in (launcher, "-n", ranks, *program, *arguments)]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen(command, **pipes) as process:
+            try:
+                out, err = process.communicate(timeout=timeout)
+            finally:
+                process.terminate()  # unlike SIGKILL, this reaches the ranks
+        return SimpleNamespace(status=process.returncode, out=out, err=err.decode())
 
     return call

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from drcli import __version__
-from drcli.cli import console
+from drcli.cli import console, ranks
 from drcli.errors import InputError
 from drcli.formats.output import ReaderGoneError, WriteError
 from drcli.formats.source import KEYED_STREAM, KEYED_STREAM_STAND_IN
@@ -55,15 +55,20 @@ def run(arguments: Sequence[str]) -> int:
         # Loading only the command that is named keeps start-up short.
         app = _make_app([name for name in COMMANDS if name in arguments[:1]] or COMMANDS)
         words = [_hide_keyed_stream(word) for word in arguments]
-        status = app(words or ["--help"], prog_name="drcli", standalone_mode=False)
-        return int(status or 0) if arguments else BAD_INPUT
+        result = app(words or ["--help"], prog_name="drcli", standalone_mode=False)
+        return int(result or 0) if arguments else BAD_INPUT
     except ReaderGoneError:
-        return READER_GONE
+        status, message = READER_GONE, ""
     except Exception as error:
         if os.environ.get("DRCLI_DEBUG"):
             raise
-        console.error(_explain(error))
-        return BAD_INPUT if isinstance(error, InputError | typer.TyperException) else failed
+        status = BAD_INPUT if isinstance(error, InputError | typer.TyperException) else failed
+        message = _explain(error)
+    if "--mpi" in arguments:  # even if the rest of the line could not be parsed
+        ranks.fail(status, message)
+    elif message:
+        console.error(message)
+    return status
 
 
 def _hide_keyed_stream(word: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from drcli import __version__
 from drcli.binding.job import current_isa
-from drcli.cli import console
+from drcli.cli import console, ranks
 from drcli.cluster import ALONE, World
 from drcli.errors import InputError
 from drcli.formats.output import Output
@@ -39,14 +39,23 @@ class Job:
         """A job that is not `random` draws no seed of its own, and shows none."""
         self._start = time.perf_counter()
         self.command = command
-        self.world: World = ALONE
+        self._session = ranks.join() if mpi else None
+        self.world: World = self._session.world if self._session else ALONE
+        if self._session:
+            ranks.require_files(inputs, outputs)
+            threads = self._session.cpus if threads is None else threads
+        else:
+            ranks.require_own_output(outputs)
+        if self.world.rank > 0:
+            quiet, report = True, None
         limit_memory(memory)
-        self.seed = resolve_seed(seed if random else seed or 0)
+        self.seed = self.world.broadcast(resolve_seed(seed if random else seed or 0))
         self.threads = resolve_threads(threads)
         self.quiet = quiet
         self.seconds = {"read": 0.0, "compute": 0.0, "write": 0.0}
         self._isa = current_isa()
         self._random = random
+        self._mpi = mpi
         self._given_seed = seed
         self._report = None if report is None else Output(report, force=True, inputs=inputs)
         if self._report and any(map(self._report.clashes_with, outputs)):
@@ -62,16 +71,22 @@ class Job:
 
     def finish(self, title: str, rows: console.Rows, results: Mapping[str, Any]) -> None:
         """Show the summary, with seed and time added, and write the report with `results`."""
+        peak, sent = self._session.usage() if self._session else (peak_memory(), 0)
+        if self.world.rank > 0:
+            return
         total = time.perf_counter() - self._start
         if not self.quiet:
             seed_row = [("seed", str(self.seed))] if self._random else []
             threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+            if self._mpi:
+                threads = f"{self.world.size} rank{'s' * (self.world.size > 1)} of {threads}"
             time_row = ("time", f"{console.show_seconds(total)} on {threads}")
             console.summary(title, [*rows, *seed_row, time_row])
         elif self._random and self._given_seed is None:
             console.say(f"seed {self.seed}")
         if self._report:
-            self._write_report(self._report, total, results)
+            usage = {"ranks": self.world.size, "peak_rss_bytes": peak, "bytes_sent": sent}
+            self._write_report(self._report, total, {**usage, **results})
 
     def _write_report(self, output: Output, total: float, results: Mapping[str, Any]) -> None:
         import json
@@ -83,7 +98,6 @@ class Job:
             "seed": self.seed if self._random else self._given_seed,
             "threads": self.threads,
             "isa": self._isa,
-            "peak_rss_bytes": peak_memory(),
             "seconds": {**self.seconds, "total": total},
             **results,
         }

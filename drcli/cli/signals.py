@@ -7,7 +7,7 @@ minutes. So a second thread hears of each signal too, and whichever is first end
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from drcli.formats import unfinished
@@ -16,6 +16,7 @@ TERMINATED = 128 + signal.SIGTERM
 _CLEAR_LINE_AND_SHOW_CURSOR = "\r\x1b[2K\x1b[?25h"
 
 _sigterm_catchers: list[threading.Event] = []
+_diversions: list[Callable[[int, str], None]] = []
 
 
 def install() -> None:
@@ -28,6 +29,11 @@ def install() -> None:
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     with suppress(RuntimeError):  # the process may start no more threads
         threading.Thread(target=_listen, args=(reader,), daemon=True).start()
+
+
+def divert(stop: Callable[[int, str], None]) -> None:
+    """Leave the ending to `stop`, which takes an exit status and a message."""
+    _diversions.append(stop)
 
 
 @contextmanager
@@ -55,8 +61,12 @@ def _handle(number: int, _frame: object) -> None:
     if number == signal.SIGTERM and _sigterm_catchers:
         _sigterm_catchers[-1].set()
         return
+    message = f"stopped by {signal.Signals(number).name}"
+    if _diversions:
+        _diversions[-1](128 + number, message)
+        return
     unfinished.abandon()
     with suppress(OSError):
         tidy = _CLEAR_LINE_AND_SHOW_CURSOR if os.isatty(2) else ""
-        os.write(2, f"{tidy}drcli: stopped by {signal.Signals(number).name}\n".encode())
+        os.write(2, f"{tidy}drcli: {message}\n".encode())
     os._exit(128 + number)

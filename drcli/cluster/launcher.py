@@ -1,0 +1,68 @@
+"""What mpiexec or srun tells a process about its launch. None of this needs MPI."""
+
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Launcher(NamedTuple):
+    """The names of the environment variables that it sets."""
+
+    name: str
+    size: str
+    rank: str
+    rank_on_node: str
+
+
+# Slurm is last because an mpiexec inside a Slurm job starts its own daemons through srun.
+# SLURM_NTASKS would not do: a batch script has it too, and is one process.
+_LAUNCHERS = (
+    Launcher(
+        "Open MPI's mpiexec",
+        "OMPI_COMM_WORLD_SIZE",
+        "OMPI_COMM_WORLD_RANK",
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+    ),
+    Launcher("a PMI launcher", "PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID"),
+    Launcher("srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"),
+)
+
+
+class Launch(NamedTuple):
+    """One of several processes that were started together."""
+
+    launcher: Launcher
+    size: int
+
+    @property
+    def is_first_on_node(self) -> bool:
+        return os.environ.get(self.launcher.rank_on_node, "0") == "0"
+
+    def merges_standard_output(self) -> bool:
+        """Whether it leads to the launcher, and not to a file or a pipe of this task's own."""
+        mark = f"{self.launcher.rank}={os.environ[self.launcher.rank]}".encode()
+        first = Path("/proc/self")
+        with suppress(OSError):  # the launcher's daemon may belong to another user
+            while mark in ((parent := _parent(first)) / "environ").read_bytes().split(b"\0"):
+                first = parent
+        try:
+            own = os.fstat(1)
+            return not stat.S_ISREG(own.st_mode) and os.path.samestat(own, (first / "fd/1").stat())
+        except OSError:
+            return False
+
+
+def current_launch() -> Launch | None:
+    """None for a process that was started by itself, as the tasks of a job array are."""
+    for launcher in _LAUNCHERS:
+        size = os.environ.get(launcher.size, "")
+        if size.isdecimal() and launcher.rank in os.environ:
+            return Launch(launcher, int(size)) if int(size) > 1 else None
+    return None
+
+
+def _parent(process: Path) -> Path:
+    status = (process / "status").read_bytes()
+    return Path("/proc", status.split(b"\nPPid:")[1].split()[0].decode())

@@ -6,6 +6,7 @@ import re
 import resource
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,12 @@ from drcli.errors import InputError
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
-_ALWAYS_FITS = 2**24
+MIB = 2**20
+_ALWAYS_FITS = MIB
+_RESERVE = 16 * MIB  # for buffers that nobody counts, and for code that is yet to be paged in
+_LIBRARIES = 48 * MIB  # SciPy, h5py and openpyxl, which a job may come to load
+_LEAST_SPARE = 24 * MIB
+_CODE_RESERVE = 10 * MIB
 
 # Under --mpi: how many ranks of this node have each of the `holdings`.
 sharers: Counter[int | Path | str] = Counter()
@@ -55,53 +61,131 @@ def _cpu_quotas() -> list[tuple[int, Path]]:
 
 
 _promised: list[int] = []  # the size that --memory gave, if any
+_data_ulimits: list[tuple[int, int]] = []  # the process's own, while `enforced_limit` sets another
 
 
 def limit_memory(size: str | None) -> None:
     """Promise to stay under `--memory`, for the rest of the process."""
     _promised[:] = [] if size is None else [parse_size(size)]
+    least = _promised and _status("VmRSS") + _RESERVE + _LEAST_SPARE
+    if least and _promised[0] < least:
+        raise InputError(
+            f"--memory {size} is less than drcli needs to start; "
+            f"give at least --memory {_as_option(least + 2 * MIB)}"
+        )
 
 
 def parse_size(text: str) -> int:
+    """Units are powers of 1024, as schedulers take them. A bare number counts bytes."""
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([KMGT]?)(?:i?B)?\s*", text, re.IGNORECASE)
-    if not match:
-        raise InputError(f"--memory {text}: not a size; give one such as 512M or 2G")
-    return int(Fraction(match[1]) * 1024 ** "BKMGT".index(match[2].upper() or "B"))
+    if not match or len(text) > 40:
+        raise InputError(f"--memory {text[:40]}: not a size; give one such as 512M or 2G")
+    size = int(Fraction(match[1]) * 1024 ** "BKMGT".index(match[2].upper() or "B"))
+    if not match[2] and size < MIB:  # Slurm would take it for megabytes
+        raise InputError(f"--memory {text}: add a unit, as in {match[1]}M or {match[1]}G")
+    return size
 
 
 def spare_memory() -> int:
     """The bytes that may still be allocated and touched."""
-    return available_memory() - peak_memory() - _ALWAYS_FITS
+    return available_memory() - _status("VmRSS") - _RESERVE
 
 
 def available_memory() -> int:
-    """Bytes: the machine's memory, or less under a cgroup limit or a ulimit."""
+    """Bytes: the machine's memory, or less under --memory, a cgroup, Slurm or a ulimit."""
     limits = [_share(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "node"), *_promised]
-    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    limits += [resource.getrlimit(resource.RLIMIT_AS)[0], _data_ulimit()[0], _slurm_memory()]
     for folder in _cgroup_folders("memory"):
         sizes = _numbers(folder, "memory.max") + _numbers(folder, "memory.limit_in_bytes")
         limits += [_share(size, folder) for size in sizes]
     return min(limit for limit in limits if limit > 0)
 
 
-def require_memory(size: int, what: str, cure: str = "run the job with more memory") -> None:
-    """Refuse `size` bytes that cannot fit, before the kernel kills the job for touching them."""
-    if size > _ALWAYS_FITS and size > (limit := available_memory()):
+def _slurm_memory() -> int:
+    """The job's grant, or 0. Not every site has a cgroup enforce it."""
+
+    def number(name: str) -> int:
+        text = os.environ.get(f"SLURM_{name}", "")
+        return int(text) if text.isdecimal() else 0
+
+    granted = number("MEM_PER_NODE") or number("MEM_PER_CPU") * number("CPUS_ON_NODE")
+    return _share(granted * MIB, "node")
+
+
+def require_memory(
+    size: int, what: str, cure: str = "run the job with more memory", *, at_worst: int = 0
+) -> None:
+    """Refuse `size` more bytes that cannot fit, before the kernel kills the job for touching them.
+
+    The refusal names a limit for the whole job. It allows for `at_worst`, where what follows is
+    not known well enough to refuse for it.
+    """
+    if size > _ALWAYS_FITS and size > spare_memory():
+        needed = max(size, at_worst)
+        enough = _as_option(_status("VmRSS") + _RESERVE + _LIBRARIES + needed + needed // 16)
         raise InputError(
-            f"{what} needs {show_size(size)} of memory and this job may use {show_size(limit)}; "
-            + cure
+            f"{what} needs up to {enough} of memory and this job may use "
+            f"{show_size(available_memory())}; {cure} (--memory {enough})"
         )
+    if _data_ulimits:
+        _cap_allocations()
+
+
+@contextmanager
+def enforced_limit() -> Iterator[None]:
+    """Under `--memory`, make an allocation fail that an estimate missed and that would pass it.
+
+    The system counts what is allocated, not what is touched. So this suits work that fits with
+    some room, and not buffers that are sized to fill `spare_memory`.
+    """
+    if not _promised or _data_ulimits or not _status("VmData"):
+        yield
+        return
+    _data_ulimits.append(_data_ulimit())
+    try:
+        try:
+            _cap_allocations()
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_DATA, _data_ulimits.pop())
+    except MemoryError:
+        raise InputError(
+            f"this job turned out to need more than the {show_size(available_memory())} of memory "
+            f"that it may use; try --memory {_as_option(2 * available_memory())}"
+        ) from None
+
+
+def _cap_allocations() -> None:
+    """Stacks and BLAS buffers are mapped but hardly touched, so go by what is resident."""
+    room = max(available_memory() - _status("VmRSS") - _CODE_RESERVE, 0)
+    cap, (soft, hard) = _status("VmData") + room, _data_ulimit()
+    resource.setrlimit(resource.RLIMIT_DATA, (min(cap, soft) if soft > 0 else cap, hard))
+
+
+def _data_ulimit() -> tuple[int, int]:
+    return _data_ulimits[0] if _data_ulimits else resource.getrlimit(resource.RLIMIT_DATA)
 
 
 def peak_memory() -> int:
     """The most bytes that were resident at once."""
+    # Unlike getrusage, this does not count what the parent process held before exec.
+    return _status("VmHWM")
+
+
+def _status(field: str) -> int:
+    """A size that Linux keeps for the process. Elsewhere the peak has to stand in."""
     try:
-        # Unlike getrusage, this does not count what the parent process held before exec.
         status = Path("/proc/self/status").read_bytes()
-        return int(status.split(b"VmHWM:")[1].split()[0]) * 1024
+        return int(status.split(f"{field}:".encode())[1].split()[0]) * 1024
     except (OSError, IndexError):
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        peak = 0 if field == "VmData" else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return peak if os.uname().sysname == "Darwin" else peak * 1024
+
+
+def _as_option(size: int) -> str:
+    """Rounded up, as `--memory` and schedulers take it."""
+    power = next((power for power in (2, 3) if size < 10_000 * 1024**power), 4)
+    return f"{-(-size // 1024**power)}{'BKMGT'[power]}"
 
 
 def show_size(size: int) -> str:

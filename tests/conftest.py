@@ -24,12 +24,14 @@ def shared():
 def cli(capfdbinary, tmp_path, monkeypatch):
     """Run a command line in this process, in an empty folder. Gives `status`, `out` and `err`."""
     from drcli.cli.app import run
+    from drcli.resources import limit_memory
 
     monkeypatch.chdir(tmp_path)
 
     def call(*arguments, stdin=b""):
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin)))
         status = run([str(argument) for argument in arguments])
+        limit_memory(None)
         out, err = capfdbinary.readouterr()
         return SimpleNamespace(status=status, out=out, err=err.decode())
 

@@ -1,9 +1,12 @@
 import os
+import re
 
 import pytest
 
 from drcli import resources
 from drcli.errors import InputError
+from drcli.formats import scratch
+from drcli.resources import MIB
 
 
 @pytest.fixture
@@ -45,8 +48,92 @@ def test_cpus_follow_affinity_and_every_quota_above(cgroups, own, files, expecte
     assert resources.available_cpus() == expected
 
 
-def test_memory_follows_the_cgroup(cgroups):
+@pytest.fixture
+def idle(cgroups, monkeypatch):
+    """A process with 50 MiB resident, and no limit yet."""
+    cgroups("0::/", {})
+    monkeypatch.setattr(resources, "_status", lambda field: 50 * MIB)
+    for name in [name for name in os.environ if name.startswith("SLURM_")]:
+        monkeypatch.delenv(name)
+    yield
+    resources.limit_memory(None)
+
+
+def named_limit(refusal):
+    return re.search(r"--memory (\w+)\)?$", str(refusal.value))[1]
+
+
+def test_memory_follows_the_cgroup(cgroups, idle):
     cgroups("0::/job/step", {"job/memory.max": str(2**27), "job/step/memory.max": "max"})
-    resources.require_memory(2**27, "this")
-    with pytest.raises(InputError, match=r"that needs 1\.0 GiB of memory .* may use 128\.0 MiB"):
-        resources.require_memory(2**30, "that")
+    assert 48 * MIB < resources.spare_memory() < 78 * MIB
+    resources.require_memory(resources.spare_memory(), "this")
+    resources.limit_memory("1G")
+    with pytest.raises(InputError, match=r"that needs .* of memory .* may use 128\.0 MiB"):
+        resources.require_memory(80 * MIB, "that")
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"MEM_PER_NODE": "300"}, 300),
+        ({"MEM_PER_CPU": "100", "CPUS_ON_NODE": "4"}, 400),
+        ({"MEM_PER_NODE": "0"}, 500),
+        ({"MEM_PER_NODE": "lots"}, 500),
+        ({"MEM_PER_CPU": "100"}, 500),
+    ],
+)
+def test_memory_follows_slurm(idle, monkeypatch, variables, expected):
+    resources.limit_memory("500M")
+    for name, value in variables.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert resources.available_memory() == expected * MIB
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("2G", 2**31), ("1.5 GiB", 3 * 2**29), ("512mb", 2**29), ("300000000", 300_000_000)],
+)
+def test_sizes(text, size):
+    assert resources.parse_size(text) == size
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("512", "as in 512M"), ("", "not a size"), ("-1G", "not a size"), ("9" * 5000, "not a size")],
+)
+def test_bad_sizes(text, message):
+    with pytest.raises(InputError, match=message):
+        resources.parse_size(text)
+
+
+def test_a_refusal_names_a_limit_that_is_enough(idle):
+    with pytest.raises(InputError, match="needs to start") as refusal:
+        resources.limit_memory("40M")
+    resources.limit_memory(named_limit(refusal))
+    with pytest.raises(InputError) as refusal:
+        resources.require_memory(100 * MIB, "this", at_worst=300 * MIB)
+    resources.limit_memory(named_limit(refusal))
+    assert 300 * MIB < resources.spare_memory() < 400 * MIB
+
+
+def test_scratch_space_is_checked_first(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with pytest.raises(InputError, match=f"a copy needs 1.0 EiB .* {tmp_path} has .*TMPDIR"):
+        scratch.scratch_file(2**60, "a copy")
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "gone"))
+    with pytest.raises(OSError, match=r"scratch folder .*gone: No such file.*TMPDIR"):
+        scratch.scratch_file(1, "a copy")
+
+
+@pytest.mark.parametrize("start", [b"text", b"\x89HDF"])
+def test_a_spooled_file_lasts_as_long_as_its_path(idle, tmp_path, monkeypatch, start):
+    (folder := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    resources.limit_memory("128M")
+    chunks = [start, *[os.urandom(MIB)] * 4]
+    assert scratch.spool(chunks[:2], "a pipe") == b"".join(chunks[:2])
+    path = scratch.spool(chunks, "a pipe")
+    assert path.read_bytes() == path.read_bytes() == b"".join(chunks)
+    name = str(path)
+    del path
+    assert not os.path.exists(name) and not os.listdir(folder)

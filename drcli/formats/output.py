@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import stat
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from typing import Any, BinaryIO, cast
 
 from drcli.errors import InputError
 from drcli.formats import compression, unfinished
+from drcli.formats.scratch import scratch_file
 from drcli.formats.source import STANDARD_STREAM, Location, is_descriptor
 
 
@@ -145,9 +147,10 @@ def _forward(stream: BinaryIO) -> Iterator[BinaryIO]:
 
 @contextmanager
 def _spooled(stream: BinaryIO) -> Iterator[BinaryIO]:
-    spool = io.BytesIO()
-    yield spool
-    stream.write(spool.getvalue())
+    with scratch_file(0, "the output") as spool:
+        yield spool
+        spool.seek(0)
+        shutil.copyfileobj(spool, stream)
 
 
 def name_beside(location: Location, tag: str, suffix: str | None = None) -> str:

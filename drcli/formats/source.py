@@ -1,5 +1,6 @@
 """An input, wherever it comes from: a file, standard input or a pipe, packed or not."""
 
+import codecs
 import io
 import math
 import os
@@ -8,7 +9,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,13 +18,15 @@ import numpy as np
 from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.formats import compression
-from drcli.resources import available_memory, require_memory, show_size
+from drcli.formats.scratch import spool
+from drcli.resources import require_memory, show_size
 
 STANDARD_STREAM = "-"
 # The parser of command lines takes `-::KEY` for an option, so it is given this instead.
 KEYED_STREAM, KEYED_STREAM_STAND_IN = "-::", "\0::"
 HEAD_BYTES = 4096
 _CHUNK_BYTES = 2**20
+_WIDE_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _DAMAGE = (
     OSError,
     EOFError,
@@ -85,7 +88,9 @@ def is_descriptor(file: str) -> bool:
 
 @dataclass(frozen=True)
 class Source:
-    """Unpacked bytes, to read any number of times. A plain file stays on disk."""
+    """Unpacked bytes, to read any number of times. A plain file stays on disk,
+    and a large pipe or packed file goes there.
+    """
 
     name: str  # as messages show it
     content: Path | bytes
@@ -109,6 +114,22 @@ class Source:
     def head(self) -> bytes:
         with self.open() as stream:
             return stream.read(HEAD_BYTES)
+
+    @property
+    def wide_encoding(self) -> str | None:
+        """Of text that is marked as UTF-16, as PowerShell's `>` and Excel's Unicode text are."""
+        return _WIDE_ENCODINGS.get(self.head()[:2])
+
+    def as_utf8(self) -> "Source":
+        """For readers of text. A byte order mark stays one."""
+        if not (encoding := self.wide_encoding):
+            return self
+
+        def chunks() -> Iterator[bytes]:
+            with damage_reported(self.name, "UTF-16 file"), self.open() as stream:
+                yield from map(str.encode, codecs.iterdecode(_chunks(stream), encoding))
+
+        return replace(self, content=spool(chunks(), self.name))
 
     def read_bytes(self) -> bytes:
         if isinstance(self.content, bytes):
@@ -137,16 +158,10 @@ def open_source(location: Location, threads: int = 1) -> Source:
     name = location.name
     try:
         source = Source(name, _content(location), threads)
-        head = source.head()
+        if suffix := compression.recognise(source.head()):
+            source = replace(source, content=spool(_unpacked(source, suffix), name))
     except OSError as error:
         raise _unreadable(name, error) from None
-    if suffix := compression.recognise(head):
-        with (
-            damage_reported(name, f"{suffix} file"),
-            source.open() as packed,
-            compression.unpacking(packed, suffix) as stream,
-        ):
-            source = Source(name, _drain(stream, name), threads)
     if source.size == 0:
         raise InputError(f"{name} is empty; check the step that made it")
     return source
@@ -176,22 +191,21 @@ def _content(location: Location) -> Path | bytes:
     if location.file == STANDARD_STREAM:
         if sys.stdin is None or sys.stdin.isatty():
             raise InputError("nothing is piped to standard input; pipe a file in, or name one")
-        return _drain(sys.stdin.buffer, location.name)
+        return spool(_chunks(sys.stdin.buffer), location.name)
     with open(location.file, "rb") as stream:
         if stat.S_ISREG(os.fstat(stream.fileno()).st_mode) and not location.is_anonymous:
             return Path(location.file)
-        return _drain(stream, location.name)
+        return spool(_chunks(stream), location.name)
 
 
-def _drain(stream: BinaryIO, name: str) -> bytes:
-    """Read to the end. What is parsed from these bytes needs room too, hence the half."""
-    limit = available_memory() // 2
-    held = io.BytesIO()
-    while chunk := stream.read(_CHUNK_BYTES):
-        if held.tell() + len(chunk) > limit:
-            raise InputError(
-                f"{name} holds over {show_size(limit)}, half of this job's memory; "
-                "give it as a plain file, or run the job with more memory"
-            )
-        held.write(chunk)
-    return held.getvalue()
+def _unpacked(source: Source, suffix: str) -> Iterator[bytes]:
+    with (
+        damage_reported(source.name, f"{suffix} file"),
+        source.open() as packed,
+        compression.unpacking(packed, suffix) as stream,
+    ):
+        yield from _chunks(stream)
+
+
+def _chunks(stream: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: stream.read(_CHUNK_BYTES), b"")

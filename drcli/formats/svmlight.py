@@ -65,9 +65,7 @@ def read_labelled(source: Source, index_base: int | None = None, threads: int = 
 
 
 def _parse(source: Source, threads: int) -> list[Array]:
-    text = source.read_bytes()
-    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = text.decode("utf-16", "replace").encode()
+    text = source.as_utf8().read_bytes()
     spans = list(_pieces(text))
     views = [memoryview(text)[start:end] for start, end in spans]
     if threads > 1 and len(views) > 1:

@@ -120,6 +120,8 @@ main()
         assert process.communicate()[0] == "0 []\n"
 
 
-def test_endless_input_is_refused_under_a_memory_cap():
-    result = shell(f"ulimit -v 600000; {DRCLI} - -o b.npy < /dev/zero")
-    assert result.returncode == 2 and "half of this job's memory" in result.stderr
+def test_endless_input_ends_when_the_scratch_space_does():
+    result = shell(f"ulimit -f 20000; TMPDIR=$PWD {DRCLI} - -o b.npy --memory 128M < /dev/zero")
+    assert result.returncode == 2 and result.stderr.count("\n") == 1
+    assert "scratch folder" in result.stderr and "TMPDIR" in result.stderr
+    assert os.listdir() == ["a.npy"]

@@ -1,7 +1,5 @@
 """From a Matrix Market file to a general matrix, dense or sparse as it was stored."""
 
-import codecs
-from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
@@ -13,13 +11,11 @@ from drcli.formats.document import Document, Matrix, Replacement, Selection
 from drcli.formats.mtx.body import read_body
 from drcli.formats.mtx.header import Header, read_header
 from drcli.formats.mtx.writer import write_matrix
-from drcli.formats.source import Source, damage_reported
+from drcli.formats.source import Source
 
 
 def read(source: Source, selection: Selection) -> Document:
-    if source.head().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell's `>`
-        with damage_reported(source.name, "UTF-16 file"):
-            source = replace(source, content=source.read_bytes().decode("utf-16").encode())
+    source = source.as_utf8()
     header = read_header(source)
     if header.is_sparse:
         require_sparse_shape(header.shape, source.name)

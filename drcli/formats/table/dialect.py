@@ -8,12 +8,10 @@ import numpy as np
 
 from drcli.binding.table import Cells, Kind, SplitError
 from drcli.errors import InputError
-from drcli.formats.source import damage_reported
 from drcli.formats.table.grid import Grid, line_number, shown
 
 SAMPLE_BYTES = 1 << 16
 DELIMITERS = "\t;|,"  # a tie goes to the earlier: a comma may be a decimal mark, the others not
-WIDE_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 # One name over numbers such as 1,5: the comma cannot be a delimiter.
 ONE_COLUMN_WITH_COMMAS = re.compile(
     rb"(?=.*,)[^\d\s,#-][^\r\n,; ]*(?:\r\n?|\n)(?:-?\d++(?:,\d++)?+(?:[\r\n]++|\Z))++", re.DOTALL
@@ -23,9 +21,6 @@ OTHER_MARK = {".": ",", ",": "."}
 
 def split_text(name: str, text: memoryview, like: Grid | None = None) -> Grid:
     """Split a file. Where its own numbers leave the decimal mark open, `like` settles it."""
-    if wide := WIDE_ENCODINGS.get(bytes(text[:2])):
-        with damage_reported(name, "UTF-16 file"):
-            text = memoryview(str(text, wide).encode())
     head = bytes(text[:SAMPLE_BYTES])
     if 4 * head.count(0) > len(head):
         raise InputError(f"{name}: this text has zero bytes in it; save the table as CSV UTF-8")
@@ -41,7 +36,7 @@ def split_text(name: str, text: memoryview, like: Grid | None = None) -> Grid:
             cells = cells if decimal == cells.decimal else Cells(text, cells.delimiter, decimal)
     except SplitError as error:
         raise InputError(f"{name}: line {line_number(text, error.offset)} {error}") from None
-    return Grid(name, cells, byte_order_mark=mark, wide_encoding=wide)
+    return Grid(name, cells, byte_order_mark=mark)
 
 
 def _sample(text: memoryview) -> memoryview:

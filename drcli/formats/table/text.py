@@ -2,9 +2,10 @@
 
 import io
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from typing import BinaryIO
+from typing import Any, BinaryIO, cast
 
 from drcli.formats.document import Document, Matrix, Replacement, Selection
 from drcli.formats.source import Source
@@ -22,7 +23,8 @@ from drcli.formats.table.writing import (
 
 
 def read_grid(source: Source, like: Grid | None = None) -> Grid:
-    return split_text(source.name, memoryview(source.read_bytes()), like)
+    grid = split_text(source.name, memoryview(source.as_utf8().read_bytes()), like)
+    return replace(grid, wide_encoding=source.wide_encoding)
 
 
 def read(source: Source, selection: Selection) -> Document:
@@ -39,16 +41,20 @@ def read(source: Source, selection: Selection) -> Document:
     )
 
 
+class _Widening(io.RawIOBase):
+    """Takes UTF-8, and passes it on as UTF-16."""
+
+    def __init__(self, stream: BinaryIO, encoding: str) -> None:
+        self._stream, self._encoding = stream, encoding
+
+    def write(self, lines: Any) -> int:
+        self._stream.write(str(lines, "utf-8").encode(self._encoding))
+        return len(lines)
+
+
 def _rewrite(layout: Layout, replacement: Replacement, stream: BinaryIO) -> list[str]:
-    if not (encoding := layout.grid.wide_encoding):
-        return _rewrite_as_held(layout, replacement, stream)
-    held = io.BytesIO()
-    notes = _rewrite_as_held(layout, replacement, held)
-    stream.write(held.getvalue().decode().encode(encoding))
-    return notes
-
-
-def _rewrite_as_held(layout: Layout, replacement: Replacement, stream: BinaryIO) -> list[str]:
+    if encoding := layout.grid.wide_encoding:
+        stream = cast(BinaryIO, _Widening(stream, encoding))
     (values,), step = replacement.values, replacement.step
     if replacement.only:
         delimiter = layout.grid.cells.delimiter

@@ -49,7 +49,8 @@ class Job:
         if self.world.rank > 0:
             quiet, report = True, None
         limit_memory(memory)
-        self.seed = self.world.broadcast(resolve_seed(seed if random else seed or 0))
+        # Not a broadcast: rank 0 must not start before every rank has passed its own checks.
+        self.seed = self.world.gather_all(resolve_seed(seed if random else seed or 0))[0]
         self.threads = resolve_threads(threads)
         self.quiet = quiet
         self.seconds = {"read": 0.0, "compute": 0.0, "write": 0.0}

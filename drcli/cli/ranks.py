@@ -3,12 +3,13 @@
 import os
 import stat
 import time
+import warnings
 from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
 from drcli.cli import console, signals
-from drcli.cluster.launcher import current_launch
+from drcli.cluster.launcher import OPEN_MPI, current_launch
 from drcli.errors import InputError
 from drcli.formats import unfinished
 from drcli.formats.output import Output
@@ -20,53 +21,56 @@ if TYPE_CHECKING:
 SPEAKER_SECONDS = 2.0
 
 
-class NoMpiError(InputError):
-    """The ranks cannot reach each other."""
-
-
-@cache
 def join() -> "Session | None":
     """Start MPI, and meet the other ranks. None if there are no others."""
-    try:
-        from drcli.cluster.mpi import MPI
-    except (ImportError, RuntimeError) as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == "mpi4py":
-            raise NoMpiError("--mpi needs mpi4py; run: pip install mpi4py") from None
-        raise NoMpiError(
-            "--mpi needs an MPI library that mpi4py can load; load your cluster's MPI module, "
-            "or run: pip install mpich"
-        ) from None
-    if MPI.COMM_WORLD.size > 1:
-        from drcli.cluster.session import Session
-
-        session = Session(_announce)
-        signals.divert(session.raise_alarm)
-        return session
-    library = MPI.get_vendor()[0]
-    if not MPI.Is_finalized():
-        MPI.Finalize()
-    if launch := current_launch():
-        raise NoMpiError(
-            f"{launch.launcher.name} started {launch.size} ranks, but mpi4py's {library} finds "
-            f"each alone; use the mpiexec of that {library}, or srun with the right --mpi=TYPE"
-        )
-    return None
+    if isinstance(outcome := _join_once(), str):
+        raise InputError(outcome)
+    return outcome
 
 
 def fail(status: int, message: str) -> None:
     """Show a failure under `--mpi`, once. If there are other ranks, end them and this one."""
-    try:
-        session = join()
-    except NoMpiError:
+    outcome = _join_once()
+    if isinstance(outcome, str):
         launch = current_launch()
         if launch and not launch.is_first_on_node:
+            signals.divert(lambda status, _: os._exit(status))
             time.sleep(SPEAKER_SECONDS)  # some launchers kill all ranks as soon as one has failed
             return
-        session = None
-    if session:
-        session.fail(status, message)
+    elif outcome:
+        outcome.fail(status, message)
     if message:
         console.error(message)
+
+
+@cache
+def _join_once() -> "Session | str | None":
+    """A string says why the ranks cannot reach each other."""
+    try:
+        from drcli.cluster.mpi import MPI
+    except (ImportError, RuntimeError) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "mpi4py":
+            return "--mpi needs mpi4py; run: pip install mpi4py"
+        return (
+            "--mpi needs an MPI library that mpi4py can load; load your cluster's MPI module, "
+            "or run: pip install mpich"
+        )
+    launch, library = current_launch(), MPI.get_vendor()[0]
+    # Under Open MPI's launcher another library does not start alone: it aborts.
+    if not launch or launch.launcher != OPEN_MPI or library == "Open MPI":
+        with warnings.catch_warnings(action="ignore"):  # of a foreign launcher, as we do below
+            MPI.Init_thread(MPI.THREAD_SERIALIZED)
+        if MPI.COMM_WORLD.size > 1:
+            from drcli.cluster.session import Session
+
+            session = Session(_announce)
+            signals.divert(session.raise_alarm)
+            return session
+        MPI.Finalize()
+    return launch and (
+        f"{launch.launcher.name} started {launch.size} ranks that mpi4py's {library} cannot "
+        f"connect; use {library}'s own mpiexec, or srun with the right --mpi=TYPE"
+    )
 
 
 def require_files(inputs: Sequence[Location], outputs: Sequence[Output]) -> None:

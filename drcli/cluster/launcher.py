@@ -16,16 +16,14 @@ class Launcher(NamedTuple):
     rank_on_node: str
 
 
+OPEN_MPI = Launcher(
+    "Open MPI", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"
+)
 # Slurm is last because an mpiexec inside a Slurm job starts its own daemons through srun.
 # SLURM_NTASKS would not do: a batch script has it too, and is one process.
 _LAUNCHERS = (
-    Launcher(
-        "Open MPI's mpiexec",
-        "OMPI_COMM_WORLD_SIZE",
-        "OMPI_COMM_WORLD_RANK",
-        "OMPI_COMM_WORLD_LOCAL_RANK",
-    ),
-    Launcher("a PMI launcher", "PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID"),
+    OPEN_MPI,
+    Launcher("the launcher", "PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID"),
     Launcher("srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"),
 )
 

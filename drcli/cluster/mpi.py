@@ -1,4 +1,4 @@
-"""The ranks of an MPI job. Importing this module starts MPI."""
+"""The ranks of an MPI job."""
 
 import pickle
 from collections.abc import Callable, Mapping
@@ -11,7 +11,7 @@ from drcli.cluster.waiting import CALLING, EAGER_SECONDS, wait_until
 from drcli.cluster.world import Message, World
 from drcli.edges import Array
 
-mpi4py.rc.thread_level = "serialized"
+mpi4py.rc.initialize = False
 mpi4py.rc.finalize = False  # at exit it would wait for ever for ranks that wait for this one
 
 from mpi4py import MPI  # noqa: E402

@@ -7,7 +7,10 @@ order, and exit with the same status.
 """
 
 import atexit
+import ctypes
+import math
 import os
+import signal
 import sys
 import threading
 import time
@@ -138,8 +141,10 @@ class Session:
                     self._abort(status)
                 time.sleep(WATCH_SECONDS / 10)
             _silence()  # MPI would list the messages that were under way
-            threading.Timer(PATIENCE_SECONDS, os._exit, (status,)).start()
+            signal.alarm(math.ceil(PATIENCE_SECONDS))  # kills the process if the rest hangs
             MPI.Finalize()
+            # MPICH takes leave of its launcher in an exit handler of C, which os._exit would skip.
+            ctypes.PyDLL(None).exit(status)
         os._exit(status)
 
     def _abort(self, status: int) -> NoReturn:

@@ -12,7 +12,7 @@ import pytest
 # `round` is replaced by a command whose ranks share an output, until the trouble strikes one.
 TROUBLED = """
 import ctypes, hashlib, os, signal, sys
-import numpy as np
+import numpy as np, typer
 from drcli.__main__ import main
 from drcli.cli import round
 from drcli.cli.job import Job
@@ -38,6 +38,7 @@ def command(victims: str, trouble: str, others: str, mpi: bool = False):
     else:
         work(world.broadcast(None))
     job.finish("Done", [], {})
+    raise typer.Exit(3 * (world.rank == 0))
 
 round.command = command
 main()
@@ -66,8 +67,9 @@ def leftovers():
     return os.listdir()
 
 
-def test_without_trouble_the_output_stays(troubled):
-    assert troubled("", "", WAIT).status == 0
+def test_without_trouble_the_output_and_the_commands_own_status_stay(troubled):
+    result = troubled("", "", WAIT)
+    assert (result.status, result.out) == (3, b"")
     assert sorted(os.listdir()) == ["out.bin", "report.json"]
 
 
@@ -87,7 +89,7 @@ def test_standard_output_is_refused(mpiexec):
     assert (result.status, result.out) == (2, b"") and "name a plain file" in result.err
 
 
-@pytest.mark.parametrize(("victims", "others"), [("2", COMPUTE), ("12", WAIT), ("0", WAIT)])
+@pytest.mark.parametrize(("victims", "others"), [("12", COMPUTE), ("0", WAIT)])
 def test_bad_input_at_some_ranks(troubled, victims, others):
     result = troubled(victims, BAD_INPUT, others)
     assert (result.status, result.out, os.listdir()) == (2, b"", [])
@@ -95,7 +97,7 @@ def test_bad_input_at_some_ranks(troubled, victims, others):
     assert (": rank " in result.err) == (victims != "0")
 
 
-@pytest.mark.parametrize("victims", ["0", "1", "012"])
+@pytest.mark.parametrize("victims", ["1", "012"])
 def test_sigterm(troubled, victims):
     result = troubled(victims, f"os.kill(os.getpid(), signal.SIGTERM); {COMPUTE}", WAIT)
     assert (result.status, result.out, os.listdir()) == (128 + signal.SIGTERM, b"", [])

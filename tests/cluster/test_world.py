@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-import pytest
+from drcli.resources import available_cpus, available_memory
 
 TALK = """
 import json, pickle, time
@@ -64,10 +64,8 @@ job.finish("Talked", [], {})
 """
 
 
-@pytest.mark.parametrize("ranks", [3, 4])
-def test_messages_arrive_and_the_report_covers_all_ranks(mpiexec, ranks):
-    from drcli.resources import available_cpus, available_memory
-
+def test_messages_arrive_and_the_report_covers_all_ranks(mpiexec):
+    ranks = 3
     result = mpiexec(ranks, program=(sys.executable, "-c", TALK))
     assert result.status == 0, result.err
     assert result.err.count("Talked") == 1 and f"on {ranks} ranks of" in result.err

@@ -10,6 +10,8 @@ import typer
 
 from drcli import __version__
 from drcli.cli import console, ranks
+from drcli.cli.help import Command, Group
+from drcli.cli.options import examples
 from drcli.errors import InputError
 from drcli.formats.output import ReaderGoneError, WriteError
 from drcli.formats.source import KEYED_STREAM, KEYED_STREAM_STAND_IN
@@ -17,6 +19,12 @@ from drcli.formats.source import KEYED_STREAM, KEYED_STREAM_STAND_IN
 FAILED, BAD_INPUT, READER_GONE = 1, 2, 128 + signal.SIGPIPE
 # Each is a module of this package with a function `command` and a text `EXAMPLES`.
 COMMANDS = ("round", "check", "sample", "quantize", "prune", "sgd", "predict", "partition", "plot")
+EXAMPLES = examples(
+    "drcli round census.csv --step 5 -o published.csv",
+    "drcli check census.csv published.csv --step 5",
+    "drcli sgd mnist.npz",
+    "drcli round --help",
+)
 
 
 def _show_version(wanted: bool) -> None:
@@ -37,13 +45,15 @@ def _root(
 def _make_app(names: Sequence[str]) -> typer.Typer:
     app = typer.Typer(
         name="drcli",
+        cls=Group,
         callback=_root,
+        epilog=EXAMPLES,
         context_settings={"help_option_names": ["-h", "--help"]},
         pretty_exceptions_enable=False,
     )
     for name in names:
         module = import_module(f"drcli.cli.{name}")
-        app.command(name, epilog=module.EXAMPLES)(module.command)
+        app.command(name, cls=Command, epilog=module.EXAMPLES)(module.command)
     return app
 
 

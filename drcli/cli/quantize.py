@@ -16,9 +16,10 @@ if TYPE_CHECKING:
     from drcli.networks.quantizing import Quantizer
 
 EXAMPLES = options.examples(
-    "drcli quantize model.safetensors --bits 5 --exclude conv1.weight --exclude 'fc.*'",
+    "drcli quantize model.safetensors --bits 5 --exclude 'conv1.*' --exclude 'fc.*'",
     "drcli quantize distilgpt2/ --bits 8 --report errors.json",
-    "drcli quantize model.h5 --step 1/64 --method dependent --layout position --codes",
+    "drcli quantize model.h5 --step 1/64 --method dependent --layout position",
+    "drcli quantize model.h5 --bits 4 --codes",
 )
 
 Bits = Annotated[

@@ -20,8 +20,9 @@ from drcli.rounding.sampling_design import Design
 
 EXAMPLES = options.examples(
     "drcli sample weights.npy --count 1000 --probabilities chances.npy",
-    "drcli sample schools.csv::pupils --per-group 5 --row-groups schools.csv::county",
-    "drcli sample scores.csv --per-row 3 --max-per-col 6 --col-groups labs.csv --max-per-group 1",
+    "drcli sample farms.csv::area --per-group 5 --row-groups farms.csv::county",
+    "drcli sample scores.csv --per-row 3 --max-per-col 6",
+    "drcli sample scores.csv --per-row 3 --col-groups labs.csv --max-per-group 1",
 )
 # So fine a step that writing multiples of it changes no probability that matters.
 _UNROUNDED = Fraction(1, 2**900)

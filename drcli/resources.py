@@ -4,12 +4,16 @@ import math
 import os
 import re
 import resource
+import threading
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from functools import cache
+from importlib import import_module
 from pathlib import Path
+
+import numpy as np
 
 from drcli.errors import InputError
 
@@ -141,6 +145,9 @@ def enforced_limit() -> Iterator[None]:
     if not _promised or _data_ulimits or not _status("VmData"):
         yield
         return
+    # BLAS maps its buffer on first use, and would end the process if it could not.
+    np.ones((64, 512)) @ np.ones(512)
+    usual_stack = threading.stack_size(MIB)
     _data_ulimits.append(_data_ulimit())
     try:
         try:
@@ -148,11 +155,21 @@ def enforced_limit() -> Iterator[None]:
             yield
         finally:
             resource.setrlimit(resource.RLIMIT_DATA, _data_ulimits.pop())
+            threading.stack_size(usual_stack)
     except MemoryError:
         raise InputError(
             f"this job turned out to need more than the {show_size(available_memory())} of memory "
             f"that it may use; try --memory {_as_option(2 * available_memory())}"
         ) from None
+
+
+def import_library(name: str) -> None:
+    """Import a module that brings a BLAS of its own, which maps far more than it touches."""
+    if _data_ulimits:
+        resource.setrlimit(resource.RLIMIT_DATA, _data_ulimit())
+    import_module(name)
+    if _data_ulimits:
+        _cap_allocations()
 
 
 def _cap_allocations() -> None:

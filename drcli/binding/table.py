@@ -68,7 +68,17 @@ class Cells:
         table.line_starts = pointer(self.line_starts, "int64_t")
         table.cell_counts = pointer(self.counts, "int32_t")
         table.cell_ends = pointer(self._ends, "uint32_t")
-        lib.dr_table_scan(table, pointer(self.kinds, "uint8_t"), pointer(self.values, "double"))
+        self._scan()
+
+    def read_numbers(self, decimal: str) -> None:
+        """Take the cells to have this decimal mark."""
+        if decimal != self.decimal:
+            self.decimal, self._table.decimal = decimal, decimal.encode()
+            self._scan()
+
+    def _scan(self) -> None:
+        kinds, values = pointer(self.kinds, "uint8_t"), pointer(self.values, "double")
+        lib.dr_table_scan(self._table, kinds, values)
 
     def raw(self, lines: Array, columns: Array) -> list[bytes]:
         """Cells as written, one for each pair of a line and a column."""

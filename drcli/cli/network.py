@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +13,7 @@ from drcli.cli import console, options
 from drcli.cli.job import Job
 from drcli.errors import InputError
 from drcli.formats.source import Location
+from drcli.resources import require_memory
 
 if TYPE_CHECKING:
     from drcli.edges import Array
@@ -116,6 +117,16 @@ class Network:
         self._phase = "read"
         self._meter: console.Meter | None = None
         self._weights_read = self._weights_to_read = 0
+
+    def require_memory(self, needs: "Callable[[Layer, int], int]", besides: int = 0) -> None:
+        """`needs` takes a layer and the size of one of its weights. One is held at a time."""
+        homes = self.checkpoint.homes
+        sizes = {
+            name: needs(layer, homes[name].itemsize(name)) for name, layer in self.layers.items()
+        }
+        largest = max(sizes, key=lambda name: sizes[name])
+        cure = "--exclude it, or run the job with more memory"
+        require_memory(sizes[largest] + besides, f"{self.name}: the tensor {largest}", cure)
 
     @contextmanager
     def errors_located(self) -> Iterator[None]:

@@ -9,7 +9,8 @@ from typer import Argument, Option
 from drcli.cli import console, options
 from drcli.errors import InputError
 from drcli.formats.output import Output, name_beside
-from drcli.formats.source import Location, open_source
+from drcli.formats.source import Location, Source, open_source
+from drcli.resources import MIB, enforced_limit, limit_memory, require_memory
 
 EXAMPLES = options.examples(
     "drcli plot run.json",
@@ -18,6 +19,8 @@ EXAMPLES = options.examples(
 )
 FORMATS = ("png", "svg", "pdf")
 _DOTS_PER_INCH = 150
+_FIGURE_BYTES, _RUN_BYTES = 64 * MIB, MIB // 2  # matplotlib and the picture; what a report adds
+_PARSED_FACTOR = 20  # memory for each byte of JSON
 
 Reports = Annotated[list[str], Argument(metavar="REPORT...", help="Files that --report wrote.")]
 Kind = Annotated[
@@ -46,6 +49,7 @@ def command(
     output: options.OutputFile = None,
     to: To = None,
     force: options.Force = False,
+    memory: options.Memory = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Draw reports: stage times, loss curves and speed-up.
@@ -55,7 +59,11 @@ def command(
     from drcli.plotting import plot
 
     locations = [Location(file) for file in dict.fromkeys(reports)]
-    parsed = dict(zip(_labels(locations), map(_read, locations), strict=True))
+    limit_memory(memory)
+    sources = [open_source(location) for location in locations]
+    needed = sum(_RUN_BYTES + _PARSED_FACTOR * source.size for source in sources)
+    require_memory(_FIGURE_BYTES + needed, f"drawing {max(sources, key=lambda s: s.size).name}")
+    parsed = dict(zip(_labels(locations), map(_read, sources), strict=True))
     to = to and to.lower().lstrip(".")
     default = name_beside(locations[0], "plot", f".{to or 'png'}")
     target = Output(output or default, force=force, inputs=locations)
@@ -67,7 +75,7 @@ def command(
     if target.is_terminal:
         raise InputError("a picture cannot go to a terminal; name a file with -o")
     figure = plot(parsed, kind)
-    with target.open(seekable=True) as stream, warnings.catch_warnings():
+    with enforced_limit(), target.open(seekable=True) as stream, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # in a file's name
         figure.savefig(stream, format=format, dpi=_DOTS_PER_INCH)
     if not quiet:
@@ -83,15 +91,15 @@ def _labels(locations: list[Location]) -> list[str]:
     return bare if len(set(bare)) == len(bare) else names
 
 
-def _read(location: Location) -> Any:
+def _read(source: Source) -> Any:
     import json
 
     from drcli.plotting.runs import not_a_report, run_of
 
-    text = open_source(location).read_bytes()
+    text = source.read_bytes()
     try:
         report = json.loads(text)
     except (ValueError, RecursionError):
-        raise not_a_report(location.name) from None
-    run_of(location.name, report)  # so that an error names the file, not its label
+        raise not_a_report(source.name) from None
+    run_of(source.name, report)  # so that an error names the file, not its label
     return report

@@ -13,6 +13,7 @@ from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.formats import registry
 from drcli.formats.output import Output
+from drcli.resources import enforced_limit
 
 if TYPE_CHECKING:
     from drcli.networks.layers import Layer
@@ -75,6 +76,7 @@ def command(
     force: options.Force = False,
     seed: options.Seed = None,
     threads: options.Threads = None,
+    memory: options.Memory = None,
     report: options.Report = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -84,6 +86,7 @@ def command(
     Without -o, a.safetensors gives a.pruned.safetensors.
     """
     from drcli.formats.checkpoint.writing import Destination
+    from drcli.networks.footprint import pruning_bytes
     from drcli.networks.pruning import Pruner
 
     pruner = Pruner(keep, method, budget, rescale, keep_units)
@@ -101,15 +104,18 @@ def command(
         seed=seed,
         random=method != "magnitude",
         threads=threads,
+        memory=memory,
         report=report,
         quiet=quiet,
     )
     net = network.Network(job, location, destination, include, exclude, output_axis)
     passes = 2 if (method, budget) == ("magnitude", "global") else 1
-    with net.phase("compute", "Weighing", passes):
-        shares = pruner.shares(net.layers, net.read, job.seed)
-    run = _Run(net, pruner, shares, mask_file)
-    run.write()
+    net.require_memory(partial(pruning_bytes, pruner), net.weight_count // 8 if mask_file else 0)
+    with enforced_limit():
+        with net.phase("compute", "Weighing", passes):
+            shares = pruner.shares(net.layers, net.read, job.seed)
+        run = _Run(net, pruner, shares, mask_file)
+        run.write()
     run.finish()
 
 

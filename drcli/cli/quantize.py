@@ -9,6 +9,7 @@ from typer import Option
 
 from drcli.cli import network, options
 from drcli.cli.job import Job
+from drcli.resources import enforced_limit
 
 if TYPE_CHECKING:
     from drcli.edges import Array
@@ -72,6 +73,7 @@ def command(
     force: options.Force = False,
     seed: options.Seed = None,
     threads: options.Threads = None,
+    memory: options.Memory = None,
     report: options.Report = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -82,7 +84,7 @@ def command(
     """
     from drcli.formats.checkpoint.shard import Change, Part
     from drcli.formats.checkpoint.writing import Destination
-    from drcli.networks import levels, quantizing
+    from drcli.networks import footprint, levels, quantizing
 
     quantizer = quantizing.Quantizer.of(bits, step, method, layout)
     location = network.locate(model)
@@ -94,6 +96,7 @@ def command(
         seed=seed,
         random=method in levels.RANDOM_METHODS,
         threads=threads,
+        memory=memory,
         report=report,
         quiet=quiet,
     )
@@ -107,7 +110,9 @@ def command(
         scale = (name + quantizing.SCALE_ENDING, quantizer.scale_shape(layer), quantizer.scale_type)
         parts += [Part(*scale)] * codes
         changes[name] = Change(parts, partial(_quantize, net, quantizer, layer, codes, found))
-    net.write("Quantising", changes)
+    net.require_memory(partial(footprint.quantizing_bytes, quantizer, threads=job.threads))
+    with enforced_limit():
+        net.write("Quantising", changes)
     _finish(net, quantizer, step, found)
 
 

@@ -7,14 +7,15 @@ from typing import Annotated, Any
 from typer import Option
 
 from drcli.cli import constraints, describe, drawing, options
+from drcli.cli.budget import Budget
 from drcli.cli.constraints import Constraints
 from drcli.cli.job import Job
 from drcli.errors import InputError
-from drcli.formats import reading
 from drcli.formats.document import Document, Replacement
 from drcli.formats.draws import Destinations
 from drcli.formats.source import Location
 from drcli.formats.writing import Destination
+from drcli.resources import enforced_limit
 from drcli.rounding.sampling import Sampler
 from drcli.rounding.sampling_design import Design
 
@@ -62,6 +63,7 @@ def command(
     totals: options.Totals = None,
     seed: options.Seed = None,
     threads: options.Threads = None,
+    memory: options.Memory = None,
     report: options.Report = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -96,31 +98,33 @@ def command(
         outputs=outputs,
         seed=seed,
         threads=threads,
+        memory=memory,
         report=report,
         quiet=quiet,
     )
-    with job.phase("read", f"Reading {location.name}"):
-        selection = sums.selection(index, columns, totals, sample=True)
-        document = reading.read(location, selection, job.threads)
-        designs = [
-            Design(count, repeats=repeats, **sums.keywords(document, m)) for m in document.matrices
-        ]
-    destinations.require_writable(document)
-    if chances:
-        chances.format_for(document)
-    samplers = _prepare(job, document, designs)
-    notes = drawing.write_draws(
-        job, document, samplers, destinations, numbers, Fraction(1), only, samplers[0].probabilities
-    )
+    budget = Budget(sums, job.threads, destinations, draws=len(numbers), sample=True)
+    with enforced_limit():
+        with job.phase("read", f"Reading {location.name}"):
+            document, keywords = budget.read(sums.selection(index, columns, totals, sample=True))
+            designs = [Design(count, repeats=repeats, **own) for own in keywords]
+        destinations.require_writable(document)
+        if chances:
+            chances.format_for(document)
+        samplers = _prepare(job, document, designs)
+        first_chances = samplers[0].probabilities
+        notes = drawing.write_draws(
+            job, document, samplers, destinations, numbers, Fraction(1), only, first_chances
+        )
+        if chances:
+            with job.phase("write", f"Writing {chances.output.name}"):
+                values = [sampler.probabilities() for sampler in samplers]
+                chances.write(document, Replacement(values, _UNROUNDED, only=True))
+        size, certain = sum(s.size for s in samplers), sum(s.certain for s in samplers)
     rows = [*describe.data_rows(document), *sums.rows(), *(("note", note) for note in notes)]
-    size, certain = sum(s.size for s in samplers), sum(s.certain for s in samplers)
     if certain:
         rows.append(("certain", f"{certain:,}, too heavy to be left out"))
     rows += drawing.output_rows(destinations, numbers)
     if chances:
-        with job.phase("write", f"Writing {chances.output.name}"):
-            values = [sampler.probabilities() for sampler in samplers]
-            chances.write(document, Replacement(values, _UNROUNDED, only=True))
         rows.append(("probabilities", chances.output.name))
     results: dict[str, Any] = {
         "shape": document.matrices[0].values.shape,

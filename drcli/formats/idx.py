@@ -6,6 +6,7 @@ import numpy as np
 
 from drcli.errors import InputError
 from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -21,9 +22,11 @@ def read(source: Source, selection: Selection) -> Document:
     shape = (count, math.prod(rest)) if rest else (count,)
     if not math.prod(shape):
         raise InputError(f"{source.name} holds no values; check the step that made it")
-    values = source.read_array(offset, dtype, shape)
-    if surplus := source.size - offset - values.nbytes:
+    size = math.prod(shape) * dtype.itemsize
+    if (surplus := source.size - offset - size) > 0:
         raise InputError(
             f"{source.name} has {surplus:,} bytes more than its header promises; save it again"
         )
-    return Document(source.name, "idx", [Matrix(values)])
+    if not surplus:  # or else reading says that it is cut short
+        require_room(source.name, Load("idx", shape, None, dtype.itemsize), size)
+    return Document(source.name, "idx", [Matrix(source.read_array(offset, dtype, shape))])

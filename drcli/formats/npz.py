@@ -3,7 +3,7 @@
 import math
 import shutil
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 from typing import IO, BinaryIO
@@ -15,10 +15,12 @@ from drcli.errors import InputError
 from drcli.formats import convert, npy
 from drcli.formats.container import Container, Entry
 from drcli.formats.document import Matrix
+from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source, damage_reported
 from drcli.resources import require_memory
 
 SPARSE_KEY = "matrix"
+_MOST_DEFLATED = 1032  # bytes that one byte can stand for
 _SPARSE_PARTS = {"format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets"}
 
 
@@ -44,6 +46,7 @@ class Npz(Container):
         self.entries = entries
 
     def load(self, key: str) -> Values:
+        self._require_room(key)
         if key == self.main_key:
             with damage_reported(self.source.name, "sparse npz file"):
                 return self._sparse()
@@ -55,6 +58,17 @@ class Npz(Container):
         if self.main_key in new:
             arrays |= _sparse_parts(new[SPARSE_KEY], is_array="_is_array" in self._parts)
             dropped = self._parts
+        makers = {key: {key: array}.copy for key, array in arrays.items()}
+        self._write_copy(makers, lambda key: not only and key not in dropped, stream)
+
+    def _write_copy(
+        self,
+        makers: Mapping[str, Callable[[], Mapping[str, Array]]],
+        is_kept: Callable[[str], bool],
+        stream: BinaryIO,
+    ) -> None:
+        """The arrays that a maker gives take its key's place, or else come last."""
+        waiting = dict(makers)
         with (
             self.source.open() as file,
             zipfile.ZipFile(file) as old,
@@ -63,13 +77,24 @@ class Npz(Container):
             packed = any(member.compress_type for member in old.infolist())
             for member in dict.fromkeys(old.namelist()):
                 key = member.removesuffix(".npy")
-                if key in arrays:
-                    with create_member(archive, member, packed) as target:
-                        npy.write_array(arrays.pop(key), target)
-                elif not only and key not in dropped:
-                    with create_member(archive, member, packed) as target:
+                if member.endswith(".npy") and key in waiting:
+                    add_arrays(archive, waiting.pop(key)(), packed)
+                elif is_kept(key):
+                    with _create_member(archive, member, packed) as target:
                         self._copy(old, member, target)
-            add_arrays(archive, arrays, packed)
+            for make in waiting.values():
+                add_arrays(archive, make(), packed)
+
+    def _require_room(self, key: str) -> None:
+        is_sparse = key == self.main_key
+        headers = [self._headers[part] for part in (self._parts if is_sparse else [key])]
+        size = sum(math.prod(header.shape) * header.dtype.itemsize for header in headers)
+        if size > _MOST_DEFLATED * self.source.size:
+            return  # reading will say that it is damaged
+        data = self._headers["data" if is_sparse else key]
+        stored, listed = math.prod(data.shape) if is_sparse else None, "indptr" not in self._parts
+        load = Load(self.format, self.entries[key].shape, stored, data.dtype.itemsize, listed)
+        require_room(f"{self.source.name}::{key}", load, size)
 
     def _copy(self, archive: zipfile.ZipFile, member: str, target: IO[bytes]) -> None:
         try:
@@ -145,11 +170,11 @@ def write_arrays(arrays: Mapping[str, Array], stream: BinaryIO) -> None:
 
 def add_arrays(archive: zipfile.ZipFile, arrays: Mapping[str, Array], packed: bool) -> None:
     for key, array in arrays.items():
-        with create_member(archive, f"{key}.npy", packed) as target:
+        with _create_member(archive, f"{key}.npy", packed) as target:
             npy.write_array(array, target)
 
 
-def create_member(archive: zipfile.ZipFile, member: str, packed: bool) -> IO[bytes]:
+def _create_member(archive: zipfile.ZipFile, member: str, packed: bool) -> IO[bytes]:
     info = zipfile.ZipInfo(member)  # with a fixed date
     info.compress_type = zipfile.ZIP_DEFLATED if packed else zipfile.ZIP_STORED
     return archive.open(info, "w", force_zip64=True)

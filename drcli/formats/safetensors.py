@@ -6,7 +6,7 @@ The safetensors package is not used: it reads only paths, and would load every t
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, BinaryIO
 
@@ -18,11 +18,11 @@ from drcli.formats import npy
 from drcli.formats.container import Container, Entry
 from drcli.formats.convert import to_dense
 from drcli.formats.document import Matrix
+from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source, damage_reported
 
 METADATA = "__metadata__"
 _LONGEST_HEADER = 100_000_000  # the format's own limit
-_COPY_BYTES = 2**22
 _TYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(bool),
     "C64": np.dtype("<c8"),
@@ -41,6 +41,10 @@ class Stored:
     shape: tuple[int, ...]
     offset: int
     size: int
+
+    @property
+    def itemsize(self) -> int:
+        return self.size // max(math.prod(self.shape), 1)
 
 
 class Safetensors(Container):
@@ -69,9 +73,12 @@ class Safetensors(Container):
                 f"{self.source.name}::{key} has the type {tensor.type}, which cannot be read; "
                 "save it as F32, F16 or BF16"
             )
+        widened = tensor.type == "BF16"
+        load = Load(self.format, tensor.shape, None, tensor.itemsize * (1 + widened))
+        require_room(f"{self.source.name}::{key}", load, tensor.size * (1 + 2 * widened))
         with damage_reported(self.source.name, "safetensors file"):
             array = self.source.read_array(tensor.offset, _STORED_AS[tensor.type], tensor.shape)
-        if tensor.type == "BF16":  # the upper half of a float32
+        if widened:  # the upper half of a float32
             array = array.astype(np.uint32)
             array <<= 16
             return array.view(np.float32)
@@ -104,22 +111,29 @@ def _write(
     tensors: Mapping[str, Array | Stored], metadata: Any, source: Source | None, stream: BinaryIO
 ) -> None:
     described = {key: describe_tensor(tensor) for key, tensor in tensors.items()}
+    for key in write_header(described, metadata, stream):
+        if isinstance(tensor := tensors[key], Stored):
+            assert source
+            source.copy_to(stream, tensor.offset, tensor.size)
+        else:
+            npy.write_values(tensor.astype(tensor.dtype.newbyteorder("<"), copy=False), stream)
+
+
+def write_header(
+    tensors: Mapping[str, Stored], metadata: Any, stream: BinaryIO
+) -> dict[str, Stored]:
+    """Returns each tensor's place in the new file, in the file's order."""
+    header, offset, starts = {} if metadata is None else {METADATA: metadata}, 0, {}
     # No gaps are allowed, so the widest types go first to keep every tensor aligned.
-    order = sorted(described, key=lambda key: -width_of(described[key]))
-    header, offset = {} if metadata is None else {METADATA: metadata}, 0
-    for key in order:
-        entry = described[key]
-        span = [offset, offset := offset + entry.size]
-        header[key] = {"dtype": entry.type, "shape": entry.shape, "data_offsets": span}
+    for key, tensor in sorted(tensors.items(), key=lambda item: -item[1].itemsize):
+        starts[key], offset = offset, offset + tensor.size
+        span = [starts[key], offset]
+        header[key] = {"dtype": tensor.type, "shape": tensor.shape, "data_offsets": span}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     stream.write(len(text).to_bytes(8, "little") + text)
-    for tensor in (tensors[key] for key in order):
-        if isinstance(tensor, Stored):
-            assert source
-            copy_bytes(source, tensor, stream)
-        else:
-            npy.write_values(tensor.astype(tensor.dtype.newbyteorder("<"), copy=False), stream)
+    base = 8 + len(text)
+    return {key: replace(tensors[key], offset=base + start) for key, start in starts.items()}
 
 
 def describe_tensor(tensor: Array | Stored) -> Stored:
@@ -129,13 +143,3 @@ def describe_tensor(tensor: Array | Stored) -> Stored:
         if dtype == tensor.dtype.newbyteorder("<"):
             return Stored(name, tensor.shape, 0, tensor.nbytes)
     raise InputError(f"safetensors cannot hold {tensor.dtype}; choose another --dtype")
-
-
-def width_of(tensor: Stored) -> int:
-    return tensor.size // max(math.prod(tensor.shape), 1)
-
-
-def copy_bytes(source: Source, tensor: Stored, stream: BinaryIO) -> None:
-    for start in range(0, tensor.size, _COPY_BYTES):
-        shape = (min(_COPY_BYTES, tensor.size - start),)
-        stream.write(source.read_array(tensor.offset + start, np.dtype(np.uint8), shape).data)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 
@@ -26,6 +26,7 @@ STANDARD_STREAM = "-"
 KEYED_STREAM, KEYED_STREAM_STAND_IN = "-::", "\0::"
 HEAD_BYTES = 4096
 _CHUNK_BYTES = 2**20
+_SAMPLES, _SAMPLE_BYTES = 64, 2**12
 _WIDE_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _DAMAGE = (
     OSError,
@@ -130,6 +131,22 @@ class Source:
                 yield from map(str.encode, codecs.iterdecode(_chunks(stream), encoding))
 
         return replace(self, content=spool(chunks(), self.name))
+
+    def estimate_counts(self, *marks: bytes) -> list[int]:
+        """How often each mark occurs, judging by a few pieces from all over."""
+        size, pieces = self.size, []
+        with self.open() as stream:
+            for start in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
+                stream.seek(start)
+                pieces.append(stream.read(_SAMPLE_BYTES))
+        sample = b"".join(pieces)
+        return [sample.count(mark) * size // max(len(sample), 1) for mark in marks]
+
+    def copy_to(self, target: IO[bytes], offset: int = 0, size: int | None = None) -> None:
+        end = self.size if size is None else offset + size
+        for start in range(offset, end, _CHUNK_BYTES):
+            shape = (min(_CHUNK_BYTES, end - start),)
+            target.write(self.read_array(start, np.dtype(np.uint8), shape).data)
 
     def read_bytes(self) -> bytes:
         if isinstance(self.content, bytes):

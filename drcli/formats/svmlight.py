@@ -13,6 +13,7 @@ from drcli.edges import Array, SparseArray
 from drcli.errors import InputError
 from drcli.formats.convert import require_sparse_shape
 from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source
 
 PIECE_BYTES = 1 << 22
@@ -34,7 +35,8 @@ class Labelled:
 
 def read(source: Source, selection: Selection) -> Document:
     notes = ["the labels are left out"]
-    return Document(source.name, "svmlight", [Matrix(read_labelled(source).features)], notes)
+    features = read_labelled(source, threads=source.threads).features
+    return Document(source.name, "svmlight", [Matrix(features)], notes)
 
 
 def read_labelled(source: Source, index_base: int | None = None, threads: int = 1) -> Labelled:
@@ -65,7 +67,9 @@ def read_labelled(source: Source, index_base: int | None = None, threads: int = 
 
 
 def _parse(source: Source, threads: int) -> list[Array]:
-    text = source.as_utf8().read_bytes()
+    source = source.as_utf8()
+    _require_room(source)
+    text = source.read_bytes()
     spans = list(_pieces(text))
     views = [memoryview(text)[start:end] for start, end in spans]
     if threads > 1 and len(views) > 1:
@@ -80,6 +84,14 @@ def _parse(source: Source, threads: int) -> list[Array]:
             field = _FIELD.findall(text, at, at + 40)[0].decode(errors="replace")
             raise InputError(f"{source.name}, line {line:,}: {field!r} {_PROBLEMS[piece.fault]}")
     return [np.concatenate(parts) for parts in zip(*(piece[:4] for piece in pieces), strict=True)]
+
+
+def _require_room(source: Source) -> None:
+    """The pieces and their concatenation are held beside the text."""
+    feeds, returns, entries = source.estimate_counts(b"\n", b"\r", b":")
+    lines = max(feeds, returns) + 1
+    load = Load("svmlight", (lines, min(entries, 8 * lines + 2**20)), entries)
+    require_room(source.name, load, source.size + 24 * entries + 40 * lines, guessed=True)
 
 
 def _pieces(text: bytes) -> Iterator[tuple[int, int]]:

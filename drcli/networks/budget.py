@@ -11,7 +11,7 @@ import numpy as np
 from drcli.edges import Array
 
 _DROPPED_BITS = 45  # of a double: 128 bins to an octave
-_ENTRIES_AT_ONCE = 2**22
+ENTRIES_AT_ONCE = 2**22
 
 
 class Histogram(NamedTuple):
@@ -77,8 +77,8 @@ def proportional_shares(histograms: list[Histogram], count: int) -> Array:
 
 def _positive_pieces(magnitudes: Array) -> Iterable[Array]:
     flat = magnitudes.ravel("K")
-    for start in range(0, flat.size, _ENTRIES_AT_ONCE):
-        piece = flat[start : start + _ENTRIES_AT_ONCE]
+    for start in range(0, flat.size, ENTRIES_AT_ONCE):
+        piece = flat[start : start + ENTRIES_AT_ONCE]
         yield piece[piece > 0].astype(np.float64)
 
 

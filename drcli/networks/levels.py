@@ -20,7 +20,7 @@ LAYOUTS = ("filter", "kernel", "position", "flat")
 NEIGHBOUR_CORRELATION = 0.8
 # The search in a kernel costs the cube of its size; larger ones are only balanced.
 MOST_CORRELATED_POSITIONS = 128
-_ENTRIES_AT_ONCE = 2**20
+ENTRIES_AT_ONCE = 2**20
 
 
 def round_filters(
@@ -67,7 +67,7 @@ def _round_small(matrices: Array, round_matrix: Callable[..., Any], seed: int) -
     Each gets a last row and column that make its sums whole, which keeps its own total too.
     """
     rounded = []
-    count = max(1, _ENTRIES_AT_ONCE // matrices[0].size)
+    count = max(1, ENTRIES_AT_ONCE // matrices[0].size)
     for first in range(0, len(matrices), count):
         blocks = matrices[first : first + count].astype(np.float64)
         for axis in (1, 2):

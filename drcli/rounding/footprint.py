@@ -17,6 +17,7 @@ _THREAD_BYTES = 2**22
 # As native/round/sparse.c chooses between blocks of columns and the whole graph.
 _FEW_ROWS, _MAX_BLOCK_ROWS, _MIN_EDGES_PER_ROW, _BLOCK_EDGES_PER_ROW = 256, 65536, 48, 64
 _MIN_BLOCK = 65536
+_MIN_GROUP_BLOCK = 48  # as families.py chooses between dense blocks and a list of entries
 
 
 def input_bytes(shape: Sequence[int], stored: int | None, itemsize: int) -> int:
@@ -50,7 +51,8 @@ def rounding_bytes(
     elif method == "closest":
         work = 84 * entries + 160 * lines + (50 * entries + 220 * parts) * bool(grouped)
     elif grouped:
-        per_entry = 2 * (itemsize + result_itemsize) if stored is None else 120
+        in_blocks = stored is None and entries >= _MIN_GROUP_BLOCK * _block_count(grouped)
+        per_entry = 2 * (itemsize + result_itemsize) if in_blocks else 120
         work = per_entry * entries + 220 * parts + 170 * lines
     elif stored is None:
         work = entries // 8 + min(rows, cols) * (100 + 200 * threads)
@@ -83,6 +85,13 @@ def checking_bytes(
     )
 
 
+def chances_bytes(shape: Sequence[int], stored: int | None, per_line: bool, grouped: bool) -> int:
+    """What a sample adds to a rounding. With `per_line`, it has numbers or caps for lines."""
+    rows, cols, entries = _sizes(shape, stored)
+    per_entry = (16 if stored is None else 32) + 24 * (per_line and grouped)
+    return per_entry * entries + (80 * (rows + cols) if per_line else 32 * rows)
+
+
 def _sizes(shape: Sequence[int], stored: int | None) -> tuple[int, int, int]:
     rows, cols = (1, 1, *shape)[-2:]
     return rows, cols, math.prod(shape) if stored is None else stored
@@ -96,11 +105,17 @@ def _shared_bytes(
     return input_bytes(shape, stored, itemsize) + team + (8 * entries + 80 * (rows + cols)) * scaled
 
 
+def _block_count(grouped: Grouped) -> int:
+    return math.prod(max(count, 1) for count in _group_counts(grouped))
+
+
+def _group_counts(grouped: Grouped) -> tuple[int, int]:
+    return grouped if isinstance(grouped, tuple) else _USUAL_GROUPS if grouped else (0, 0)
+
+
 def _line_parts(rows: int, cols: int, entries: int, grouped: Grouped) -> int:
     """How many subtotals of a single line there are."""
-    if not grouped:
-        return 0
-    down, across = _USUAL_GROUPS if grouped is True else grouped
+    down, across = _group_counts(grouped)
     return min(rows * min(across, cols), entries) + min(cols * min(down, rows), entries)
 
 

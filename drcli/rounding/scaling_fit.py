@@ -21,6 +21,7 @@ from drcli.binding.job import Progress
 from drcli.binding.scaling import Weights
 from drcli.edges import Array
 from drcli.errors import InputError, LinesError
+from drcli.resources import MIB, import_library, require_memory
 from drcli.rounding.scaling_sums import Sums, refuse_empty
 
 if TYPE_CHECKING:  # it loads SciPy, which most fits never need
@@ -33,6 +34,7 @@ _SWEEPS_TO_HALVE = 8
 _MAX_LONE_SWEEPS = 2200  # each caps an entry or all but ends the fit, and doubles span 2^2100
 _MAX_NEWTON_STEPS = 500
 _MAX_FACTOR, _FAR_ABOVE_CAP = 1e100, 1e200
+_SCIPY_BYTES = 24 * MIB
 _MAX_LOG_STEP = 30
 _EXP_SERIES = [1 / math.factorial(power) for power in range(13, -1, -1)]
 _LOG_SERIES = [2 / power for power in range(35, 0, -2)]
@@ -54,6 +56,7 @@ def fit(
     with np.errstate(all="ignore"):
         state = _Fit(weights, families, step, progress)
         if not state.sweep_while_quick():
+            _make_room_for_hard_fit(weights)
             if len(families) > 1 and any(sums.exact for sums in families):
                 state.settle_forced_entries(cure)
             state.finish(cure)
@@ -63,6 +66,15 @@ def fit(
         raise InputError("the totals cannot be met to within a step; use a larger step")
     reached = state.targets[~state.is_limit | (state.headroom > 1)]
     return float(2 * state.misses.max(initial=0) + 2**-50 * reached.max(initial=0)) / step
+
+
+def _make_room_for_hard_fit(weights: Weights) -> None:
+    """Only the values tell that a fit is hard, so this is not counted at the start."""
+    positive = int(np.count_nonzero(weights.values))
+    size = max(56 * weights.values.size, 130 * positive) + 240 * sum(weights.shape)
+    if size > MIB:
+        require_memory(size + _SCIPY_BYTES, "meeting these totals, which are hard to fit,")
+    import_library("scipy.sparse.csgraph")
 
 
 def _refuse_short_sets(weights: Weights, families: Sequence[Sums], cure: str) -> None:

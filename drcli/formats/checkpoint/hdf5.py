@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import BinaryIO
 
+import numpy as np
+
 from drcli.formats.checkpoint.shard import Change, Shard
 from drcli.formats.hdf5.arrays import write_dense
 from drcli.formats.hdf5.copying import copy_file
@@ -19,6 +21,10 @@ class Hdf5Shard(Hdf5, Shard):
             # Tied weights are one object with several names. The copy links all to the first.
             firsts = {self.file[path].id: path for path in reversed(list(self.entries))}
             self.entries = {path: self.entries[path] for path in reversed(firsts.values())}
+
+    def itemsize(self, name: str) -> int:
+        with self._reading():
+            return int(getattr(self.file[name], "dtype", np.dtype(float)).itemsize)
 
     def write(self, changes: Mapping[str, Change], stream: BinaryIO) -> None:
         makers = {name: partial(_make, change) for name, change in changes.items()}

@@ -2,34 +2,28 @@
 
 import zipfile
 from collections.abc import Mapping
+from functools import partial
 from typing import BinaryIO
 
+from drcli.edges import Array
 from drcli.formats.checkpoint.shard import Change, Shard
-from drcli.formats.npz import Npz, add_arrays, create_member
+from drcli.formats.npz import Npz, add_arrays
 
 
 class NpzShard(Npz, Shard):
+    def itemsize(self, name: str) -> int:
+        return self._headers[name].dtype.itemsize if name in self._headers else 8
+
     def write(self, changes: Mapping[str, Change], stream: BinaryIO) -> None:
-        with (
-            self.source.open() as file,
-            zipfile.ZipFile(file) as old,
-            zipfile.ZipFile(stream, "w") as archive,
-        ):
-            packed = any(member.compress_type for member in old.infolist())
-            for member in dict.fromkeys(old.namelist()):
-                if member.endswith(".npy") and member[:-4] in changes:
-                    _add(archive, changes[member[:-4]], packed)
-                else:
-                    with create_member(archive, member, packed) as target:
-                        self._copy(old, member, target)
+        makers = {name: partial(_arrays, change) for name, change in changes.items()}
+        self._write_copy(makers, lambda name: True, stream)
 
 
 def write_new(changes: Mapping[str, Change], stream: BinaryIO) -> None:
     with zipfile.ZipFile(stream, "w") as archive:
         for change in changes.values():
-            _add(archive, change, packed=True)
+            add_arrays(archive, _arrays(change), packed=True)
 
 
-def _add(archive: zipfile.ZipFile, change: Change, packed: bool) -> None:
-    names = (part.name for part in change.parts)
-    add_arrays(archive, dict(zip(names, change.make(), strict=True)), packed)
+def _arrays(change: Change) -> dict[str, Array]:
+    return dict(zip((part.name for part in change.parts), change.make(), strict=True))

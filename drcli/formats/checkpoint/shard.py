@@ -29,5 +29,9 @@ class Shard(Container):
         return values
 
     @abstractmethod
+    def itemsize(self, name: str) -> int:
+        """As the tensor is stored."""
+
+    @abstractmethod
     def write(self, changes: Mapping[str, Change], stream: BinaryIO) -> None:
         """Copy the file to a seekable stream, with these tensors replaced."""

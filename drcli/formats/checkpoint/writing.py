@@ -96,7 +96,7 @@ class Destination:
 
 def _copy_packed(original: Path, stream: BinaryIO) -> None:
     """An output with such a name packs what it is given."""
-    stream.write(open_source(Location(str(original))).read_bytes())
+    open_source(Location(str(original))).copy_to(stream)
 
 
 def _file_beside(model: Location, tag: str) -> str:

@@ -120,7 +120,7 @@ def tagged(type: int, pieces: Pieces, order: str) -> Pieces:
     size = sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
     if size >= 2**31:
         raise InputError("a MAT-file variable holds at most 2 GiB; write h5, which MATLAB reads")
-    padding = bytes(0 if type == COMPRESSED else -size % 8)
+    padding = bytes(-size % 8)
     return [struct.pack(order + "II", type, size), *pieces, padding]
 
 

@@ -1,6 +1,7 @@
 """A MAT-file's variables, and the fields of its single structs as `name/field`."""
 
 import io
+import math
 import struct
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from drcli.formats import matlab, npy
 from drcli.formats.container import Container, Entry
 from drcli.formats.document import Matrix
 from drcli.formats.matlab5.elements import COMPRESSED, MATRIX, Pieces, Variable, encode, tagged
+from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source, damage_reported
 from drcli.resources import require_memory
 
@@ -53,7 +55,9 @@ class Matlab5(Container):
     def load(self, key: str) -> Values:
         name, *path = key.split("/")
         with self._reading():
-            variable = self._variable(dict(self._places)[name])
+            place = dict(self._places)[name]
+            self._require_room(key, place)
+            variable = self._variable(place)
             for field in path:
                 variable = variable.fields()[field]
             return variable.values(f"{self.source.name}::{key}")
@@ -72,9 +76,9 @@ class Matlab5(Container):
                     start = self._variable(place, _START_BYTES)
                     variable = self._variable(place) if start.is_single_struct else start
                     pieces = self._replaced(name, variable, new)
-                _emit(self._compressed(pieces) if place.compressed else pieces, stream)
+                (self._emit_compressed if place.compressed else _emit)(pieces, stream)
             else:
-                stream.write(self._bytes(place.offset, 8 + place.size))
+                self.source.copy_to(stream, place.offset, 8 + place.size)
         stream.seek(0)
         stream.write(header)
 
@@ -88,10 +92,29 @@ class Matlab5(Container):
             pieces += self._replaced(f"{key}/{field}", child, new) if changed else [element.whole]
         return tagged(MATRIX, pieces, self._order)
 
-    def _compressed(self, pieces: Pieces) -> Pieces:
-        deflating = _Deflating()
+    def _emit_compressed(self, pieces: Pieces, stream: BinaryIO) -> None:
+        """The tag holds the size, so it is written last."""
+        start = stream.tell()
+        stream.write(bytes(8))
+        deflating = _Deflating(stream)
         _emit(pieces, cast(BinaryIO, deflating))
-        return tagged(COMPRESSED, deflating.finish(), self._order)
+        deflating.finish()
+        end = stream.tell()
+        stream.seek(start)
+        stream.write(struct.pack(self._order + "II", COMPRESSED, end - start - 8))
+        stream.seek(end)
+
+    def _require_room(self, key: str, place: _Place) -> None:
+        """A variable is held whole, so a field keeps its struct in memory."""
+        start, size = self._variable(place, _START_BYTES), self._unpacked_size(place)
+        shape, is_field = self.entries[key].shape, "/" in key
+        count = math.prod(shape)
+        is_sparse = start.kind == "sparse" or count > size
+        stored = size // 12 if is_sparse else None
+        itemsize = 8 if is_sparse else min(size // max(count, 1), 8)
+        load = Load(self.format, shape, stored, itemsize, kept=2 * size * is_field)
+        reading = size + place.size * place.compressed
+        require_room(f"{self.source.name}::{key}", load, reading, guessed=is_field)
 
     def _reading(self) -> AbstractContextManager[None]:
         return damage_reported(self.source.name, "MAT-file", struct.error)
@@ -109,15 +132,22 @@ class Matlab5(Container):
             offset += 8 + size
 
     def _variable(self, place: _Place, limit: int = 2**32) -> Variable:
-        stored = self._bytes(place.offset + 8, min(place.size, limit))
         if not place.compressed:
-            return Variable(stored, self._order)
-        start = zlib.decompressobj().decompress(stored[:_START_BYTES], _START_BYTES)
+            return Variable(self._bytes(place.offset + 8, min(place.size, limit)), self._order)
         if limit <= _START_BYTES:
-            return Variable(memoryview(start)[8:], self._order)
-        size = 8 + struct.unpack_from(self._order + "II", start)[1]
-        require_memory(size, f"{self.source.name}: a variable")
-        return Variable(_inflate(stored, size)[8:], self._order)
+            return Variable(memoryview(self._unpacked_start(place))[8:], self._order)
+        size = self._unpacked_size(place)
+        require_memory(size + place.size, f"{self.source.name}: a variable", at_worst=8 * size)
+        return Variable(_inflate(self._bytes(place.offset + 8, place.size), size)[8:], self._order)
+
+    def _unpacked_start(self, place: _Place) -> bytes:
+        stored = self._bytes(place.offset + 8, min(place.size, _START_BYTES))
+        return zlib.decompressobj().decompress(stored, _START_BYTES)
+
+    def _unpacked_size(self, place: _Place) -> int:
+        if not place.compressed:
+            return place.size
+        return 8 + int(struct.unpack_from(self._order + "II", self._unpacked_start(place))[1])
 
 
 def _inflate(stored: memoryview, size: int) -> memoryview:
@@ -147,16 +177,16 @@ def _entries(key: str, variable: Variable) -> Iterator[tuple[str, Entry]]:
 
 
 class _Deflating(io.RawIOBase):
-    def __init__(self) -> None:
-        self._deflater = zlib.compressobj()
-        self._pieces: Pieces = []
+    def __init__(self, stream: BinaryIO) -> None:
+        self._deflater, self._stream = zlib.compressobj(), stream
 
     def write(self, data: Any) -> int:
-        self._pieces.append(self._deflater.compress(data))
+        for start in range(0, len(data), _CHUNK_BYTES):
+            self._stream.write(self._deflater.compress(data[start : start + _CHUNK_BYTES]))
         return len(data)
 
-    def finish(self) -> Pieces:
-        return [*self._pieces, self._deflater.flush()]
+    def finish(self) -> None:
+        self._stream.write(self._deflater.flush())
 
 
 def _emit(pieces: Pieces, stream: BinaryIO) -> None:

@@ -9,8 +9,8 @@ from drcli.binding.text import Fault, read_entries
 from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.formats.mtx.header import LONGEST_LINE, Header
+from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source
-from drcli.resources import require_memory
 
 
 def read_body(source: Source, header: Header) -> tuple[list[Array], Array]:
@@ -21,8 +21,7 @@ def read_body(source: Source, header: Header) -> tuple[list[Array], Array]:
             "promises; copy it again, or correct that line"
         )
     index_type = np.dtype(np.int32 if max(header.shape) < 2**31 else np.int64)
-    entry_bytes = header.index_count * index_type.itemsize + 8
-    require_memory(header.count * entry_bytes, f"{source.name}: the matrix")
+    _require_room(source.name, header, index_type.itemsize)
     indices = [np.empty(header.count, index_type) for _ in range(header.index_count)]
     if header.field == "pattern":
         _fill(source, header, indices, None)
@@ -38,6 +37,15 @@ def read_body(source: Source, header: Header) -> tuple[list[Array], Array]:
             "write 'real' in the banner to accept 16 digits"
         )
     return indices, reals
+
+
+def _require_room(name: str, header: Header, index_bytes: int) -> None:
+    listed = header.count * (header.index_count * index_bytes + 8)
+    mirrored = header.symmetry != "general"
+    stored = header.count * (1 + mirrored) if header.is_sparse else None
+    load = Load("mtx", header.shape, stored, listed=header.is_sparse)
+    # The same pair may be listed in both triangles, so a mirrored count is only a guess.
+    require_room(name, load, listed * (1 + 3 * mirrored), guessed=mirrored)
 
 
 def _fill(source: Source, header: Header, indices: list[Array], values: Array | None) -> bool:

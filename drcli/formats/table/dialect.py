@@ -29,11 +29,9 @@ def split_text(name: str, text: memoryview, like: Grid | None = None) -> Grid:
     try:
         sample = _split_like(_sample(text), like) or _find_delimiter(_sample(text))
         cells = Cells(text, sample.delimiter, likelier_mark(sample), name)
-        if (decimal := likelier_mark(cells)) != cells.decimal:
-            cells = Cells(text, cells.delimiter, decimal)
+        cells.read_numbers(likelier_mark(cells))
         if not _evidence(cells).any():
-            decimal = _open_mark(Grid(name, cells), like)
-            cells = cells if decimal == cells.decimal else Cells(text, cells.delimiter, decimal)
+            cells.read_numbers(_open_mark(Grid(name, cells), like))
     except SplitError as error:
         raise InputError(f"{name}: line {line_number(text, error.offset)} {error}") from None
     return Grid(name, cells, byte_order_mark=mark)

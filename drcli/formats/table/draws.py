@@ -31,6 +31,7 @@ from drcli.formats.table.writing import (
     write_text,
 )
 from drcli.formats.wanted import Wanted
+from drcli.resources import require_memory
 
 DRAW, SELECTED, PROBABILITY = "draw", "selected", "probability"
 _DRAWS_SHEET, _SAMPLE_SHEET = "draws", "sample"
@@ -204,20 +205,25 @@ def split_draws(source: Source, original: Matrix) -> list[tuple[int, Source]] | 
     if not top or not numbered[top:].all():
         line = lines[top + numbered[top:].argmin()]
         raise InputError(f"{source.name}: line {line + 1} lacks the number of its draw; add it")
-    ends = cells.line_starts[lines + 1].tolist()
-    starts = cells.line_starts[lines].tolist()
-    rests = [
-        text[a:b].partition(opening[1])[2].rstrip(b"\r\n") + b"\n"
-        for a, b in zip(starts, ends, strict=True)
-    ]
-    header = rests[:top] if _header_length(original) or _NAMES_SELECTED.search(rests[0]) else []
-    tables: dict[int, list[bytes]] = {}
-    for number, rest in zip(cells.values[lines[top:], 0].tolist(), rests[top:], strict=True):
-        tables.setdefault(int(number), []).append(rest)
-    return [
-        (number, Source(f"{source.name} (draw {number})", b"".join(header + table)))
-        for number, table in tables.items()
-    ]
+    starts, numbers = cells.line_starts, cells.values[lines[top:], 0]
+    del cells
+
+    def without_draws(some: Array) -> bytes:
+        spans = zip(starts[some].tolist(), starts[some + 1].tolist(), strict=True)
+        return b"".join(
+            text[a:b].partition(opening[1])[2].rstrip(b"\r\n") + b"\n" for a, b in spans
+        )
+
+    has_header = _header_length(original) or _NAMES_SELECTED.search(without_draws(lines[:1]))
+    header = without_draws(lines[:top]) if has_header else b""
+    order = np.argsort(numbers, kind="stable")
+    draws = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
+    require_memory(len(text) + 200 * max(map(len, draws)), source.name)
+    parts = []
+    for own_lines in sorted(draws, key=lambda own_lines: own_lines[0]):
+        number, table = int(numbers[own_lines[0]]), without_draws(lines[top + own_lines])
+        parts.append((number, Source(f"{source.name} (draw {number})", header + table)))
+    return parts
 
 
 def _text_with_draws(source: Source) -> bytes:

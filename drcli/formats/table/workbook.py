@@ -23,6 +23,7 @@ from drcli.edges import Values
 from drcli.errors import InputError
 from drcli.formats.convert import sole_matrix
 from drcli.formats.document import Document, Matrix, Replacement, Selection
+from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source, damage_reported
 from drcli.formats.table.dialect import likelier_mark
 from drcli.formats.table.frame import find_frame
@@ -41,7 +42,9 @@ from drcli.resources import require_memory
 MAX_ROWS, MAX_COLUMNS = 1_048_576, 16_384
 GLANCE_ROWS = 200
 LABEL_COLUMNS = 4  # where a number may be a code, shown with leading zeros
-MEMORY_PER_XML_BYTE = 10
+XML_BYTES_PER_CELL = 30
+# Memory for each byte of XML: to read a sheet, and to hold the whole workbook for writing.
+READING_FACTOR, HOLDING_FACTOR = 4, 14
 UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -56,8 +59,13 @@ def _opened(source: Source, **options: bool) -> Iterator[Any]:
                 raise InputError(
                     f"{source.name} is a zip but no xlsx workbook; save it as xlsx or CSV"
                 )
-        cure = "save the sheet as CSV, or run the job with more memory"
-        require_memory(MEMORY_PER_XML_BYTE * size, f"{source.name}: the workbook", cure)
+        if options.get("read_only"):
+            shape = (size // XML_BYTES_PER_CELL // 8 + 1, 8)
+            load = Load("xlsx", shape, None, labelled=True, kept=READING_FACTOR * size)
+            require_room(source.name, load, READING_FACTOR * size, guessed=True)
+        else:
+            cure = "add --only, write CSV, or run the job with more memory"
+            require_memory(HOLDING_FACTOR * size, f"{source.name}: the whole workbook", cure)
         with warnings.catch_warnings(action="ignore"):
             yield openpyxl.load_workbook(stream, **options)
 
@@ -122,7 +130,7 @@ def _spell_out(name: str, sheet: Any, max_row: int | None = None) -> Grid:
         raise InputError(f"{name}::{sheet.title}: a row {error}") from None
     # Numbers that are stored as text may have a decimal comma.
     if likelier_mark(cells) == "," and not any(float in map(type, row) for row in rows):
-        cells = Cells(cells.text, ",", ",")
+        cells.read_numbers(",")
     return Grid(name, cells, sheet.title)
 
 

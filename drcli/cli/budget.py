@@ -1,0 +1,170 @@
+"""The memory that `round`, `check` and `sample` need where they hold a whole matrix.
+
+Within `resources.enforced_limit`, `Budget.read` does it all. A command that may stream instead
+reads within `Budget.expected`, and calls `require` if the matrix must be held after all.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from drcli.cli.constraints import Constraints
+from drcli.edges import Edges
+from drcli.formats import convert, reading, registry, room
+from drcli.formats.compression import split_name
+from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.draws import Destinations
+from drcli.formats.room import Load
+from drcli.formats.source import Location
+from drcli.formats.stored import StoredArray
+from drcli.formats.stored_sparse import StoredSparse
+from drcli.resources import require_memory
+from drcli.rounding import footprint
+from drcli.rounding.footprint import Grouped
+from drcli.rounding.groups import levels_of
+
+Keywords = Mapping[str, Any]  # as `Constraints.keywords` gives them
+
+_DENSE_FORMATS = ("npy", "omx", "safetensors")
+_LABEL_BYTES = 220  # as Python's strings, and the copies that writing or comparing them makes
+_LINE_BYTES = 300  # of a table that is put together line by line
+_WORKBOOK_CELL_BYTES = 520
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Without `destinations` the work is a check, of `copy`."""
+
+    sums: Constraints
+    threads: int
+    destinations: Destinations | None = None
+    copy: Location | None = None
+    method: str = "dependent"
+    draws: int = 1
+    result_itemsize: int = 4
+    sample: bool = False
+
+    def read(self, selection: Selection) -> tuple[Document, list[dict[str, Any]]]:
+        """The input, and the keywords of each of its matrices, if the whole job fits."""
+        with self.expected():
+            document = reading.read(self.sums.input, replace(selection, stored=True), self.threads)
+        self.require(document)
+        document = replace(document, matrices=[*map(_loaded, document.matrices)])
+        keywords = [self.sums.keywords(document, matrix) for matrix in document.matrices]
+        self.require(document, keywords)
+        return document, keywords
+
+    def expected(self) -> AbstractContextManager[None]:
+        return room.followed_by(self._estimate)
+
+    def require(self, document: Document, keywords: Sequence[Keywords] = ()) -> None:
+        """Call it again with the `keywords`, which tell how many groups there are."""
+        least = most = 0
+        for at, matrix in enumerate(document.matrices):
+            load = _load_of(document, matrix)
+            if keywords:
+                low = high = self._bytes(load, _group_counts(keywords[at]))
+            else:
+                low, high = self._estimate(load)
+            held = 0 if _is_on_disk(matrix) else _input_bytes(load)
+            least, most = least + low - held, most + high - held
+        shape = convert.show_shape(document.matrices[0].values.shape)
+        require_memory(least, f"{document.name}: a matrix of {shape}", at_worst=most)
+
+    def _estimate(self, load: Load) -> tuple[int, int]:
+        lists = sum(map(_reading_bytes, self.sums.inputs[1:]))
+        copy = _reading_bytes(self.copy) if self.copy else 0
+        grouped = bool({"row_groups", "col_groups"} & self.sums.given.keys())
+        return self._bytes(load, False), self._bytes(load, grouped) + lists + copy
+
+    def _bytes(self, load: Load, grouped: Grouped) -> int:
+        matrix = (load.shape, load.stored, load.itemsize)
+        settings: dict[str, Any] = {
+            "threads": self.threads,
+            "grouped": grouped,
+            "scaled": self.sums.has_totals,
+        }
+        if self.destinations is None:
+            work = footprint.checking_bytes(*matrix, **settings)
+            work += 2 * _LABEL_BYTES * sum(load.shape) * load.labelled
+        else:
+            settings |= {"method": self.method, "draws": self.draws}
+            work = footprint.rounding_bytes(
+                *matrix, **settings, result_itemsize=self.result_itemsize
+            )
+            work += self._writing_bytes(load, self.destinations)
+        if self.sample:
+            per_line = any("per_" in name for name in self.sums.given)
+            work += footprint.chances_bytes(load.shape, load.stored, per_line, bool(grouped))
+        # A list of entries is copied into order.
+        return work + 24 * (load.stored or 0) * load.listed
+
+    def _writing_bytes(self, load: Load, destinations: Destinations) -> int:
+        own = registry.named(load.format) if load.format in registry.WRITABLE else None
+        format = destinations.all[0].requested or own
+        if format is None:
+            return 0
+        rows, cols = (*load.shape, 1, 1)[:2]
+        entries = rows * cols if load.stored is None else load.stored
+        from_table = own is not None and own.is_table
+        needed = 0
+        if load.labelled and format.keeps_labels and not (from_table and format.is_table):
+            needed += _LABEL_BYTES * (rows + cols) * (format != own or destinations.stacked)
+        if not format.is_table:
+            is_dense = format.name in _DENSE_FORMATS or destinations.stacked
+            if load.stored is not None:
+                needed += self.result_itemsize * rows * cols if is_dense else 12 * entries
+            return needed
+        needed += 16 * entries * (from_table or self.result_itemsize > 4)
+        if destinations.stacked or (self.sample and from_table and cols == 1):
+            lines = rows if load.stored is None else entries
+            needed += (_LINE_BYTES + 100 * self.sample) * lines + 16 * entries
+        if format.name == "xlsx":
+            per_cell = _WORKBOOK_CELL_BYTES if format == own else 0
+            needed += entries * (40 * self.draws if destinations.stacked else per_cell)
+        return needed
+
+
+def _load_of(document: Document, matrix: Matrix) -> Load:
+    values, stored = matrix.values, getattr(matrix.values, "nnz", None)
+    is_listed = isinstance(values, Edges) or getattr(values, "format", "") == "coo"
+    return Load(
+        document.format,
+        values.shape,
+        len(values.data) if isinstance(values, Edges) else stored,
+        convert.dtype_of(values).itemsize,
+        is_listed,
+        matrix.row_labels is not None or matrix.col_labels is not None,
+    )
+
+
+def _input_bytes(load: Load) -> int:
+    listed = 4 * (load.stored or 0) * load.listed
+    return footprint.input_bytes(load.shape, load.stored, load.itemsize) + listed
+
+
+def _is_on_disk(matrix: Matrix) -> bool:
+    return isinstance(matrix.values, StoredArray | StoredSparse)
+
+
+def _loaded(matrix: Matrix) -> Matrix:
+    values: Any = matrix.values
+    return replace(matrix, values=values.load()) if _is_on_disk(matrix) else matrix
+
+
+def _group_counts(keywords: Keywords) -> Grouped:
+    given = [keywords.get(name) for name in ("row_groups", "col_groups")]
+    rows, cols = (
+        0 if groups is None else len(levels_of(groups, len(groups), axis)[-1].labels)
+        for axis, groups in enumerate(given)
+    )
+    return (rows, cols) if rows or cols else False
+
+
+def _reading_bytes(location: Location) -> int:
+    """A generous guess from a file's name and size, for one that is read later."""
+    status, (_, suffix, packing) = location.status(), split_name(location.file)
+    format = registry.for_extension(suffix.lower())
+    factor = 25 if format is None or format.is_table else 4 if format.name != "npy" else 1
+    return status.st_size * factor * (4 if packing else 1) if status else 0

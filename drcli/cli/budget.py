@@ -4,6 +4,7 @@ Within `resources.enforced_limit`, `Budget.read` does it all. A command that may
 reads within `Budget.expected`, and calls `require` if the matrix must be held after all.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -76,7 +77,17 @@ class Budget:
         lists = sum(map(_reading_bytes, self.sums.inputs[1:]))
         copy = _reading_bytes(self.copy) if self.copy else 0
         grouped = bool({"row_groups", "col_groups"} & self.sums.given.keys())
-        return self._bytes(load, False), self._bytes(load, grouped) + lists + copy
+        unknown = lists + copy + self._hard_fit_bytes(load)
+        return self._bytes(load, False), self._bytes(load, grouped) + unknown
+
+    def _hard_fit_bytes(self, load: Load) -> int:
+        """Zeros and caps make a fit hard. Plain totals for a dense matrix seldom are."""
+        targets = [name for name in self.sums.given if not name.endswith("_groups")]
+        capped = self.sums.at_most or any(name.startswith("max_") for name in targets)
+        if not (capped and self.sample) and (len(targets) < 2 or not (capped or load.stored)):
+            return 0
+        entries = math.prod(load.shape) if load.stored is None else load.stored
+        return footprint.hard_fit_bytes(entries, entries, sum(load.shape))
 
     def _bytes(self, load: Load, grouped: Grouped) -> int:
         matrix = (load.shape, load.stored, load.itemsize)

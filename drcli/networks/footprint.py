@@ -39,7 +39,7 @@ def quantizing_bytes(quantizer: Quantizer, layer: Layer, itemsize: int, threads:
 def pruning_bytes(pruner: Pruner, layer: Layer, itemsize: int) -> int:
     working = max(itemsize, 4)
     weighing = layer.size * (4 * working + 2) + 24 * min(layer.size, budget.ENTRIES_AT_ONCE)
-    applying = layer.size * (4 * working + 12 + 16 * pruner.rescale)
+    applying = layer.size * (4 * working + 6 + 16 * pruner.rescale)
     if pruner.method != "magnitude":
         outputs = math.prod(layer.scale_shape)
         applying += chances_bytes((outputs, layer.size // outputs), None, False, False) // 2

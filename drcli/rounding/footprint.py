@@ -14,6 +14,7 @@ Grouped = bool | tuple[int, int]
 _USUAL_GROUPS = (10, 10)
 _BATCH_ENTRIES = 2**22  # small draws are made this many entries at a time
 _THREAD_BYTES = 2**22
+_ALIGNMENT_BYTES = 40 * 2**20  # the graph has some twenty arrays, each aligned to a huge page
 # As native/round/sparse.c chooses between blocks of columns and the whole graph.
 _FEW_ROWS, _MAX_BLOCK_ROWS, _MIN_EDGES_PER_ROW, _BLOCK_EDGES_PER_ROW = 256, 65536, 48, 64
 _MIN_BLOCK = 65536
@@ -92,6 +93,11 @@ def chances_bytes(shape: Sequence[int], stored: int | None, per_line: bool, grou
     return per_entry * entries + (80 * (rows + cols) if per_line else 32 * rows)
 
 
+def hard_fit_bytes(entries: int, positive: int, lines: int) -> int:
+    """What scaling adds where it needs a maximum flow and Newton's method."""
+    return max(56 * entries, 96 * positive) + 240 * lines
+
+
 def _sizes(shape: Sequence[int], stored: int | None) -> tuple[int, int, int]:
     rows, cols = (1, 1, *shape)[-2:]
     return rows, cols, math.prod(shape) if stored is None else stored
@@ -121,7 +127,7 @@ def _line_parts(rows: int, cols: int, entries: int, grouped: Grouped) -> int:
 
 def _sparse_work(rows: int, cols: int, entries: int, threads: int) -> int:
     def whole_graph(edges: int) -> int:
-        return 74 * edges + 106 * (rows + min(cols, edges))
+        return 74 * edges + 106 * (rows + min(cols, edges)) + min(64 * edges, _ALIGNMENT_BYTES)
 
     listed, crowded = 17 * entries, _MIN_EDGES_PER_ROW * rows
     if rows > _FEW_ROWS and (rows > _MAX_BLOCK_ROWS or entries < crowded):

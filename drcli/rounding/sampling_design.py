@@ -143,9 +143,8 @@ def _chain(entries: Entries, design: Design, axis: int, strata: _Strata | None) 
         chain.append(strata.sums(design.max_per_group, False, "the most per group"))
     if strata and design.per_group is not None:
         chain.append(strata.sums(design.per_group, True, "the number per group"))
-    caps, numbers = ((design.max_per_row, design.per_row), (design.max_per_col, design.per_col))[
-        axis
-    ]
+    caps = design.max_per_col if axis else design.max_per_row
+    numbers = design.per_col if axis else design.per_row
     for given, exact in ((caps, False), (numbers, True)):
         if given is not None:
             what = f"the {'number' if exact else 'most'} per {NOUNS[axis]}"

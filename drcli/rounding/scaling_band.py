@@ -43,11 +43,8 @@ class Band:
 
     def solve(self, weights: Weights, diagonal: Array, held: Array, wanted: Array) -> Array:
         """The moves of rows and columns that change their sums as `wanted`; 0 for the `held`."""
-        values, held, (first, second) = (
-            weights.values.ravel()[self.entries],
-            held[self.order],
-            self.ends,
-        )
+        first, second = self.ends
+        values, held = weights.values.ravel()[self.entries], held[self.order]
         values[held[first] | held[second]] = 0
         cells = np.bincount(first * self.width + second - first, values, len(held) * self.width)
         band = cells.reshape(-1, self.width)

@@ -22,6 +22,7 @@ from drcli.binding.scaling import Weights
 from drcli.edges import Array
 from drcli.errors import InputError, LinesError
 from drcli.resources import MIB, import_library, require_memory
+from drcli.rounding.footprint import hard_fit_bytes
 from drcli.rounding.scaling_sums import Sums, refuse_empty
 
 if TYPE_CHECKING:  # it loads SciPy, which most fits never need
@@ -71,7 +72,7 @@ def fit(
 def _make_room_for_hard_fit(weights: Weights) -> None:
     """Only the values tell that a fit is hard, so this is not counted at the start."""
     positive = int(np.count_nonzero(weights.values))
-    size = max(56 * weights.values.size, 130 * positive) + 240 * sum(weights.shape)
+    size = hard_fit_bytes(weights.values.size, positive, sum(weights.shape))
     if size > MIB:
         require_memory(size + _SCIPY_BYTES, "meeting these totals, which are hard to fit,")
     import_library("scipy.sparse.csgraph")
@@ -135,9 +136,8 @@ class _Fit:
             found = sums.measure(weights)
             factors = sums.targets / found
             if weights.cap < math.inf:
-                free = sums.measure(
-                    weights, (np.ones(weights.shape[0]), np.zeros(weights.shape[1]))
-                )
+                unit_slopes = np.ones(weights.shape[0]), np.zeros(weights.shape[1])
+                free = sums.measure(weights, unit_slopes)
                 lack = sums.targets - found
                 factors = np.where(lack > 0, 1 + lack / free, factors)
                 # Weights far below the rest are lost in a sum: wait until there is room for them.

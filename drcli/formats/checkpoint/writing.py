@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from drcli.errors import InputError
-from drcli.formats import registry
+from drcli.formats import compression, registry
 from drcli.formats.checkpoint.reading import Checkpoint, is_folder_like
 from drcli.formats.checkpoint.shard import Change
 from drcli.formats.output import Output, name_beside
@@ -57,7 +57,7 @@ class Destination:
                 create(checkpoint.index[0]).write(_index_text(checkpoint, changes, size))
             for file in checkpoint.companions:
                 assert checkpoint.folder
-                if Path(file).suffix in (".gz", ".bz2"):
+                if compression.split_name(file)[2]:
                     _copy_packed(checkpoint.folder / file, create(file))
                     continue
                 with (checkpoint.folder / file).open("rb") as original:

@@ -23,10 +23,11 @@ from drcli.formats.source import Source
 from drcli.formats.table.grid import Grid, encode
 from drcli.formats.table.layout import Layout
 from drcli.formats.table.lists import read_list
+from drcli.formats.table.opening import is_workbook
 from drcli.formats.table.writing import (
     Extract,
-    TableMatrix,
     conversion_notes,
+    layout_of,
     rewrite_extract,
     write_text,
 )
@@ -36,10 +37,6 @@ from drcli.resources import require_memory
 DRAW, SELECTED, PROBABILITY = "draw", "selected", "probability"
 _DRAWS_SHEET, _SAMPLE_SHEET = "draws", "sample"
 _NAMES_SELECTED = re.compile(rb'[\t;|,]"?%s"?[\t;|,\r\n]' % SELECTED.encode())
-
-
-def layout_of(matrix: Matrix) -> Layout | None:
-    return matrix.layout if isinstance(matrix, TableMatrix) else None
 
 
 def unit_axis(matrix: Matrix) -> int | None:
@@ -94,7 +91,7 @@ class Tables:
                 return []
             return ["titles, notes and other columns are left out of a table of draws"]
         kept = len(layout.frame.header) + len(layout.data_rows)
-        left_out = np.count_nonzero(layout.grid.kinds.any(axis=1)) > kept
+        left_out = len(layout.grid.filled_lines) > kept
         return ["titles, notes and lines that are no units are left out"] * bool(left_out)
 
     def _save(self, output: Output, text: Iterable[bytes], title: str) -> None:
@@ -229,7 +226,7 @@ def split_draws(source: Source, original: Matrix) -> list[tuple[int, Source]] | 
 def _text_with_draws(source: Source) -> bytes:
     """Empty where a glance shows that there are none."""
     head = source.head().removeprefix(codecs.BOM_UTF8)
-    if head.startswith(b"PK\3\4"):
+    if is_workbook(source):
         from drcli.formats.table import workbook
 
         if _DRAWS_SHEET in workbook.sheet_titles(source):
@@ -244,7 +241,7 @@ def read_selected(source: Source, original: Matrix) -> Values | None:
     axis, layout, values = unit_axis(original), layout_of(original), original.values
     if axis is None or layout is None or SELECTED in layout.frame.names:
         return None
-    if source.head().startswith(b"PK\3\4"):
+    if is_workbook(source):
         from drcli.formats.table.workbook import sheet_titles
 
         if _SAMPLE_SHEET not in sheet_titles(source):

@@ -43,8 +43,7 @@ class Scale:
     """How finely each column of `values` is written."""
 
     def __init__(self, values: Array) -> None:
-        self._sample = np.abs(values[:: len(values) // SAMPLE_LINES + 1])
-        self._sample = np.minimum(self._sample, 2.0**40)
+        self._sample = np.minimum(np.abs(values[:: len(values) // SAMPLE_LINES + 1]), 2.0**40)
 
     @cached_property
     def precision(self) -> Array:

@@ -15,4 +15,4 @@ def require_table_room(name: str, lines: int, width: int, text_bytes: int) -> No
         shape, stored = (lines, width - (width == 2)), None
     load = Load("csv", shape, stored, listed=stored is not None, labelled=True, kept=kept)
     # Looking for totals copies the numbers, and keeps a few of its own for each line.
-    require_room(name, load, kept + lines * (8 * width + 40) + 150 * width, guessed=True)
+    require_room(name, load, kept + lines * (8 * width + 40) + 250 * width, guessed=True)

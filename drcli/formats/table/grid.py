@@ -74,6 +74,10 @@ class Grid:
     def width(self) -> int:
         return int(self.kinds.shape[1])
 
+    @property
+    def filled_lines(self) -> Array:
+        return np.flatnonzero(self.kinds.any(axis=1))
+
     def texts(self, lines: ArrayLike, columns: ArrayLike) -> list[str]:
         pairs = np.broadcast_arrays(np.array(lines, np.int64, ndmin=1), np.array(columns, np.int64))
         return [_unquoted(cell) for cell in self.cells.raw(*pairs)]

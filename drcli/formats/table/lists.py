@@ -17,7 +17,7 @@ from drcli.formats.table.frame import Frame
 from drcli.formats.table.grid import Grid, counted, shown
 from drcli.formats.table.opening import open_grid
 from drcli.formats.table.selection import select_columns, split_list
-from drcli.formats.table.writing import TableMatrix
+from drcli.formats.table.writing import layout_of
 from drcli.formats.wanted import Wanted, comparable
 
 _GROUP_TITLES = ("group", "groups", "stratum", "block", "batch", "institution")
@@ -64,7 +64,7 @@ def read_list(source: Source, key: str | None, wanted: Wanted) -> tuple[Array, l
     grid, key = open_grid(source, key)
     if grid.sheet is None and not wanted.numbers:
         grid = _split_words(grid, wanted)
-    lines = np.flatnonzero(grid.kinds.any(axis=1))
+    lines = grid.filled_lines
     if not len(lines):
         raise grid.error("the table is empty")
     places = _Places(grid, lines, np.flatnonzero(grid.kinds.any(axis=0)))
@@ -95,9 +95,9 @@ def read_list(source: Source, key: str | None, wanted: Wanted) -> tuple[Array, l
 
 def read_own_columns(matrix: Matrix, key: str, wanted: Wanted) -> Array | None:
     """Columns of the very table that `matrix` came from, beside its data."""
-    if not isinstance(matrix, TableMatrix) or matrix.layout is None or wanted.axis is None:
+    layout, values = layout_of(matrix), matrix.values
+    if layout is None or wanted.axis is None:
         return None
-    layout, values = matrix.layout, matrix.values
     sheet, _, rest = key.partition("::")
     if (rest and sheet != layout.grid.sheet) or (wanted.axis and not layout.is_long):
         return None
@@ -185,10 +185,9 @@ def _label_columns(
             best = candidates[hits.index(max(hits))]
             # Before the label may stand another name for the line, such as a code.
             aliases = [c for c in range(best[0]) if len(set(places.texts(c))) == len(places.lines)]
-            is_last = best[-1] == width - 1
-            return best + aliases[: len(aliases) - (is_last and len(aliases) == best[0])], names(
-                best
-            )
+            if best[-1] == width - 1 and len(aliases) == best[0]:
+                aliases = aliases[:-1]  # one column must be left for the contents
+            return best + aliases, names(best)
     raise places.grid.error(
         f"no line starts with a {wanted.noun}'s label, such as {shown(wanted.first_label)!r}; "
         "start each with its label, or list only the values, in the input's order"

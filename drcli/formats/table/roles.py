@@ -43,9 +43,8 @@ def find_roles(frame: Frame, index: str | None, columns: str | None) -> Roles:
             + (f" (labels: {frame.titles(guessed)})" if guessed else "")
         )
     others = set(numeric + with_units) - set(data)
-    if labels is None:
-        return Roles(guessed, np.array(data), sorted(others), False)
-    return Roles(labels, np.array(data), sorted(others), True)
+    given = labels is not None
+    return Roles(guessed if labels is None else labels, np.array(data), sorted(others), given)
 
 
 class _Judge:
@@ -163,9 +162,8 @@ class _Judge:
         return coded or (len(values) >= 4 and 2 * len(np.unique(values)) <= len(values))
 
     def _repeats(self, column: int) -> bool:
-        return len(self.frame.grid.cells.encode(column, self.sample.body)[1]) < len(
-            self.sample.body
-        )
+        _, firsts = self.frame.grid.cells.encode(column, self.sample.body)
+        return len(firsts) < len(self.sample.body)
 
     def _pairs_with(self, column: int, other: int) -> bool:
         """Whether two neighbours are named like the ends of an edge."""

@@ -21,7 +21,7 @@ from drcli.formats.table.layout import Layout, find_layout, with_key_as_column
 from drcli.formats.table.opening import open_grid
 from drcli.formats.table.selection import NONE, join_list
 from drcli.formats.table.validation import require_numbers
-from drcli.formats.table.writing import LONG_HEADER, Extract, TableMatrix
+from drcli.formats.table.writing import LONG_HEADER, Extract, layout_of
 
 SHOWN_TOTALS = 10
 
@@ -36,7 +36,7 @@ class RoundedTable:
 
 def read_rounded(source: Source, selection: Selection, original: Matrix) -> RoundedTable:
     """`selection` has this file's own key, and the options that the original was read with."""
-    layout = original.layout if isinstance(original, TableMatrix) else None
+    layout = layout_of(original)
     grid, column = open_grid(source, selection.key, layout.grid if layout else None)
     if layout and column is None:
         for placement in _placements(layout, grid):
@@ -109,7 +109,7 @@ class _Placement:
 def _placements(layout: Layout, grid: Grid) -> Iterator[_Placement]:
     """The ways in which drcli writes a table: whole, with --only, and in another format."""
     frame, old = layout.frame, layout.grid
-    lines, old_lines = (np.flatnonzero(some.kinds.any(axis=1)) for some in (grid, old))
+    lines, old_lines = grid.filled_lines, old.filled_lines
     used = _used_width(grid)
     if len(lines) == len(old_lines) and _used_width(old) >= used > layout.columns[-1]:
         header = lines[np.searchsorted(old_lines, frame.header)].tolist()
@@ -157,7 +157,7 @@ def _verify_totals(
 
 def _as_fresh(grid: Grid, original: Matrix) -> Matrix | None:
     """A table made from another format: its size tells whether it has a header and labels."""
-    lines, width = np.flatnonzero(grid.kinds.any(axis=1)), _used_width(grid)
+    lines, width = grid.filled_lines, _used_width(grid)
     if len(lines) and width == 3 and tuple(grid.texts(lines[0], np.arange(3))) == LONG_HEADER:
         frame = Frame(grid, lines[:1].tolist(), lines[1:])
         require_numbers(frame, np.array([2]))
@@ -177,11 +177,9 @@ def _as_fresh(grid: Grid, original: Matrix) -> Matrix | None:
         if all((kinds >= Kind.PLAIN).any() for kinds in margins) and original.col_labels is None:
             return None
     require_numbers(frame, columns)
-    rows_labels = grid.texts(frame.body, 0) if left else None
+    row_labels = grid.texts(frame.body, 0) if left else None
     values = block(grid.values, frame.body, columns).copy()
-    return Matrix(
-        values, None, original.axes, rows_labels, frame.names[left:width] if top else None
-    )
+    return Matrix(values, None, original.axes, row_labels, frame.names[left:width] if top else None)
 
 
 def _renumbered(grid: Grid, matrix: Matrix, original: Matrix) -> Matrix:

@@ -128,9 +128,8 @@ class SampleTable:
             place = f"{grid.place(line)}, {frame.column_place(column)}"
             raise grid.error(f"{place} is blank; fill it in or remove the line")
         # Measurements with a stray word must not turn into thousands of classes.
-        measured = frame.counts[column, Kind.PLAIN :].any() and 2 * frame.numbers[column] > len(
-            self
-        )
+        mostly_numbers = 2 * frame.numbers[column] > len(self)
+        measured = mostly_numbers and frame.counts[column, Kind.PLAIN :].any()
         # Among numbers, NA is a missing label and not one more class.
         numbered = frame.numbers[column] and not frame.texts[column]
         if measured or numbered:
@@ -148,7 +147,7 @@ class SampleTable:
 def read_column(source: Source, key: str | None, count: int | None = None) -> Column:
     """`FILE::COLUMN`, or a table's only column. `count` tells a list of words from its header."""
     grid, key = open_grid(source, key)
-    lines = np.flatnonzero(grid.kinds.any(axis=1))
+    lines = grid.filled_lines
     if key is None and grid.width == 1 and count in (len(lines), len(lines) - 1):
         header = lines[: len(lines) - (count or 0)].tolist()
         return SampleTable(Frame(grid, header, lines[len(header) :]), None).column(0)
@@ -163,7 +162,7 @@ def read_column(source: Source, key: str | None, count: int | None = None) -> Co
 
 
 def _frame(grid: Grid, names: Sequence[str]) -> Frame:
-    lines = np.flatnonzero(grid.kinds.any(axis=1))
+    lines = grid.filled_lines
     if not len(lines):
         raise grid.error("the table is empty")
     numbered = np.asarray((grid.kinds[lines[:1000]] >= Kind.NONFINITE).any(axis=1))

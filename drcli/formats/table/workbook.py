@@ -35,6 +35,7 @@ from drcli.formats.table.writing import (
     FreshTable,
     TableMatrix,
     conversion_notes,
+    layout_of,
     numbering_notes,
 )
 from drcli.resources import require_memory
@@ -211,10 +212,10 @@ def _notes_on_the_rest(source: Source, book: Any, own: Any) -> list[str]:
 
 def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
     matrix = sole_matrix(matrices, "xlsx")
-    if isinstance(matrix, TableMatrix) and matrix.layout:
-        extract = Extract.with_totals(matrix.layout)
-        _write_extract(matrix.layout, extract, matrix.values, step, stream)
-        return conversion_notes(matrix.layout, extract)
+    if layout := layout_of(matrix):
+        extract = Extract.with_totals(layout)
+        _write_extract(layout, extract, matrix.values, step, stream)
+        return conversion_notes(layout, extract)
     table = FreshTable.of(matrix, step)
     height, width = table.values.shape
     _require_room(height + (table.header is not None), width + len(table.labels))

@@ -26,6 +26,10 @@ class TableMatrix(Matrix):
     layout: Layout | None = None
 
 
+def layout_of(matrix: Matrix) -> Layout | None:
+    return matrix.layout if isinstance(matrix, TableMatrix) else None
+
+
 @dataclass(frozen=True)
 class Extract:
     """The lines and columns of a table that an output holds."""
@@ -130,10 +134,10 @@ def write_text(
     matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO, delimiter: str
 ) -> list[str]:
     matrix = sole_matrix(matrices, "a text table")
-    if isinstance(matrix, TableMatrix) and matrix.layout:
-        extract = Extract.with_totals(matrix.layout)
-        stream.writelines(rewrite_extract(matrix.layout, extract, matrix.values, step, delimiter))
-        return conversion_notes(matrix.layout, extract)
+    if layout := layout_of(matrix):
+        extract = Extract.with_totals(layout)
+        stream.writelines(rewrite_extract(layout, extract, matrix.values, step, delimiter))
+        return conversion_notes(layout, extract)
     table = FreshTable.of(matrix, step)
     if table.header is not None:
         stream.write(delimiter.encode().join(_quoted(table.header, delimiter)) + b"\n")

@@ -1,140 +1,114 @@
-"""Time groups, `closest`, many draws and sampling, each beside what its target names.
+"""Time groups, `closest`, sampling and many draws on two threads, each beside its peer."""
 
-Usage: python scripts/bench_constraints.py PEERS [--only SECTION] [--repeats R] [--scale S]
-PEERS is a Python file with `round_scipy`, `round_ortools` and `network`, as for bench_round.py.
-Times are wall-clock milliseconds, the best of R turns. A scale below 1 only tries the script.
-"""
-
-import argparse
-import runpy
-import timeit
-from collections.abc import Callable
+import math
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
-from ortools.graph.python.min_cost_flow import SimpleMinCostFlow
+from benching import by, headline, paragraph, parser_for, race, region, show, table
+from flow_peers import MAX_FLOWS, TOLERANCE, least_change
 from scipy import sparse
 
 import drcli
 
 RNG = np.random.default_rng(0)
-COST_UNITS = 10**6
-SECTIONS = ("groups", "closest", "draws", "sample")
+ROUND = partial(drcli.round, threads=2)
+
+Race = tuple[str, str, float, float]  # the job, the peer, our seconds and the peer's
 
 
 class Bench:
-    def __init__(self, peers: dict[str, Any], options: argparse.Namespace) -> None:
-        self.peers, self.repeats, self.scale = peers, options.repeats, options.scale
-        self.threads = options.threads
-        self.round = partial(drcli.round, threads=options.threads)
+    def __init__(self, quick: bool) -> None:
+        self.quick = quick
+        self.race = partial(race, quick=quick)
 
     def size(self, full: int) -> int:
-        return max(int(full * self.scale), 2)
-
-    def time(self, call: Callable[[], object], slow: bool = False) -> float:
-        turns = min(self.repeats, 2) if slow else self.repeats
-        return 1000 * min(timeit.repeat(call, number=1, repeat=turns))
+        return math.isqrt(full) if self.quick else full
 
     def groups(self) -> None:
-        side = self.size(1024)
-        x = RNG.random((side, side))
-        plain = self.time(lambda: self.round(x))
-        flows = (partial(self.peers[name], x) for name in ("round_scipy", "round_ortools"))
-        flow = min(self.time(call, slow=True) for call in flows)
-        print(f"{side} × {side}: {plain:.3g} ms without groups, {flow:.3g} ms by max flow")
-        print("| Groups | ms | ÷ plain (at most 3 from 64 up) | ÷ max flow (at most 1) |")
-        for members in (256, 100, 64, 16, 4, 2):
-            labels = np.arange(side) // members
-            cases = {
-                "rows": {"row_groups": labels},
-                "columns": {"col_groups": labels},
-                "both": {"row_groups": labels, "col_groups": labels},
-                "both, scattered": dict.fromkeys(
-                    ("row_groups", "col_groups"), RNG.permutation(labels)
-                ),
-            }
-            for name, groups in cases.items():
-                assert drcli.check(x, self.round(x, **groups), **groups).ok
-                own = self.time(partial(self.round, x, **groups))
-                row(f"of {members}, {name}", own, own / plain, own / flow)
+        x = RNG.random((self.size(1024),) * 2)
+        plain, *flows = self.race(*(partial(way, x) for way in (ROUND, *MAX_FLOWS)))
 
-    def closest(self) -> None:
-        side, lines = self.size(1000), self.size(20_000)
-        scattered = sparse.random_array((lines, lines), density=min(10 / lines, 1), rng=RNG)
-        print("| Closest | ms | OR-Tools, ms | Times faster (10 for the first, else 1) |")
+        def multiples(members: int) -> list[float]:
+            labels = np.arange(len(x)) // members
+            cases = (
+                {"row_groups": labels},
+                {"col_groups": labels},
+                {"row_groups": labels, "col_groups": labels},
+                dict.fromkeys(("row_groups", "col_groups"), RNG.permutation(labels)),
+            )
+            assert all(drcli.check(x, ROUND(x, **groups), **groups).ok for groups in cases)
+            return [own / plain for own in self.race(*(partial(ROUND, x, **g) for g in cases))]
+
+        with region("groups"):
+            paragraph(
+                f"Groups on {by(x.shape)}, as multiples of the {show(1000 * plain, 2)} ms that it "
+                "takes without them. Max flow, which keeps no groups, takes "
+                f"{show(min(flows) / plain, 2)} times that."
+            )
+            table(
+                ["Lines in a group", "Rows", "Columns", "Both", "Both, scattered"],
+                ([str(members), *multiples(members)] for members in (256, 100, 64, 16, 4, 2)),
+            )
+
+    def peers(self) -> None:
+        races = [*self._closest(), *self._sample()]
+        with region("constraints"):
+            table(
+                ["Job", "Peer", "drcli, ms", "Peer, ms", "Times faster"],
+                ([job, who, 1e3 * own, 1e3 * peer, peer / own] for job, who, own, peer in races),
+            )
+        headline("headline-closest", races[0][3] / races[0][2])
+
+    def _closest(self) -> Iterator[Race]:
+        square, lines = (self.size(1000),) * 2, self.size(20_000)
+        scattered = sparse.random_array((lines, lines), density=10 / lines, rng=RNG)
         for name, x, step in (
-            (f"uniform, {side} × {side}", RNG.random((side, side)), 1),
-            (f"small counts to base 5, {side} × {side}", RNG.poisson(2, (side, side)), 5),
-            (f"sparse, {scattered.nnz} stored", scattered.tocsr().tocoo(), 1),
+            (f"uniform {by(square)}", RNG.random(square), 1),
+            (f"small counts to base 5, {by(square)}", RNG.poisson(2, square), 5),
+            (f"sparse with {scattered.nnz:,} stored", scattered.tocsr().tocoo(), 1),
         ):
             steps = x / step
-            same = {"tolerance": self.peers["TOL"]}  # so that both pin the same sums
-            ours, theirs = self.round(x, step, method="closest", **same), self.min_cost_flow(steps)
+            same = {"tolerance": TOLERANCE}  # so that both pin the same sums
+            ours, theirs = ROUND(x, step, method="closest", **same), least_change(steps)
             least = np.abs(theirs - (steps.data if sparse.issparse(x) else steps.ravel())).sum()
             assert drcli.check(x, ours, step, **same).ok
             assert abs(ours - x).sum() / step <= least + 1e-4
-            own = self.time(partial(self.round, x, step, method="closest"))
-            peer = self.time(partial(self.min_cost_flow, steps), slow=True)
-            row(name, own, peer, peer / own)
+            calls = partial(ROUND, x, step, method="closest"), partial(least_change, steps)
+            yield f"`closest`, {name}", "OR-Tools' min-cost flow", *self.race(*calls)
 
-    def min_cost_flow(self, x: Any) -> Any:
-        floors, floating, tails, heads, capacities, source, sink, need = self.peers["network"](x)
-        fractions = ((x.data if sparse.issparse(x) else x.ravel()) - floors)[floating]
-        costs = np.zeros(len(tails), np.int64)
-        costs[: len(floating)] = np.rint((1 - 2 * fractions) * COST_UNITS)
-        solver = SimpleMinCostFlow()
-        arcs = solver.add_arcs_with_capacity_and_unit_cost(
-            tails, heads, capacities.astype(np.int64), costs
-        )
-        solver.set_node_supply(source, need)
-        solver.set_node_supply(sink, -need)
-        status = solver.solve()
-        assert status == solver.OPTIMAL
-        floors[floating] += solver.flows(arcs[: len(floating)])
-        return floors
-
-    def draws(self) -> None:
-        count, small, large = (
-            self.size(100_000),
-            RNG.random((20, 30)),
-            RNG.random((self.size(2048),) * 2),
-        )
-        many = self.time(lambda: self.round(small, draws=count), slow=True) / (count * small.size)
-        one = self.time(lambda: self.round(large)) / large.size
-        print("| Draws | ns an entry | ns an entry of one large draw | Ratio (at most 5) |")
-        row(f"{count} of 20 × 30", many * 1e6, one * 1e6, many / one)
-
-    def sample(self) -> None:
+    def _sample(self) -> Iterator[Race]:
         length, count = self.size(10**7), self.size(1000)
-        print(f"| {count} of {length} weights | ms | NumPy, ms | Times faster (at least 2) |")
         for name, weights in (
             ("uniform", RNG.random(length)),
-            ("heavy tail", RNG.pareto(1, length)),
+            ("heavy-tailed", RNG.pareto(1, length)),
         ):
             weights /= weights.sum()
-            ours = partial(drcli.sample, weights, count, threads=self.threads)
+            ours = partial(drcli.sample, weights, count, threads=2)
             assert np.count_nonzero(ours()) == count
-            own = self.time(ours)
-            peer = self.time(partial(RNG.choice, length, count, replace=False, p=weights))
-            row(name, own, peer, peer / own)
+            peer = partial(RNG.choice, length, count, replace=False, p=weights)
+            job = f"`sample` {count:,} of {length:,} {name} weights"
+            yield job, "NumPy's `choice`", *self.race(ours, peer)
 
-
-def row(name: str, *figures: float) -> None:
-    print(f"| {name} |", *(f"{figure:.3g} |" for figure in figures), flush=True)
+    def draws(self) -> None:
+        count, small = self.size(100_000), RNG.random((20, 30))
+        large = RNG.random((self.size(2048),) * 2)
+        many, one = self.race(partial(ROUND, small, draws=count), partial(ROUND, large))
+        many, one = many / (count * small.size), one / large.size
+        with region("draws"):
+            paragraph(
+                f"{count:,} draws of a {by(small.shape)} matrix take {show(many * 1e9, 2)} ns an "
+                f"entry, {show(many / one, 2)} times as much as one draw of {by(large.shape)}."
+            )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peers")
-    parser.add_argument("--only", choices=SECTIONS)
-    parser.add_argument("--repeats", type=int, default=7)
-    parser.add_argument("--scale", type=float, default=1)
-    parser.add_argument("--threads", type=int)
+    sections = ("groups", "peers", "draws")
+    parser = parser_for(__doc__)
+    parser.add_argument("--only", choices=sections)
     options = parser.parse_args()
-    bench = Bench(runpy.run_path(options.peers), options)
-    for section in [options.only] if options.only else SECTIONS:
-        getattr(bench, section)()
+    for section in [options.only] if options.only else sections:
+        getattr(Bench(options.quick), section)()
 
 
 if __name__ == "__main__":

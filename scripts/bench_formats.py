@@ -1,15 +1,9 @@
-"""Time each reader and writer against the format's usual library, and the command's start-up.
+"""Time each reader and writer against the format's usual library, and the command's start-up."""
 
-Usage: python scripts/bench_formats.py [--values N] [--repeats R] [--folder DIR]
-Needs the `test` extra. A ratio is drcli's time over the library's, each the best of R turns.
-"""
-
-import argparse
 import math
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -19,6 +13,7 @@ import h5py
 import numpy as np
 import safetensors.numpy
 import scipy.io
+from benching import Call, paragraph, parser_for, race, region, show, table
 from scipy import sparse
 
 from drcli.formats import reading
@@ -29,8 +24,8 @@ from drcli.formats.source import Location
 from drcli.formats.writing import Destination
 from drcli.resources import available_cpus
 
-Call = Callable[[], object]
-Race = tuple[str, Call, Call]
+Race = tuple[Call, Call]  # drcli, and the library
+LIBRARIES = {".h5": "h5py", ".mtx": "SciPy", ".mat": "SciPy", ".safetensors": "safetensors"}
 EMPTY_COMMAND = "import numpy, typer; app = typer.Typer(); app.command()(lambda: None); app()"
 
 
@@ -97,13 +92,11 @@ def format_races(kind: str, suffix: str, matrices: tuple[Any, Any], folder: Path
         save(str(target), whole)
 
     save(source, fractions)
-    name = f"{kind} {suffix}"
     yield (
-        f"read {name}",
         lambda: reading.read(Location(source), None, threads),
         lambda: load(source),
     )
-    yield f"write {name}", write, write_by_peer
+    yield write, write_by_peer
 
 
 def start_race(folder: Path) -> Race:
@@ -114,33 +107,30 @@ def start_race(folder: Path) -> Race:
         return lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
     ours = python("-m", "drcli", "round", "small.npy", "--force")
-    return "start-up", ours, python("-c", EMPTY_COMMAND)
-
-
-def run_race(race: Race, repeats: int) -> None:
-    name, *calls = race
-    best = [math.inf, math.inf]
-    for _ in range(repeats):
-        for side, call in enumerate(calls):
-            start = time.perf_counter()
-            call()
-            best[side] = min(best[side], time.perf_counter() - start)
-    print(f"{name:26}{best[0] * 1e3:10.1f}{best[1] * 1e3:12.1f}{best[0] / best[1]:8.2f}")
+    return ours, python("-c", EMPTY_COMMAND)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--values", type=int, default=10_000_000)
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--folder", help="where to put the files")
-    options = parser.parse_args()
-    matrices = make_matrices(options.values)
-    print(f"{'':26}{'drcli ms':>10}{'library ms':>12}{'ratio':>8}")
-    with tempfile.TemporaryDirectory(dir=options.folder) as name:
+    options = parser_for(__doc__).parse_args()
+    count = 400 if options.quick else 10_000_000
+    matrices = make_matrices(count)
+
+    def ratio(calls: Race) -> float:
+        own, peer = race(*calls, quick=options.quick)
+        return own / peer
+
+    def rows(folder: Path) -> Iterator[list[str | float]]:
         for kind, suffix in PEERS:
-            for race in format_races(kind, suffix, matrices[kind], Path(name)):
-                run_race(race, options.repeats)
-        run_race(start_race(Path(name)), 4 * options.repeats)
+            library = LIBRARIES.get(suffix, "NumPy" if kind == "dense" else "SciPy")
+            races = format_races(kind, suffix, matrices[kind], folder)
+            yield [f"`{suffix}`, {kind}", library, *map(ratio, races)]
+
+    with tempfile.TemporaryDirectory() as name, region("formats"):
+        table([f"{count:,} values", "Library", "Read", "Write"], rows(Path(name)))
+        paragraph(
+            f"`drcli round` on a small npy takes {show(ratio(start_race(Path(name))))} times as "
+            "long as a process that imports Typer and NumPy and runs an empty command."
+        )
 
 
 if __name__ == "__main__":

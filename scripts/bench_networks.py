@@ -1,35 +1,24 @@
 """Time quantising beside safetensors, and sign updates beside gradient steps.
 
-    python scripts/bench_networks.py --model distilgpt2/model.safetensors --mnist mnist.npz
-
-Either input may be left out; a made-up one of its size then stands in. Each figure is the best of
---repeats runs, taken in turns. The target for each ratio of `dependent` is at most 3.
+Without --model or --data, a made-up input of the size of distilgpt2 or MNIST stands in.
 """
 
-import argparse
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from benching import paragraph, parser_for, race, region, show, table
 from safetensors.numpy import save_file
 
 import drcli
 
 PEER = "import sys, safetensors.numpy as s; s.save_file(s.load_file(sys.argv[1]), sys.argv[2])"
 UPDATES = ("gradient", "sign", "stochastic-sign", "dependent-sign")
+BATCHES = (128, 512, 2048)
 EPOCHS = 3
-
-
-def compare(title, contenders, repeats):
-    """Each contender returns its seconds. The first is the yardstick."""
-    best = np.min([[run() for run in contenders.values()] for _ in range(repeats)], axis=0)
-    print(title)
-    for name, seconds in zip(contenders, best, strict=True):
-        print(f"  {name:28}{1000 * seconds:9.1f} ms{seconds / best[0]:7.2f}×")
 
 
 def made_up_model(path, width):
@@ -48,22 +37,27 @@ def quantizing(options, folder):
 
     def process(*arguments):
         output.unlink(missing_ok=True)
-        start = time.perf_counter()
         subprocess.run([sys.executable, *arguments], check=True)
-        return time.perf_counter() - start
 
     command = ("-m", "drcli", "quantize", model, "-o", output, "-q", "--seed", "0")
-    contenders = {
-        "safetensors load and save": partial(process, "-c", PEER, model, output),
-        "--method dependent": partial(process, *command, "--method", "dependent"),
-        "default method": partial(process, *command),
-    }
-    compare("Quantising, as whole processes:", contenders, options.repeats)
+    peer, usual, dependent = race(
+        partial(process, "-c", PEER, model, output),
+        partial(process, *command),
+        partial(process, *command, "--method", "dependent"),
+        quick=options.quick,
+    )
+    with region("quantize"):
+        paragraph(
+            f"As a whole process, loading and saving a {'trained' if options.model else 'made-up'} "
+            f"model of {show(model.stat().st_size / 1e6)} MB with safetensors takes {show(peer, 2)}"
+            f" s. `quantize` takes {show(usual / peer)} times that by default, and "
+            f"{show(dependent / peer)} times with `--method dependent`."
+        )
 
 
 def training(options):
-    if options.mnist:
-        with np.load(options.mnist) as data:
+    if options.data:
+        with np.load(options.data / "mnist.npz") as data:
             x, y = data["X_train"], data["y_train"]
     else:
         shape = (600, 16) if options.quick else (60_000, 784)
@@ -76,21 +70,22 @@ def training(options):
         ).training.history
         return history[-1].seconds * len(x) / history[-1].samples
 
-    for batch in options.batches:
-        contenders = {update: partial(epoch, update, batch) for update in UPDATES}
-        compare(f"An epoch at --batch {batch}:", contenders, options.repeats)
+    def row(batch):
+        turns = range(1 if options.quick else 3)
+        plain, *signs = np.min([[epoch(update, batch) for update in UPDATES] for _ in turns], 0)
+        return [str(batch), f"{show(1000 * plain, 2)} ms", *(seconds / plain for seconds in signs)]
+
+    with region("signs"):
+        paragraph(
+            "An epoch of each [sign update](sgd.md#sign-updates) on "
+            f"{'MNIST' if options.data else 'made-up images'}, as a multiple of one of gradient "
+            "steps:"
+        )
+        table(["`--batch`", *(f"`{update}`" for update in UPDATES)], map(row, BATCHES))
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--model", help="a safetensors file")
-    parser.add_argument("--mnist", help="an npz with X_train and y_train")
-    parser.add_argument("--batches", type=int, nargs="+", default=[128, 512, 1024, 2048])
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--quick", action="store_true", help="tiny made-up inputs")
-    options = parser.parse_args()
+    options = parser_for(__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         quantizing(options, Path(folder))
     training(options)

@@ -1,33 +1,59 @@
-"""Time `drcli.round` beside max-flow rounding and NumPy's independent rounding.
+"""Time `drcli.round` beside rounding by max flow and NumPy's independent rounding."""
 
-Usage: python scripts/bench_round.py PEERS [--only SECTION] [--repeats R]
-PEERS is a Python file with `round_scipy` and `round_ortools`. Needs the `bench` extra.
-Times are wall-clock nanoseconds for each stored entry, the best of R turns.
-"""
-
-import argparse
-import runpy
+import math
+import os
 import subprocess
 import sys
-import timeit
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
+from benching import by, headline, paragraph, parser_for, race, region, show, table, within
+from flow_peers import MAX_FLOWS
 from scipy import sparse
 
 import drcli
+from drcli.binding.job import SUPPORTED_ISAS
+from drcli.rounding import round_matrix
 
 RNG = np.random.default_rng(0)
+FLOW_LIMIT_SECONDS = 20
+DENSE = ((128, 8192), (8192, 128), (1000, 1000), (2048, 2048), (8192, 8192))
+USUAL_DENSE = (2048, 2048)
+SMALL_SIDES = (10, 32, 100, 316)
+SPARSE = (200_000, 1_000_000, 3_000_000, 10_000_000)
+SMALL_SPARSE = (1000, 10_000, 50_000)
 MEMORY_PROBE = """
-import resource, numpy, drcli
+import sys, numpy, drcli
+from drcli.resources import peak_memory
 drcli.round(numpy.ones((2, 2)))
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-x = numpy.random.default_rng(0).random({shape})
+before = peak_memory()
+x = numpy.random.default_rng(0).random([int(side) for side in sys.argv[1:]])
 rounded = drcli.round(x)
-peak = 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
-print(f"{{peak / (x.nbytes + rounded.nbytes):.3f}}")
+print((peak_memory() - before) / (x.nbytes + rounded.nbytes))
 """
+
+
+class Times(NamedTuple):
+    """Seconds. That of max flow is infinite beyond its limit."""
+
+    name: str
+    entries: int
+    one: float
+    two: float
+    numpy: float
+    flow: float
+
+    def per_entry(self, seconds: float) -> float | str:
+        over = f"over {FLOW_LIMIT_SECONDS} s"
+        return seconds / self.entries * 1e9 if math.isfinite(seconds) else over
+
+    def flow_over(self, seconds: float) -> float | str:
+        least = f"over {show(FLOW_LIMIT_SECONDS / seconds, 2)}"
+        return self.flow / seconds if math.isfinite(self.flow) else least
 
 
 def careless(x: Any) -> Any:
@@ -44,103 +70,201 @@ def random_graph(rows: int, cols: int, entries: int) -> Any:
     return graph(RNG.integers(0, rows, entries), RNG.integers(0, cols, entries))
 
 
-def structured_graphs() -> Iterator[tuple[str, Any]]:
-    line, tenfold = np.arange(500_000), np.repeat(np.arange(100_000), 10)
-    yield "tall, 100k × 10k, 20M", random_graph(100_000, 10_000, 20_000_000)
-    yield "banded, 1M", graph(tenfold, tenfold + np.tile(np.arange(10), 100_000))
-    cells = np.repeat(line[:250_000], 4)
-    yield "grid, 1M", graph(cells, cells + np.tile([0, 1, 500, 501], 250_000))
-    yield "power law, 1M", graph(*(100_000 * RNG.random((2, 10**6)) ** 3).astype(int))
-    rows, cols = RNG.permutation(line), RNG.permutation(line)
-    yield "long cycle, 1M", graph(np.r_[rows, rows], np.r_[cols, np.roll(cols, 1)])
+def structured_graphs(entries: int) -> Iterator[tuple[str, Any]]:
+    side = entries // 10
+    yield "Tall, with 200 entries a row", random_graph(side, side // 10, 20 * entries)
+    rows = np.repeat(np.arange(side), 10)
+    yield "Banded", graph(rows, rows + np.tile(np.arange(10), side))
+    cells, across = np.repeat(np.arange(entries // 4), 4), math.isqrt(entries // 4)
+    yield "Grid", graph(cells, cells + np.tile([0, 1, across, across + 1], entries // 4))
+    yield "Power law", graph(*(side * RNG.random((2, entries)) ** 3).astype(int))
+    rows, cols = RNG.permutation(entries // 2), RNG.permutation(entries // 2)
     places = (np.r_[rows, rows], np.r_[cols, np.roll(cols, 1)])
-    yield "long cycle with whole sums", sparse.coo_array((np.repeat([0.3, 0.7], len(line)), places))
-    yield "random, 1M × 1M, 10M", random_graph(10**6, 10**6, 10**7)
+    yield "One long cycle", graph(*places)
+    yield "The same with whole sums", sparse.coo_array((np.repeat([0.3, 0.7], len(rows)), places))
 
 
-def awkward_matrices() -> Iterator[tuple[str, Any, int]]:
-    square = RNG.random((2048, 2048))
-    for shape in ((10**6, 8), (8, 10**6), (1, 10**7), (1001, 997)):
-        yield f"{shape[0]} × {shape[1]}", RNG.random(shape), 1
-    yield "Fortran order", np.asfortranarray(square), 1
-    yield "float32", square.astype(np.float32), 1
-    yield "integers to base 5", RNG.poisson(20, square.shape), 5
-    yield "90% whole", square * (RNG.random(square.shape) < 0.1), 1
-    yield "all halves", np.full(square.shape, 0.5), 1
+def verified(x: Any, step: int = 1) -> Any:
+    assert drcli.check(x, drcli.round(x, step), step).ok
+    return x
 
 
 class Bench:
-    def __init__(self, peers: dict[str, Any], repeats: int) -> None:
-        self.flows, self.repeats = (peers["round_scipy"], peers["round_ortools"]), repeats
+    def __init__(self, quick: bool) -> None:
+        self.quick = quick
+        self.race = partial(race, quick=quick)
+        self.dense_times = cache(lambda shape: self.times(self.matrix(shape), by(self.fit(shape))))
+        self.sparse_times = cache(self._sparse_times)
 
-    def time(self, call: Callable[[], object], entries: int, number: int = 1) -> float:
-        turns = max(2, min(self.repeats, 10**8 // entries))
-        return min(timeit.repeat(call, number=number, repeat=turns)) / number / entries * 1e9
+    def fit(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(math.isqrt(side) for side in shape) if self.quick else shape
 
-    def ours(self, x: Any, threads: int, step: int = 1) -> float:
-        assert drcli.check(x, drcli.round(x, step), step).ok
-        return self.time(lambda: drcli.round(x, step, threads=threads), x.size)
+    def count(self, entries: int) -> int:
+        return 8 * math.isqrt(entries) if self.quick else entries
 
-    def max_flow(self, x: Any) -> float:
-        turns = [timeit.repeat(lambda f=flow: f(x), number=1, repeat=2) for flow in self.flows]
-        return min(map(min, turns)) / x.size * 1e9
+    def matrix(self, shape: tuple[int, ...]) -> Any:
+        return RNG.random(self.fit(shape))
+
+    def times(self, x: Any, name: str) -> Times:
+        ours = (partial(drcli.round, verified(x), threads=threads) for threads in (1, 2))
+        one, two, numpy = self.race(*ours, partial(careless, x.data if sparse.issparse(x) else x))
+        flow = min(within(FLOW_LIMIT_SECONDS, partial(f, x), self.quick) for f in MAX_FLOWS)
+        return Times(name, x.size, one, two, numpy, flow)
+
+    def _sparse_times(self, entries: int) -> Times:
+        count = self.count(entries)
+        x = random_graph(count // 10, count // 10, count)
+        return self.times(x, f"{count // 10:,}², {count:,} stored")
+
+    def beside(self, usual: Any, x: Any, step: int = 1) -> tuple[float, float]:
+        """Nanoseconds for each entry on two threads, and their ratio to those of `usual`."""
+        own, other = self.race(
+            partial(drcli.round, verified(x, step), step, threads=2),
+            partial(drcli.round, usual, threads=2),
+        )
+        return own / x.size * 1e9, own / x.size / (other / usual.size)
 
     def dense(self) -> None:
-        print("| Dense | 1 thread | 2 threads | Max flow | NumPy | Max flow ÷ 1 thread |")
-        for shape in ((128, 8192), (8192, 128), (1000, 1000), (2048, 2048), (8192, 8192)):
-            x = RNG.random(shape)
-            one, two = self.ours(x, 1), self.ours(x, 2)
-            numpy = self.time(lambda x=x: careless(x), x.size)
-            flow = self.max_flow(x) if x.size < 10**7 else np.nan
-            row(f"{shape[0]} × {shape[1]}", one, two, flow, numpy, flow / one)
+        cases = [self.dense_times(shape) for shape in DENSE]
+        header = ["Dense", "1 thread", "2 threads", "NumPy", "Max flow"]
+        ratios = ["1 thread ÷ NumPy", "2 threads ÷ NumPy", "Max flow ÷ 1 thread"]
+        rows = [
+            [t.name, *map(t.per_entry, t[2:]), t.one / t.numpy, t.two / t.numpy, t.flow_over(t.one)]
+            for t in cases
+        ]
+        x = self.matrix(USUAL_DENSE)
+        runs = [round_matrix(x, threads=1).stages for _ in range(3)]
+        stages = min(runs, key=lambda run: sum(stage.seconds for stage in run))
+        shares = ", ".join(f"{s.name} {show(s.seconds / x.size * 1e9, 2)}" for s in stages)
+        with region("dense"):
+            table(header + ratios, rows)
+            paragraph(f"One thread's stages on {by(x.shape)}: {shares}.")
+        headline("headline-dense", *(t.flow / t.one for t in cases))
+        headline("headline-numpy", *(t.numpy / t.two for t in cases))
 
     def awkward(self) -> None:
-        print("| Awkward | 2 threads | ÷ 2048 × 2048 |")
-        plain = self.ours(RNG.random((2048, 2048)), 2)
-        for name, x, step in awkward_matrices():
-            row(name, own := self.ours(x, 2, step), own / plain)
-        x = RNG.random((10, 10))
-        own, numpy = (self.time(lambda f=f: f(x), 1000, 2000) for f in (drcli.round, careless))
-        print(f"10 × 10: {own:.1f} µs a call, NumPy {numpy:.1f} µs, {own / numpy:.1f} times")
+        usual = self.matrix(USUAL_DENSE)
+
+        def cases() -> Iterator[tuple[str, Any, int]]:
+            for shape in ((10**6, 8), (8, 10**6), (1, 10**7), (1001, 997)):
+                yield by(self.fit(shape)), self.matrix(shape), 1
+            yield "Fortran order", np.asfortranarray(usual), 1
+            yield "float32", usual.astype(np.float32), 1
+            yield "Integers to base 5", RNG.poisson(20, usual.shape), 5
+            yield "90% whole entries", usual * (RNG.random(usual.shape) < 0.1), 1
+            yield "All halves", np.full(usual.shape, 0.5), 1
+
+        with region("awkward"):
+            table(
+                ["Other dense input", "2 threads", f"÷ {by(usual.shape)}"],
+                ([name, *self.beside(usual, x, step)] for name, x, step in cases()),
+            )
+
+    def call(self) -> None:
+        x, calls = RNG.random((10, 10)), range(10 if self.quick else 2000)
+        own, numpy = self.race(
+            *(lambda f=f: all(f(x) is not None for _ in calls) for f in (drcli.round, careless))
+        )
+        with region("call"):
+            paragraph(
+                f"A call on a 10 × 10 matrix takes {show(own / len(calls) * 1e6, 2)} µs, "
+                f"{show(own / numpy, 2)} times NumPy's line; use `draws` for many of them."
+            )
+
+    def isa(self) -> None:
+        x = self.matrix(USUAL_DENSE)
+
+        def forced(isa: str, threads: int) -> None:
+            with mock.patch.dict(os.environ, DRCLI_ISA=isa):
+                drcli.round(x, threads=threads)
+
+        calls = [partial(forced, isa, threads) for isa in SUPPORTED_ISAS for threads in (1, 2)]
+        times = np.reshape(self.race(*calls), (-1, 2)) / x.size * 1e9
+        widest = f"1 thread ÷ `{SUPPORTED_ISAS[-1]}`"
+        rows = zip(SUPPORTED_ISAS, times, strict=True)
+        with region("isa"):
+            table(
+                [f"`DRCLI_ISA`, on {by(x.shape)}", "1 thread", "2 threads", widest],
+                ([f"`{isa}`", one, two, one / times[-1, 0]] for isa, (one, two) in rows),
+            )
 
     def sparse(self) -> None:
-        print("| Sparse | 1 thread | 2 threads | Max flow | Max flow ÷ 2 threads |")
-        for side in (20_000, 100_000):
-            x = random_graph(side, side, 10 * side)
-            one, plain, flow = self.ours(x, 1), self.ours(x, 2), self.max_flow(x)
-            row(f"random, {side} × {side}, {x.nnz}", one, plain, flow, flow / plain)
-        print("| Graph | 2 threads | ÷ random with 1M |")
-        for name, x in structured_graphs():
-            row(name, own := self.ours(x, 2), own / plain)
+        cases = [self.sparse_times(entries) for entries in SPARSE]
+        with region("sparse"):
+            table(
+                ["Sparse, random", "1 thread", "2 threads", "Max flow", "Max flow ÷ 2 threads"],
+                (
+                    [t.name, *map(t.per_entry, (t.one, t.two, t.flow)), t.flow_over(t.two)]
+                    for t in cases
+                ),
+            )
+        headline("headline-sparse", *(t.flow / t.two for t in cases))
+
+    def graphs(self) -> None:
+        count = self.count(10**6)
+        usual = random_graph(count // 10, count // 10, count)
+        with region("graphs"):
+            table(
+                ["Other graphs", "Stored", "2 threads", f"÷ random with {count:,}"],
+                ([name, x.nnz, *self.beside(usual, x)] for name, x in structured_graphs(count)),
+            )
 
     def memory(self) -> None:
-        print("| Shape | Peak memory above the interpreter ÷ (input + output) |")
-        for shape in ((6000, 6000), (4_000_000, 8), (1, 30_000_000)):
-            # A shell's child starts with a small peak; a child of this process would inherit ours.
-            command = [
-                "sh",
-                "-c",
-                '"$0" -c "$1"; exit',
-                sys.executable,
-                MEMORY_PROBE.format(shape=shape),
-            ]
-            row(f"{shape[0]} × {shape[1]}", float(subprocess.check_output(command)))
+        shapes = [self.fit(shape) for shape in ((6000, 6000), (4_000_000, 8), (1, 30_000_000))]
+        probe = [sys.executable, "-c", MEMORY_PROBE]
+        peaks = [float(subprocess.check_output([*probe, *map(str, shape)])) for shape in shapes]
+        listed = "; ".join(f"{show(p)} on {by(s)}" for p, s in zip(peaks, shapes, strict=True))
+        with region("memory"):
+            paragraph(f"Peak memory above the interpreter's, over input and output: {listed}.")
+
+    def scaling(self, folder: Path) -> None:
+        sides = [*SMALL_SIDES, *(rows for rows, cols in DENSE if rows == cols)]
+        panels = {
+            "Dense, square": [self.dense_times((side, side)) for side in sides],
+            "Sparse, 10 entries a line": [self.sparse_times(n) for n in SMALL_SPARSE + SPARSE],
+        }
+        draw(panels, folder / "scaling.png")
+        with region("scaling"):
+            print("![Time against size, for dense and sparse rounding](figures/scaling.png)\n")
 
 
-def row(name: str, *figures: float) -> None:
-    print(f"| {name} |", *(f"{figure:.3g} |" for figure in figures), flush=True)
+def draw(panels: dict[str, list[Times]], file: Path) -> None:
+    from matplotlib.figure import Figure
+
+    lines = {
+        "flow": ("Max flow: keeps sums, biased", "#D55E00", "s-"),
+        "one": ("drcli, 1 thread", "#56B4E9", "o-"),
+        "two": ("drcli, 2 threads", "#0072B2", "o-"),
+        "numpy": ("NumPy's line: keeps no sums", "#777777", "^--"),
+    }
+    figure = Figure((9, 4), layout="constrained")
+    axes = figure.subplots(1, 2, sharey=True)
+    for axis, (title, cases) in zip(axes, panels.items(), strict=True):
+        sizes = [t.entries for t in cases]
+        for field, (label, color, style) in lines.items():
+            seconds = [getattr(t, field) for t in cases]
+            axis.loglog(sizes, seconds, style, color=color, label=label, markersize=4)
+        for late in (t for t in cases if math.isinf(t.flow)):
+            point = late.entries, FLOW_LIMIT_SECONDS
+            axis.plot(*point, "s", color=lines["flow"][1], fillstyle="none", markersize=4)
+            axis.annotate(f"over {FLOW_LIMIT_SECONDS} s  ", point, ha="right", va="center", size=8)
+        axis.set(title=title, xlabel="Stored entries")
+        axis.grid(alpha=0.3)
+    axes[0].set_ylabel("Seconds")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.savefig(file, dpi=110)
 
 
 def main() -> None:
-    sections = ("dense", "awkward", "sparse", "memory")
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peers")
+    sections = ("dense", "awkward", "call", "isa", "sparse", "graphs", "memory")
+    parser = parser_for(__doc__)
     parser.add_argument("--only", choices=sections)
-    parser.add_argument("--repeats", type=int, default=15)
     options = parser.parse_args()
-    bench = Bench(runpy.run_path(options.peers), options.repeats)
+    bench = Bench(options.quick)
     for section in [options.only] if options.only else sections:
         getattr(bench, section)()
+    if options.figures and not options.only:
+        bench.scaling(options.figures)
 
 
 if __name__ == "__main__":

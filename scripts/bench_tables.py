@@ -1,14 +1,6 @@
-"""Time the table readers and writers against pandas, side by side.
+"""Time the table readers and writers against pandas. Reading includes finding labels and totals."""
 
-    python scripts/bench_tables.py [--values 10000000] [--repeats 3] [--only NAME]
-
-Reading includes finding the labels and totals. Each line gives the best of the repeats, and the
-ratio of drcli's time to pandas': the target is at most 1.5.
-"""
-
-import argparse
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
@@ -16,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from benching import parser_for, race, region, table
 
 from drcli.edges import Edges
 from drcli.formats.document import Replacement
@@ -59,16 +52,8 @@ def cases(count: int) -> Iterator[tuple[str, Callable[[], pd.DataFrame]]]:
     yield "wide.xlsx", lambda: wide(random.random((max(2, count // XLSX_SHARE // 100), 100)))
 
 
-def best(work: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def compare(path: Path, frame: pd.DataFrame, repeats: int) -> None:
+def compare(path: Path, frame: pd.DataFrame, quick: bool) -> list[float]:
+    """drcli's time over pandas', to read and to write."""
     is_text = path.suffix == ".csv"
     load = pd.read_csv if is_text else pd.read_excel
     save = pd.DataFrame.to_csv if is_text else pd.DataFrame.to_excel
@@ -85,25 +70,26 @@ def compare(path: Path, frame: pd.DataFrame, repeats: int) -> None:
         with output.open("wb") as stream:
             document.rewrite(Replacement([new], Fraction(1)), stream)
 
-    for action, ours, theirs in (
-        ("read", lambda: read(Location(str(path))), lambda: load(path, index_col=0)),
-        ("write", write, lambda: save(whole, output)),
-    ):
-        own, peer = best(ours, repeats), best(theirs, repeats)
-        print(f"{path.name:<18} {action:<6} {own:8.3f} {peer:8.3f} {own / peer:6.2f}", flush=True)
+    reads = race(lambda: read(Location(str(path))), lambda: load(path, index_col=0), quick=quick)
+    writes = race(write, lambda: save(whole, output), quick=quick)
+    return [own / peer for own, peer in (reads, writes)]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--values", type=int, default=10_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser = parser_for(__doc__)
     parser.add_argument("--only", default="", help="the cases whose name holds this")
-    arguments = parser.parse_args()
-    print(f"{'table':<25} {'drcli s':>8} {'pandas s':>8} {'ratio':>6}")
-    for name, make in cases(arguments.values):
-        if arguments.only in name:
-            with tempfile.TemporaryDirectory() as folder:
-                compare(Path(folder) / name, make(), arguments.repeats)
+    options = parser.parse_args()
+
+    def rows() -> Iterator[list[str | float]]:
+        for name, make in cases(3000 if options.quick else 4_000_000):
+            if options.only in name:
+                with tempfile.TemporaryDirectory() as folder:
+                    frame = make()
+                    ratios = compare(Path(folder) / name, frame, options.quick)
+                    yield [f"`{name}`", frame.size, *ratios]
+
+    with region("tables"):
+        table(["Table, beside pandas", "Cells", "Read", "Write"], rows())
 
 
 if __name__ == "__main__":

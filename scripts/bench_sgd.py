@@ -12,14 +12,13 @@ import os
 # A BLAS thread that spins after a peer's call would take a core from the next run.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-import argparse
 import math
 import statistics
 import time
 import warnings
-from pathlib import Path
 
 import numpy as np
+from benching import headline, paragraph, parser_for, region, table
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 from sklearn.linear_model import LogisticRegression, SGDClassifier
@@ -81,6 +80,7 @@ def numpy_trainer(x, y, test, test_labels, accuracy, seed, rate, batch=64, epoch
 class Bench:
     def __init__(self, quick):
         self.quick = quick
+        self.rows, self.notes = [], []
         self.seeds = range(1 if quick else 7)
 
     def runs(self, x, y, **options):
@@ -95,8 +95,11 @@ class Bench:
 
         one, two = to_goal(1), to_goal(2)
         whole = statistics.median(r.compute_seconds for r in self.runs(x, y, threads=2, **options))
-        times = " | ".join(f"{1e3 * seconds:.1f}" for seconds in (peer_seconds, one, two))
-        print(f"| {case} | {peer} | {times} | {peer_seconds / two:.1f}× | {1e3 * whole:.1f} |")
+        times = (1e3 * seconds for seconds in (peer_seconds, one, two))
+        self.rows.append([case, peer, *times, peer_seconds / two, 1e3 * whole])
+
+    def ratios(self, *cases):
+        return [row[-2] for row in self.rows if row[0].startswith(cases)]
 
     def least_squares(self):
         rng = np.random.default_rng(0)
@@ -154,19 +157,22 @@ class Bench:
             for threads in (1, 2)
         )
         split = min(timed(drcli.partition, x, 8, seed=seed, threads=2)[0] for seed in self.seeds)
-        print(f"\nMNIST: two threads handle {one / two:.2f}× the samples a second of one.")
-        print(f"MNIST: the partition into 8 groups takes {5 * split / two:.1f} epochs.")
+        self.notes.append(
+            f"On MNIST, two threads handle {one / two:.2f} times the samples a second of one, and "
+            f"the partition into 8 groups takes as long as {5 * split / two:.1f} epochs."
+        )
 
     def partitions(self, x, y):
-        print("\nSparse rows with clustered features, two threads, four epochs:")
+        note = "Four epochs of sparse rows with clustered features, on two threads."
         for partition in ("random", "correlation"):
             runs = self.runs(x, y, threads=2, epochs=4, l2=1 / len(y), partition=partition)
             steps = min(run.compute_seconds - run.partition_seconds for run in runs)
             split = min(run.partition_seconds for run in runs)
-            print(
-                f"  {partition}: steps {1e3 * steps:.1f} ms, partition {1e3 * split:.1f} ms, "
-                f"loss {runs[0].train_loss:.4f}"
+            note += (
+                f" `{partition}`: steps {1e3 * steps:.1f} ms, partition {1e3 * split:.1f} ms, "
+                f"loss {runs[0].train_loss:.4f}."
             )
+        self.notes.append(note)
 
 
 def noisy_labels(x, rng):
@@ -244,20 +250,22 @@ def cases(bench, data, fashion_folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--data", type=Path)
-    parser.add_argument("--fashion", type=Path)
-    parser.add_argument("--quick", action="store_true", help="small sizes, one run each")
+    parser = parser_for(__doc__)
     parser.add_argument("--only", default="", help="the cases whose name holds this word")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="sklearn")  # peers are stopped early on purpose
-    print("| Case | Peer | Peer, ms | 1 thread, ms | 2 threads, ms | Ratio | No target, ms |")
-    print("|---|---|---|---|---|---|---|")
-    for name, run in cases(Bench(options.quick), options.data, options.fashion):
+    bench = Bench(options.quick)
+    for name, run in cases(bench, options.data, options.fashion):
         if options.only in name:
             run()
+    header = ["Job", "Fastest peer", "Peer", "1 thread", "2 threads", "Times faster", "No target"]
+    with region("sgd"):
+        table(header, bench.rows)
+        for note in bench.notes:
+            paragraph(note)
+    if options.data:
+        headline("headline-mnist", *bench.ratios("MNIST"))
+        headline("headline-convex", *bench.ratios("Least squares", "IMDB"))
 
 
 if __name__ == "__main__":

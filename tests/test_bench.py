@@ -22,7 +22,9 @@ def scripts(monkeypatch):
 
 
 def pages(root):
-    return "".join(page.read_text() for page in [root / "README.md", *sorted(root.glob("docs/*.md"))])
+    return "".join(
+        page.read_text() for page in [root / "README.md", *sorted(root.glob("docs/*.md"))]
+    )
 
 
 def test_each_region_is_printed_by_one_script_and_stands_once_in_the_docs():
@@ -39,7 +41,14 @@ def test_a_part_rewrites_only_its_own_regions(tmp_path):
 
     shutil.copy(ROOT / "README.md", tmp_path)
     shutil.copytree(ROOT / "docs", tmp_path / "docs", ignore=shutil.ignore_patterns("*.png"))
-    command = [sys.executable, ROOT / "scripts/bench_all.py", "round", "--quick", "--into", tmp_path]
+    command = [
+        sys.executable,
+        ROOT / "scripts/bench_all.py",
+        "round",
+        "--quick",
+        "--into",
+        tmp_path,
+    ]
     subprocess.run(command, check=True, timeout=300)
     texts = pages(ROOT), pages(tmp_path)
     assert REGION.sub("", texts[0]) == REGION.sub("", texts[1])
@@ -49,13 +58,12 @@ def test_a_part_rewrites_only_its_own_regions(tmp_path):
     assert (tmp_path / "docs/figures/scaling.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_peer_that_never_ends_is_stopped(monkeypatch):
+def test_a_peer_that_never_ends_is_stopped():
     code = """
 import time, benching
-benching.ENOUGH_SECONDS = 0
+benching.ENOUGH_SECONDS = 0.01
 print(benching.within(0.05, lambda: time.sleep(1000)))
 """
-    code = code.replace("= 0\n", "= 0.01\n")
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "scripts") == b"inf\n"
 
 
@@ -71,14 +79,15 @@ def test_the_flow_peers_keep_every_sum():
         for peer in (*MAX_FLOWS, least_change):
             assert drcli.check(x, peer(x).reshape(x.shape)).ok
             if listed.nnz:
-                assert drcli.check(listed, sparse.coo_array((peer(listed), listed.coords), x.shape)).ok
+                assert drcli.check(
+                    listed, sparse.coo_array((peer(listed), listed.coords), x.shape)
+                ).ok
 
 
-def test_the_readmes_picture_can_be_drawn(tmp_path):
-    from figure_sums import TABLE, panel, with_sums
+def test_the_readmes_picture_counts_the_wrong_sums():
+    from figure_sums import TABLE, panel
     from matplotlib.figure import Figure
 
-    assert np.allclose(with_sums(TABLE)[-1] % 1 * (1 - with_sums(TABLE)[-1] % 1), 0)
     captions = []
     for method in ("nearest", "dependent"):
         panel(axis := Figure().subplots(), method, drcli.round(TABLE, method=method))

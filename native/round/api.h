@@ -42,7 +42,7 @@ typedef enum { DR_SPARSE_AUTOMATIC, DR_SPARSE_BLOCKS, DR_SPARSE_BITS } dr_sparse
 typedef struct {
   int tile_rows, tile_cols; // multiples of 64
   int band_rows;            // a power of two, at most 64
-  int fan_in;
+  int fan_in;               // at most 64
   int64_t block_entries;
   dr_sparse_method sparse_method;
 } dr_plan;
@@ -85,7 +85,8 @@ typedef struct {
   bool finite;        // if not, nothing else here holds, and the problem can only be released
   double least, most; // of the entries and 0
   int64_t floating;   // entries that are not whole
-  bool pins_hold;
+  bool pins_hold, snaps;
+  bool needs_snapping;                  // a second census must tell whether noise can be snapped
   const uint8_t *row_flags, *col_flags; // with groups, for the whole of each family
   uint8_t total_flags;
   double seconds;
@@ -95,6 +96,33 @@ typedef struct {
 dr_status dr_problem_survey(dr_job *job, const dr_input *input, dr_problem **problem,
                             dr_survey *survey);
 void dr_problem_release(dr_problem *problem);
+
+// What a set of entries adds up to. Only small distances matter, so the order of adding does not.
+typedef struct {
+  uint64_t sum;    // of their fractional parts, in units of 2^-52, modulo 2^52
+  double distance; // of each from a whole number
+  double noise;    // the same, over those within the tolerance
+} dr_tally;
+
+// What one pass over a matrix finds. The passes over its parts add up to it.
+typedef struct {
+  bool snapping; // it takes the entries with noise snapped, and leaves the flags as they are
+  dr_tally *rows, *cols;
+  double least, most;
+  int64_t floating;
+  int64_t miss; // of the columns that are closed, up to one step
+} dr_census;
+
+// The steps of a survey, for a matrix that is not in memory (see stream/api.h).
+bool dr_is_turned(int64_t rows, int64_t cols, bool sparse);
+// Of the input's values, only the type and the shape count. End with dr_problem_release.
+dr_status dr_problem_open(dr_job *job, const dr_input *input, bool sparse, dr_problem **problem);
+// Flag columns from their complete tallies, unless it is snapping, and add to the census's miss.
+void dr_census_close(const dr_problem *problem, dr_census *census, const dr_tally *cols,
+                     uint8_t *flags, int64_t count);
+// Given every row's tallies. If `survey->needs_snapping`, take that census and conclude again.
+dr_status dr_problem_conclude(dr_problem *problem, const dr_census *census,
+                              dr_survey *survey);
 
 typedef enum {
   DR_METHOD_DEPENDENT,
@@ -145,6 +173,16 @@ typedef struct {
 } dr_edge;
 
 enum { DR_SLACK_DOWN = -3, DR_SLACK_FREE = -2, DR_SLACK_UP = -1 }; // where it should end
+
+// A node of the merge tree that is done, and waits for its siblings.
+typedef struct {
+  int64_t node;
+  int64_t home; // the first leaf below its parent
+  dr_edge *edges;
+  int64_t count;
+  int32_t rows, cols;
+  bool closed;
+} dr_forest;
 
 // The graph of a sparse problem, slack included. Stored entry i has decision bit 8i.
 dr_status dr_problem_edges(dr_job *job, dr_problem *problem, const dr_edge **edges, int64_t *count);

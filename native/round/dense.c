@@ -75,17 +75,24 @@ static int64_t most_edges(const dr_slab *slab) {
   return bands * (slab->cols + height * height / 2 + 3 * height) + 1;
 }
 
+// How many columns of slabs come before this one.
+static int64_t place_of(int64_t row, int64_t col, int64_t cols) {
+  return row / DR_SLAB_ROWS * dr_round_up(cols, 64) + col;
+}
+
 static bool add_slab(const dr_draw *draw, dr_workspace *space, dr_slab *slab, dr_part *tile) {
   tile->edges = DR_SCRATCH(draw, space, EDGES, dr_edge, tile->count + most_edges(slab));
   if (!tile->edges || dr_job_cancelled(draw->job))
     return false;
-  int shift = dr_bit_shift(draw->problem);
-  int64_t first_bit =
-      slab->first_row / DR_SLAB_ROWS * dr_slab_bits(draw->problem) + (slab->first_col << shift);
-  slab->key = dr_subkey(dr_subkey(draw->key, DR_STAGE_BUTTERFLIES), (uint64_t)first_bit);
+  const dr_problem *problem = draw->problem;
+  int shift = dr_bit_shift(problem);
+  int64_t first_bit = place_of(slab->first_row, slab->first_col, problem->cols) << shift;
+  int64_t in_matrix = place_of(problem->first_row + slab->first_row,
+                               problem->first_col + slab->first_col, dr_whole_cols(problem));
+  slab->key = dr_subkey(dr_subkey(draw->key, DR_STAGE_BUTTERFLIES), (uint64_t)in_matrix << shift);
   slab->edges = tile->edges + tile->count;
   slab->edge_count = 0;
-  draw->problem->kernels->butterflies(slab);
+  problem->kernels->butterflies(slab);
 
   pack_ups(slab, shift, (uint64_t *)draw->ups + first_bit / 64);
   for (dr_edge *edge = slab->edges; edge < slab->edges + slab->edge_count; edge++) {
@@ -102,22 +109,23 @@ bool dr_make_tile(const dr_draw *draw, dr_workspace *space, int64_t strip, int64
                   dr_part *tile) {
   const dr_problem *problem = draw->problem;
   const dr_plan *plan = &problem->plan;
+  int64_t first_col = strip * plan->tile_cols - problem->first_col;
   dr_slab slab = {
       .matrix = &problem->values,
       .scale = &problem->scale,
-      .row_flags = problem->row_flags,
+      .row_flags = problem->row_flags + problem->first_row,
       .col_flags = problem->col_flags,
       .snap_within = problem->snaps ? problem->tolerance : -1,
-      .first_row = tier * plan->tile_rows,
-      .first_col = strip * plan->tile_cols,
-      .cols = (int)dr_min(plan->tile_cols, problem->cols - strip * plan->tile_cols),
+      .first_row = tier * plan->tile_rows - problem->first_row,
+      .first_col = first_col,
+      .cols = (int)dr_min(plan->tile_cols, problem->cols - first_col),
       .band_rows = plan->band_rows,
       .closes_columns = problem->rows <= plan->band_rows && !dr_has_groups(problem),
   };
   if (!give_room(draw, space, &slab))
     return false;
   *tile = (dr_part){.cols = slab.cols, .closed = slab.closes_columns};
-  int64_t end = dr_min(slab.first_row + plan->tile_rows, problem->rows);
+  int64_t end = dr_min(slab.first_row + plan->tile_rows, problem->values.rows);
   for (; slab.first_row < end; slab.first_row += DR_SLAB_ROWS) {
     slab.rows = (int)dr_min(DR_SLAB_ROWS, end - slab.first_row);
     if (!add_slab(draw, space, &slab, tile))

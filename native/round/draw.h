@@ -10,7 +10,7 @@
 enum {
   DR_BUFFER_EDGES,
   DR_BUFFER_SLAB,
-  DR_BUFFER_TREE,
+  DR_BUFFER_RISEN,
   DR_BUFFER_VERTICES,
   DR_BUFFER_PER_EDGE,
   DR_BUFFER_COUNT
@@ -21,6 +21,7 @@ typedef struct {
   _Alignas(64) dr_buffer buffers[DR_BUFFER_COUNT];
   double seconds[DR_STAGE_COUNT], lap_start;
   int64_t floating[DR_STAGE_COUNT];
+  int64_t risen_count; // entries in the buffer of that name
   dr_wide miss;
   bool overflowed;
 } dr_workspace;
@@ -31,7 +32,7 @@ typedef struct {
   dr_team *team;
   dr_workspace *spaces; // one for each of the team's workers
   uint64_t key;
-  uint8_t *ups;
+  uint8_t *ups;       // if NULL, cycles list the entries that go up as risen
   int *out_of_memory; // shared by all draws of a call
 } dr_draw;
 
@@ -45,6 +46,15 @@ typedef struct {
 
 static inline bool dr_draw_stopped(const dr_draw *draw) {
   return dr_job_cancelled(draw->job) || __atomic_load_n(draw->out_of_memory, __ATOMIC_RELAXED);
+}
+
+static inline dr_status dr_draw_status(const dr_draw *draw) {
+  return *draw->out_of_memory ? DR_NO_MEMORY : dr_job_cancelled(draw->job) ? DR_CANCELLED : DR_OK;
+}
+
+static inline uint64_t dr_draw_key(const dr_request *request, int64_t index) {
+  return dr_subkey(dr_subkey(request->seed, request->stream),
+                   request->first_draw + (uint64_t)index);
 }
 
 // Passes an allocation's result through, and stops the draw if it failed.
@@ -68,7 +78,7 @@ static inline void dr_lap(dr_workspace *space, dr_stage stage) {
 // neighbours may belong to different threads.
 static inline int dr_bit_shift(const dr_problem *problem) {
   int shift = dr_is_sparse(problem) ? 3 : 0;
-  while (shift < 6 && 1 << shift < problem->values.rows)
+  while (!dr_is_sparse(problem) && shift < 6 && 1 << shift < problem->rows)
     shift++;
   return shift;
 }
@@ -85,6 +95,9 @@ static inline void dr_decide(uint8_t *ups, const dr_edge *edge, bool up) {
   if (edge->entry >= 0)
     ups[edge->entry >> 3] |= (uint8_t)(up << (edge->entry & 7));
 }
+
+// round.c: add up the workspaces' shares, and free their buffers.
+dr_outcome dr_collect(dr_workspace *spaces, int workers, int64_t draws, double seconds);
 
 // dense.c
 void dr_plan_dense(dr_problem *problem);
@@ -105,11 +118,16 @@ void dr_round_network(const dr_draw *draw, dr_part *graph);
 void dr_round_closest(const dr_draw *draw, const dr_part *graph);
 
 // sparse.c
-dr_status dr_plan_sparse(const dr_job *job, dr_problem *problem);
+void dr_plan_sparse(dr_problem *problem);
+dr_status dr_order_entries(const dr_job *job, dr_problem *problem);
 void dr_draw_sparse(const dr_draw *draw, dr_method method);
+// Its two ways: a leaf from a stretch of the order, and all entries as one network.
+bool dr_list_block(const dr_draw *draw, dr_workspace *space, int64_t first, int64_t end,
+                   dr_part *leaf);
+void dr_round_graph(const dr_draw *draw, dr_method method);
 
-// tree.c: leaves come in strips of columns, each a stack of tiers of rows. A maker builds its leaf
-// in the workspace's edge buffer, and returns false if the draw stopped.
+// tree.c: a maker builds its leaf in the workspace's edge buffer, and returns false if the draw
+// stopped.
 typedef bool dr_leaf_maker(const dr_draw *draw, dr_workspace *space, int64_t strip, int64_t tier,
                            dr_part *leaf);
 dr_leaf_maker dr_make_tile;

@@ -143,6 +143,16 @@ static bool insert_all(const dr_draw *draw, forest *shared, const dr_part *part,
   return true;
 }
 
+static bool list_risen(const dr_draw *draw, dr_workspace *space, const dr_part *part,
+                       const uint8_t *fates) {
+  int64_t *risen = DR_SCRATCH(draw, space, RISEN, int64_t, space->risen_count + part->count);
+  for (int64_t i = 0; risen && i < part->count; i++) {
+    risen[space->risen_count] = part->edges[i].entry;
+    space->risen_count += (fates[i] == ROSE) & (part->edges[i].entry >= 0);
+  }
+  return risen != NULL;
+}
+
 bool dr_cancel_cycles(const dr_draw *draw, dr_workspace *space, uint64_t key, dr_part *part) {
   int64_t vertices = (int64_t)part->rows + part->cols, count = part->count;
   node *nodes = DR_SCRATCH(draw, space, VERTICES, node, vertices + vertices / 4 + 2);
@@ -162,10 +172,14 @@ bool dr_cancel_cycles(const dr_draw *draw, dr_workspace *space, uint64_t key, dr
     if (nodes[vertex].parent != ROOT)
       edges[nodes[vertex].edge].value =
           vertex < part->rows ? nodes[vertex].flow : DR_ONE - nodes[vertex].flow;
+  uint8_t *ups = draw->ups;
+  if (!ups && !list_risen(draw, space, part, self.fates))
+    return false;
   int64_t kept = 0;
   for (int64_t i = 0; i < count; i++) {
     uint8_t fate = self.fates[i];
-    dr_decide(draw->ups, &edges[i], fate == ROSE);
+    if (ups)
+      dr_decide(ups, &edges[i], fate == ROSE);
     edges[kept] = edges[i];
     kept += fate >= IN_FOREST;
   }

@@ -65,7 +65,7 @@ typedef struct {
 typedef struct {
   const dr_array *matrix;
   const dr_scale *scale;
-  const uint8_t *row_flags, *col_flags; // of the whole matrix
+  const uint8_t *row_flags, *col_flags; // of the matrix's own lines
   double snap_within;                   // negative if nothing is snapped
   int64_t first_row, first_col;
   int rows, cols;

@@ -48,11 +48,11 @@ static void toss_independently(const writer *self, const double *run, int64_t li
   const dr_problem *problem = self->draw->problem;
   _Alignas(64) double fractions[DR_RUN];
   problem->kernels->fractions(run, window.count, &problem->scale, fractions);
+  int64_t width = dr_whole_cols(problem), first = problem->first_row * width + problem->first_col;
   for (int i = 0; i < window.count; i++) {
     int64_t position = window.position + i;
     int64_t row = self->down_columns ? position : line, col = self->down_columns ? line : position;
-    uint64_t random =
-        self->draw->key + (uint64_t)(row * problem->values.cols + col) * DR_GOLDEN_GAMMA;
+    uint64_t random = self->draw->key + (uint64_t)(first + row * width + col) * DR_GOLDEN_GAMMA;
     words[i] = (int64_t)(dr_random(&random) >> 12) < dr_on_grid(fractions[i]);
   }
 }

@@ -11,8 +11,11 @@ struct dr_problem {
   dr_arena arena;
   const dr_round_kernels *kernels;
   dr_array values;
+  bool sparse;
   bool transposed; // from the input
   int64_t rows, cols;
+  // Where the values and `cols` are only a panel of the matrix. The rows are always all of them.
+  int64_t first_row, first_col, cols_after;
   dr_scale scale;
   dr_plan plan;
   dr_groups groups;
@@ -32,7 +35,7 @@ struct dr_problem {
 };
 
 static inline bool dr_is_sparse(const dr_problem *problem) {
-  return problem->entry_rows != NULL;
+  return problem->sparse;
 }
 
 static inline bool dr_has_groups(const dr_problem *problem) {
@@ -41,6 +44,10 @@ static inline bool dr_has_groups(const dr_problem *problem) {
 
 static inline int64_t dr_entry_count(const dr_problem *problem) {
   return problem->values.rows * problem->values.cols;
+}
+
+static inline int64_t dr_whole_cols(const dr_problem *problem) {
+  return problem->first_col + problem->cols + problem->cols_after;
 }
 
 static inline dr_array dr_transpose(dr_array array) {

@@ -27,7 +27,7 @@ static void run_draw(void *context, int64_t index, int worker) {
     draw.team = NULL;
   draw.spaces += worker;
   draw.ups += worker * self->up_bytes;
-  draw.key = dr_subkey(draw.key, request->first_draw + (uint64_t)index);
+  draw.key = dr_draw_key(request, index);
   char *output = request->output.data + index * request->draw_stride;
   if (dr_block_count(problem)) {
     dr_draw_blocks(&draw, request, output);
@@ -46,24 +46,25 @@ static void run_draw(void *context, int64_t index, int worker) {
 }
 
 // Stages overlap on different threads, so each gets its share of the time that passed.
-static void collect(dr_workspace *spaces, int workers, int64_t draws, double seconds,
-                    dr_outcome *outcome) {
+dr_outcome dr_collect(dr_workspace *spaces, int workers, int64_t draws, double seconds) {
+  dr_outcome outcome = {0};
   double busy = 0;
   dr_wide miss = 0;
   for (dr_workspace *space = spaces; space < spaces + workers; space++) {
     for (int stage = 0; stage < DR_STAGE_COUNT; stage++) {
       busy += space->seconds[stage];
-      outcome->seconds[stage] += space->seconds[stage];
-      outcome->floating[stage] += space->floating[stage];
+      outcome.seconds[stage] += space->seconds[stage];
+      outcome.floating[stage] += space->floating[stage];
     }
     miss += space->miss;
-    outcome->overflowed |= space->overflowed;
+    outcome.overflowed |= space->overflowed;
     for (int buffer = 0; buffer < DR_BUFFER_COUNT; buffer++)
       free(space->buffers[buffer].data);
   }
   for (int stage = 0; busy > 0 && stage < DR_STAGE_COUNT; stage++)
-    outcome->seconds[stage] *= seconds / busy;
-  outcome->miss = (double)(miss / draws) * 0x1p-52;
+    outcome.seconds[stage] *= seconds / busy;
+  outcome.miss = (double)(miss / draws) * 0x1p-52;
+  return outcome;
 }
 
 dr_status dr_problem_round(dr_job *job, dr_problem *problem, const dr_request *request,
@@ -75,10 +76,12 @@ dr_status dr_problem_round(dr_job *job, dr_problem *problem, const dr_request *r
     return DR_OK;
   dr_job_expect(job, entries * draws);
   dr_status status = DR_OK;
-  if (!dr_is_sparse(problem) && !dr_has_groups(problem))
+  if (!dr_is_sparse(problem) && !dr_has_groups(problem)) {
     dr_plan_dense(problem);
-  else if (dr_is_sparse(problem) && keeps_sums(request))
-    status = dr_plan_sparse(job, problem);
+  } else if (dr_is_sparse(problem) && keeps_sums(request)) {
+    dr_plan_sparse(problem);
+    status = dr_order_entries(job, problem);
+  }
   if (status != DR_OK)
     return status;
 
@@ -87,7 +90,6 @@ dr_status dr_problem_round(dr_job *job, dr_problem *problem, const dr_request *r
   dr_team *team = dr_team_for(job, cost * draws);
   int workers = dr_team_size(team);
   call self = {request, {job, problem, team, NULL, 0, NULL, &out_of_memory}, false, 0};
-  self.shared.key = dr_subkey(request->seed, request->stream);
   self.team_shares_draw = draws == 1 || cost > SMALL_DRAW_ENTRIES;
   self.up_bytes = dr_block_count(problem) ? dr_block_up_bytes(problem) : dr_up_bytes(problem);
   self.up_bytes = dr_round_up(self.up_bytes, 64);
@@ -99,8 +101,8 @@ dr_status dr_problem_round(dr_job *job, dr_problem *problem, const dr_request *r
     status = DR_NO_MEMORY;
   } else {
     dr_team_run(self.team_shares_draw ? NULL : team, draws, run_draw, &self);
-    collect(self.shared.spaces, workers, draws, dr_now() - start, outcome);
-    status = out_of_memory ? DR_NO_MEMORY : dr_job_cancelled(job) ? DR_CANCELLED : DR_OK;
+    *outcome = dr_collect(self.shared.spaces, workers, draws, dr_now() - start);
+    status = dr_draw_status(&self.shared);
   }
   dr_team_stop(team);
   dr_arena_release(&arena);

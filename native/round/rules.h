@@ -12,13 +12,6 @@
 
 typedef __int128 dr_wide;
 
-// What a set of entries adds up to. Only small distances matter, so the order of adding does not.
-typedef struct {
-  uint64_t sum;    // of their fractional parts, modulo DR_ONE
-  double distance; // of each from a whole number
-  double noise;    // the same, over those within the tolerance
-} dr_tally;
-
 static inline int64_t dr_on_grid(double fraction) {
   return (int64_t)(fraction * 0x1p52);
 }

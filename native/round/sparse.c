@@ -48,7 +48,9 @@ static bool is_in_order(const dr_problem *problem, const uint32_t *order, int64_
   return true;
 }
 
-static dr_status order_entries(const dr_job *job, dr_problem *problem) {
+dr_status dr_order_entries(const dr_job *job, dr_problem *problem) {
+  if (problem->order)
+    return DR_OK;
   uint32_t *order = DR_TAKE(&problem->arena, uint32_t, problem->floating + 1);
   if (!order)
     return DR_NO_MEMORY;
@@ -78,7 +80,7 @@ static dr_status order_entries(const dr_job *job, dr_problem *problem) {
   return DR_OK;
 }
 
-dr_status dr_plan_sparse(const dr_job *job, dr_problem *problem) {
+void dr_plan_sparse(dr_problem *problem) {
   dr_plan *plan = &problem->plan;
   int64_t rows = problem->rows;
   bool crowded = rows <= MAX_BLOCK_ROWS && problem->floating >= MIN_EDGES_PER_ROW * rows;
@@ -88,7 +90,6 @@ dr_status dr_plan_sparse(const dr_job *job, dr_problem *problem) {
     plan->block_entries = dr_max(MIN_BLOCK, BLOCK_EDGES_PER_ROW * rows);
   if (!plan->fan_in)
     plan->fan_in = FAN_IN;
-  return problem->order ? DR_OK : order_entries(job, problem);
 }
 
 // Append the entries from `first` up to `end` in the order, each column followed by its slack edge.
@@ -120,18 +121,22 @@ static int64_t block_start(const dr_problem *problem, int64_t block) {
   return start;
 }
 
-static bool make_block(const dr_draw *draw, dr_workspace *space, int64_t block, int64_t tier,
-                       dr_part *leaf) {
-  (void)tier;
-  const dr_problem *problem = draw->problem;
-  int64_t first = block_start(problem, block), end = block_start(problem, block + 1);
-  int64_t room = end - first + dr_min(end - first, problem->cols) + 1;
+bool dr_list_block(const dr_draw *draw, dr_workspace *space, int64_t first, int64_t end,
+                   dr_part *leaf) {
+  int64_t room = end - first + dr_min(end - first, draw->problem->cols) + 1;
   leaf->edges = DR_SCRATCH(draw, space, EDGES, dr_edge, room);
   if (!leaf->edges)
     return false;
-  space->miss += list_columns(draw->job, problem, first, end, leaf);
+  space->miss += list_columns(draw->job, draw->problem, first, end, leaf);
   dr_job_advance(draw->job, end - first);
   return true;
+}
+
+static bool make_block(const dr_draw *draw, dr_workspace *space, int64_t block, int64_t tier,
+                       dr_part *leaf) {
+  (void)tier;
+  int64_t first = block_start(draw->problem, block), end = block_start(draw->problem, block + 1);
+  return dr_list_block(draw, space, first, end, leaf);
 }
 
 static bool list_network(const dr_problem *problem, dr_arena *arena, dr_part *graph,
@@ -172,8 +177,13 @@ void dr_draw_sparse(const dr_draw *draw, dr_method method) {
       !dr_has_groups(problem)) {
     int64_t size = problem->plan.block_entries;
     dr_merge_tree(draw, dr_max(dr_round_up(problem->order_count, size) / size, 1), 1, make_block);
-    return;
+  } else {
+    dr_round_graph(draw, method);
   }
+}
+
+void dr_round_graph(const dr_draw *draw, dr_method method) {
+  const dr_problem *problem = draw->problem;
   dr_arena arena = {0};
   dr_part graph;
   draw->spaces->lap_start = dr_now();
@@ -188,7 +198,7 @@ void dr_draw_sparse(const dr_draw *draw, dr_method method) {
 
 dr_status dr_problem_edges(dr_job *job, dr_problem *problem, const dr_edge **edges,
                            int64_t *count) {
-  dr_status status = dr_plan_sparse(job, problem);
+  dr_status status = dr_order_entries(job, problem);
   if (status != DR_OK)
     return status;
   dr_part graph;

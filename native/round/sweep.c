@@ -64,11 +64,9 @@ dr_status dr_sweep(dr_job *job, dr_team *team, const dr_array *matrix, const dr_
   if (!arena.failed) {
     sweep self = {job, matrix, sweeper, rows, padded_rows};
     dr_team_run(team, dr_round_up(matrix->cols, DR_RUN) / DR_RUN, sweep_strip, &self);
-    for (int64_t row = 0; row < matrix->rows; row++) {
-      sweeper->row_tallies[row] = (dr_tally){0};
+    for (int64_t row = 0; row < matrix->rows; row++)
       for (int64_t at = row; at < room; at += padded_rows)
         dr_tally_add(&sweeper->row_tallies[row], dr_tally_at(rows, at));
-    }
     status = dr_job_cancelled(job) ? DR_CANCELLED : DR_OK;
   }
   dr_arena_release(&arena);

@@ -16,7 +16,7 @@ typedef struct {
   void (*visit)(void *context, const dr_piece *piece, int worker);
   void (*close_columns)(void *context, int64_t first, int count, dr_tallies tallies, int worker);
   void *context;
-  dr_tally *row_tallies; // out
+  dr_tally *row_tallies; // added to
 } dr_sweeper;
 
 static inline dr_tally dr_tally_at(dr_tallies tallies, int64_t index) {

@@ -3,58 +3,103 @@
 // its columns; then the strips, which completes the rows. With all slack added, nothing floats.
 //
 // Leaves run in any order, and whoever finishes a node's last child goes on to the node.
-#include "round/draw.h"
+#include "round/tree.h"
 #include <string.h>
-
-typedef struct {
-  int64_t parent, first_child; // the root has no parent, and a leaf no children
-  int children, unfinished;
-  int64_t closes_strip; // the strip whose columns this node completes, or NONE
-  dr_part forest;       // owned, until the parent takes it
-} node;
 
 enum { NONE = -1 };
 
+// Some nodes in a row, and their parent.
 typedef struct {
-  const dr_draw *draw;
-  dr_leaf_maker *make_leaf;
-  node *nodes;
-  int64_t count, tiers;
-} tree;
+  int64_t first, parent;
+  int count;
+} family;
 
-// Give parents to each of `runs` runs of `length` nodes from `first`, until each run has one.
-// Returns the first of those.
-static int64_t add_levels(tree *self, int64_t first, int64_t runs, int64_t length) {
-  int fan_in = self->draw->problem->plan.fan_in;
-  while (length > 1) {
-    int64_t parents = dr_round_up(length, fan_in) / fan_in, first_parent = self->count;
-    for (int64_t index = 0; index < runs * parents; index++) {
-      int64_t run_start = first + index / parents * length, place = index % parents;
-      int64_t from = run_start + place * length / parents;
-      int children = (int)(run_start + (place + 1) * length / parents - from);
-      for (int child = 0; child < children; child++)
-        self->nodes[from + child].parent = self->count;
-      self->nodes[self->count++] = (node){NONE, from, children, children, NONE, {0}};
-    }
-    first = first_parent;
-    length = parents;
+static int64_t parents_of_run(const dr_merger *self, int level) {
+  return dr_round_up(self->levels[level].length, self->fan_in) / self->fan_in;
+}
+
+static void add_levels(dr_merger *self, int64_t runs) {
+  for (; self->levels[self->height].length > 1; self->height++) {
+    dr_level top = self->levels[self->height];
+    self->levels[self->height + 1] =
+        (dr_level){top.first + runs * top.length, parents_of_run(self, self->height)};
   }
-  return first;
+}
+
+void dr_merger_start(dr_merger *self, int64_t strips, int64_t tiers, int fan_in) {
+  *self = (dr_merger){.fan_in = fan_in, .tiers = tiers, .lock = PTHREAD_MUTEX_INITIALIZER};
+  self->levels[0].length = tiers;
+  add_levels(self, strips);
+  self->strip_level = self->height;
+  self->levels[self->height].length = strips;
+  add_levels(self, 1);
+}
+
+static int level_of(const dr_merger *self, int64_t node) {
+  int level = self->height;
+  while (node < self->levels[level].first)
+    level--;
+  return level;
+}
+
+// A run's nodes are shared out evenly among its parents.
+static family children_of(const dr_merger *self, int64_t parent) {
+  int level = level_of(self, parent) - 1;
+  int64_t length = self->levels[level].length, parents = parents_of_run(self, level);
+  int64_t index = parent - self->levels[level + 1].first, place = index % parents;
+  int64_t from = place * length / parents, to = (place + 1) * length / parents;
+  return (family){self->levels[level].first + index / parents * length + from, parent,
+                  (int)(to - from)};
+}
+
+static family family_of(const dr_merger *self, int64_t node) {
+  int level = level_of(self, node);
+  int64_t length = self->levels[level].length, parents = parents_of_run(self, level);
+  int64_t index = node - self->levels[level].first;
+  int64_t place = ((index % length + 1) * parents - 1) / length;
+  return children_of(self, self->levels[level + 1].first + index / length * parents + place);
+}
+
+static int64_t first_leaf_of(const dr_merger *self, int64_t node) {
+  while (level_of(self, node) > 0)
+    node = children_of(self, node).first;
+  return node;
+}
+
+// Leave a forest to wait, or if it is the last of its family, take them all into `children`.
+static bool meet_siblings(dr_merger *self, const dr_draw *draw, dr_forest own, family all,
+                          dr_forest *children) {
+  pthread_mutex_lock(&self->lock);
+  dr_forest *waiting = dr_needed(draw, DR_FIT(&self->waiting, dr_forest, self->waiting_count + 1));
+  int present = 0;
+  if (waiting)
+    waiting[self->waiting_count++] = own;
+  else
+    free(own.edges);
+  for (int64_t i = 0; waiting && i < self->waiting_count; i++)
+    present += (uint64_t)(waiting[i].node - all.first) < (uint64_t)all.count;
+  for (int64_t i = self->waiting_count - 1; present == all.count && i >= 0; i--) {
+    if ((uint64_t)(waiting[i].node - all.first) < (uint64_t)all.count) {
+      children[waiting[i].node - all.first] = waiting[i];
+      waiting[i] = waiting[--self->waiting_count];
+    }
+  }
+  pthread_mutex_unlock(&self->lock);
+  return present == all.count;
 }
 
 // Tiers share their columns and strips share their rows; the other side's numbers are shifted.
-static bool join_children(tree *self, dr_workspace *space, const node *parent, dr_part *joined) {
-  node *children = self->nodes + parent->first_child;
+static bool join(const dr_draw *draw, dr_workspace *space, const dr_forest *children,
+                 int child_count, dr_part *joined) {
   int64_t count = 0;
-  for (int child = 0; child < parent->children; child++)
-    count += children[child].forest.count;
-  *joined = (dr_part){.edges = DR_SCRATCH(self->draw, space, EDGES, dr_edge, count),
-                      .closed = children->forest.closed};
-  for (int child = 0; joined->edges && child < parent->children; child++) {
-    dr_part *part = &children[child].forest;
+  for (int child = 0; child < child_count; child++)
+    count += children[child].count;
+  *joined = (dr_part){.edges = DR_SCRATCH(draw, space, EDGES, dr_edge, count),
+                      .closed = children->closed};
+  for (const dr_forest *part = children; part < children + child_count; part++) {
     int32_t first_row = part->closed ? 0 : joined->rows,
             first_col = part->closed ? joined->cols : 0;
-    for (int64_t i = 0; i < part->count; i++) {
+    for (int64_t i = 0; joined->edges && i < part->count; i++) {
       dr_edge edge = part->edges[i];
       edge.row += first_row;
       edge.col += first_col;
@@ -63,23 +108,28 @@ static bool join_children(tree *self, dr_workspace *space, const node *parent, d
     joined->rows = first_row + part->rows;
     joined->cols = first_col + part->cols;
     free(part->edges);
-    part->edges = NULL;
   }
   return joined->edges != NULL;
 }
 
-static bool add_slack(const tree *self, dr_workspace *space, const node *at, dr_part *part) {
-  const dr_problem *problem = self->draw->problem;
+static bool is_root(const dr_merger *self, int64_t node) {
+  return node == self->levels[self->height].first;
+}
+
+static bool add_slack(const dr_merger *self, const dr_draw *draw, dr_workspace *space, int64_t node,
+                      dr_part *part) {
+  const dr_problem *problem = draw->problem;
   int64_t lines = (int64_t)part->rows + part->cols + 2;
-  part->edges = DR_SCRATCH(self->draw, space, EDGES, dr_edge, part->count + lines);
-  uint64_t *sums = DR_SCRATCH(self->draw, space, VERTICES, uint64_t, lines);
+  part->edges = DR_SCRATCH(draw, space, EDGES, dr_edge, part->count + lines);
+  uint64_t *sums = DR_SCRATCH(draw, space, VERTICES, uint64_t, lines);
   if (!part->edges || !sums)
     return false;
-  if (at->closes_strip != NONE && !part->closed) {
-    const uint8_t *flags = problem->col_flags + at->closes_strip * problem->plan.tile_cols;
-    space->miss += dr_close_columns(part, flags, sums);
+  if (level_of(self, node) == self->strip_level && !part->closed) {
+    int64_t first_col = (node - self->levels[self->strip_level].first) * problem->plan.tile_cols;
+    space->miss +=
+        dr_close_columns(part, problem->col_flags + (first_col - problem->first_col), sums);
   }
-  if (at->parent == NONE) {
+  if (is_root(self, node)) {
     space->floating[DR_STAGE_CYCLES] += part->count;
     space->miss += dr_close_rows(part, problem, sums);
   }
@@ -102,58 +152,90 @@ static bool drop_empty_columns(const dr_draw *draw, dr_workspace *space, dr_part
   return true;
 }
 
-static bool reduce(tree *self, dr_workspace *space, int64_t index, dr_part part) {
-  const dr_draw *draw = self->draw;
-  node *at = &self->nodes[index];
-  uint64_t key = dr_subkey(dr_subkey(draw->key, DR_STAGE_CYCLES), (uint64_t)index);
-  if (!add_slack(self, space, at, &part) || !dr_cancel_cycles(draw, space, key, &part))
+// Returns whether there is a forest for the node's parent.
+static bool reduce(const dr_merger *self, const dr_draw *draw, dr_workspace *space, int64_t node,
+                   dr_part *part) {
+  uint64_t key = dr_subkey(dr_subkey(draw->key, DR_STAGE_CYCLES), (uint64_t)node);
+  if (!add_slack(self, draw, space, node, part) || !dr_cancel_cycles(draw, space, key, part))
     return false;
-  if (at->parent == NONE) {
-    space->floating[DR_STAGE_FOREST] += part.count;
+  if (is_root(self, node)) {
+    space->floating[DR_STAGE_FOREST] += part->count;
     dr_lap(space, DR_STAGE_FOREST);
-    return true;
-  }
-  if (part.closed && !drop_empty_columns(draw, space, &part))
     return false;
-  size_t bytes = (size_t)part.count * sizeof(dr_edge);
-  at->forest = part;
-  at->forest.edges = dr_needed(draw, malloc(bytes + 1));
-  if (at->forest.edges)
-    memcpy(at->forest.edges, part.edges, bytes);
+  }
+  bool done = !part->closed || drop_empty_columns(draw, space, part);
   dr_lap(space, DR_STAGE_CYCLES);
-  return at->forest.edges != NULL;
+  return done;
 }
 
-static void climb_from_leaf(void *context, int64_t index, int worker) {
-  tree *self = context;
-  dr_workspace *space = &self->draw->spaces[worker];
+void dr_merger_add_forest(dr_merger *self, const dr_draw *draw, dr_workspace *space, int64_t node,
+                          dr_part part, int64_t first_bit) {
+  dr_draw above = *draw;
+  above.ups = self->lists_risen ? NULL : draw->ups;
+  dr_forest children[DR_MAX_FAN_IN];
+  do {
+    family all = family_of(self, node);
+    dr_edge *edges = dr_needed(draw, malloc((size_t)part.count * sizeof *edges + 1));
+    if (!edges)
+      return;
+    for (int64_t i = 0; i < part.count; i++) {
+      edges[i] = part.edges[i];
+      edges[i].entry += edges[i].entry >= 0 ? first_bit : 0;
+    }
+    int64_t home = first_leaf_of(self, all.first);
+    dr_forest own = {node, home, edges, part.count, part.rows, part.cols, part.closed};
+    if (!meet_siblings(self, draw, own, all, children) ||
+        !join(draw, space, children, all.count, &part))
+      return;
+    node = all.parent;
+    first_bit = 0;
+  } while (reduce(self, &above, space, node, &part));
+}
+
+void dr_merger_add_leaf(dr_merger *self, const dr_draw *draw, dr_workspace *space, int64_t strip,
+                        int64_t tier, dr_leaf_maker *make_leaf, int64_t first_bit) {
+  int64_t node = strip * self->tiers + tier;
   dr_part part;
   space->lap_start = dr_now();
-  if (dr_draw_stopped(self->draw) ||
-      !self->make_leaf(self->draw, space, index / self->tiers, index % self->tiers, &part))
-    return;
-  while (reduce(self, space, index, part)) {
-    index = self->nodes[index].parent;
-    if (index == NONE || __atomic_sub_fetch(&self->nodes[index].unfinished, 1, __ATOMIC_ACQ_REL) ||
-        !join_children(self, space, &self->nodes[index], &part))
-      return;
+  if (!dr_draw_stopped(draw) && make_leaf(draw, space, strip, tier, &part) &&
+      reduce(self, draw, space, node, &part))
+    dr_merger_add_forest(self, draw, space, node, part, first_bit);
+}
+
+void dr_merger_prune(dr_merger *self, int64_t first_leaf) {
+  dr_forest *waiting = self->waiting.data;
+  for (int64_t i = self->waiting_count - 1; i >= 0; i--) {
+    if (waiting[i].home < first_leaf) {
+      free(waiting[i].edges);
+      waiting[i] = waiting[--self->waiting_count];
+    }
   }
+}
+
+void dr_merger_end(dr_merger *self) {
+  dr_merger_prune(self, INT64_MAX);
+  free(self->waiting.data);
+  pthread_mutex_destroy(&self->lock);
+}
+
+typedef struct {
+  dr_merger merger;
+  const dr_draw *draw;
+  dr_leaf_maker *make_leaf;
+} whole_tree;
+
+static void add_leaf(void *context, int64_t leaf, int worker) {
+  whole_tree *self = context;
+  int64_t tiers = self->merger.tiers;
+  dr_merger_add_leaf(&self->merger, self->draw, &self->draw->spaces[worker], leaf / tiers,
+                     leaf % tiers, self->make_leaf, 0);
 }
 
 void dr_merge_tree(const dr_draw *draw, int64_t strips, int64_t tiers, dr_leaf_maker *make_leaf) {
-  int64_t leaves = strips * tiers;
-  tree self = {draw, make_leaf, DR_SCRATCH(draw, draw->spaces, TREE, node, 3 * leaves), leaves,
-               tiers};
-  if (!self.nodes)
-    return;
-  for (int64_t leaf = 0; leaf < leaves; leaf++)
-    self.nodes[leaf] = (node){NONE, NONE, 0, 0, NONE, {0}};
-  int64_t first_strip = add_levels(&self, 0, strips, tiers);
-  for (int64_t strip = 0; strip < strips; strip++)
-    self.nodes[first_strip + strip].closes_strip = strip;
-  add_levels(&self, first_strip, 1, strips);
-
-  dr_team_run(draw->team, leaves, climb_from_leaf, &self);
-  for (int64_t index = 0; index < self.count; index++)
-    free(self.nodes[index].forest.edges);
+  whole_tree self;
+  self.draw = draw;
+  self.make_leaf = make_leaf;
+  dr_merger_start(&self.merger, strips, tiers, draw->problem->plan.fan_in);
+  dr_team_run(draw->team, strips * tiers, add_leaf, &self);
+  dr_merger_end(&self.merger);
 }

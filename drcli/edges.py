@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -20,6 +21,15 @@ class Edges:
     cols: Array
     data: Array
     shape: tuple[int, int]
+
+
+class Stored(ABC):
+    """A matrix that stays on disk: see formats/stored.py and formats/stored_sparse.py."""
+
+    is_dense: bool
+
+    @abstractmethod
+    def load(self) -> Array | SparseArray: ...
 
 
 Values: TypeAlias = "Array | SparseArray | Edges"

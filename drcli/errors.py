@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Bad input or usage. The command prints the message and exits with status 2."""
 
 
+class CannotStreamError(Exception):
+    """Only the whole matrix will do, for the reason given. Every rank raises it at once."""
+
+
 class EntryError(InputError):
     """One entry is at fault. `index` counts from 0, and lets a caller name it by its labels."""
 

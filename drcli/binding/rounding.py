@@ -21,14 +21,14 @@ SPARSE_METHODS = {"blocks": lib.DR_SPARSE_BLOCKS, "bits": lib.DR_SPARSE_BITS}
 STAGES = ("butterflies", "cycles", "forest", "absorb", "bits", "flow", "output")
 EDGE = np.dtype([("row", "i4"), ("col", "i4"), ("value", "i8"), ("entry", "i8")])
 
-_METHODS = {
+METHOD_CODES = {
     "dependent": lib.DR_METHOD_DEPENDENT,
     "closest": lib.DR_METHOD_CLOSEST,
     "stochastic": lib.DR_METHOD_STOCHASTIC,
     "nearest": lib.DR_METHOD_NEAREST,
     "given": lib.DR_METHOD_GIVEN,
 }
-_ENTRY_TYPES = {
+ENTRY_TYPES = {
     np.dtype(f"{order}{kind}{size}"): (
         getattr(lib, f"DR_ENTRY_{kind.upper()}{8 * size}"),
         not np.dtype(f"{order}{kind}{size}").isnative,
@@ -53,6 +53,11 @@ class Comparison:
     bad_entries: int
     worst_entries: list[tuple[int, int, float]]  # row and column in the values, and error
 
+    @staticmethod
+    def of(found: Any) -> "Comparison":
+        worst = [(e.row, e.col, e.error) for e in found.worst][: found.bad_entries]
+        return Comparison(found.total_error, found.bad_entries, worst)
+
 
 class Groups(NamedTuple):
     """See dr_groups. Arrays are int64, except for the parents."""
@@ -76,12 +81,12 @@ def _describe_groups(groups: Groups) -> tuple[Any, ...]:
     )
 
 
-def _describe(matrix: Array) -> tuple[Any, ...]:
-    return (pointer(matrix, "char"), *_ENTRY_TYPES[matrix.dtype], *matrix.shape, *matrix.strides)
+def describe_array(matrix: Array) -> tuple[Any, ...]:
+    return (pointer(matrix, "char"), *ENTRY_TYPES[matrix.dtype], *matrix.shape, *matrix.strides)
 
 
 @lru_cache(maxsize=64)
-def _describe_step(numerator: int, denominator: int) -> tuple[float, float, float, float, int]:
+def describe_step(numerator: int, denominator: int) -> tuple[float, float, float, float, int]:
     def in_two(exact: Fraction) -> tuple[float, float]:
         return float(exact), float(exact - Fraction(float(exact)))
 
@@ -113,9 +118,9 @@ class Problem:
         self._lines, self._groups = lines, groups  # the C side reads them until it is released
         self._work = values.size * (_SPARSE_ENTRY_WORK if lines else 1)
         rows, cols = (pointer(line, "int32_t") for line in lines) if lines else (ffi.NULL,) * 2
-        exact_step = _describe_step(step.numerator, step.denominator)
+        exact_step = describe_step(step.numerator, step.denominator)
         options = (exact_step, tolerance, plan or (), _describe_groups(groups) if groups else ())
-        given = ffi.new(_INPUT, (_describe(values), rows, cols, *shape, *options))
+        given = ffi.new(_INPUT, (describe_array(values), rows, cols, *shape, *options))
         self.survey = ffi.new(_SURVEY)
         brief = self._work < _BRIEF_WORK
         arguments = (given, handle, self.survey)
@@ -141,9 +146,9 @@ class Problem:
     ) -> Any:
         """Fill `output`, draws × the values' shape. `key` is the seed, stream and first draw."""
         draws = len(output)
-        ups, first = pointer(given, "uint8_t"), _describe(output[0])
+        ups, first = pointer(given, "uint8_t"), describe_array(output[0])
         request = ffi.new(
-            _REQUEST, (_METHODS[method], *key, draws, ups, first, output.strides[0], *limits)
+            _REQUEST, (METHOD_CODES[method], *key, draws, ups, first, output.strides[0], *limits)
         )
         outcome = ffi.new(_OUTCOME)
         work = (
@@ -163,7 +168,7 @@ class Problem:
 
     def measure(self, draws: Array, progress: Progress | None = None) -> tuple[float, ...]:
         """The largest row error, column error and error in the total of any draw, in steps."""
-        output = {"output": _describe(draws[0]), "draw_stride": draws.strides[0]}
+        output = {"output": describe_array(draws[0]), "draw_stride": draws.strides[0]}
         request = ffi.new(_REQUEST, {"draws": len(draws), **output})
         worst = ffi.new("dr_comparison *")
         brief = self._work * len(draws) < _BRIEF_WORK
@@ -178,10 +183,9 @@ class Problem:
     ) -> Comparison:
         """`errors` are filled with each row's and each column's."""
         found = ffi.new("dr_comparison *", [pointer(lines, "double") for lines in errors])
-        arguments = (self._handle[0], ffi.new("dr_array *", _describe(rounded)), found)
+        arguments = (self._handle[0], ffi.new("dr_array *", describe_array(rounded)), found)
         brief = self._work < _BRIEF_WORK
         run(
             lib.dr_problem_compare, *arguments, threads=self.threads, brief=brief, progress=progress
         )
-        worst = [(e.row, e.col, e.error) for e in found.worst][: found.bad_entries]
-        return Comparison(found.total_error, found.bad_entries, worst)
+        return Comparison.of(found)

@@ -6,16 +6,17 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit
 
-from drcli.cli import console, constraints, describe, drawing, options
+from drcli.binding.job import Progress
+from drcli.cli import console, constraints, describe, holding, options
 from drcli.cli.constraints import Constraints
+from drcli.cli.holding import Holder
 from drcli.cli.job import Job
 from drcli.cli.verdict import Verdict
 from drcli.errors import InputError
-from drcli.formats import reading
-from drcli.formats.document import Document
+from drcli.formats.document import Document, Matrix
 from drcli.formats.pairing import RoundedCopy, read_copies
 from drcli.formats.source import STANDARD_STREAM, Location
-from drcli.rounding import Checker, parse_step
+from drcli.rounding import Checker, footprint, parse_step
 from drcli.rounding.sampling import Sampler
 from drcli.rounding.sampling_design import Design
 
@@ -106,21 +107,39 @@ def command(
     )
     selection = sums.selection(index, columns, totals, sample=is_sample)
     with job.phase("read", f"Reading {first.name}"):
-        document = reading.read(first, selection, job.threads)
+        document = holding.read(job, first, selection)
+        assert document
         keywords = [sums.keywords(document, matrix) for matrix in document.matrices]
-    checkers = []
-    for matrix, own in zip(document.matrices, keywords, strict=True):
-        with drawing.preparing(job, document, matrix) as progress:
-            settings: dict[str, Any] = {"threads": job.threads, "progress": progress}
-            if is_sample:
-                design = Design(count, repeats=repeats, **own)
-                checkers.append(Sampler(matrix.values, design, **settings).checker())
-            else:
-                checkers.append(
-                    Checker(matrix.values, exact_step, tolerance=tolerance, **own, **settings)
-                )
-    copies = read_copies(second, document, selection, job.threads)
-    verdict = _check_all(job, document, checkers, copies, second.name)
+
+    def need(number: int) -> int:
+        sizes, extras = holding.sizes(document.matrices[number]), holding.extras(keywords[number])
+        return footprint.checking_bytes(
+            *sizes, threads=job.threads, **extras | {"scaled": True} if is_sample else extras
+        )
+
+    def in_memory(number: int, matrix: Matrix, progress: Progress) -> Checker:
+        settings: dict[str, Any] = {"threads": job.threads, "progress": progress}
+        if is_sample:
+            design = Design(count, repeats=repeats, **keywords[number])
+            return Sampler(matrix.values, design, **settings).checker()
+        return Checker(
+            matrix.values, exact_step, tolerance=tolerance, **keywords[number], **settings
+        )
+
+    def on_disk(_number: int, matrix: Matrix, progress: Progress) -> Any:
+        from drcli.streaming import Settings, StreamedChecker
+
+        values: Any = matrix.values
+        return StreamedChecker(
+            values, Settings(exact_step, tolerance, job.threads, job.world), progress
+        )
+
+    obstacle = "samples are not streamed" if is_sample else holding.obstacle(sums)
+    holder = Holder(job, document, need, obstacle, in_memory, on_disk)
+    checkers = holder.prepare()
+    with holder.limit():
+        copies = read_copies(second, holder.document, selection, job.threads)
+        verdict = _check_all(job, holder.document, checkers, copies, second.name)
     kind = (
         f"sample of {first.name}"
         if is_sample
@@ -131,7 +150,14 @@ def command(
         console.summary(title, verdict.violation_rows())
     rows = [*describe.data_rows(document), *sums.rows(), *verdict.rows()]
     job.finish(
-        title, rows, {"shape": document.matrices[0].values.shape, "step": step, **verdict.report()}
+        title,
+        rows,
+        {
+            "shape": document.matrices[0].values.shape,
+            "step": step,
+            "streamed": bool(holder.streamed),
+            **verdict.report(),
+        },
     )
     if verdict.count:
         raise Exit(1)
@@ -146,14 +172,14 @@ def _check_all(
 ) -> Verdict:
     """Draws are read one by one, so the time spent checking them is moved out of the reading."""
     verdict, checking = Verdict(document), 0.0
-    with job.phase("read", f"Checking {name}"):
+    with job.phase("read", f"Checking {name}") as meter:
         for copy in copies:
             start, results = time.perf_counter(), []
             for matrix, checker, values in zip(
                 document.matrices, checkers, copy.values, strict=True
             ):
                 with describe.errors_located(document, matrix):
-                    results.append(checker.check(values))
+                    results.append(checker.check(values, meter))
             verdict.add(copy, results)
             checking += time.perf_counter() - start
     job.seconds["read"] -= checking

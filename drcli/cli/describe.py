@@ -4,11 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-import numpy as np
-
 from drcli.edges import Edges
 from drcli.errors import EntryError, InputError, LinesError
-from drcli.formats.convert import readable, show_shape
+from drcli.formats.convert import readable, show_shape, stored_count
 from drcli.formats.document import Document, Matrix
 from drcli.rounding import CheckResult, Summary
 
@@ -24,9 +22,9 @@ def shape(matrix: Matrix) -> str:
     text = show_shape(values.shape)
     if len(values.shape) == 2:
         text += f" ({' × '.join(matrix.axes)})"
-    if isinstance(values, Edges):
-        return f"{text}, {len(values.data):,} listed"
-    return text if isinstance(values, np.ndarray) else f"{text}, {values.nnz:,} stored"
+    if (count := stored_count(values)) is None:
+        return text
+    return f"{text}, {count:,} {'listed' if isinstance(values, Edges) else 'stored'}"
 
 
 def label(matrix: Matrix, axis: int, position: int) -> str:
@@ -56,6 +54,8 @@ def errors_located(document: Document, matrix: Matrix) -> Iterator[None]:
         problem = error.describe(partial(label, matrix))
         raise InputError(f"{full_name(document, matrix)}: {problem}") from None
     except InputError as error:
+        if str(error).startswith(f"{full_name(document, matrix)} "):  # from reading it as a stream
+            raise
         raise InputError(f"{full_name(document, matrix)}: {error}") from None
 
 

@@ -1,30 +1,36 @@
 """`drcli round`: read, round each chosen matrix, write."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from fractions import Fraction
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from typer import Option
 
-from drcli.cli import constraints, describe, drawing, options
+from drcli.binding.job import Progress
+from drcli.cli import constraints, describe, drawing, holding, options
 from drcli.cli.constraints import Constraints
+from drcli.cli.drawing import Drawer
+from drcli.cli.holding import Holder
 from drcli.cli.job import Job
-from drcli.errors import InputError
-from drcli.formats import reading
 from drcli.formats.document import Document, Matrix
 from drcli.formats.draws import Destinations
 from drcli.formats.source import Location
+from drcli.resources import require_memory
 from drcli.rounding import (
     METHODS,
     METHODS_WITHOUT_CHANCE,
     Rounder,
     Summary,
+    footprint,
     parse_step,
     require_chance,
     round_matrix,
 )
+from drcli.rounding.output_type import parse_dtype
 
 EXAMPLES = options.examples(
     "drcli round trips.npy",
@@ -37,6 +43,8 @@ EXAMPLES = options.examples(
     "drcli round - < a.npy | drcli check a.npy -",
 )
 _METHODS_WITHOUT_SUMS = ("stochastic", "nearest")
+_METHODS_IN_MEMORY = ("closest", "gandhi")
+_WRITING_COPIES = 3  # of a result, that a writer which does not stream may hold
 
 Method = Annotated[
     str,
@@ -124,15 +132,21 @@ def command(
         quiet=quiet,
     )
     with job.phase("read", f"Reading {location.name}"):
-        selection = sums.selection(index, columns, totals)
-        document = reading.read(location, selection, job.threads)
-        keywords = [settings | sums.keywords(document, matrix) for matrix in document.matrices]
+        document = holding.read(job, location, sums.selection(index, columns, totals))
+    if document is None:
+        return job.finish("", [], {})
     destinations.require_writable(document)
-    rounders = [
-        _prepare(job, document, matrix, exact_step, own)
-        for matrix, own in zip(document.matrices, keywords, strict=True)
-    ]
-    notes = drawing.write_draws(job, document, rounders, destinations, numbers, exact_step, only)
+    work = _Work(job, document, sums, destinations, exact_step, settings, len(numbers))
+    holder = Holder(job, document, work.need, work.obstacle(), work.in_memory, work.on_disk)
+    rounders = holder.prepare()
+    with holder.limit(), _sharing(job, holder.streamed):
+        if job.world.rank == 0:
+            notes = drawing.write_draws(
+                job, holder.document, rounders, destinations, numbers, exact_step, only
+            )
+    if job.world.rank > 0:
+        return job.finish("", [], {})
+    notes = [*notes, *holder.notes]
     results = [rounder.summary() for rounder in rounders]
     job.seconds["score"] = sum(result.score_seconds for result in results)
     job.seconds["compute"] -= job.seconds["score"]
@@ -143,34 +157,104 @@ def command(
         f"Rounded {document.name} to multiples of {step} ({method})",
         [*rows, *drawing.output_rows(destinations, numbers)],
         {"method": method, "step": step, "draws": len(numbers), "first_draw": first_draw}
+        | {"streamed": bool(holder.streamed)}
         | _report(document.matrices, results),
     )
 
 
 def _try_settings(step: Fraction, settings: dict[str, Any]) -> None:
     """Round nothing, so that a mistyped option is refused before a long read."""
-    try:
-        np.dtype(settings["dtype"])
-    except (TypeError, ValueError, SyntaxError):
-        raise InputError(
-            f"--dtype {settings['dtype']}: unknown type; use one such as int16, int64 or float32"
-        ) from None
+    parse_dtype(settings["dtype"], "--dtype")
     round_matrix(np.zeros((1, 1)), step, seed=0, threads=1, **settings)
 
 
-def _prepare(
-    job: Job, document: Document, matrix: Matrix, step: Fraction, settings: dict[str, Any]
-) -> Rounder:
-    with drawing.preparing(job, document, matrix) as progress:
+@dataclass
+class _Work:
+    """The two ways to round one of the document's matrices, for a Holder to choose from."""
+
+    job: Job
+    document: Document
+    sums: Constraints
+    destinations: Destinations
+    step: Fraction
+    settings: dict[str, Any]
+    draws: int
+
+    def __post_init__(self) -> None:
+        with self.job.phase("read", f"Reading {self.document.name}"):
+            self._keywords = [self.sums.keywords(self.document, m) for m in self.document.matrices]
+
+    def obstacle(self) -> str | None:
+        method = self.settings["method"]
+        return (
+            f"{method} is not streamed"
+            if method in _METHODS_IN_MEMORY
+            else holding.obstacle(self.sums)
+        )
+
+    def need(self, number: int) -> int:
+        return footprint.rounding_bytes(
+            *holding.sizes(self.document.matrices[number]),
+            threads=self.job.threads,
+            method=self.settings["method"],
+            draws=self.draws,
+            result_itemsize=self._result_itemsize(),
+            **holding.extras(self._keywords[number]),
+        )
+
+    def in_memory(self, number: int, matrix: Matrix, progress: Progress) -> Rounder:
         return Rounder(
             matrix.values,
-            step,
-            seed=job.seed,
-            threads=job.threads,
-            stream=drawing.stream_of(document, matrix.key),
+            self.step,
+            seed=self.job.seed,
+            threads=self.job.threads,
+            stream=drawing.stream_of(self.document, matrix.key),
             progress=progress,
-            **settings,
+            **self.settings,
+            **self._keywords[number],
         )
+
+    def on_disk(self, number: int, matrix: Matrix, progress: Progress) -> Drawer:
+        from drcli import streaming
+
+        job, settings, destination = self.job, self.settings, self.destinations.all[0]
+        if job.world.rank == 0 and not destination.streams(self.document, matrix.values):
+            shape, stored, _ = holding.sizes(matrix)
+            size = _WRITING_COPIES * footprint.input_bytes(shape, stored, self._result_itemsize())
+            what = f"writing {destination.format_for(self.document).name}"
+            require_memory(size, what, "write h5 or a dense npy, or run the job with more memory")
+        request = streaming.Request(
+            settings["method"],
+            job.seed,
+            drawing.stream_of(self.document, matrix.key),
+            settings["dtype"],
+            settings["measure"],
+            number,
+            destination.output.name,
+            Path("drcli" if destination.output.is_stream else destination.output.file).resolve(),
+        )
+        shared = streaming.Settings(self.step, settings["tolerance"], job.threads, job.world)
+        return streaming.rounder_for(matrix.values, shared, request, progress)
+
+    def _result_itemsize(self) -> int:
+        wanted = parse_dtype(self.settings["dtype"])
+        return wanted.itemsize if wanted else 4 if self.step.denominator == 1 else 8
+
+
+@contextmanager
+def _sharing(job: Job, streamed: Mapping[int, Any]) -> Iterator[None]:
+    """The other ranks do their parts of the draws that rank 0 asks for within the block."""
+    yield
+    if streamed:
+        from drcli import streaming
+
+        if job.world.rank > 0:
+            streaming.serve(job.world, streamed)
+        else:
+            streaming.dismiss(job.world)
+        late = sum(rounder.late_seconds for rounder in streamed.values())
+        job.seconds["write"] -= late
+        job.seconds["compute"] += late
 
 
 def _summary(

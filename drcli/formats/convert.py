@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence, Sized
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from drcli.edges import Array, Edges, SparseArray, Values, is_sparse
+from drcli.edges import Array, Edges, SparseArray, Stored, Values, is_sparse
 from drcli.errors import InputError
 from drcli.formats.document import Matrix
 from drcli.resources import require_memory
@@ -20,7 +20,18 @@ def dtype_of(values: Values) -> np.dtype[Any]:
 
 
 def is_dense(values: Values) -> bool:
-    return isinstance(values, np.ndarray)
+    return values.is_dense if isinstance(values, Stored) else isinstance(values, np.ndarray)
+
+
+def stored_count(values: Any) -> int | None:
+    """Of a sparse matrix's entries."""
+    if is_dense(values):
+        return None
+    return len(values.data) if isinstance(values, Edges) else int(values.nnz)
+
+
+def loaded(values: Values) -> Values:
+    return values.load() if isinstance(values, Stored) else values
 
 
 def show_shape(shape: Sequence[int]) -> str:
@@ -86,11 +97,19 @@ def index_type(shape: Sequence[int], stored: int) -> np.dtype[Any]:
 
 def as_two_axes(values: "Array | SparseArray") -> Any:
     """A vector becomes one column, for formats that know only matrices."""
-    return values if values.ndim == 2 else values.reshape(math.prod(values.shape), 1)
+    if values.ndim == 2:
+        return values
+    stored: Any = values
+    return (
+        stored.with_axis(1)
+        if isinstance(values, Stored)
+        else values.reshape(math.prod(values.shape), 1)
+    )
 
 
 def to_sparse(values: Values) -> SparseArray:
-    if is_sparse(values):
+    """Stored values pass only if they are sparse already."""
+    if is_sparse(values) or (isinstance(values, Stored) and not values.is_dense):
         return values
     from scipy import sparse
 
@@ -109,8 +128,9 @@ def repeats_a_pair(values: Values) -> bool:
 
 
 def to_dense(values: Values) -> Array:
-    if isinstance(values, np.ndarray):
-        return values
+    """Stored values pass only if they are dense already."""
+    if is_dense(values):
+        return cast(Array, values)
     require_memory(
         math.prod(values.shape) * dtype_of(values).itemsize,
         f"a dense copy of this sparse {show_shape(values.shape)} matrix",
@@ -157,7 +177,7 @@ def without_stored_zeros(values: Values) -> Values:
     """A stored zero would tell that the entry was not zero before it was rounded."""
     if isinstance(values, np.generic):
         return np.asarray(values)
-    if isinstance(values, np.ndarray | Edges) or values.data.all():
+    if isinstance(values, np.ndarray | Edges | Stored) or values.data.all():
         return values
     pruned = values.copy()  # its indices may be the input's own
     pruned.eliminate_zeros()

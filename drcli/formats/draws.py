@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import chain
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from drcli.edges import Array, Edges, Values
+from drcli.edges import Array, Values
 from drcli.errors import InputError
 from drcli.formats import convert, npy, registry
 from drcli.formats.compression import split_name
@@ -107,6 +107,7 @@ class Destinations:
         """Returns notes for the summary."""
         format, matrices = self.all[0].format_for(document), document.matrices
         if format.is_table:
+            draws = replace(draws, make=partial(_loaded_draws, draws.make))
             tables = registry.load("table.draws:Tables")(document, format.name, draws)
             if self.stacked or tables.lists_units:
                 notes: Sequence[str] = tables.write(self.outputs, self.stacked)
@@ -118,6 +119,11 @@ class Destinations:
         for destination, (_, values) in zip(self.all, draws.each(matrices), strict=True):
             notes = destination.write(document, Replacement(values, draws.step, draws.only))
         return notes
+
+
+def _loaded_draws(make: Maker, first: int, count: int) -> Sequence[Any]:
+    batch = make(first, count)
+    return [list(map(convert.loaded, own)) if isinstance(own, list) else own for own in batch]
 
 
 def _stacks(format: registry.Format) -> bool:
@@ -133,42 +139,44 @@ def _require_stacking(format: registry.Format, output: Output) -> None:
 
 
 def _stored(values: Values) -> int:
-    if isinstance(values, np.ndarray):
-        return values.size
-    return len(values.data) if isinstance(values, Edges) else int(values.nnz) + values.shape[0]
+    count = convert.stored_count(values)
+    return math.prod(values.shape) if count is None else count + values.shape[0]
 
 
-def _dense_parts(drawn: Any) -> Iterator[Array]:
-    """A batch in pieces that each have a leading axis."""
+def _dense_parts(drawn: Any) -> Iterator[tuple[int | None, Array]]:
+    """A batch as one array with a leading axis, and its length; or else draw by draw."""
     if isinstance(drawn, np.ndarray):
-        yield drawn
-    else:
-        yield from (convert.to_dense(values)[None] for values in drawn)
+        yield len(drawn), drawn
+        return
+    for values in drawn:
+        yield None, values if convert.is_dense(values) else convert.to_dense(convert.loaded(values))
 
 
 def _write_npy(matrices: Sequence[Matrix], draws: Draws, stream: BinaryIO) -> list[str]:
     (matrix,) = matrices
-    parts = (part for _, (drawn,) in draws.batches(matrices) for part in _dense_parts(drawn))
-    first = next(parts)
-    dtype = convert.dtype_of(first)
-    npy.write_header(dtype, (len(draws.numbers), *first.shape[1:]), stream)
-    for part in chain([first], parts):
-        npy.write_values(part.astype(dtype, casting="safe", copy=False), stream)
+    dtype = None
+    for _, (drawn,) in draws.batches(matrices):
+        for count, part in _dense_parts(drawn):
+            if dtype is None:
+                dtype = part.dtype
+                npy.write_header(dtype, (len(draws.numbers), *part.shape[bool(count) :]), stream)
+            same = part if part.dtype == dtype else part.astype(dtype, casting="safe")
+            npy.write_values(same, stream)
     labelled = matrix.row_labels is not None or matrix.col_labels is not None
     return ["npy holds no labels; the lines are in the input's order"] * labelled
 
 
 def _write_hdf5(matrices: Sequence[Matrix], draws: Draws, stream: BinaryIO) -> list[str]:
-    from drcli.formats.hdf5 import plain
+    from drcli.formats.hdf5 import arrays, plain
     from drcli.formats.hdf5.files import open_to_write
 
     with open_to_write(stream) as file:
         for numbers, batch in draws.batches(matrices):
             for matrix, drawn in zip(matrices, batch, strict=True):
                 key, at = plain.key_of(matrix), numbers.start - draws.numbers.start
-                for part in _dense_parts(drawn):
+                for count, part in _dense_parts(drawn):
                     if at == 0:
-                        shape = (len(draws.numbers), *part.shape[1:])
+                        shape = (len(draws.numbers), *part.shape[bool(count) :])
                         packed = math.prod(shape) and not convert.is_dense(matrix.values)
                         storage = (
                             {"compression": "gzip", "chunks": _chunks(shape)} if packed else {}
@@ -176,8 +184,11 @@ def _write_hdf5(matrices: Sequence[Matrix], draws: Draws, stream: BinaryIO) -> l
                         file.create_dataset(key, shape, part.dtype, **storage)
                         file[key].attrs["first_draw"] = numbers.start
                         plain.write_labels(file, matrix)
-                    file[key][at : at + len(part)] = part
-                    at += len(part)
+                    if count:
+                        file[key][at : at + count] = part
+                    else:
+                        arrays.fill(file[key], part, (at,))
+                    at += count or 1
     return []
 
 

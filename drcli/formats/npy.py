@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, cast
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -87,8 +87,10 @@ def write_header(dtype: np.dtype[Any], shape: tuple[int, ...], stream: IO[bytes]
     npy_format.write_array_header_1_0(stream, header)
 
 
-def write_values(array: Array, stream: IO[bytes]) -> None:
+def write_values(array: Array | StoredArray, stream: IO[bytes]) -> None:
     """The bare values in C order, with no copy of the whole."""
+    if isinstance(array, StoredArray):
+        return array.write_to(cast(BinaryIO, stream))
     if array.size == 0:
         return
     lines = array.reshape(-1) if array.flags.c_contiguous else array

@@ -4,15 +4,17 @@ import glob
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from drcli.edges import Array, Edges, SparseArray, Values, is_sparse
+from drcli.edges import Array, Edges, SparseArray, Stored, Values, is_sparse
 from drcli.errors import InputError
 from drcli.formats import convert, draws, reading, registry
 from drcli.formats.container import Container
 from drcli.formats.document import Document, Matrix, Selection
 from drcli.formats.source import Location, Source, open_source
+from drcli.formats.stored import StoredArray
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,9 @@ def _from_arrays(source: Source, location: Location, original: Document) -> Iter
         keys = (
             container.choose(location.key) if location.key else _counterparts(container, original)
         )
-        matrices = [container.matrix(key) for key in keys]
+        matrices = [container.matrix(key, stored=True) for key in keys]
     else:
-        matrices = list(reading.read_source(source, Selection(location.key)).matrices)
+        matrices = list(reading.read_source(source, Selection(location.key, stored=True)).matrices)
     if len(matrices) != count:
         raise InputError(
             f"{count} of the matrices in {original.name} were chosen, and {len(matrices)} in "
@@ -94,12 +96,19 @@ def _from_arrays(source: Source, location: Location, original: Document) -> Iter
     if not length:
         yield RoundedCopy([_aligned(copy, matrix, source.name) for copy, matrix in pairs])
     for number in range(length):
-        yield RoundedCopy([np.asarray(copy.values)[number, ...] for copy in matrices], draw=number)
+        yield RoundedCopy(
+            [_draw(copy.values, number, matrix.values) for copy, matrix in pairs], draw=number
+        )
+
+
+def _draw(stacked: Any, number: int, original: Values) -> Values:
+    own = stacked.layer(number) if isinstance(stacked, StoredArray) else stacked[number, ...]
+    return own if isinstance(original, Stored) else convert.loaded(own)
 
 
 def _count_draws(copy: Values, original: Values) -> int:
     """The length of a leading axis that the original lacks, or 0."""
-    stacked = isinstance(copy, np.ndarray) and copy.ndim and copy.shape[1:] == original.shape
+    stacked = convert.is_dense(copy) and copy.shape and copy.shape[1:] == original.shape
     return copy.shape[0] if stacked else 0
 
 
@@ -120,15 +129,17 @@ def _aligned(copy: Matrix, original: Matrix, name: str) -> Values:
             f"{name} is {convert.show_shape(values.shape)} and the original is "
             f"{convert.show_shape(shape)}; check that they belong together"
         )
+    if not isinstance(original.values, Stored):
+        values = convert.loaded(values)
     if isinstance(original.values, Edges) and _lists_the_same_pairs(values, original.values):
         return replace(original.values, data=np.asarray(values.data))
     if values.shape != shape:  # a vector, from a format that knows only matrices or the reverse
-        values = convert.to_dense(values).reshape(shape)
+        values = convert.to_dense(convert.loaded(values)).reshape(shape)
     sides = ((copy.row_labels, original.row_labels), (copy.col_labels, original.col_labels))
     for axis, (own, theirs) in enumerate(sides[: len(shape)]):
         if own is not None and theirs is not None and own is not theirs:
             order = _order(own, theirs, name)
-            values = values if order is None else _take(values, order, axis)
+            values = values if order is None else _take(convert.loaded(values), order, axis)
     return values
 
 
@@ -141,9 +152,12 @@ def _lists_the_same_pairs(values: SparseArray, edges: Edges) -> bool:
 
 def _order(own: Sequence[str], theirs: Sequence[str], name: str) -> Array | None:
     """Where the copy has each of the original's lines. None if in the same place."""
-    own, theirs = ([convert.readable(label) for label in side] for side in (own, theirs))
-    if own == theirs:
+    if all(
+        a == b or convert.readable(a) == convert.readable(b)
+        for a, b in zip(own, theirs, strict=True)
+    ):
         return None
+    own, theirs = ([convert.readable(label) for label in side] for side in (own, theirs))
     places = {label: place for place, label in enumerate(own)}
     missing = next((label for label in theirs if label not in places), None)
     if missing is not None:

@@ -29,6 +29,7 @@ class Format:
     is_table: bool = False  # it understands --index, --columns, --totals and FILE::COLUMN
     keeps_labels: bool = False
     seeks: bool = False  # its writers need to seek in the output
+    streams: tuple[str, ...] = ()  # the kinds of stored matrix that they take without loading it
 
 
 def magic(pattern: bytes) -> Callable[[bytes], object]:
@@ -91,8 +92,16 @@ def _is_svmlight(head: bytes) -> object:
     )
 
 
+_DENSE, _BOTH = ("dense",), ("dense", "sparse")
 FORMATS = (
-    Format("npy", (".npy",), magic(rb"\x93NUMPY"), reader="npy:read", writer="npy:write"),
+    Format(
+        "npy",
+        (".npy",),
+        magic(rb"\x93NUMPY"),
+        reader="npy:read",
+        writer="npy:write",
+        streams=_DENSE,
+    ),
     Format("npz", (".npz",), _is_npz, container="npz:Npz", writer="npz:write", seeks=True),
     Format("idx", (".idx",), magic(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x08]"), reader="idx:read"),
     Format("svmlight", (".svm", ".svmlight", ".libsvm"), _is_svmlight, reader="svmlight:read"),
@@ -111,11 +120,21 @@ FORMATS = (
         container="hdf5.dialects:open_container",
         writer="hdf5.plain:write",
         variants=("h5ad", "omx"),
+        streams=_BOTH,
         keeps_labels=True,
         seeks=True,
     ),
-    Format("h5ad", (".h5ad",), writer="hdf5.anndata:write", keeps_labels=True, seeks=True),
-    Format("omx", (".omx",), writer="hdf5.omx:write", keeps_labels=True, seeks=True),
+    Format(
+        "h5ad",
+        (".h5ad",),
+        writer="hdf5.anndata:write",
+        keeps_labels=True,
+        seeks=True,
+        streams=_BOTH,
+    ),
+    Format(
+        "omx", (".omx",), writer="hdf5.omx:write", keeps_labels=True, seeks=True, streams=_DENSE
+    ),
     Format(
         "mat",
         (".mat",),

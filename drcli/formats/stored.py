@@ -1,17 +1,18 @@
 """Dense arrays that stay on disk, and are read and written a block at a time."""
 
 import math
-import os
 import threading
 import weakref
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import accumulate, product
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.binding import files
+from drcli.edges import Array, Stored
 from drcli.errors import InputError
 from drcli.formats.output import WriteError
 from drcli.formats.scratch import scratch_file, scratch_folder
@@ -21,9 +22,10 @@ Block: TypeAlias = tuple[slice, ...]  # a start and a stop on each axis
 BLOCK_BYTES = 2**23
 
 
-class StoredArray(ABC):
+class StoredArray(Stored):
     """Any thread may read it. `name` is for messages."""
 
+    is_dense = True
     fortran_order = False  # of the blocks that it reads fastest
     working_bytes = 0  # that a read takes besides its result
 
@@ -38,6 +40,15 @@ class StoredArray(ABC):
 
     def put(self, block: Block, values: Array) -> None:
         raise NotImplementedError
+
+    def expect(self, block: Block) -> None:
+        """A hint that the block will soon be read."""
+
+    def write_to(self, stream: BinaryIO) -> None:
+        """The bare values, in C order."""
+        lengths = block_shape(self.shape, [1] * self.ndim, self.dtype.itemsize)
+        for block in blocks_of(self.shape, lengths):
+            stream.write(np.ascontiguousarray(self[block]).reshape(-1).view(np.uint8).data)
 
     def read(self, key: slice | Block, out: Array | None = None) -> Array:
         block = self._complete(key)
@@ -116,41 +127,46 @@ class RawArray(StoredArray):
     @staticmethod
     def in_scratch(shape: Sequence[int], dtype: np.dtype[Any], what: str) -> "RawArray":
         file = scratch_file(math.prod(shape) * dtype.itemsize, what)
-        name = f"a scratch file in {scratch_folder()} (TMPDIR names another folder)"
-        return RawArray(file, 0, shape, dtype, name)
+        return RawArray(file, 0, shape, dtype, scratch_name())
+
+    def after(self, count: int) -> "RawArray":
+        """Number a vector's values from `count`."""
+        self.offset -= count * self.dtype.itemsize
+        StoredArray.__init__(self, (count + self.size,), self.dtype, self.name)
+        return self
 
     def fill(self, block: Block, out: Array) -> None:
         try:
-            for offset, run in self._runs(block, out):
-                while run:
-                    count = os.preadv(self.file.fileno(), [run], offset)
-                    if not count:
-                        raise InputError(f"{self.name} was cut short while it was being read")
-                    offset, run = offset + count, run[count:]
+            files.transfer(self.file.fileno(), out, self._run_starts(block), writes=False)
         except OSError as error:
             raise InputError(f"cannot read {self.name}: {error.strerror}") from error
 
     def put(self, block: Block, values: Array) -> None:
+        own = np.ascontiguousarray(values, self.dtype)
         try:
-            for offset, run in self._runs(block, np.ascontiguousarray(values, self.dtype)):
-                while run:
-                    count = os.pwrite(self.file.fileno(), run, offset)
-                    offset, run = offset + count, run[count:]
+            files.transfer(self.file.fileno(), own, self._run_starts(block), writes=True)
         except OSError as error:
             raise WriteError(f"cannot write {self.name}: {error.strerror}") from error
 
-    def _runs(self, block: Block, values: Array) -> Iterator[tuple[int, memoryview]]:
-        """Each stretch of the block that is unbroken in the file, and its part of `values`."""
+    def expect(self, block: Block) -> None:
+        if size := math.prod(shape_of(block)) * self.dtype.itemsize:
+            starts = self._run_starts(block)
+            files.expect(self.file.fileno(), size // starts.size, starts)
+
+    def _run_starts(self, block: Block) -> Array:
+        """Where each stretch of the block that is unbroken in the file begins."""
         lengths = shape_of(block)
         last_cut = max((a for a, n in enumerate(lengths) if n < self.shape[a]), default=0)
-        starts = np.array(self.offset)
+        starts = np.array(self.offset, np.int64)
         for axis in range(last_cut + 1):
             places = np.arange(lengths[axis] if axis < last_cut else 1) + block[axis].start
             stride = math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
             starts = np.add.outer(starts, places * stride)
-        held, size = values.reshape(-1).view(np.uint8).data, values.nbytes // starts.size
-        for at, start in enumerate(starts.flat):
-            yield int(start), held[at * size : (at + 1) * size]
+        return starts
+
+
+def scratch_name() -> str:
+    return f"a scratch file in {scratch_folder()} (TMPDIR names another folder)"
 
 
 class Unpacked(StoredArray):
@@ -192,13 +208,16 @@ class Joined(StoredArray):
     def __init__(self, whole: StoredArray, stretches: Sequence[range]) -> None:
         super().__init__((sum(map(len, stretches)),), whole.dtype, whole.name)
         self._whole, self._stretches = whole, stretches
+        self._starts = [0, *accumulate(map(len, stretches))]
 
     def fill(self, block: Block, out: Array) -> None:
-        skipped, done = block[0].start, 0
-        for stretch in self._stretches:
-            wanted = stretch[skipped : skipped + len(out) - done]
+        at, done = bisect_right(self._starts, block[0].start) - 1, 0
+        while done < len(out):
+            wanted = self._stretches[at][block[0].start + done - self._starts[at] :][
+                : len(out) - done
+            ]
             self._whole.read(slice(wanted.start, wanted.stop), out[done : done + len(wanted)])
-            skipped, done = max(skipped - len(stretch), 0), done + len(wanted)
+            at, done = at + 1, done + len(wanted)
 
 
 class _View(StoredArray):
@@ -217,6 +236,9 @@ class _View(StoredArray):
 
     def put(self, block: Block, values: Array) -> None:
         self.base.put(*self.in_base(block, values))
+
+    def expect(self, block: Block) -> None:
+        self.base.expect(self.in_base(block, np.empty(0))[0])
 
 
 class _Turned(_View):

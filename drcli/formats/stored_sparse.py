@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from drcli.edges import Array, SparseArray
+from drcli.edges import Array, SparseArray, Stored
 from drcli.formats import convert
 from drcli.formats.source import damage_reported
 from drcli.formats.stored import RawArray, StoredArray
@@ -15,10 +15,10 @@ from drcli.formats.stored import RawArray, StoredArray
 TURNING_BYTES = 64
 
 
-class StoredSparse:
+class StoredSparse(Stored):
     """A line is a row in the format "csr" and a column in "csc"; a place is where it crosses."""
 
-    ndim = 2
+    is_dense, ndim = False, 2
 
     def __init__(
         self,

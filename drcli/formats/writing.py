@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from drcli.edges import Values
 from drcli.errors import InputError
 from drcli.formats import convert, registry
 from drcli.formats.document import Document, Replacement
@@ -81,10 +82,20 @@ class Destination:
             )
         return format
 
+    def streams(self, document: Document, values: Values) -> bool:
+        """Whether a result of this kind can be written from disk."""
+        return ("dense" if convert.is_dense(values) else "sparse") in self.format_for(
+            document
+        ).streams
+
     def write(self, document: Document, replacement: Replacement) -> Sequence[str]:
         """Returns notes for the summary."""
         format = self.format_for(document)
-        pruned = [convert.without_stored_zeros(values) for values in replacement.values]
+        held = [
+            values if self.streams(document, values) else convert.loaded(values)
+            for values in replacement.values
+        ]
+        pruned = [convert.without_stored_zeros(values) for values in held]
         replacement = replace(replacement, values=pruned)
         with self.output.open(seekable=format.seeks) as stream:
             if document.rewrite and self._rewrites(document, format):

@@ -1,18 +1,17 @@
 """Verify a rounding, from any tool."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from drcli.binding.job import Progress
-from drcli.binding.rounding import NOT_ABOVE, NOT_BELOW, PINNED, WORST_KEPT
+from drcli.binding.rounding import WORST_KEPT
 from drcli.edges import Array, Values
 from drcli.options import resolve_threads
+from drcli.rounding import allowed
 from drcli.rounding.aligning import align
 from drcli.rounding.entries import Entries, entries_of
 from drcli.rounding.families import arrange, group_levels
@@ -155,11 +154,14 @@ class Checker:
             for row, col, error in found.worst_entries
         ]
         for sums in kept_sums(entries, self._arranged, problem, errors, found.total_error):
-            sizes, barred = np.abs(sums.errors), _barred(sums.flags, problem.survey.pins_hold)
+            sizes, barred = (
+                np.abs(sums.errors),
+                allowed.barred(sums.flags, problem.survey.pins_hold),
+            )
             largest[sums.kind] = error_in_units(float(sizes.max(initial=0)), self._step)
-            bad = _bad_lines(sums.errors, barred)
-            count += len(bad)
-            for at in bad[np.argsort(-sizes[bad], kind="stable")[:WORST_KEPT]].tolist():
+            bad_count, worst_lines = allowed.worst_lines(sums.errors, barred)
+            count += bad_count
+            for at in worst_lines:
                 suspects.append((sizes[at], partial(self._bad_sum, results, sums, at, barred[at])))
         suspects.sort(key=lambda suspect: -suspect[0])
         worst = tuple(describe() for _, describe in suspects[:WORST_KEPT])
@@ -176,8 +178,8 @@ class Checker:
     def _bad_entry(self, results: Array, flat_index: int) -> Violation:
         place = divmod(flat_index, results.shape[1])
         entry, index = self._entries.values[place], self._entries.position(*place)
-        allowed = _entry_range(entry, self._step)
-        return Violation("entry", index, entry.item(), results[place].item(), allowed)
+        right = allowed.of_entry(entry, self._step)
+        return Violation("entry", index, entry.item(), results[place].item(), right)
 
     def _bad_sum(self, results: Array, sums: KeptSums, at: int, barred: int) -> Violation:
         with np.errstate(all="ignore"):
@@ -186,8 +188,8 @@ class Checker:
                 for values in (self._entries.values, results)
             )
         index, group = sums.name(at)
-        allowed = _sum_range(original, int(barred), self._step)
-        return Violation(sums.kind, index, original, rounded, allowed, group)
+        right = allowed.of_sum(original, int(barred), self._step)
+        return Violation(sums.kind, index, original, rounded, right, group)
 
 
 def _subtract(results: Array, set_aside: Array) -> Array:
@@ -196,42 +198,3 @@ def _subtract(results: Array, set_aside: Array) -> Array:
     with np.errstate(invalid="ignore"):
         exact = (results.astype(set_aside.dtype) - set_aside).astype(np.int64)
         return np.where((np.abs(rough - exact) < 2**32) & (results % 1 == 0), exact, rough)
-
-
-def _barred(flags: Array, pins_hold: bool) -> Array:
-    """The sides of the nearest whole number on which each sum may not end."""
-    pinned = (flags & PINNED != 0) & pins_hold
-    return np.where(pinned, np.uint8(NOT_ABOVE | NOT_BELOW), flags & (NOT_ABOVE | NOT_BELOW))
-
-
-def _bad_lines(errors: Array, barred: Array) -> Array:
-    """A nearly whole sum has an error near a whole number, so halves tell its cases apart."""
-    suspects = np.flatnonzero(np.abs(errors) > 0.5)
-    errors, barred = errors[suspects], barred[suspects]
-    bad_side = barred & np.where(errors > 0, NOT_ABOVE, NOT_BELOW) != 0
-    return suspects.compress(bad_side | (np.abs(errors) >= np.where(barred != 0, 1.5, 1)))
-
-
-def _multiples(steps: set[int], step: Fraction) -> tuple[float, ...]:
-    exact = sorted(count * step for count in steps)
-    return tuple(int(value) if step.denominator == 1 else float(value) for value in exact)
-
-
-def _entry_range(entry: np.generic, step: Fraction) -> tuple[float, ...]:
-    steps = Fraction(entry.item()) / step
-    if entry.dtype.kind == "f" and entry == float(round(steps) * step):
-        return _multiples({round(steps)}, step)
-    return _multiples({math.floor(steps), math.ceil(steps)}, step)
-
-
-def _sum_range(original: float, barred: int, step: Fraction) -> tuple[float, ...]:
-    if not math.isfinite(original):
-        return ()
-    steps = Fraction(original) / step
-    if not barred:
-        return _multiples({math.floor(steps), math.ceil(steps)}, step)
-    lowest, highest = (
-        round(steps) - (not barred & NOT_BELOW),
-        round(steps) + (not barred & NOT_ABOVE),
-    )
-    return _multiples({lowest, highest}, step)

@@ -43,7 +43,7 @@ def entries_of(x: Values) -> Entries:
         if is_sparse(x):
             return _scipy_entries(x)
         x = _as_array(x)
-    values = _real(x)
+    values = real_values(x)
     if values.ndim != 2:
         values = values.reshape(_two_axes(x.shape))
     return Entries(values, values.shape, x.shape)
@@ -64,14 +64,14 @@ def as_edges(entries: Entries) -> Edges:
 def stored_entries(
     edges: Edges, input_shape: tuple[int, ...], restore: Callable[[Array], Values] | None = None
 ) -> Entries:
-    data, shape, lines = _real(np.asarray(edges.data)), edges.shape, (edges.rows, edges.cols)
+    data, shape, lines = real_values(np.asarray(edges.data)), edges.shape, (edges.rows, edges.cols)
     if data.size > MAX_STORED:
         raise InputError(f"{data.size:,} stored entries are over the limit of {MAX_STORED:,}")
     for line, length in zip(lines, shape, strict=True):
         if line.shape != data.shape or (data.size and not 0 <= line.min() <= line.max() < length):
             raise InputError(f"every stored entry needs a row and a column inside {shape}")
     numbers = None
-    if _is_mostly_empty_lines(shape, data.size):
+    if is_mostly_empty_lines(shape, data.size):
         (row_numbers, rows), (col_numbers, cols) = (np.unique_inverse(line) for line in lines)
         numbers, lines = (row_numbers, col_numbers), (rows, cols)
         shape = (len(row_numbers), len(col_numbers))
@@ -79,8 +79,8 @@ def stored_entries(
     return Entries(data.reshape(1, -1), shape, input_shape, lines, numbers, restore)
 
 
-def _is_mostly_empty_lines(shape: tuple[int, ...], stored: int) -> bool:
-    return max(shape) > min(4 * stored + 100_000, MAX_STORED)
+def is_mostly_empty_lines(shape: tuple[int, ...], stored: int, most: int = MAX_STORED) -> bool:
+    return max(shape) > min(4 * stored + 100_000, most)
 
 
 def _two_axes(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -101,7 +101,7 @@ def _as_array(x: Any) -> Array:
         raise InputError("it is not a matrix of numbers; give rows of equal length") from None
 
 
-def _real(values: Array) -> Array:
+def real_values(values: Array) -> Array:
     kind = values.dtype.kind
     if kind in "fiu":
         return values if values.itemsize <= 8 else values.astype(np.float64)
@@ -127,8 +127,7 @@ def _scipy_entries(x: SparseArray) -> Entries:
         rows, cols = (major, minor) if matrix.format == "csr" else (minor, major)
 
     def restore(data: Array) -> SparseArray:
-        if data.dtype == np.float16:
-            raise InputError("SciPy's sparse arrays cannot hold float16; use float32")
+        require_sparse_type(data.dtype)
         kept = np.flatnonzero(data != 0)
         if matrix.format == "coo":
             result = type(matrix)((data.take(kept), (rows.take(kept), cols.take(kept))), shape)
@@ -138,6 +137,11 @@ def _scipy_entries(x: SparseArray) -> Entries:
         return result.reshape(x.shape).asformat(x.format)
 
     return stored_entries(Edges(rows, cols, matrix.data[: len(rows)], shape), x.shape, restore)
+
+
+def require_sparse_type(dtype: np.dtype[Any]) -> None:
+    if dtype == np.float16:
+        raise InputError("SciPy's sparse arrays cannot hold float16; use float32")
 
 
 def _is_in_order(listed: SparseArray) -> bool:
@@ -151,7 +155,7 @@ def _without_repeats(matrix: SparseArray) -> SparseArray:
     if matrix.format not in ("csr", "csc"):
         # Compressed rows sum repeats much faster, but take memory for every row.
         matrix = matrix.asformat(
-            "coo" if _is_mostly_empty_lines(matrix.shape, matrix.nnz) else "csr"
+            "coo" if is_mostly_empty_lines(matrix.shape, matrix.nnz) else "csr"
         )
     if not matrix.has_canonical_format:
         matrix = matrix.copy()

@@ -16,7 +16,7 @@ _BATCH_ENTRIES = 2**22  # small draws are made this many entries at a time
 _THREAD_BYTES = 2**22
 _ALIGNMENT_BYTES = 40 * 2**20  # the graph has some twenty arrays, each aligned to a huge page
 # As native/round/sparse.c chooses between blocks of columns and the whole graph.
-_FEW_ROWS, _MAX_BLOCK_ROWS, _MIN_EDGES_PER_ROW, _BLOCK_EDGES_PER_ROW = 256, 65536, 48, 64
+_FEW_ROWS, MAX_BLOCK_ROWS, _MIN_EDGES_PER_ROW, _BLOCK_EDGES_PER_ROW = 256, 65536, 48, 64
 _MIN_BLOCK = 65536
 _MIN_GROUP_BLOCK = 48  # as families.py chooses between dense blocks and a list of entries
 
@@ -125,13 +125,23 @@ def _line_parts(rows: int, cols: int, entries: int, grouped: Grouped) -> int:
     return min(rows * min(across, cols), entries) + min(cols * min(down, rows), entries)
 
 
-def _sparse_work(rows: int, cols: int, entries: int, threads: int) -> int:
-    def whole_graph(edges: int) -> int:
-        return 74 * edges + 106 * (rows + min(cols, edges)) + min(64 * edges, _ALIGNMENT_BYTES)
+def graph_bytes(rows: int, cols: int, edges: int) -> int:
+    return 74 * edges + 106 * (rows + min(cols, edges)) + min(64 * edges, _ALIGNMENT_BYTES)
 
-    listed, crowded = 17 * entries, _MIN_EDGES_PER_ROW * rows
-    if rows > _FEW_ROWS and (rows > _MAX_BLOCK_ROWS or entries < crowded):
-        return listed + whole_graph(entries)
-    in_blocks = min(entries, threads * max(_MIN_BLOCK, _BLOCK_EDGES_PER_ROW * rows))
+
+def block_edges(rows: int) -> int:
+    return max(_MIN_BLOCK, _BLOCK_EDGES_PER_ROW * rows)
+
+
+def most_graph_edges(rows: int) -> int:
+    """With more, rows that are few enough for blocks go by blocks."""
+    return _MIN_EDGES_PER_ROW * rows * (rows > _FEW_ROWS)
+
+
+def _sparse_work(rows: int, cols: int, entries: int, threads: int) -> int:
+    listed, crowded = 17 * entries, most_graph_edges(rows)
+    if rows > MAX_BLOCK_ROWS or entries < crowded:
+        return listed + graph_bytes(rows, cols, entries)
+    in_blocks = min(entries, threads * block_edges(rows))
     # Whole entries do not count as edges, so a crowded matrix may yet go as one graph.
-    return listed + max(48 * in_blocks + 20 * cols, whole_graph(min(crowded, entries)))
+    return listed + max(48 * in_blocks + 20 * cols, graph_bytes(rows, cols, crowded))

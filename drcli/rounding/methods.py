@@ -7,8 +7,9 @@ from drcli.binding.job import Progress
 from drcli.edges import Values
 from drcli.errors import InputError
 from drcli.rounding.groups import GroupLabels
-from drcli.rounding.rounder import METHODS_WITHOUT_CHANCE, Rounder, Summary
+from drcli.rounding.rounder import METHODS_WITHOUT_CHANCE, Rounder
 from drcli.rounding.step import StepLike
+from drcli.rounding.summary import Summary
 from drcli.rounding.survey import share
 
 _SURVEY_SHARE = 0.15  # of the progress bar

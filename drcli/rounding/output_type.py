@@ -7,8 +7,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from drcli.binding.rounding import Problem
-from drcli.edges import Array
 from drcli.errors import InputError
 
 DType: TypeAlias = np.dtype[Any]
@@ -32,24 +30,27 @@ class OutputType(NamedTuple):
 
 
 def choose(
-    wanted: DType | None, step: Fraction, problem: Problem, values: Array, set_aside: Array | None
+    wanted: DType | None,
+    step: Fraction,
+    least: float,
+    most: float,
+    source: DType,
+    long_integers: bool = False,
 ) -> OutputType:
-    least, most = problem.survey.least, problem.survey.most
-    if set_aside is not None:
-        least, most = int(values.min()), int(values.max())
+    """From the input's extremes and type. `long_integers` are rounded as their remainders."""
     dtype = _default_type(step, least, most) if wanted is None else wanted
     limits = NO_LIMITS
     # The default holds every draw, unless the input outgrows every integer type.
-    if wanted is not None or (dtype is FLOAT64 and set_aside is not None):
-        limits = _step_limits(dtype, step, least, most, values.dtype)
-    if set_aside is not None:
+    if wanted is not None or (dtype is FLOAT64 and long_integers):
+        limits = _step_limits(dtype, step, least, most, source)
+    if long_integers:
         return OutputType(dtype, INT64, NO_LIMITS, least, most)
     # The C library writes neither of these two types, nor the other byte order.
     written = _STAND_INS.get(dtype.char, dtype if dtype.isnative else dtype.newbyteorder())
     return OutputType(dtype, written, limits, least, most)
 
 
-def parse_dtype(dtype: Any) -> DType | None:
+def parse_dtype(dtype: Any, option: str = "dtype") -> DType | None:
     if dtype is None:
         return None
     try:
@@ -58,7 +59,9 @@ def parse_dtype(dtype: Any) -> DType | None:
             return parsed
     except (TypeError, ValueError, SyntaxError):
         pass
-    raise InputError(f"dtype {dtype} is not a real type; use one such as int16, int64 or float32")
+    raise InputError(
+        f"{option} {dtype} is not a real type; use one such as int16, int64 or float32"
+    )
 
 
 def _default_type(step: Fraction, least: float, most: float) -> DType:

@@ -2,13 +2,11 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from drcli.binding.job import Progress
-from drcli.binding.rounding import STAGES, Problem
 from drcli.edges import Array, Values
 from drcli.errors import InputError
 from drcli.options import resolve_seed, resolve_threads, whole_number
@@ -16,39 +14,14 @@ from drcli.rounding import output_type
 from drcli.rounding.entries import entries_of
 from drcli.rounding.families import Arranged, arrange, group_levels
 from drcli.rounding.groups import GroupLabels
-from drcli.rounding.step import StepLike, error_in_units, parse_step
+from drcli.rounding.step import StepLike, parse_step
+from drcli.rounding.summary import Ledger, Stage, Summary
 from drcli.rounding.survey import fit_if_asked, require_finite, share, survey
 
 METHODS = ("dependent", "closest", "gandhi", "stochastic", "nearest")
 METHODS_WITHOUT_CHANCE = ("closest", "nearest")
 _METHODS_WITHOUT_SUMS = ("stochastic", "nearest")
 _ROUNDING_SHARE = 0.85  # of the progress bar; measuring the errors takes the rest
-
-
-@dataclass(frozen=True)
-class Stage:
-    name: str
-    seconds: float
-    floating_edges: int  # left after it, in the mean draw
-
-
-@dataclass(frozen=True)
-class Summary:
-    """What the summary and the report say of the draws so far."""
-
-    seed: int
-    threads: int
-    stages: tuple[Stage, ...]
-    # The worst of any draw, measured on the result in the matrix's own units.
-    max_row_error: float
-    max_col_error: float
-    total_error: float
-    score_seconds: float  # that measuring them took
-    # In steps: what meeting the pinned sums can add to any entry's bias.
-    bias_bound: float
-    # Sums within the tolerance of a whole number that cannot all be met: at most this many miss.
-    missable_pins: int
-    scaled_up: int  # lines whose target total is above their sum
 
 
 class Rounder:
@@ -82,23 +55,25 @@ class Rounder:
         self.seed, self.threads = resolve_seed(seed), resolve_threads(threads)
         wanted = output_type.parse_dtype(dtype)
         totals = (row_totals, col_totals, at_most)
-        self._entries, tolerance, self._scaled_up = fit_if_asked(
+        self._entries, tolerance, scaled_up = fit_if_asked(
             entries_of(x), self.step, tolerance, totals, self.threads, progress
         )
         self._arranged = self._arrange(row_groups, col_groups)
         settings = (self.step, tolerance, self.threads, progress, plan)
         self._problem, self._set_aside = survey(self._arranged, *settings)
         require_finite(self._problem, self._entries)
-        self._type = output_type.choose(
-            wanted, self.step, self._problem, self._entries.values, self._set_aside
-        )
-        self._outcomes: list[tuple[int, Any]] = []
-        self._errors, self._score_seconds = [0.0, 0.0, 0.0], 0.0
-        # Errors are those of the input's own rows and columns, whatever the groups.
-        self._measurer: Problem | None = self._problem if measure else None
-        if measure and self._arranged.groups:
+        found, values = self._problem.survey, self._entries.values
+        least, most = found.least, found.most
+        if long_integers := self._set_aside is not None:
+            least, most = int(values.min()), int(values.max())
+        self._type = output_type.choose(wanted, self.step, least, most, values.dtype, long_integers)
+        self._ledger, self._measurer = None, self._problem
+        if measure:
+            self._ledger = Ledger(Stage("survey", found.seconds, found.floating), scaled_up)
+        if self._ledger and self._arranged.groups:
+            # Errors are those of the input's own rows and columns, whatever the groups.
             self._measurer = survey(Arranged(self._entries), *settings)[0]
-            self._score_seconds = self._measurer.survey.seconds
+            self._ledger.add_errors((0, 0, 0), self._measurer.survey.seconds)
 
     def draws(self, first: int, count: int, progress: Progress | None = None) -> Any:
         """Dense input gives one array with a leading axis, and any other a list."""
@@ -122,38 +97,19 @@ class Rounder:
             outcome = self._problem.round(output, limits, self.method, key, drawing)
         if outcome.overflowed:
             raise self._type.too_small()
-        if self._measurer:
+        if self._ledger:
             start = time.perf_counter()
-            self._outcomes.append((count, outcome))
+            self._ledger.outcomes.append((count, outcome))
             measured = undo(output) if undo and self._arranged.groups else output
             found = self._measurer.measure(measured, share(progress, _ROUNDING_SHARE, 1))
-            self._errors = list(map(max, self._errors, found))
-            self._score_seconds += time.perf_counter() - start
+            self._ledger.add_errors(found, time.perf_counter() - start)
         if self._set_aside is not None:
             output = output.view(self._set_aside.dtype.newbyteorder("=")) + self._set_aside
         return np.ascontiguousarray(undo(output) if undo else output, self._type.dtype)
 
     def summary(self) -> Summary:
-        found, draws = self._problem.survey, sum(count for count, _ in self._outcomes)
-        stages = [Stage("survey", found.seconds, found.floating)]
-        for index, name in enumerate(STAGES):
-            if seconds := sum(outcome.seconds[index] for _, outcome in self._outcomes):
-                floating = sum(outcome.floating[index] for _, outcome in self._outcomes)
-                stages.append(Stage(name, seconds, floating // draws))
-        miss = max((outcome.miss for _, outcome in self._outcomes), default=0.0)
-        row, col, total = (error_in_units(error, self.step) for error in self._errors)
-        return Summary(
-            self.seed,
-            self.threads,
-            tuple(stages),
-            row,
-            col,
-            total,
-            self._score_seconds,
-            miss,
-            int(miss),
-            self._scaled_up,
-        )
+        assert self._ledger
+        return self._ledger.summary(self.seed, self.threads, self.step)
 
     def _arrange(self, row_groups: GroupLabels, col_groups: GroupLabels) -> Arranged:
         stored = self.method in ("closest", "gandhi")

@@ -16,7 +16,7 @@ from drcli.rounding.families import Arranged
 DEFAULT_TOLERANCE = 1e-5
 MAX_TOLERANCE = 0.1
 _NARROW_FLOAT_TOLERANCES = {"f": 1e-4, "e": 1e-3}
-_EXACT_IN_DOUBLES = 2**53
+EXACT_IN_DOUBLES = 2**53
 _SEARCH_ENTRIES = 2**20
 
 
@@ -31,8 +31,6 @@ def fit_if_asked(
     """`totals` are the rows', the columns' and `at_most`. Returns the entries to round, their
     tolerance, and how many lines were scaled up.
     """
-    if tolerance is not None and not 0 <= tolerance <= MAX_TOLERANCE:
-        raise InputError(f"the tolerance must be from 0 to {MAX_TOLERANCE}, not {tolerance}")
     least, scaled_up = 0.0, 0
     if totals[0] is not None or totals[1] is not None or totals[2]:
         from drcli.rounding.scaling import fit_totals
@@ -40,9 +38,15 @@ def fit_if_asked(
         fitted = fit_totals(entries, step, *totals, threads, progress)
         entries, scaled_up = entries._replace(values=fitted.values), fitted.scaled_up
         least = min(fitted.tolerance, MAX_TOLERANCE)
-    if tolerance is None:
-        tolerance = _NARROW_FLOAT_TOLERANCES.get(entries.values.dtype.char, DEFAULT_TOLERANCE)
-    return entries, max(tolerance, least), scaled_up
+    return entries, max(tolerance_for(entries.values.dtype, tolerance), least), scaled_up
+
+
+def tolerance_for(dtype: np.dtype[Any], given: float | None) -> float:
+    if given is None:
+        return _NARROW_FLOAT_TOLERANCES.get(dtype.char, DEFAULT_TOLERANCE)
+    if not 0 <= given <= MAX_TOLERANCE:
+        raise InputError(f"the tolerance must be from 0 to {MAX_TOLERANCE}, not {given}")
+    return given
 
 
 def survey(
@@ -67,7 +71,7 @@ def survey(
     )
     problem = Problem(values, *settings)
     found = problem.survey
-    if values.dtype.kind == "f" or max(-found.least, found.most) < _EXACT_IN_DOUBLES:
+    if values.dtype.kind == "f" or max(-found.least, found.most) < EXACT_IN_DOUBLES:
         return problem, None
     if step.denominator != 1 or step >= 2**63:
         raise InputError("integers above 2^53 would lose digits; use a whole step below 2^63")
@@ -77,7 +81,9 @@ def survey(
 
 def require_finite(problem: Problem, entries: Entries) -> None:
     if not problem.survey.finite:
-        raise _not_finite(entries)
+        place = first_not_finite(entries.values)
+        index = entries.position(*place)[2 - len(entries.input_shape) :]
+        raise not_finite(index, entries.values[place])
 
 
 def share(progress: Progress | None, start: float, end: float) -> Progress | None:
@@ -85,14 +91,16 @@ def share(progress: Progress | None, start: float, end: float) -> Progress | Non
     return progress and (lambda done: progress(start + (end - start) * done))
 
 
-def _not_finite(entries: Entries) -> EntryError:
-    values = entries.values
+def first_not_finite(values: Array) -> tuple[int, int]:
     height = max(1, _SEARCH_ENTRIES // values.shape[1])
     for first in range(0, len(values), height):
         finite = np.isfinite(values[first : first + height])
         if not finite.all():
             break
     row, col = divmod(int(finite.argmin()), values.shape[1])
-    name = "NaN" if np.isnan(values[first + row, col]) else "infinite"
-    index = entries.position(first + row, col)[2 - len(entries.input_shape) :]
+    return first + row, col
+
+
+def not_finite(index: tuple[int, ...], value: float) -> EntryError:
+    name = "NaN" if np.isnan(value) else "infinite"
     return EntryError(index, f"is {name}; replace it with a number, such as 0")

@@ -121,8 +121,7 @@ dr_status dr_problem_open(dr_job *job, const dr_input *input, bool sparse, dr_pr
 void dr_census_close(const dr_problem *problem, dr_census *census, const dr_tally *cols,
                      uint8_t *flags, int64_t count);
 // Given every row's tallies. If `survey->needs_snapping`, take that census and conclude again.
-dr_status dr_problem_conclude(dr_problem *problem, const dr_census *census,
-                              dr_survey *survey);
+dr_status dr_problem_conclude(dr_problem *problem, const dr_census *census, dr_survey *survey);
 
 typedef enum {
   DR_METHOD_DEPENDENT,

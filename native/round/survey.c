@@ -59,8 +59,7 @@ static dr_survey describe(const dr_problem *problem, const dr_census *census) {
   };
 }
 
-dr_status dr_problem_conclude(dr_problem *problem, const dr_census *census,
-                              dr_survey *survey) {
+dr_status dr_problem_conclude(dr_problem *problem, const dr_census *census, dr_survey *survey) {
   if (!census->snapping && census->rows != problem->row_tallies)
     memcpy(problem->row_tallies, census->rows, (size_t)problem->rows * sizeof(dr_tally));
   dr_wide miss = 0; // how far the sums are from their allowed ranges, in all

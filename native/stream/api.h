@@ -66,5 +66,7 @@ dr_status dr_panel_compare(dr_job *job, const dr_problem *problem, const dr_pane
 // given offsets. Returns 0, an errno, or -1 if the file ends too soon.
 int dr_file_transfer(int descriptor, bool writes, char *data, int64_t bytes, const int64_t *offsets,
                      int64_t count);
+// Have the system start to read such runs.
+void dr_file_expect(int descriptor, int64_t bytes, const int64_t *offsets, int64_t count);
 
 #endif

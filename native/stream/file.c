@@ -1,9 +1,11 @@
 // A tile is hundreds of short runs in its file: too many calls to make from Python.
 #include "stream/api.h"
 #include <errno.h>
+#include <fcntl.h>
 #include <unistd.h>
 
-enum { MOST_BYTES = 1 << 30 }; // in one call, or macOS refuses it
+// In one call. macOS refuses a longer transfer, and Linux may ignore the rest of a longer hint.
+enum { MOST_BYTES = 1 << 30, MOST_EXPECTED = 1 << 17 };
 
 int dr_file_transfer(int descriptor, bool writes, char *data, int64_t bytes, const int64_t *offsets,
                      int64_t count) {
@@ -21,4 +23,17 @@ int dr_file_transfer(int descriptor, bool writes, char *data, int64_t bytes, con
     }
   }
   return 0;
+}
+
+void dr_file_expect(int descriptor, int64_t bytes, const int64_t *offsets, int64_t count) {
+  for (int64_t run = 0; run < count; run++) {
+    for (int64_t done = 0; done < bytes; done += MOST_EXPECTED) {
+      int size = (int)(bytes - done < MOST_EXPECTED ? bytes - done : MOST_EXPECTED);
+#ifdef __APPLE__
+      fcntl(descriptor, F_RDADVISE, &(struct radvisory){offsets[run] + done, size});
+#else
+      posix_fadvise(descriptor, offsets[run] + done, size, POSIX_FADV_WILLNEED);
+#endif
+    }
+  }
 }

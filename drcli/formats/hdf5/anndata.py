@@ -138,8 +138,8 @@ def _write_frame(file: Node, name: str, labels: Sequence[str] | None, length: in
     frame = file.create_group(name)
     _mark(frame, "dataframe", "0.2.0")
     frame.attrs.update({"_index": "_index", "column-order": np.empty(0)})
-    frame["_index"] = plain.as_text(list(map(str, range(length))) if labels is None else labels)
-    _mark(frame["_index"], "string-array", "0.2.0")
+    texts = map(str, range(length)) if labels is None else labels
+    _mark(plain.write_texts(frame, "_index", texts, length), "string-array", "0.2.0")
 
 
 def _mark(node: Node, encoding: str, version: str) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,11 @@ from drcli.formats import convert
 from drcli.formats.container import Entry
 from drcli.formats.hdf5.files import Node, text_attribute
 from drcli.formats.source import damage_reported
+from drcli.formats.stored import block_shape, blocks_of
 from drcli.resources import require_memory
 
 SPARSE_PARTS = ("data", "indices", "indptr")
-_BLOCK_BYTES = 2**22
+LABELS_AT_ONCE = 2**15
 
 
 def describe(dataset: Node) -> Entry:
@@ -100,8 +101,10 @@ def read_sparse(group: Node, layout: str, shape: Sequence[int], name: str) -> Sp
     return convert.compressed(layout, data, indices, pointers, shape, name)
 
 
-def write_dense(parent: Node, name: str, array: Array, like: Node = None, **storage: Any) -> Node:
-    """Stored as `like` is: chunked, compressed, extendable."""
+def write_dense(
+    parent: Node, name: str, array: Array, like: Node = None, dtype: Any = None, **storage: Any
+) -> Node:
+    """Stored as `like` is: chunked, compressed, extendable. `array` may be a StoredArray."""
     if like is not None and like.chunks and array.size and array.ndim == like.ndim:
         known = like.compression in (None, "gzip", "lzf")
         limits = zip(like.maxshape, array.shape, strict=True)
@@ -113,48 +116,58 @@ def write_dense(parent: Node, name: str, array: Array, like: Node = None, **stor
             "shuffle": like.shuffle,
             "fletcher32": like.fletcher32,
         }
-    dataset = parent.create_dataset(name, array.shape, array.dtype, **storage)
-    if array.flags.c_contiguous:
-        dataset[...] = array
-        return dataset
-    # In whole chunks, and with no copy of the whole array.
-    unit = dataset.chunks[0] if dataset.chunks else 1
-    count = unit * max(_BLOCK_BYTES // (unit * array[0].nbytes), 1)
-    for start in range(0, len(array), count):
-        dataset[start : start + count] = array[start : start + count]
+    dataset = parent.create_dataset(name, array.shape, dtype or array.dtype, **storage)
+    fill(dataset, array)
     return dataset
 
 
+def fill(dataset: Node, array: Array, draw: tuple[int, ...] = ()) -> None:
+    """In whole chunks, and in the same order whether or not the array is in memory."""
+    if array.size:
+        unit = dataset.chunks[len(draw) :] if dataset.chunks else [1] * array.ndim
+        for block in blocks_of(array.shape, block_shape(array.shape, unit, dataset.dtype.itemsize)):
+            dataset[(*draw, *block)] = np.asarray(array[block], dataset.dtype)
+
+
 def write_sparse_parts(group: Node, matrix: SparseArray, like: Node = None) -> None:
+    index_type = convert.index_type(matrix.shape, matrix.nnz)
     for part in SPARSE_PARTS:
-        array, old = getattr(matrix, part), None if like is None else like[part]
-        if old is not None and part != "data":
-            array = array.astype(old.dtype, copy=False)
-        write_dense(group, part, array, old)
+        old = None if like is None else like[part]
+        dtype = None if part == "data" else index_type if old is None else old.dtype
+        write_dense(group, part, getattr(matrix, part), old, dtype)
 
 
 class Labels(Sequence[str]):
-    """Read on first use: most runs never look at a million cells' names."""
+    """Read a stretch at a time: a million cells' names would take more memory than streaming."""
 
     def __init__(self, dataset: Node, name: str, field: str | None = None) -> None:
         self._dataset, self._name, self._field = dataset, name, field
+        self._looked_up = cache(self._texts)
+
+    def _texts(self, number: int) -> list[str]:
+        with damage_reported(self._name, "HDF5 file"):
+            require_readable(self._dataset, self._name)
+            array = self._dataset[number * LABELS_AT_ONCE : (number + 1) * LABELS_AT_ONCE]
+        array = convert.decoded(array[self._field] if self._field else array)
+        ending = ".0" * (array.dtype.kind == "f")  # zone 7 saved as a float is still "7"
+        return [str(label).removesuffix(ending) for label in array.tolist()]
 
     @cached_property
-    def _texts(self) -> list[str]:
-        with damage_reported(self._name, "HDF5 file"):
-            array = read_dense(self._dataset, self._name)
-        array = convert.decoded(array[self._field] if self._field else array)
-        whole = array.dtype.kind == "f"  # zone 7 saved as a float is still "7"
-        return [str(label).removesuffix(".0" if whole else "") for label in array.tolist()]
-
-    def __len__(self) -> int:
+    def _length(self) -> int:
         return len(self._dataset)
 
+    def __len__(self) -> int:
+        return self._length
+
     def __getitem__(self, position: Any) -> Any:
-        return self._texts[position]
+        if isinstance(position, slice):
+            return [self[at] for at in range(len(self))[position]]
+        number, at = divmod(range(len(self))[position], LABELS_AT_ONCE)
+        return self._looked_up(number)[at]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._texts)
+        for number in range(-(-len(self) // LABELS_AT_ONCE)):
+            yield from self._texts(number)
 
 
 def labels(node: Node, length: int, name: str, field: str | None = None) -> Labels | None:

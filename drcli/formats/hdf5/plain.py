@@ -1,15 +1,16 @@
 """Any HDF5 file. The formats that are built on HDF5 extend this."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 from functools import partial
+from itertools import islice
 from typing import BinaryIO
 
 import h5py
 import numpy as np
 
-from drcli.edges import Array, Values
+from drcli.edges import Values
 from drcli.formats import convert
 from drcli.formats.container import Container, Entry
 from drcli.formats.document import Matrix
@@ -61,7 +62,9 @@ class Hdf5(Container):
             return arrays.write_dense(parent, name, convert.to_dense(values), old)
         group, layout = parent.create_group(name), arrays.sparse_layout(old)
         assert layout
-        arrays.write_sparse_parts(group, convert.to_sparse(values).asformat(layout[0]), old)
+        matrix = convert.to_sparse(values)
+        matrix = matrix if matrix.format == layout[0] else matrix.asformat(layout[0])
+        arrays.write_sparse_parts(group, matrix, old)
         return group
 
     def axes(self, key: str) -> tuple[str, str]:
@@ -148,15 +151,15 @@ def key_of(matrix: Matrix) -> str:
 def write_labels(file: Node, matrix: Matrix) -> None:
     for ending, labels in zip(_LABEL_ENDINGS, (matrix.row_labels, matrix.col_labels), strict=True):
         if labels is not None:
-            file[key_of(matrix) + ending] = as_text(labels)
+            write_texts(file, key_of(matrix) + ending, labels, len(labels))
 
 
 def write_values(parent: Node, name: str, values: Values) -> Node:
     """A sparse matrix is stored as AnnData stores it, the nearest thing to a standard."""
-    if isinstance(values, np.ndarray):
-        return arrays.write_dense(parent, name, values)
+    if convert.is_dense(values):
+        return arrays.write_dense(parent, name, convert.to_dense(values))
     matrix = convert.as_two_axes(convert.to_sparse(values))
-    matrix = matrix if matrix.format == "csc" else matrix.tocsr()
+    matrix = matrix if matrix.format in ("csr", "csc") else matrix.tocsr()
     group = parent.create_group(name)
     encoding = {"encoding-type": f"{matrix.format}_matrix", "encoding-version": "0.1.0"}
     group.attrs.update(encoding, shape=matrix.shape)
@@ -164,6 +167,10 @@ def write_values(parent: Node, name: str, values: Values) -> Node:
     return group
 
 
-def as_text(labels: Sequence[str]) -> Array:
-    encoded = [convert.readable(label).encode().replace(b"\0", b"") for label in labels]
-    return np.array(encoded, dtype=h5py.string_dtype())
+def write_texts(parent: Node, name: str, texts: Iterable[str], count: int) -> Node:
+    dataset, rest = parent.create_dataset(name, (count,), h5py.string_dtype()), iter(texts)
+    for first in range(0, count, arrays.LABELS_AT_ONCE):
+        some = islice(rest, arrays.LABELS_AT_ONCE)
+        encoded = [convert.readable(text).encode().replace(b"\0", b"") for text in some]
+        dataset[first : first + len(encoded)] = np.array(encoded, dataset.dtype)
+    return dataset

@@ -1,0 +1,21 @@
+"""Many runs of one file in one call."""
+
+import os
+
+from drcli._native import lib
+from drcli.binding.job import pointer
+from drcli.edges import Array
+
+
+def transfer(descriptor: int, values: Array, offsets: Array, *, writes: bool) -> None:
+    """`values` are contiguous, and hold an equal run for each offset."""
+    runs = (values.nbytes // offsets.size, pointer(offsets, "int64_t"), offsets.size)
+    failure = lib.dr_file_transfer(descriptor, writes, pointer(values, "char"), *runs)
+    if failure:
+        raise OSError(
+            failure, os.strerror(failure) if failure > 0 else "it was cut short meanwhile"
+        )
+
+
+def expect(descriptor: int, run_bytes: int, offsets: Array) -> None:
+    lib.dr_file_expect(descriptor, run_bytes, pointer(offsets, "int64_t"), offsets.size)

@@ -1,0 +1,54 @@
+"""The values that an entry or a sum may end at."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from drcli.binding.rounding import NOT_ABOVE, NOT_BELOW, PINNED, WORST_KEPT
+from drcli.edges import Array
+
+
+def barred(flags: Array, pins_hold: bool) -> Array:
+    """The sides of the nearest whole number on which each sum may not end."""
+    pinned = (flags & PINNED != 0) & pins_hold
+    return np.where(pinned, np.uint8(NOT_ABOVE | NOT_BELOW), flags & (NOT_ABOVE | NOT_BELOW))
+
+
+def worst_lines(errors: Array, barred: Array) -> tuple[int, list[int]]:
+    """How many sums are outside what is allowed, and the worst few."""
+    bad = _bad_lines(errors, barred)
+    return len(bad), bad[np.argsort(-np.abs(errors[bad]), kind="stable")[:WORST_KEPT]].tolist()
+
+
+def _bad_lines(errors: Array, barred: Array) -> Array:
+    """A nearly whole sum has an error near a whole number, so halves tell its cases apart."""
+    suspects = np.flatnonzero(np.abs(errors) > 0.5)
+    errors, barred = errors[suspects], barred[suspects]
+    bad_side = barred & np.where(errors > 0, NOT_ABOVE, NOT_BELOW) != 0
+    return suspects.compress(bad_side | (np.abs(errors) >= np.where(barred != 0, 1.5, 1)))
+
+
+def _multiples(steps: set[int], step: Fraction) -> tuple[float, ...]:
+    exact = sorted(count * step for count in steps)
+    return tuple(int(value) if step.denominator == 1 else float(value) for value in exact)
+
+
+def of_entry(entry: np.generic, step: Fraction) -> tuple[float, ...]:
+    steps = Fraction(entry.item()) / step
+    if entry.dtype.kind == "f" and entry == float(round(steps) * step):
+        return _multiples({round(steps)}, step)
+    return _multiples({math.floor(steps), math.ceil(steps)}, step)
+
+
+def of_sum(original: float, barred: int, step: Fraction) -> tuple[float, ...]:
+    if not math.isfinite(original):
+        return ()
+    steps = Fraction(original) / step
+    if not barred:
+        return _multiples({math.floor(steps), math.ceil(steps)}, step)
+    lowest, highest = (
+        round(steps) - (not barred & NOT_BELOW),
+        round(steps) + (not barred & NOT_ABOVE),
+    )
+    return _multiples({lowest, highest}, step)

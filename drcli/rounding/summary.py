@@ -1,0 +1,73 @@
+"""What the summary and the report say of a matrix's draws."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+from drcli.binding.rounding import STAGES
+from drcli.rounding.step import error_in_units
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    seconds: float
+    floating_edges: int  # left after it, in the mean draw
+
+
+@dataclass(frozen=True)
+class Summary:
+    seed: int
+    threads: int
+    stages: tuple[Stage, ...]
+    # The worst of any draw, measured on the result in the matrix's own units.
+    max_row_error: float
+    max_col_error: float
+    total_error: float
+    score_seconds: float  # that measuring them took
+    # In steps: what meeting the pinned sums can add to any entry's bias.
+    bias_bound: float
+    # Sums within the tolerance of a whole number that cannot all be met: at most this many miss.
+    missable_pins: int
+    scaled_up: int  # lines whose target total is above their sum
+
+
+@dataclass
+class Outcome:
+    """A dr_outcome that is put together from those of panels and ranks."""
+
+    seconds: list[float] = field(default_factory=lambda: [0.0] * len(STAGES))
+    floating: list[int] = field(default_factory=lambda: [0] * len(STAGES))
+    miss: float = 0.0
+
+    def add(self, part: Any, share_of_time: float) -> None:
+        for stage in range(len(STAGES)):
+            self.seconds[stage] += part.seconds[stage] * share_of_time
+            self.floating[stage] += part.floating[stage]
+        self.miss += part.miss
+
+
+class Ledger:
+    """The draws so far."""
+
+    def __init__(self, survey: Stage, scaled_up: int = 0) -> None:
+        self._survey, self._scaled_up = survey, scaled_up
+        self.outcomes: list[tuple[int, Any]] = []  # a number of draws, and their dr_outcome
+        self._errors, self._score_seconds = [0.0, 0.0, 0.0], 0.0
+
+    def add_errors(self, errors: Sequence[float], seconds: float) -> None:
+        """Of a row, of a column and of the total, in steps."""
+        self._errors = list(map(max, self._errors, errors))
+        self._score_seconds += seconds
+
+    def summary(self, seed: int, threads: int, step: Fraction) -> Summary:
+        stages, draws = [self._survey], sum(count for count, _ in self.outcomes)
+        for index, name in enumerate(STAGES):
+            if seconds := sum(outcome.seconds[index] for _, outcome in self.outcomes):
+                floating = sum(outcome.floating[index] for _, outcome in self.outcomes)
+                stages.append(Stage(name, seconds, floating // draws))
+        miss = max((outcome.miss for _, outcome in self.outcomes), default=0.0)
+        row, col, total = (error_in_units(error, step) for error in self._errors)
+        errors = (row, col, total, self._score_seconds)
+        return Summary(seed, threads, tuple(stages), *errors, miss, int(miss), self._scaled_up)

@@ -1,0 +1,197 @@
+"""Cut a sparse matrix into windows of whole columns, and into the blocks that are its leaves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from drcli.binding.job import Progress
+from drcli.binding.rounding import SPARSE_METHODS
+from drcli.binding.streaming import OpenProblem, Panel, is_turned
+from drcli.edges import Array
+from drcli.errors import CannotStreamError
+from drcli.formats.stored_sparse import TURNING_BYTES, StoredSparse, spans_of
+from drcli.rounding import footprint
+from drcli.rounding.entries import is_mostly_empty_lines, real_values
+from drcli.rounding.survey import tolerance_for
+from drcli.streaming.decisions import DECIDING_BYTES
+from drcli.streaming.stream import (
+    Settings,
+    Stream,
+    Window,
+    as_slice,
+    fitting_workers,
+    merge_bytes,
+    share_of,
+    usable_memory,
+)
+
+WINDOW_ENTRIES = 2**18
+_ENTRY_BYTES = 160  # in a window, at most: checking it lines up two lists of entries
+_COLUMN_BYTES = 48
+_MOST_TURNED = 2**24
+_MAX_LINES = 2**31 - 2
+
+
+@dataclass
+class Compressed(Panel):
+    """A panel that also knows where each column's entries start."""
+
+    pointers: Array | None = None
+
+
+class SparseStream(Stream):
+    """One that is only `checked` has no merge tree, and so is taken whichever way it is stored."""
+
+    flags: Array
+
+    def __init__(self, values: StoredSparse, settings: Settings, checked: bool = False) -> None:
+        turned = values.format == "csr" if checked else is_turned(values.shape, sparse=True)
+        dtype = real_values(np.empty(0, values.dtype)).dtype
+        super().__init__(values.shape, dtype, turned, settings.world)
+        if max(values.shape) > _MAX_LINES or is_mostly_empty_lines(
+            values.shape, values.nnz, _MAX_LINES
+        ):
+            raise CannotStreamError("nearly all of its lines are empty")
+        if not checked and self.rows > footprint.MAX_BLOCK_ROWS:
+            raise CannotStreamError(f"both its sides are over {footprint.MAX_BLOCK_ROWS:,}")
+        self.input_format, self._threads = values.format, settings.threads
+        self._window_entries = max(WINDOW_ENTRIES, self.rows)
+        self._worker_bytes = self._window_entries * _ENTRY_BYTES
+        self._fixed_bytes = values.working_bytes + 120 * self.rows + DECIDING_BYTES
+        fixed = self._fixed_bytes + _COLUMN_BYTES * self.cols
+        if not checked:
+            self._require_room_to_round(values.nnz, fixed)
+        self.workers = fitting_workers(settings.threads, fixed, self._worker_bytes)
+        self.matrix = self.by_columns(values)
+        tolerance = tolerance_for(dtype, settings.tolerance)
+        self.problem = OpenProblem(
+            (self.rows, self.cols), values.nnz, dtype, settings.step, tolerance, settings.plan
+        )
+        self.flags = np.zeros(self.cols, np.uint8)
+        self.windows = self.cut(self.matrix.indptr)
+
+    def by_columns(self, values: StoredSparse) -> StoredSparse:
+        """For any matrix of the input's shape: one whose lines are the library's columns."""
+        return self.reformatted(values, "csr" if self.turned else "csc")
+
+    def reformatted(self, values: StoredSparse, format: str) -> StoredSparse:
+        if values.format == format:
+            return values
+        room = usable_memory() - self._fixed_bytes - _COLUMN_BYTES * self.cols
+        return values.turned(max(min(room // TURNING_BYTES, _MOST_TURNED), WINDOW_ENTRIES))
+
+    def cut(self, pointers: Array, cols: range | None = None) -> list[Window]:
+        """Windows over these columns, or else over this rank's share of the entries."""
+        if cols is None:
+            share = share_of(int(pointers[-1]) + 1, self.world)
+            first, end = np.searchsorted(pointers[:-1], [share.start, share.stop]).tolist()
+            cols = range(first, end)
+        spans = spans_of(pointers, self._window_entries, cols)
+        return [Window(range(self.rows), span) for span in spans]
+
+    def read(self, window: Window) -> Compressed:
+        lines = self.matrix.lines(window.cols)
+        lines.sum_duplicates()
+        cols = np.repeat(np.arange(len(window.cols), dtype=np.int32), np.diff(lines.indptr))
+        values = real_values(lines.data).reshape(1, -1)
+        places = (lines.indices.astype(np.int32, copy=False), cols)
+        return Compressed(values, places, window.rows, window.cols, pointers=lines.indptr)
+
+    def expect(self, window: Window) -> None:
+        first = self.matrix.indptr[window.cols.start]
+        end = min(self.matrix.indptr[window.cols.stop], first + 16 * self._window_entries)
+        for part in (self.matrix.data, self.matrix.indices):
+            part.expect((slice(int(first), int(end)),))
+
+    def share_flags(self) -> None:
+        self.world.add_up(self.flags)
+
+    def block_bytes(self, edges: int, cols: int) -> int:
+        """To hold a block, and to reduce it."""
+        held = edges * (self.dtype.itemsize + 21) + self._worker_bytes // 3
+        return held + max(30 * edges + 50 * (cols + self.rows), 800 * self.rows)
+
+    def graph_bytes(self, edges: int) -> int:
+        held = edges * (self.dtype.itemsize + 21) + self._worker_bytes // 3
+        return held + footprint.graph_bytes(self.rows, self.cols, edges)
+
+    def _require_room_to_round(self, stored: int, fixed: int) -> None:
+        """Which way it goes is known only once the floating entries are counted."""
+        block = min(footprint.block_edges(self.rows), stored)
+        fixed += merge_bytes(self.rows, stored // block + 1, 0)
+        usual = self.block_bytes(block, min(block, 2 * self.cols * block // stored))
+        graph = self.graph_bytes(min(footprint.most_graph_edges(self.rows), stored))
+        worst = max(self.block_bytes(block, min(block, self.cols)), graph)
+        fitting_workers(1, fixed, usual, at_worst=fixed + worst)
+
+
+class Blocks:
+    """The leaves. Each has the columns that start within one stretch of the floating entries."""
+
+    def __init__(self, stream: SparseStream, threads: int, progress: Progress | None) -> None:
+        self._stream = stream
+        self.pointers = pointers = self._count_floating(progress)
+        plan, floating = stream.problem.plan(), int(pointers[-1])
+        is_graph = plan.sparse_method == SPARSE_METHODS["bits"]
+        firsts = np.arange(0, 1 if is_graph else max(floating, 1), plan.block_entries)
+        cuts = [*np.searchsorted(pointers, firsts).tolist(), stream.cols]
+        self.count = len(firsts)
+        self.own = share_of(self.count, stream.world)
+        self.windows = [
+            Window(range(stream.rows), range(first, end))
+            for first, end in pairwise(cuts[self.own.start : self.own.stop + 1])
+        ]
+        self.cols = range(cuts[self.own.start], cuts[self.own.stop])
+        sizes = [len(self.decisions_of(window.cols)) for window in self.windows]
+        needs = [
+            stream.graph_bytes(size)
+            if is_graph
+            else stream.block_bytes(size, min(size, len(w.cols)))
+            for size, w in zip(sizes, self.windows, strict=True)
+        ]
+        fixed = DECIDING_BYTES + merge_bytes(stream.rows, self.count, 0)
+        self.workers = fitting_workers(threads, fixed, max(needs, default=1))
+
+    def decisions_of(self, cols: range) -> range:
+        """Among this rank's, which are a byte for each floating entry."""
+        first = int(self.pointers[self.cols.start])
+        return range(int(self.pointers[cols.start]) - first, int(self.pointers[cols.stop]) - first)
+
+    def read(self, block: Window) -> Panel:
+        """The block's floating entries."""
+        stream, size = self._stream, len(self.decisions_of(block.cols))
+        types = {"values": stream.dtype, "rows": np.dtype("i4"), "cols": np.dtype("i4")}
+        parts = [stream.buffer(name, (size,), dtype, "C") for name, dtype in types.items()]
+        done = 0
+        for window in stream.cut(stream.matrix.indptr, block.cols):
+            panel, count = stream.read_flagged(window), len(self.decisions_of(window.cols))
+            assert panel.lines
+            found: Sequence[Array] = (panel.values[0], *panel.lines)
+            if count < panel.values.size:
+                floats = stream.problem.floating(panel)
+                found = [part[floats] for part in found]
+            for part, own in zip(parts, found, strict=True):
+                part[done : done + count] = own
+            parts[2][done : done + count] += window.cols.start - block.cols.start
+            done += count
+        flags = stream.flags[as_slice(block.cols)]
+        ups = np.zeros(size, np.uint8)
+        return Panel(parts[0][None], (parts[1], parts[2]), block.rows, block.cols, flags, ups)
+
+    def _count_floating(self, progress: Progress | None) -> Array:
+        stream, counts = self._stream, np.zeros(self._stream.cols, np.int32)
+
+        def count(_: int, window: Window) -> None:
+            panel = stream.read_flagged(window)
+            assert isinstance(panel, Compressed) and panel.pointers is not None
+            whole = np.flatnonzero(~stream.problem.floating(panel))
+            counts[as_slice(window.cols)] = np.diff(
+                panel.pointers - np.searchsorted(whole, panel.pointers)
+            )
+
+        for _ in stream.each(count, stream.windows, progress):
+            pass
+        stream.world.add_up(counts)
+        return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])

@@ -1,0 +1,75 @@
+"""Draws of a stored sparse matrix."""
+
+import numpy as np
+
+from drcli.binding.job import Progress
+from drcli.binding.streaming import Key, Panel, Tree
+from drcli.edges import Array
+from drcli.errors import CannotStreamError
+from drcli.formats.stored import Joined
+from drcli.formats.stored_sparse import StoredSparse
+from drcli.rounding.entries import require_sparse_type
+from drcli.rounding.survey import share
+from drcli.streaming import room
+from drcli.streaming.decisions import Decisions
+from drcli.streaming.room import Room
+from drcli.streaming.rounder import Request, StreamedRounder
+from drcli.streaming.sparse import Blocks, Compressed, SparseStream
+from drcli.streaming.stream import Settings, Window, as_slice
+
+_INDEX = np.dtype(np.int32)
+
+
+class SparseRounder(StreamedRounder):
+    stream: SparseStream
+
+    def __init__(
+        self, values: StoredSparse, settings: Settings, request: Request, progress: Progress | None
+    ) -> None:
+        if request.method == "stochastic":  # its random numbers go by an entry's place in the file
+            raise CannotStreamError("stochastic rounds a sparse matrix whole")
+        stream = SparseStream(values, settings)
+        stream.survey(share(progress, 0, 0.6))
+        super().__init__(stream, settings, request)
+        require_sparse_type(self.type.dtype)
+        self._blocks = blocks = Blocks(stream, settings.threads, share(progress, 0.6, 1))
+        self.strips, self.tiers = blocks.count, 1
+        self.decisions = Decisions(len(blocks.decisions_of(blocks.cols)), settings.world)
+
+    def draw(self, number: int, progress: Progress | None) -> StoredSparse:
+        size = self.stream.matrix.nnz * (self.type.dtype.itemsize + _INDEX.itemsize)
+        with room.spare(size, self.world, self.request.beside) as target:
+            result = self.order(number, target, progress)
+        return self.stream.reformatted(result, self.stream.input_format)
+
+    def grow(self, tree: Tree, progress: Progress | None) -> None:
+        blocks = self._blocks
+
+        def read(at: int, block: Window) -> tuple[Panel, int, range]:
+            return blocks.read(block), blocks.own[at], blocks.decisions_of(block.cols)
+
+        self.grow_panels(tree, blocks.windows, read, blocks.workers, progress)
+
+    def write(self, key: Key, target: Room, progress: Progress | None) -> StoredSparse:
+        """A window's results go where its input is, less the zeros, which leaves gaps."""
+        matrix, blocks = self.stream.matrix, self._blocks
+        data = target.array((matrix.nnz,), self.type.dtype)
+        indices = target.array((matrix.nnz,), _INDEX, data.nbytes)
+        windows = self.stream.cut(matrix.indptr, blocks.cols)
+        stretches, counts = [range(0)] * len(windows), np.zeros(self.stream.cols, np.int32)
+
+        def put(at: int, panel: Panel, results: Array) -> None:
+            assert isinstance(panel, Compressed) and panel.lines and panel.pointers is not None
+            kept, first = np.flatnonzero(results[0] != 0), int(matrix.indptr[panel.cols.start])
+            stretches[at] = range(first, first + len(kept))
+            data[as_slice(stretches[at])] = results[0].take(kept)
+            indices[as_slice(stretches[at])] = panel.lines[0].take(kept)
+            counts[as_slice(panel.cols)] = np.diff(np.searchsorted(kept, panel.pointers))
+
+        self.write_panels(key, windows, lambda _, w: blocks.decisions_of(w.cols), put, progress)
+        self.world.add_up(counts)
+        letters = self.world.exchange({0: stretches})
+        joined = [stretch for letter in letters.values() for stretch in letter]
+        pointers = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+        parts = (Joined(data, joined), Joined(indices, joined), pointers)
+        return StoredSparse(matrix.format, matrix.shape, parts, "the result")

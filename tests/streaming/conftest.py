@@ -1,0 +1,17 @@
+import pytest
+
+
+@pytest.fixture
+def streamed(cli, monkeypatch):
+    """Like `cli`, but whatever can be streamed is, and in small windows."""
+
+    def call(*arguments, **keywords):
+        with monkeypatch.context() as patch:
+            patch.setattr("drcli.cli.holding._SURELY_FITS", -1)
+            patch.setattr("drcli.cli.holding.spare_memory", lambda: 0)
+            patch.setattr("drcli.streaming.sparse.WINDOW_ENTRIES", 3000)
+            patch.setattr("drcli.streaming.sparse._MOST_TURNED", 3000)
+            patch.setattr("drcli.streaming.decisions._MOST_PENDING", 500)
+            return cli(*arguments, **keywords)
+
+    return call

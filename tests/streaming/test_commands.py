@@ -1,0 +1,250 @@
+"""The commands on files that they stream: the same bytes, within the memory, on real ranks."""
+
+import gzip
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import anndata
+import h5py
+import numpy as np
+import pytest
+from scipy import sparse
+
+X = np.random.default_rng(0).gamma(1, 3, (300, 4500))
+COUNTS = sparse.random_array((2500, 200), density=0.3, format="csr", rng=1) * 3
+STORAGE = {
+    "contiguous": {},
+    "chunks": {"chunks": (100, 700)},
+    "rows": {"chunks": (1, 4500), "compression": "gzip"},
+    "columns": {"chunks": (300, 1), "compression": "lzf", "shuffle": True},
+    "big-endian": {"dtype": ">f4"},
+}
+
+
+def save_cells(name, x, **storage):
+    cells = anndata.AnnData(x, layers={"twice": x * 2})
+    cells.obs_names = [f"cell {number}" for number in range(x.shape[0])]
+    cells.write_h5ad(name, **storage)
+
+
+def save_tenx(name):
+    with h5py.File(name, "w") as file:
+        group, x = file.create_group("matrix"), COUNTS.T
+        group.update(data=x.data, indices=x.indices.astype("i8"), indptr=x.indptr, shape=x.shape)
+        group["barcodes"] = np.array([f"c{number}" for number in range(x.shape[1])], "S")
+
+
+def assert_same_output(cli, streamed, input, suffix, *options):
+    common = (*options, "--seed", 5, "--force", "--report", "report.json")
+    for run, name in ((cli, "held"), (streamed, "streamed")):
+        result = run("round", input, "-o", name + suffix, *common)
+        assert result.status == 0, result.err
+        assert json.loads(Path("report.json").read_text())["streamed"] == (run is streamed)
+    assert Path("streamed" + suffix).read_bytes() == Path("held" + suffix).read_bytes()
+
+
+def assert_checks(streamed, input, rounded, *options):
+    result = streamed("check", input, rounded, *options, "--report", "report.json")
+    assert result.status == 0, result.err
+    assert json.loads(Path("report.json").read_text())["streamed"]
+
+
+@pytest.mark.parametrize("x", [X, X.T, X.T.copy(), X.ravel(), X > 2], ids=lambda x: str(x.strides))
+@pytest.mark.parametrize("suffix", [".npy", ".h5"])
+def test_npy(cli, streamed, x, suffix):
+    np.save("x.npy", x)
+    assert_same_output(cli, streamed, "x.npy", suffix, "--step", 2)
+    assert_checks(streamed, "x.npy", "streamed" + suffix, "--step", 2)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [
+        (".npy", ("--draws", 3, "--first-draw", 4)),
+        (".h5", ("--draws", 2)),
+        (".npy", ("--step", "1/16", "--dtype", "float16")),
+        (".npy.gz", ("--dtype", "uint8")),
+        (".h5ad", ()),
+        (".omx", ()),
+        (".npz", ()),
+        (".csv", ("--draws", 2)),
+    ],
+)
+def test_options_and_formats(cli, streamed, suffix, options):
+    np.save("x.npy", X[:70, :2100])
+    assert_same_output(cli, streamed, "x.npy", suffix, *options)
+    assert_checks(streamed, "x.npy", "streamed" + suffix, *options[:2] * ("--step" in options))
+
+
+@pytest.mark.parametrize("storage", STORAGE)
+def test_hdf5_of_any_storage(cli, streamed, storage, monkeypatch):
+    monkeypatch.setattr("drcli.formats.stored.BLOCK_BYTES", 2**19)
+    with h5py.File("x.h5", "w", userblock_size=512) as file:
+        file.create_dataset("trips", data=X, **STORAGE[storage]).attrs["year"] = 2020
+        file["zones"] = np.arange(300)
+    assert_same_output(cli, streamed, "x.h5", ".h5")
+    assert_checks(streamed, "x.h5", "streamed.h5")
+
+
+@pytest.mark.parametrize("format", ["csr", "csc"])
+@pytest.mark.parametrize(
+    ("key", "suffix", "options"),
+    [("", ".h5ad", ()), ("::X,layers/*", ".h5ad", ("--only",)), ("", ".npy", ()), ("", ".mtx", ())],
+)
+def test_anndata(cli, streamed, format, key, suffix, options):
+    save_cells("x.h5ad", COUNTS.asformat(format), compression="gzip" if options else None)
+    assert_same_output(cli, streamed, "x.h5ad" + key, suffix, *options)
+    assert_checks(streamed, "x.h5ad" + key, "streamed" + suffix)
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".h5ad"])
+def test_tenx(cli, streamed, suffix):
+    save_tenx("x.h5")
+    assert_same_output(cli, streamed, "x.h5", suffix)
+    assert_checks(streamed, "x.h5", "streamed" + suffix)
+
+
+def test_pipes(cli, streamed):
+    np.save("x.npy", X)
+    expected = cli("round", "x.npy", "--seed", 1, "-o", "-").out
+    packed = gzip.compress(Path("x.npy").read_bytes(), 1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("drcli.formats.scratch._MOST_HELD", 0)
+        result = streamed("round", "-", "--seed", 1, "--report", "report.json", stdin=packed)
+    assert result.out == expected
+    assert json.loads(Path("report.json").read_text())["streamed"]
+
+
+def test_long_integers_fall_back_to_memory(cli, streamed):
+    np.save("x.npy", np.arange(12).reshape(3, 4) + 2**60)
+    options = ("round", "x.npy", "--step", 5, "--seed", 1, "-o", "-")
+    assert streamed(*options).out == cli(*options).out != b""
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_bad_entry_is_named(streamed, order):
+    x = np.array(X.T, order=order)
+    x[4400, 299] = np.nan
+    np.save("x.npy", x)
+    result = streamed("round", "x.npy")
+    assert result.status == 2
+    assert "x.npy: row 4401, column 300 (index [4400, 299]) is NaN" in result.err
+    assert os.listdir() == ["x.npy"]
+
+
+@pytest.mark.parametrize(
+    ("part", "value", "message"),
+    [
+        ("data", np.inf, "row 'cell 2499', column '19[0-9]' is infinite"),
+        ("indices", 200, "damaged"),
+        ("indices", -1, "damaged"),
+        ("indptr", 10**9, "damaged"),
+    ],
+)
+def test_a_damaged_sparse_file_is_named(streamed, part, value, message):
+    save_cells("x.h5ad", COUNTS)
+    with h5py.File("x.h5ad", "r+") as file:
+        file["X"][part][-1] = value
+    result = streamed("round", "x.h5ad")
+    assert result.status == 2
+    assert re.fullmatch(f"drcli: error: x.h5ad::X.*{message}.*\n", result.err)
+    assert result.err.count("x.h5ad") == 1
+    assert os.listdir() == ["x.h5ad"]
+
+
+def test_check_names_the_violations(cli, streamed):
+    np.save("x.npy", X.T)
+    np.save("wrong.npy", np.floor(X.T))
+    results = [run("check", "x.npy", "wrong.npy", "-q") for run in (cli, streamed)]
+    assert results[0].status == results[1].status == 1
+    assert results[0].err == results[1].err
+
+
+def run_measured(*arguments):
+    """Returns the exit status, standard error, and the peak resident memory in MiB."""
+    # A small parent, since a child's peak starts from that of the process that forked it.
+    watcher = (
+        "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]); "
+        "print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", watcher, sys.executable, "-m", "drcli", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    status, peak = map(int, done.stdout.split())
+    return status, done.stderr, peak / 2 ** (20 if sys.platform == "darwin" else 10)
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.h5ad"])
+def test_the_memory_that_a_refusal_names_is_enough(cli, name):
+    if name == "x.npy":
+        np.save(name, np.tile(X, (6, 3)))
+    else:
+        anndata.AnnData(sparse.vstack([COUNTS] * 50, "csr")).write_h5ad(name)
+    status, error, peak = run_measured("round", name, "--memory", "80M")
+    assert (status, error.count("\n")) == (2, 1)
+    assert peak <= 80
+    limit = int(re.findall(r"--memory (\d+)M", error)[-1])
+    assert limit < 250
+    rounded = name.replace(".", ".rounded.")
+    for arguments in (("round", name, "--seed", 3), ("check", name, rounded)):
+        options = ("--memory", f"{limit}M", "--threads", 4, "--report", "report.json")
+        status, error, peak = run_measured(*arguments, *options)
+        assert status == 0, error
+        assert peak <= limit
+        assert json.loads(Path("report.json").read_text())["streamed"]
+    assert cli("round", name, "--seed", 3, "-o", "-").out == Path(rounded).read_bytes()
+
+
+def test_two_long_sides_are_refused_before_reading(cli):
+    side, stored = 10**6, 10**9
+    with h5py.File("x.h5", "w") as file:
+        group = file.create_group("x")
+        group.attrs.update({"encoding-type": "csr_matrix", "shape": (side, side)})
+        group["indptr"] = np.arange(0, stored + 1, stored // side)
+        group.create_dataset("data", (stored,), "f4", chunks=True)
+        group.create_dataset("indices", (stored,), "i4", chunks=True)
+    result = cli("round", "x.h5", "--memory", "16G")
+    assert result.status == 2
+    assert re.search(r"x.h5::x needs up to \d+G .* both its sides are over 65,536", result.err)
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
+@pytest.mark.parametrize("name", ["x.npy", "x.h5ad::X,layers/*"])
+def test_ranks_give_the_same_bytes(cli, mpiexec, ranks, name):
+    suffix = ".npy" if name == "x.npy" else ".h5ad"
+    if suffix == ".npy":
+        np.save(name, X)
+    else:
+        save_cells("x.h5ad", sparse.vstack([COUNTS] * 2, "csr"))
+    held = cli("round", name, "--seed", 9, "-o", "held" + suffix, "--report", "held.json")
+    result = mpiexec(ranks, "round", name, "--mpi", "--seed", 9, "--report", "ranks.json")
+    assert (held.status, result.status) == (0, 0), result.err
+    assert result.err.count("Rounded") == 1
+    assert Path("x.rounded" + suffix).read_bytes() == Path("held" + suffix).read_bytes()
+    alone, shared = (json.loads(Path(own).read_text()) for own in ("held.json", "ranks.json"))
+    assert (shared["ranks"], shared["streamed"]) == (ranks, ranks > 1)
+    assert shared["max_row_error"] == pytest.approx(alone["max_row_error"])
+    assert len(os.listdir()) == 5
+
+
+def test_rank_0_alone_does_what_cannot_be_shared(cli, mpiexec):
+    np.save("x.npy", X[:20, :30])
+    Path("x.csv").write_text("zone,a,b\nn,0.5,1.5\ns,2.5,0.5\n")
+    for arguments in (("x.npy", "--row-totals", 100), ("x.csv",)):
+        result = mpiexec(2, "round", *arguments, "--mpi", "--seed", 1, "-o", "y.csv", "--force")
+        assert "rank 0 did all the work" in result.err
+        expected = cli("round", *arguments, "--seed", 1, "-o", "-", "--to", "csv").out
+        assert Path("y.csv").read_bytes() == expected
+
+
+def test_a_bad_entry_at_the_last_rank_ends_the_job(mpiexec):
+    x = X.copy()
+    x[-1, -1] = np.nan
+    np.save("x.npy", x)
+    result = mpiexec(3, "round", "x.npy", "--mpi")
+    assert (result.status, result.err.count("\n")) == (2, 1)
+    assert "row 300, column 4500" in result.err
+    assert os.listdir() == ["x.npy"]

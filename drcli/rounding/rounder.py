@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class Rounder:
         self.seed, self.threads = resolve_seed(seed), resolve_threads(threads)
         wanted = output_type.parse_dtype(dtype)
         totals = (row_totals, col_totals, at_most)
-        self._entries, tolerance, scaled_up = fit_if_asked(
+        self._entries, tolerance, self._scaled_up = fit_if_asked(
             entries_of(x), self.step, tolerance, totals, self.threads, progress
         )
         self._arranged = self._arrange(row_groups, col_groups)
@@ -67,10 +68,8 @@ class Rounder:
         if long_integers := self._set_aside is not None:
             least, most = int(values.min()), int(values.max())
         self._type = output_type.choose(wanted, self.step, least, most, values.dtype, long_integers)
-        self._ledger, self._measurer = None, self._problem
-        if measure:
-            self._ledger = Ledger(Stage("survey", found.seconds, found.floating), scaled_up)
-        if self._ledger and self._arranged.groups:
+        self._measurer = self._problem if measure else None
+        if measure and self._arranged.groups:
             # Errors are those of the input's own rows and columns, whatever the groups.
             self._measurer = survey(Arranged(self._entries), *settings)[0]
             self._ledger.add_errors((0, 0, 0), self._measurer.survey.seconds)
@@ -97,7 +96,7 @@ class Rounder:
             outcome = self._problem.round(output, limits, self.method, key, drawing)
         if outcome.overflowed:
             raise self._type.too_small()
-        if self._ledger:
+        if self._measurer:
             start = time.perf_counter()
             self._ledger.outcomes.append((count, outcome))
             measured = undo(output) if undo and self._arranged.groups else output
@@ -108,8 +107,12 @@ class Rounder:
         return np.ascontiguousarray(undo(output) if undo else output, self._type.dtype)
 
     def summary(self) -> Summary:
-        assert self._ledger
         return self._ledger.summary(self.seed, self.threads, self.step)
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        found = self._problem.survey
+        return Ledger(Stage("survey", found.seconds, found.floating), self._scaled_up)
 
     def _arrange(self, row_groups: GroupLabels, col_groups: GroupLabels) -> Arranged:
         stored = self.method in ("closest", "gandhi")

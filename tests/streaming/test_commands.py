@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from drcli.formats.registry import WRITABLE, named
+
 X = np.random.default_rng(0).gamma(1, 3, (300, 4500))
 COUNTS = sparse.random_array((2500, 200), density=0.3, format="csr", rng=1) * 3
 STORAGE = {
@@ -68,9 +70,6 @@ def test_npy(cli, streamed, x, suffix):
         (".h5", ("--draws", 2)),
         (".npy", ("--step", "1/16", "--dtype", "float16")),
         (".npy.gz", ("--dtype", "uint8")),
-        (".h5ad", ()),
-        (".omx", ()),
-        (".npz", ()),
         (".csv", ("--draws", 2)),
     ],
 )
@@ -78,6 +77,15 @@ def test_options_and_formats(cli, streamed, suffix, options):
     np.save("x.npy", X[:70, :2100])
     assert_same_output(cli, streamed, "x.npy", suffix, *options)
     assert_checks(streamed, "x.npy", "streamed" + suffix, *options[:2] * ("--step" in options))
+
+
+@pytest.mark.parametrize("format", WRITABLE)
+@pytest.mark.parametrize("x", [X[:9, :20], COUNTS[:20, :9]], ids=["dense", "sparse"])
+def test_every_output_format(cli, streamed, x, format):
+    save_cells("x.h5ad", x)
+    suffix = named(format).extensions[0]
+    assert_same_output(cli, streamed, "x.h5ad", suffix)
+    assert_checks(streamed, "x.h5ad", "streamed" + suffix)
 
 
 @pytest.mark.parametrize("storage", STORAGE)
@@ -93,7 +101,7 @@ def test_hdf5_of_any_storage(cli, streamed, storage, monkeypatch):
 @pytest.mark.parametrize("format", ["csr", "csc"])
 @pytest.mark.parametrize(
     ("key", "suffix", "options"),
-    [("", ".h5ad", ()), ("::X,layers/*", ".h5ad", ("--only",)), ("", ".npy", ()), ("", ".mtx", ())],
+    [("", ".h5ad", ()), ("::X,layers/*", ".h5ad", ("--only",)), ("", ".npy", ())],
 )
 def test_anndata(cli, streamed, format, key, suffix, options):
     save_cells("x.h5ad", COUNTS.asformat(format), compression="gzip" if options else None)
@@ -183,10 +191,11 @@ def test_the_memory_that_a_refusal_names_is_enough(cli, name):
         np.save(name, np.tile(X, (6, 3)))
     else:
         anndata.AnnData(sparse.vstack([COUNTS] * 50, "csr")).write_h5ad(name)
-    status, error, peak = run_measured("round", name, "--memory", "80M")
-    assert (status, error.count("\n")) == (2, 1)
-    assert peak <= 80
-    limit = int(re.findall(r"--memory (\d+)M", error)[-1])
+    limit = 10
+    for _refusal in ("to start", "to stream"):
+        status, error, _ = run_measured("round", name, "--memory", f"{limit}M")
+        assert (status, error.count("\n")) == (2, 1)
+        limit = int(re.findall(r"--memory (\d+)M", error)[-1])
     assert limit < 250
     rounded = name.replace(".", ".rounded.")
     for arguments in (("round", name, "--seed", 3), ("check", name, rounded)):

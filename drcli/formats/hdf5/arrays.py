@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -106,13 +106,14 @@ def write_dense(
 ) -> Node:
     """Stored as `like` is: chunked, compressed, extendable. `array` may be a StoredArray."""
     if like is not None and like.chunks and array.size and array.ndim == like.ndim:
-        known = like.compression in (None, "gzip", "lzf")
+        # Other filters may be missing where it is read, and LZF's bytes differ from run to run.
+        known = like.compression in (None, "gzip")
         limits = zip(like.maxshape, array.shape, strict=True)
         storage = {
             "chunks": tuple(map(min, like.chunks, array.shape)),
             "maxshape": tuple(None if limit is None else length for limit, length in limits),
             "compression": like.compression if known else "gzip",
-            "compression_opts": like.compression_opts if known else None,
+            "compression_opts": like.compression_opts if known else 1,
             "shuffle": like.shuffle,
             "fletcher32": like.fletcher32,
         }
@@ -142,7 +143,7 @@ class Labels(Sequence[str]):
 
     def __init__(self, dataset: Node, name: str, field: str | None = None) -> None:
         self._dataset, self._name, self._field = dataset, name, field
-        self._looked_up = cache(self._texts)
+        self._looked_up: dict[int, list[str]] = {}
 
     def _texts(self, number: int) -> list[str]:
         with damage_reported(self._name, "HDF5 file"):
@@ -163,7 +164,9 @@ class Labels(Sequence[str]):
         if isinstance(position, slice):
             return [self[at] for at in range(len(self))[position]]
         number, at = divmod(range(len(self))[position], LABELS_AT_ONCE)
-        return self._looked_up(number)[at]
+        if number not in self._looked_up:
+            self._looked_up[number] = self._texts(number)
+        return self._looked_up[number][at]
 
     def __iter__(self) -> Iterator[str]:
         for number in range(-(-len(self) // LABELS_AT_ONCE)):

@@ -15,7 +15,7 @@ import numpy as np
 from drcli.binding.table import Cells, Kind, SplitError
 from drcli.edges import Array, Edges, Values
 from drcli.errors import InputError
-from drcli.formats.convert import sole_matrix
+from drcli.formats.convert import is_dense, sole_matrix
 from drcli.formats.document import Document, Matrix
 from drcli.formats.draws import Draws
 from drcli.formats.output import Output
@@ -53,7 +53,7 @@ def _header_length(matrix: Matrix) -> int:
     if layout := layout_of(matrix):
         return len(layout.frame.header)
     labelled = matrix.row_labels is not None or matrix.col_labels is not None
-    return int(labelled or not isinstance(matrix.values, np.ndarray))
+    return int(labelled or not is_dense(matrix.values))
 
 
 def _by_line(values: Values) -> Array:

@@ -1,7 +1,7 @@
 """The memory that `round`, `check` and `sample` need where they hold a whole matrix.
 
 Within `resources.enforced_limit`, `Budget.read` does it all. A command that may stream instead
-reads within `Budget.expected`, and calls `require` if the matrix must be held after all.
+reads within `Budget.expected`, and chooses by `need`.
 """
 
 import math
@@ -44,6 +44,7 @@ class Budget:
     method: str = "dependent"
     draws: int = 1
     result_itemsize: int = 4
+    only: bool = False
     sample: bool = False
 
     def read(self, selection: Selection) -> tuple[Document, list[dict[str, Any]]]:
@@ -57,7 +58,18 @@ class Budget:
         return document, keywords
 
     def expected(self) -> AbstractContextManager[None]:
-        return room.followed_by(self._estimate)
+        """Readers within this block count the work in, when they refuse a matrix."""
+        several = not set(self.sums.input.key or "").isdisjoint(",*?[")
+
+        def estimate(load: Load) -> tuple[int, int]:
+            least, most = self._estimate(load)
+            return least, int(most / load.share) if several and load.share else most
+
+        return room.followed_by(estimate)
+
+    def need(self, document: Document, matrix: Matrix, keywords: Keywords) -> int:
+        """The peak of the work on one matrix, with the matrix itself and the writing."""
+        return self._bytes(_load_of(document, matrix), _group_counts(keywords))
 
     def require(self, document: Document, keywords: Sequence[Keywords] = ()) -> None:
         """Call it again with the `keywords`, which tell how many groups there are."""
@@ -65,7 +77,7 @@ class Budget:
         for at, matrix in enumerate(document.matrices):
             load = _load_of(document, matrix)
             if keywords:
-                low = high = self._bytes(load, _group_counts(keywords[at]))
+                low = high = self.need(document, matrix, keywords[at])
             else:
                 low, high = self._estimate(load)
             held = 0 if _is_on_disk(matrix) else _input_bytes(load)
@@ -132,7 +144,7 @@ class Budget:
             lines = rows if load.stored is None else entries
             needed += (_LINE_BYTES + 100 * self.sample) * lines + 16 * entries
         if format.name == "xlsx":
-            per_cell = _WORKBOOK_CELL_BYTES if format == own else 0
+            per_cell = _WORKBOOK_CELL_BYTES if format == own and not self.only else 0
             needed += entries * (40 * self.draws if destinations.stacked else per_cell)
         return needed
 

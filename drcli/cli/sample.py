@@ -102,7 +102,7 @@ def command(
         report=report,
         quiet=quiet,
     )
-    budget = Budget(sums, job.threads, destinations, draws=len(numbers), sample=True)
+    budget = Budget(sums, job.threads, destinations, draws=len(numbers), only=only, sample=True)
     with enforced_limit():
         with job.phase("read", f"Reading {location.name}"):
             document, keywords = budget.read(sums.selection(index, columns, totals, sample=True))

@@ -35,6 +35,9 @@ class Npz(Container):
                 if member.endswith(".npy"):
                     with archive.open(member) as stream:
                         self._headers[member.removesuffix(".npy")] = npy.read_header(stream)
+            self._sizes = {
+                k: math.prod(h.shape) * h.dtype.itemsize for k, h in self._headers.items()
+            }
             entries = {key: Entry(h.shape, h.dtype.kind) for key, h in self._headers.items()}
             self._parts: set[str] = set()
             if self._holds_sparse(entries):
@@ -87,13 +90,13 @@ class Npz(Container):
 
     def _require_room(self, key: str) -> None:
         is_sparse = key == self.main_key
-        headers = [self._headers[part] for part in (self._parts if is_sparse else [key])]
-        size = sum(math.prod(header.shape) * header.dtype.itemsize for header in headers)
+        size = sum(self._sizes[part] for part in (self._parts if is_sparse else [key]))
         if size > _MOST_DEFLATED * self.source.size:
             return  # reading will say that it is damaged
         data = self._headers["data" if is_sparse else key]
         stored, listed = math.prod(data.shape) if is_sparse else None, "indptr" not in self._parts
-        load = Load(self.format, self.entries[key].shape, stored, data.dtype.itemsize, listed)
+        shape, share = self.entries[key].shape, size / max(sum(self._sizes.values()), 1)
+        load = Load(self.format, shape, stored, data.dtype.itemsize, listed, share=share)
         require_room(f"{self.source.name}::{key}", load, size)
 
     def _copy(self, archive: zipfile.ZipFile, member: str, target: IO[bytes]) -> None:
@@ -124,7 +127,7 @@ class Npz(Container):
     def _array(self, key: str) -> Array:
         header, name = self._headers[key], f"{self.source.name}::{key}"
         header.refuse_pickle(name)
-        size = math.prod(header.shape) * header.dtype.itemsize
+        size = self._sizes[key]
         with self._archive() as archive, archive.open(f"{key}.npy") as stream:
             if size > archive.getinfo(f"{key}.npy").file_size:
                 raise ValueError(f"{key} is too short for its shape {header.shape}")

@@ -20,6 +20,7 @@ class Load:
     listed: bool = False  # each stored entry has its row and its column beside it
     labelled: bool = False
     kept: int = 0  # bytes held besides the matrix, such as a table's cells
+    share: float = 1  # of the bytes of all the arrays in its file
 
 
 # Gives the least that the whole job needs, matrix included, and the most that it is likely to.

@@ -74,7 +74,8 @@ class Safetensors(Container):
                 "save it as F32, F16 or BF16"
             )
         widened = tensor.type == "BF16"
-        load = Load(self.format, tensor.shape, None, tensor.itemsize * (1 + widened))
+        itemsize, share = tensor.itemsize * (1 + widened), tensor.size / self.source.size
+        load = Load(self.format, tensor.shape, None, itemsize, share=share)
         require_room(f"{self.source.name}::{key}", load, tensor.size * (1 + 2 * widened))
         with damage_reported(self.source.name, "safetensors file"):
             array = self.source.read_array(tensor.offset, _STORED_AS[tensor.type], tensor.shape)

@@ -13,7 +13,7 @@ Grouped = bool | tuple[int, int]
 
 _USUAL_GROUPS = (10, 10)
 _BATCH_ENTRIES = 2**22  # small draws are made this many entries at a time
-_THREAD_BYTES = 2**22
+_THREAD_BYTES = 2**21
 _ALIGNMENT_BYTES = 40 * 2**20  # the graph has some twenty arrays, each aligned to a huge page
 # As native/round/sparse.c chooses between blocks of columns and the whole graph.
 _FEW_ROWS, MAX_BLOCK_ROWS, _MIN_EDGES_PER_ROW, _BLOCK_EDGES_PER_ROW = 256, 65536, 48, 64

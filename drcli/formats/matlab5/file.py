@@ -112,7 +112,8 @@ class Matlab5(Container):
         is_sparse = start.kind == "sparse" or count > size
         stored = size // 12 if is_sparse else None
         itemsize = 8 if is_sparse else min(size // max(count, 1), 8)
-        load = Load(self.format, shape, stored, itemsize, kept=2 * size * is_field)
+        share = place.size / self.source.size
+        load = Load(self.format, shape, stored, itemsize, kept=2 * size * is_field, share=share)
         reading = size + place.size * place.compressed
         require_room(f"{self.source.name}::{key}", load, reading, guessed=is_field)
 

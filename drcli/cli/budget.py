@@ -5,7 +5,6 @@ reads within `Budget.expected`, and chooses by `need`.
 """
 
 import math
-from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,9 +22,6 @@ from drcli.formats.stored_sparse import StoredSparse
 from drcli.resources import require_memory
 from drcli.rounding import footprint
 from drcli.rounding.footprint import Grouped
-from drcli.rounding.groups import levels_of
-
-Keywords = Mapping[str, Any]  # as `Constraints.keywords` gives them
 
 _DENSE_FORMATS = ("npy", "omx", "safetensors")
 _LABEL_BYTES = 220  # as Python's strings, and the copies that writing or comparing them makes
@@ -54,7 +50,7 @@ class Budget:
         self.require(document)
         document = replace(document, matrices=[*map(_loaded, document.matrices)])
         keywords = [self.sums.keywords(document, matrix) for matrix in document.matrices]
-        self.require(document, keywords)
+        self.require(document)
         return document, keywords
 
     def expected(self) -> AbstractContextManager[None]:
@@ -67,17 +63,18 @@ class Budget:
 
         return room.followed_by(estimate)
 
-    def need(self, document: Document, matrix: Matrix, keywords: Keywords) -> int:
-        """The peak of the work on one matrix, with the matrix itself and the writing."""
-        return self._bytes(_load_of(document, matrix), _group_counts(keywords))
+    def need(self, document: Document, matrix: Matrix) -> int:
+        """The peak for one matrix, with itself and the writing, once its groups have been read."""
+        counts = self.sums.group_counts[matrix.key]
+        return self._bytes(_load_of(document, matrix), counts if any(counts) else False)
 
-    def require(self, document: Document, keywords: Sequence[Keywords] = ()) -> None:
-        """Call it again with the `keywords`, which tell how many groups there are."""
+    def require(self, document: Document) -> None:
+        """Call it before the groups are read, and again after."""
         least = most = 0
-        for at, matrix in enumerate(document.matrices):
+        for matrix in document.matrices:
             load = _load_of(document, matrix)
-            if keywords:
-                low = high = self.need(document, matrix, keywords[at])
+            if matrix.key in self.sums.group_counts:
+                low = high = self.need(document, matrix)
             else:
                 low, high = self._estimate(load)
             held = 0 if _is_on_disk(matrix) else _input_bytes(load)
@@ -174,15 +171,6 @@ def _is_on_disk(matrix: Matrix) -> bool:
 def _loaded(matrix: Matrix) -> Matrix:
     values: Any = matrix.values
     return replace(matrix, values=values.load()) if _is_on_disk(matrix) else matrix
-
-
-def _group_counts(keywords: Keywords) -> Grouped:
-    given = [keywords.get(name) for name in ("row_groups", "col_groups")]
-    rows, cols = (
-        0 if groups is None else len(levels_of(groups, len(groups), axis)[-1].labels)
-        for axis, groups in enumerate(given)
-    )
-    return (rows, cols) if rows or cols else False
 
 
 def _reading_bytes(location: Location) -> int:

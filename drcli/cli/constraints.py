@@ -132,6 +132,8 @@ class Constraints:
     at_most: bool
     notes: list[str] = field(default_factory=list)
     summary: dict[str, str] = field(default_factory=dict)
+    # By a matrix's key, once `keywords` has seen it: its narrowest groups of rows and of columns.
+    group_counts: dict[str | None, tuple[int, int]] = field(default_factory=dict)
 
     @staticmethod
     def parse(input: Location, at_most: bool = False, **texts: str | None) -> "Constraints":
@@ -166,6 +168,7 @@ class Constraints:
         """For the rounding package, with the files read and lined up with `matrix`."""
         found: dict[str, Any] = {"at_most": True} if self.at_most else {}
         narrowest: list[Level] = []
+        counts = [0, 0]
         for axis, name in enumerate(_GROUPS):
             groups = self._groups(matrix, axis)
             if groups is not None:
@@ -173,7 +176,9 @@ class Constraints:
                     levels = levels_of(groups, len(groups), axis)
                 found[name] = groups
                 narrowest.append(levels[-1])
+                counts[axis] = len(levels[-1].labels)
                 self.summary[f"{NOUNS[axis]} groups"] = _show_levels(levels)
+        self.group_counts[matrix.key] = (counts[0], counts[1])
         for name, given in self.given.items():
             if name in _AXES and isinstance(given, Location):
                 found[name] = self._read(given, _lines(matrix, _AXES[name], numbers=True), matrix)

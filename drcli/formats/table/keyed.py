@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import product
-from math import prod
 
 import numpy as np
 
@@ -20,7 +18,12 @@ from drcli.formats.table.blocks import HEAD_LINES, Block, Lines, Name, find_bloc
 from drcli.formats.table.totals import Totals
 
 MAX_PIVOT_CELLS = 1 << 21
-MAX_COMBINATIONS = 256
+# Each kind of total takes a pass over the lines. Past both limits, that would take too long.
+MAX_KINDS, MAX_LINES_PASSED = 256, 1 << 27
+
+
+class TangledTotalsError(Exception):
+    """There are too many kinds of total to match each with its parts."""
 
 
 @dataclass
@@ -121,6 +124,19 @@ def _ancestors(size: int, blocks: Sequence[Block]) -> list[Array]:
     return levels
 
 
+def _kinds_of_total(keys: Sequence[Key], maps: Sequence[Sequence[Array]], lines: Array) -> Array:
+    """The combinations of levels, one for each key, at which the `lines` of totals stand."""
+    columns = []
+    for key, levels in zip(keys, maps, strict=True):
+        level_of = np.zeros(len(key.labels), np.int64)
+        for level, ancestors in enumerate(levels):
+            level_of[ancestors[ancestors >= 0]] = level
+        columns.append(level_of[key.codes[lines]])
+    firsts = np.unique(_combine(columns), return_index=True)[1]
+    kinds = np.stack(columns, axis=1)[firsts]
+    return kinds[kinds.any(axis=1)]
+
+
 def _match_lines(keys: Sequence[Key], blocks: Sequence[Sequence[Block]]) -> Totals:
     size = len(keys[0].codes)
     is_total = np.zeros(size, bool)
@@ -129,9 +145,11 @@ def _match_lines(keys: Sequence[Key], blocks: Sequence[Sequence[Block]]) -> Tota
     lines, leaves = np.flatnonzero(is_total), np.flatnonzero(~is_total)
     maps = [_ancestors(len(key.labels), some) for key, some in zip(keys, blocks, strict=True)]
     owners, parts = [lines[:0]], [lines[:0]]
-    combinations = product(*maps) if prod(map(len, maps)) <= MAX_COMBINATIONS else iter([()])
-    next(combinations)  # the one that maps every label to itself
-    for chosen in combinations:
+    kinds = _kinds_of_total(keys, maps, lines)
+    if len(kinds) > MAX_KINDS and len(kinds) * size > MAX_LINES_PASSED:
+        raise TangledTotalsError
+    for kind in kinds:
+        chosen = [levels[level] for levels, level in zip(maps, kind, strict=True)]
         columns = [
             np.concatenate([key.codes[lines], mapped[key.codes[leaves]]]) + 1
             for key, mapped in zip(keys, chosen, strict=True)

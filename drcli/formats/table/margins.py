@@ -24,7 +24,7 @@ from drcli.formats.table.blocks import (
 from drcli.formats.table.evidence import LOOSE_SHARE, Scale, agree, slack
 from drcli.formats.table.frame import Frame
 from drcli.formats.table.grid import as_slice, block, listed
-from drcli.formats.table.keyed import find_keyed
+from drcli.formats.table.keyed import TangledTotalsError, find_keyed
 from drcli.formats.table.selection import NONE, join_list, spell_columns, split_list
 from drcli.formats.table.totals import Totals
 
@@ -141,7 +141,13 @@ class Margins:
         return keyed
 
     def _by_keys(self, axis: Axis, keys: Sequence[Key], values: Array) -> Verdict:
-        found = find_keyed(keys, values, self.given, self.guessing)
+        try:
+            found = find_keyed(keys, values, self.given, self.guessing)
+        except TangledTotalsError:
+            raise self.grid.error(
+                "its totals cross in too many ways to be recomputed; remove their lines, or round "
+                f"them as data with {self.grid.command(totals=NONE)}"
+            ) from None
         return Verdict(axis, found.totals, found.doubts, label_blocks=found.blocks)
 
     def _by_position(

@@ -189,3 +189,22 @@ def test_unnamed_subtotals_in_random_tables(blocks, first, read_table):
         assert table.data == np.vstack(parts).tolist()
         sizes = [len(part) for part in parts]
         assert table.matrix.row_groups[:, 0].tolist() == np.repeat(range(blocks), sizes).tolist()
+
+
+def test_every_margin_of_nine_crossed_labels_is_recomputed(cli, monkeypatch):
+    cube = np.random.default_rng(0).integers(100, 999, (2,) * 9) / 10
+    for axis in range(9):
+        cube = np.concatenate([cube, cube.sum(axis, keepdims=True)], axis)
+    lines = [
+        ",".join([*(("a", "b", "Total")[at] for at in index), f"{value:.1f}"])
+        for index, value in np.ndenumerate(cube)
+    ]
+    text = "\n".join([",".join([*(f"k{at}" for at in range(9)), "value"]), *lines]).encode()
+    arguments = ("round", "-", "--index", "1-9", "--totals", "Total")
+    written = cli(*arguments, stdin=text).out.splitlines()[1:]
+    rounded = np.array([int(line.rpartition(b",")[2]) for line in written]).reshape(cube.shape)
+    for axis in range(9):
+        first, second, total = np.moveaxis(rounded, axis, 0)
+        assert np.array_equal(first + second, total)
+    monkeypatch.setattr("drcli.formats.table.keyed.MAX_LINES_PASSED", 0)
+    assert "too many ways" in cli(*arguments, stdin=text).err

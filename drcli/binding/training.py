@@ -21,6 +21,12 @@ WORK_PER_THREAD = 400_000
 BRIEF_WORK = 100_000_000
 
 
+def row_work(entries: float, dtype: np.dtype[Any], sparse: bool, outputs: int) -> float:
+    if sparse:
+        return 40 + entries * (0.7 + 0.7 * outputs)
+    return 15 + entries * (0.1 + 0.04 * outputs) * max(dtype.itemsize // 4, 1)
+
+
 @dataclass(frozen=True)
 class Samples:
     """C-ordered rows of a type in NUMBER_TYPES or, with `starts`, compressed sparse rows."""
@@ -45,15 +51,20 @@ class Samples:
 
     @property
     def row_entries(self) -> float:
-        return self.values.size / max(self.stored_rows, 1)
+        if self.starts is None:
+            return self.features
+        return int(self.starts[-1] - self.starts[0]) / max(self.stored_rows, 1)
 
     def pick(self, rows: Array) -> Samples:
         return replace(self, picked=np.ascontiguousarray(rows, np.int64))
 
+    def part(self, rows: slice) -> Samples:
+        if self.starts is None:
+            return replace(self, values=self.values[rows])
+        return replace(self, starts=self.starts[rows.start : rows.stop + 1])
+
     def row_work(self, outputs: int) -> float:
-        if self.sparse:
-            return 40 + self.row_entries * (0.7 + 0.7 * outputs)
-        return 15 + self.features * (0.1 + 0.04 * outputs) * max(self.values.itemsize // 4, 1)
+        return row_work(self.row_entries, self.values.dtype, self.sparse, outputs)
 
     @cached_property
     def fields(self) -> dict[str, Any]:
@@ -67,44 +78,48 @@ class Samples:
         }
 
 
-@dataclass(frozen=True)
-class Problem:
-    samples: Samples
-    targets: Array | None = None
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """The part of a problem that is the same for every block of samples."""
+
     loss: str = "squared"
     outputs: int = 1
     l2: float = 0.0
     l1: float = 0.0
     smoothing: float = 0.0
-    multipliers: Array | None = None
     centre: Array | None = None
     scale: Array | None = None
     intercept_scale: float = 1.0
     precise: bool = True
 
-    @property
-    def weight_count(self) -> int:
-        return (self.samples.features + 1) * self.outputs
+
+@dataclass(frozen=True)
+class Problem:
+    terms: Terms
+    samples: Samples
+    targets: Array | None = None
+    multipliers: Array | None = None
 
     @property
-    def row_work(self) -> float:
-        return self.samples.row_work(self.outputs)
+    def work(self) -> float:
+        return self.samples.count * self.samples.row_work(self.terms.outputs)
 
     @cached_property
     def struct(self) -> Any:
+        terms = self.terms
         fields = {
             "samples": self.samples.fields,
             "targets": {} if self.targets is None else _numbers(self.targets),
-            "loss": LOSSES.index(self.loss),
-            "outputs": self.outputs,
-            "l2": self.l2,
-            "l1": self.l1,
-            "smoothing": self.smoothing,
+            "loss": LOSSES.index(terms.loss),
+            "outputs": terms.outputs,
+            "l2": terms.l2,
+            "l1": terms.l1,
+            "smoothing": terms.smoothing,
             "multipliers": _address(self.multipliers),
-            "centre": _address(self.centre),
-            "scale": _address(self.scale),
-            "intercept_scale": self.intercept_scale,
-            "precise": self.precise,
+            "centre": _address(terms.centre),
+            "scale": _address(terms.scale),
+            "intercept_scale": terms.intercept_scale,
+            "precise": terms.precise,
         }
         return ffi.new("dr_sgd_problem *", fields)
 
@@ -134,6 +149,7 @@ class Round(NamedTuple):
     size: int
     rate_first: float
     rate_last: float
+    earlier: int = 0
 
 
 class Pace(NamedTuple):
@@ -152,7 +168,7 @@ class SignRule(NamedTuple):
 
 
 class PassResult(NamedTuple):
-    """Means over the samples, without the penalties."""
+    """Over the samples, without the penalties."""
 
     loss: float
     smoothed: float
@@ -168,30 +184,30 @@ class Moments(NamedTuple):
 
 
 def train(
-    problem: Problem, split: Split, span: Round, pace: Pace, weights: Array, average: Array
+    pace: Pace, weights: Array, average: Array, problem: Problem, split: Split, span: Round
 ) -> float:
-    """Move `weights` and `average` in place, and return the mean loss met on the way."""
+    """Move `weights` and `average` in place, and return the sum of the losses met on the way."""
     steps, loss = _steps(split, span, pace), ffi.new("double *")
     arguments = problem.struct, steps, _address(weights), _address(average), loss
     run(lib.dr_sgd_train, *arguments, threads=pace.workers, brief=True)
-    return float(loss[0]) / span.size
+    return float(loss[0])
 
 
-def train_plain(problem: Problem, split: Split, span: Round, weights: Array) -> float:
+def train_plain(weights: Array, problem: Problem, split: Split, span: Round) -> float:
     steps, loss = _steps(split, span, None), ffi.new("double *")
     arguments = problem.struct, steps, _address(weights), loss
     run(lib.dr_sgd_train_plain, *arguments, threads=split.groups, brief=True)
-    return float(loss[0]) / span.size
+    return float(loss[0])
 
 
 def train_signs(
-    problem: Problem,
-    split: Split,
-    span: Round,
     rule: SignRule,
     batch: int,
     scaled_weights: Array,
     velocities: Array,
+    problem: Problem,
+    split: Split,
+    span: Round,
 ) -> float:
     """It runs one worker for each of the `velocities`."""
     steps, loss = _steps(split, span, None), ffi.new("double *")
@@ -199,42 +215,34 @@ def train_signs(
     fields = SIGN_UPDATES.index(rule.update), rule.momentum, _address(velocities)
     arguments = problem.struct, steps, ffi.new("dr_signs *", fields), _address(scaled_weights), loss
     run(lib.dr_sgd_train_signs, *arguments, threads=len(velocities), brief=True)
-    return float(loss[0]) / span.size
+    return float(loss[0])
 
 
 def run_pass(
-    problem: Problem,
-    weights: Array,
-    threads: int,
-    *,
-    with_gradient: bool = False,
-    curvature: Array | None = None,
+    problem: Problem, weights: Array, threads: int, curvature: Array | None = None
 ) -> PassResult:
-    gradient = np.empty(weights.shape if with_gradient else 0)
-    fields = {"gradient": _address(gradient if with_gradient else None)}
+    """Sums over the samples. With room for their `curvature`, it finds the gradient too."""
+    gradient = np.empty(0 if curvature is None else weights.shape)
+    fields = {"gradient": _address(None if curvature is None else gradient)}
     result = ffi.new("dr_pass *", fields | {"curvature": _address(curvature)})
-    count = problem.samples.count
     arguments = problem.struct, _address(weights), result
-    _share(lib.dr_sgd_pass, arguments, threads, count * problem.row_work, gradient.size)
-    gradient /= count
-    sums = result.loss
-    return PassResult(sums.exact / count, sums.smoothed / count, sums.corner_gap / count, gradient)
+    _share(lib.dr_sgd_pass, arguments, threads, problem.work, gradient.size)
+    return PassResult(result.loss.exact, result.loss.smoothed, result.loss.corner_gap, gradient)
 
 
 def scores(samples: Samples, weights: Array, threads: int, *, precise: bool = True) -> Array:
     """`x @ weights[:-1] + weights[-1]`, with no converted copy of x."""
     width = 0 if samples.sparse else samples.features
-    problem = Problem(
-        samples,
+    terms = Terms(
         outputs=weights.shape[1],
         centre=np.zeros(width),
         scale=np.ones(width),
         precise=precise or samples.values.dtype == np.float64,
     )
-    weights = np.ascontiguousarray(weights, np.float64)
-    found = np.empty((samples.count, problem.outputs))
+    problem, weights = Problem(terms, samples), np.ascontiguousarray(weights, np.float64)
+    found = np.empty((samples.count, terms.outputs))
     arguments = problem.struct, _address(weights), ffi.new("dr_pass *", [_address(found)])
-    _share(lib.dr_sgd_pass, arguments, threads, samples.count * problem.row_work, 0)
+    _share(lib.dr_sgd_pass, arguments, threads, problem.work, 0)
     return found
 
 

@@ -41,6 +41,7 @@ def command(
     force: options.Force = False,
     seed: options.Seed = None,
     threads: options.Threads = None,
+    memory: options.Memory = None,
     report: options.Report = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -50,7 +51,7 @@ def command(
     """
     from drcli.formats import dataset
     from drcli.formats.results import Results
-    from drcli.training import groups
+    from drcli.training import budget, groups
 
     groups.check_options(parts, method)
     location = Location.parse(data)
@@ -64,6 +65,7 @@ def command(
         seed=seed,
         random=method != "greedy",
         threads=threads,
+        memory=memory,
         report=report,
         quiet=quiet,
     )
@@ -72,7 +74,14 @@ def command(
             location, "train", False, None, label_column, index, columns, threads=job.threads
         )
         found = dataset.read(request)
-    x = found.matrix.values
+        with samples.errors_located(found):
+            x = budget.open_rows(found.matrix.values, "the partition")
+            need = budget.LIBRARY_BYTES + groups.working_bytes(x, parts)
+            need += results.holding_bytes(x.count, 4)
+            if method == "greedy":
+                x = budget.hold(x, need, "the partition")
+            else:
+                x = budget.plan([x], need, "the partition").apply(x)
     with job.phase("compute", f"Splitting {found.name}") as meter, samples.errors_located(found):
         group_of = groups.partition(
             x, parts, method=method, seed=job.seed, threads=job.threads, progress=meter
@@ -80,7 +89,7 @@ def command(
     with job.phase("score", "Measuring the groups"):
         intra, inter = groups.correlation(x, group_of, job.threads)
     with job.phase("write", f"Writing {results.output.name}"):
-        results.write("groups", group_of)
+        results.write("groups", [group_of], len(group_of))
     job.finish(
         f"Split {found.name} into {samples.count(parts, 'group')} ({method})",
         [

@@ -1,14 +1,22 @@
 """`drcli predict`: apply a model to samples."""
 
-from typing import Annotated
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from drcli.cli import options, samples
 from drcli.cli.job import Job
+from drcli.edges import Array
 from drcli.formats.output import Output
-from drcli.formats.samples import Request
+from drcli.formats.samples import Dataset, Request
 from drcli.formats.source import STANDARD_STREAM, Location
+
+if TYPE_CHECKING:
+    from drcli.formats.results import Results
+    from drcli.training import Model
+    from drcli.training.rows import Rows
 
 EXAMPLES = options.examples(
     "drcli predict reviews.model.npz new.svm",
@@ -35,6 +43,7 @@ def command(
     force: options.Force = False,
     seed: options.Seed = None,
     threads: options.Threads = None,
+    memory: options.Memory = None,
     report: options.Report = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -59,6 +68,7 @@ def command(
         seed=seed,
         random=False,
         threads=threads,
+        memory=memory,
         report=report,
         quiet=quiet,
     )
@@ -73,12 +83,13 @@ def command(
             inputs[1], "test", False, None, label_column, index, columns, stored.schema, job.threads
         )
         found = dataset.read(request)
-    with job.phase("compute", f"Predicting {found.name}"), samples.errors_located(found):
-        predict = fitted.predict_proba if proba else fitted.predict
-        values = predict(found.matrix.values, threads=job.threads)
-    with job.phase("write", f"Writing {results.output.name}"):
-        header = np.asarray(classes).tolist() if proba else None
-        results.write("probabilities" if proba else "predictions", values, header)
+        with samples.errors_located(found):
+            rows = _rows_within_memory(found.matrix.values, fitted, results, proba)
+    header = np.asarray(classes).tolist() if proba else None
+    blocks = _predictions(job, found, rows, fitted, proba)
+    with job.phase("write", f"Predicting {found.name}"):
+        results.write("probabilities" if proba else "predictions", blocks, rows.count, header)
+    job.seconds["write"] -= job.seconds["compute"]
     job.finish(
         f"Predicted with {inputs[0].name} ({stored.loss})",
         [
@@ -86,5 +97,38 @@ def command(
             *(("note", note) for note in found.notes),
             ("output", results.output.name),
         ],
-        {"loss": stored.loss, "samples": len(values)},
+        {"loss": stored.loss, "samples": rows.count},
     )
+
+
+def _rows_within_memory(x: Any, model: "Model", results: "Results", proba: bool) -> "Rows":
+    """Each row is used once, so rows on disk stay there."""
+    from drcli.resources import require_memory
+    from drcli.training import budget
+
+    rows = budget.open_rows(x, "predicting")
+    model.require_width(rows.features)
+    need = budget.scoring_bytes(rows, model.coef.size)
+    row_bytes = 8 * _width(model, proba)
+    require_memory(need + results.holding_bytes(rows.count, row_bytes), "predicting")
+    return rows
+
+
+def _width(model: "Model", proba: bool) -> int:
+    """The size of one sample's result, in float64 numbers."""
+    if model.classes is None:
+        return 1
+    return len(model.classes) if proba else -(-model.classes.itemsize // 8)
+
+
+def _predictions(
+    job: Job, found: Dataset, rows: "Rows", model: "Model", proba: bool
+) -> Iterator[Array]:
+    """Made while they are written, with their own time counted as `compute`."""
+    width, start = max(_width(model, proba), len(model.coef)), time.perf_counter()
+    with samples.errors_located(found):
+        for scores in model.score_blocks(rows, threads=job.threads, width=width):
+            block = model.probabilities_for(scores) if proba else model.labels_for(scores)
+            job.seconds["compute"] += time.perf_counter() - start
+            yield block
+            start = time.perf_counter()

@@ -13,6 +13,8 @@ EXAMPLES = options.examples(
     "drcli sgd churn.csv --label-column churned --index customer",
     "drcli sgd train.svm --test test.svm --loss hinge --l2 1e-4",
     "drcli sgd images-idx3-ubyte.gz --labels labels-idx1-ubyte.gz",
+    "drcli sgd huge.npy --labels y.npy --memory 2G",
+    "mpiexec -n 4 drcli sgd huge.h5 --mpi",
     "drcli sgd big.npz --init big.model.partial.npz",
 )
 
@@ -43,6 +45,8 @@ def command(
     force: options.Force = False,
     seed: options.Seed = None,
     threads: options.Threads = None,
+    memory: options.Memory = None,
+    mpi: options.Mpi = False,
     report: options.Report = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -80,6 +84,8 @@ def command(
         outputs=[target],
         seed=seed,
         threads=threads,
+        memory=memory,
+        mpi=mpi,
         report=report,
         quiet=quiet,
     )

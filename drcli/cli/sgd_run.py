@@ -3,7 +3,7 @@
 import itertools
 import os
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from drcli.formats import model as model_file
 from drcli.formats.output import Output
 from drcli.formats.samples import Dataset, Request
 from drcli.formats.source import Location
-from drcli.training import Model, groups, sgd
+from drcli.resources import show_size
+from drcli.training import Model, sgd
 from drcli.training.labels import LabelError
 from drcli.training.model import Checkpoint, Outcome, Training
 from drcli.training.monitor import HeldOutError
@@ -61,16 +62,20 @@ def train(job: Job, files: Files, given: dict[str, Any]) -> None:
         inputs = _read(files, job.threads)
     init = inputs.init
     inherited = (init.l2, init.l1, init.fit_intercept) if init else (0.0, 0.0, True)
-    settings = dict(zip(("l2", "l1", "intercept"), inherited, strict=True))
+    settings: dict[str, Any] = dict(zip(("l2", "l1", "intercept"), inherited, strict=True))
     settings |= {name: value for name, value in given.items() if value is not None}
     with signals.catching_sigterm() as terminated:
-        model = _fit(job, inputs, settings, terminated)
+        measure = files.report or (settings["partition"] == "correlation" and not job.quiet)
+        model = _fit(job, inputs, settings, terminated, job.world.broadcast(measure))
         assert model.training
         stopped = model.training.outcome == Outcome.STOPPED
         output = _partial_output(files.output) if stopped else files.output
-        with job.phase("write", f"Writing {output.name}"), output.open(seekable=True) as stream:
-            model_file.write(_stored(model, inputs, settings), stream)
+        if job.world.rank == 0:
+            with job.phase("write", f"Writing {output.name}"), output.open(seekable=True) as stream:
+                model_file.write(_stored(model, inputs, settings), stream)
         _finish(job, replace(files, output=output), inputs, model, settings)
+    if job.world.rank > 0:
+        return  # a launcher may kill rank 0 before it has spoken, if another rank fails first
     if stopped:
         console.say(
             f"drcli: stopped by SIGTERM; go on with --init {console.printable(output.name)}"
@@ -101,7 +106,9 @@ def _read(files: Files, threads: int) -> Inputs:
     return Inputs(data, dataset.read(request), init)
 
 
-def _fit(job: Job, inputs: Inputs, settings: dict[str, Any], stop: threading.Event) -> Model:
+def _fit(
+    job: Job, inputs: Inputs, settings: dict[str, Any], stop: threading.Event, measure: bool
+) -> Model:
     data, test, init = inputs.data, inputs.test, inputs.init
     x = data.matrix.values
     with job.phase("compute", f"Training on {data.name}") as meter:
@@ -122,6 +129,9 @@ def _fit(job: Job, inputs: Inputs, settings: dict[str, Any], stop: threading.Eve
                 threads=job.threads,
                 progress=show,
                 stop=stop,
+                world=job.world,
+                watch_memory=True,
+                measure_partition=measure,
                 **settings,
             )
         except HeldOutError as error:
@@ -131,7 +141,8 @@ def _fit(job: Job, inputs: Inputs, settings: dict[str, Any], stop: threading.Eve
             raise _located(data, error) from None
     assert model.training
     job.seconds["score"] = model.training.score_seconds
-    job.seconds["compute"] -= model.training.score_seconds
+    job.seconds["read"] += model.training.read_seconds
+    job.seconds["compute"] -= model.training.score_seconds + model.training.read_seconds
     return model
 
 
@@ -185,15 +196,16 @@ def _missed_target(training: Training, settings: dict[str, Any]) -> str | None:
 def _finish(job: Job, files: Files, inputs: Inputs, model: Model, settings: dict[str, Any]) -> None:
     training, x = model.training, inputs.data.matrix.values
     assert training
-    intra = inter = None
-    if files.report or (settings["partition"] == "correlation" and not job.quiet):
-        with job.phase("score", "Measuring the partition"):
-            group_of = groups.groups_of_split(training.split, x.shape[0])
-            intra, inter = groups.correlation(x, group_of, job.threads)
+    intra, inter = training.correlation
     rows = _summary(inputs, model, training)
     if settings["partition"] == "correlation":
-        parts = samples.count(training.split.groups, "group")
+        parts = samples.count(training.groups, "group")
         rows.insert(-1, ("partition", f"{parts}; {samples.show_correlation(intra, inter)}"))
+    if training.block_rows:
+        blocks = f"read from disk in shuffled blocks of {samples.count(training.block_rows, 'row')}"
+        rows.insert(1, ("memory", blocks))
+    if job.world.size > 1:
+        rows.insert(-1, ("sent", f"{show_size(job.world.bytes_sent)} by rank 0"))
     if settings["update"] != "gradient":
         momentum = f", momentum {settings['momentum']:g}" if settings["momentum"] else ""
         rows.insert(-1, ("updates", f"{settings['update']}{momentum}"))
@@ -215,6 +227,8 @@ def _finish(job: Job, files: Files, inputs: Inputs, model: Model, settings: dict
             **{name: score for name, score in scores.items() if score is not None},
             "history": [checkpoint._asdict() for checkpoint in training.history],
             "partition": {"seconds": training.partition_seconds, "intra": intra, "inter": inter},
+            "block_rows": training.block_rows,
+            **({"traffic": asdict(training.traffic)} if job.world.size > 1 else {}),
         },
     )
 

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from drcli.edges import Array, Edges, Values
 from drcli.errors import InputError
 from drcli.formats import convert, reading, registry
 from drcli.formats.container import Container
+from drcli.formats.dataset_views import ByRows, Columns
 from drcli.formats.document import Matrix, Selection
 from drcli.formats.samples import Dataset, Request, Role, Schema
 from drcli.formats.source import Location, Source, open_source
+from drcli.formats.stored import StoredArray
+from drcli.formats.stored_sparse import StoredSparse
+from drcli.resources import require_memory
 
 _FEATURE_KEYS = {
     "train": ("x_train", "train_x", "x"),
@@ -61,7 +66,7 @@ def _read_arrays(source: Source, format: registry.Format, request: Request) -> D
     elif format.name == "svmlight" and request.data.key is None:
         found = _from_svmlight(source, request)
     else:
-        document = reading.read_source(source, Selection(key=request.data.key))
+        document = reading.read_source(source, Selection(key=request.data.key, stored=True))
         found = Dataset(source.name, _as_rows(document.matrices[0]), notes=document.notes)
     return _in_training_order(found, request.like)
 
@@ -71,7 +76,7 @@ def _from_container(container: Container, request: Request) -> Dataset:
     key = request.data.key or container.main_key or _find(container, _FEATURE_KEYS[request.role])
     key = container.choose(None)[0] if key is None else container.find(key)
     has_test = key.lower() in _FEATURE_KEYS["train"][:-1]
-    found = Dataset(_name(file, key), _as_rows(container.matrix(key)))
+    found = Dataset(_name(file, key), _as_rows(container.matrix(key, stored=True)))
     found = replace(found, container=container if has_test else None)
     if not request.labelled or request.labels is not None:
         return found
@@ -118,9 +123,16 @@ def _in_training_order(found: Dataset, like: Schema | None) -> Dataset:
             raise InputError(f"{found.name} has no feature {name!r}; the model needs it")
     if len(position) < len(names) or len(set(wanted)) < len(wanted):
         raise InputError(f"{found.name} repeats feature names; put them in the training order")
-    values = convert.storable(found.matrix.values)
-    rows = values if convert.is_dense(values) else convert.to_sparse(values).tocsr()
-    chosen = rows[:, [position[name] for name in wanted]]
+    values: Any = convert.storable(found.matrix.values)
+    columns = [position[name] for name in wanted]
+    if isinstance(values, StoredArray):
+        chosen: Values = Columns(values, columns)
+    elif convert.is_dense(values):
+        require_memory(values.nbytes, f"putting the features of {found.name} in order")
+        chosen = values.take(columns, axis=1)
+    else:
+        require_memory(32 * values.nnz, f"putting the features of {found.name} in order")
+        chosen = convert.to_sparse(values).tocsr()[:, columns]
     return replace(found, matrix=replace(found.matrix, values=chosen, col_labels=wanted))
 
 
@@ -142,6 +154,10 @@ def _as_rows(matrix: Matrix) -> Matrix:
     values = matrix.values
     if isinstance(values, Edges):
         values = convert.to_sparse(values)
+    elif isinstance(values, StoredArray):
+        values = ByRows(values) if values.fortran_order and values.ndim > 1 else values
+    elif isinstance(values, StoredSparse):
+        values = values.load()
     elif len(values.shape) > 2 and values.size:
         values = values.reshape(values.shape[0], -1)
     return replace(matrix, values=values)

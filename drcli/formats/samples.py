@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -52,5 +53,5 @@ class Dataset:
     @property
     def schema(self) -> Schema:
         shape = self.matrix.values.shape
-        features = shape[1] if len(shape) == 2 else 1
+        features = math.prod(shape[1:])
         return Schema(features, self.matrix.col_labels, self.label_column, self.index_base)

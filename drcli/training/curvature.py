@@ -3,21 +3,26 @@
 All work on features centred at their curvature-weighted means, which uncouples the intercept.
 """
 
+import math
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
-from drcli.binding import training as native
 from drcli.edges import Array
+from drcli.training.dealing import irregular_places
+from drcli.training.gram import Cholesky, Gram, triangle_entries
 from drcli.training.model import softmax
-from drcli.training.objective import hinge_slopes
-from drcli.training.samples import dense_rows, irregular_places
+from drcli.training.problem import Problem, hinge_slopes
+from drcli.training.spread import weighted_spread
 
 LARGEST_MATRIX_ENTRIES = 1 << 24
 ROWS_PER_FEATURE, SHARED_ROWS_PER_FEATURE, LEAST_ROWS = 16, 3, 2048
-RARE_SHARE = 0.02
-BLOCK_ENTRIES = 1 << 21
+BLOCK_ENTRIES, LEAST_BLOCK_ROWS = 1 << 18, 384
+LEAST_FLOAT32_SIDE, LEAST_FLOAT32_EIGENVALUE = 1024, 1e-5
+FINAL_CHECK_WORK = 500e6  # that a run spends at least on a finer Hessian before it ends
 FLOPS_PER_WORK = 30
 # Every sample keeps this share of the mean curvature, so that no direction is quite flat.
 CURVATURE_FLOOR = {"squared": 0.0, "logistic": 1e-6, "softmax": 1e-6, "hinge": 1e-3}
@@ -32,21 +37,47 @@ class Detail(IntEnum):
     FULL = 3
 
 
-def work_to_build(problem: native.Problem, detail: Detail) -> float:
-    """In the units of `Samples.row_work`; infinite if the matrices would be too large."""
+def work_to_build(problem: Problem, detail: Detail) -> float:
+    """In the units of `row_work`; infinite if the matrices would be too large."""
     samples = problem.samples
     work = samples.count * samples.row_work(4) + 30 * samples.features + 100e3
     if detail == Detail.DIAGONAL:
         return work
-    side = problem.weight_count if _is_joint(problem, detail) else samples.features + 1
-    height = side if detail == Detail.SHARED else problem.weight_count
+    height, side = _shape(problem, detail)
     if height * side > LARGEST_MATRIX_ENTRIES or (detail == Detail.SHARED and problem.l1):
         return np.inf  # with L1, each output needs the inverse for its own free weights
+    if _bytes_to_build(problem, detail) > problem.matrix_bytes:
+        return np.inf
     rows = min(samples.count, _rows_wanted(samples.features, detail))
     return work + height * side * (rows + 4 * side) / FLOPS_PER_WORK + 3 * rows * height
 
 
-def _is_joint(problem: native.Problem, detail: Detail) -> bool:
+def least_bytes(problem: Problem) -> int:
+    """For the matrices that the test for convergence relies on. Finer ones only save passes."""
+    possible = [d for d in Detail if d and work_to_build(problem, d) < np.inf]
+    final = [d for d in possible if work_to_build(problem, d) <= FINAL_CHECK_WORK]
+    return max((_bytes_to_build(problem, d) for d in possible[:1] + final), default=0)
+
+
+def _shape(problem: Problem, detail: Detail) -> tuple[int, int]:
+    """Of the matrices, one above the other."""
+    side = problem.weight_count if _is_joint(problem, detail) else problem.samples.features + 1
+    return side if detail == Detail.SHARED else problem.weight_count, side
+
+
+def _bytes_to_build(problem: Problem, detail: Detail) -> int:
+    height, side = _shape(problem, detail)
+    rows = min(_block_rows(side), problem.samples.count)
+    if detail == Detail.SHARED:
+        return 8 * (2 * triangle_entries(side) + 4 * rows * side)
+    return 8 * (2 * height * side + 6 * side * side + 5 * rows * side)
+
+
+def _block_rows(side: int) -> int:
+    return max(BLOCK_ENTRIES // side, LEAST_BLOCK_ROWS)
+
+
+def _is_joint(problem: Problem, detail: Detail) -> bool:
     return detail == Detail.FULL and problem.loss == "softmax"
 
 
@@ -59,7 +90,7 @@ def _rows_wanted(features: int, detail: Detail) -> int:
 class Hessian:
     def __init__(
         self,
-        problem: native.Problem,
+        problem: Problem,
         weights: Array,
         curvature: Array,
         detail: Detail,
@@ -68,11 +99,11 @@ class Hessian:
         """`curvature` is what a pass at these weights gave for each sample."""
         self.detail = detail
         self._problem = problem
-        self._floor = CURVATURE_FLOOR[problem.loss] * float(curvature.mean())
-        if not curvature.any():
-            self._floor = 1e-3
+        self._ridge = 1e-13 if problem.precise else 1e-7
+        mean = problem.ranks.total(float(curvature.sum())) / problem.samples.count
+        self._floor = CURVATURE_FLOOR[problem.loss] * mean if mean else 1e-3
         curvature = curvature + self._floor if self._floor else curvature
-        self._mean, squares, rare = _weighted_moments(problem, curvature, threads)
+        self._mean, squares, rare = weighted_spread(problem, curvature, threads)
         self._diagonal = squares / problem.outputs
         self._diagonal[:-1] += problem.l2
         # A constant feature has no curvature, and its gradient is only rounding error.
@@ -82,10 +113,13 @@ class Hessian:
         self._matrices: list[Array] = []
         self._inverses: dict[int, tuple[Array, Array]] = {}
         self._common = self.usable & ~np.append(rare, False)
-        if detail == Detail.SHARED:
-            self._matrices = [self._shared_block(curvature)]
-        elif detail != Detail.DIAGONAL:
+        self._factor = self._whiten(curvature) if detail == Detail.SHARED else None
+        if detail > Detail.SHARED:
             self._matrices = self._build(weights, curvature, squares)
+
+    def release(self) -> None:
+        """Make room for a successor."""
+        self._factor, self._matrices, self._inverses = None, [], {}
 
     def centred(self, gradient: Array) -> Array:
         centred = gradient.copy()
@@ -96,12 +130,13 @@ class Hessian:
         """Apply the inverse of the part of the Hessian that belongs to the `free` weights."""
         step = self.centred(gradient)
         step *= free
-        if not self._matrices:
-            step /= self._diagonal[:, None]
-        elif self.detail == Detail.SHARED:
-            whitened = self._inverse(0, self._common[self._common]) @ step[self._common]
+        if self._factor:
+            scale = self._diagonal[self._common, None] ** -0.5
+            whitened = self._factor.solve(step[self._common] * scale) * scale
             step /= 2 * self._diagonal[:, None]
             step[self._common] = whitened
+        elif not self._matrices:
+            step /= self._diagonal[:, None]
         else:
             by_matrix = step.T.reshape(len(self._matrices), -1).copy()
             for number, chosen in enumerate(free.T.reshape(by_matrix.shape)):
@@ -118,7 +153,7 @@ class Hessian:
             scale = np.diagonal(matrix) ** -0.5
             scales = np.outer(scale, scale)
             matrix *= scales
-            np.fill_diagonal(matrix, 1 + (1e-13 if self._problem.precise else 1e-7))
+            np.fill_diagonal(matrix, 1 + self._ridge)
             inverse = np.linalg.inv(matrix) * scales
             known = self._inverses[number] = chosen.copy(), inverse
         return known[1]
@@ -134,17 +169,38 @@ class Hessian:
             block[np.diag_indices(side)] += missed + 1e-14 * self._diagonal
         return matrices
 
-    def _shared_block(self, curvature: Array) -> Array:
-        """Among the common features only: so few rows would show rare ones as dependent."""
-        common = np.flatnonzero(self._common)
-        block = np.zeros((len(common), len(common)))
-        for rows, numbers, shares in self._sample(curvature, common[common < len(self._mean)]):
+    def _whiten(self, curvature: Array) -> Cholesky | None:
+        """Rank 0 gets the factor. Products in float32 serve a matrix that is far from singular."""
+        ranks, side = self._problem.ranks, int(self._common.sum())
+        if LEAST_FLOAT32_SIDE <= side <= self._problem.samples.count / 2:
+            gram, factor = self._shared_gram(curvature, np.float32), None
+            with suppress(np.linalg.LinAlgError):
+                factor = Cholesky(gram, self._ridge) if ranks.rank == 0 else None
+            sound = factor is not None and factor.least_eigenvalue() > LEAST_FLOAT32_EIGENVALUE
+            if ranks.world.broadcast(sound):
+                return factor
+            del gram, factor
+        gram, ridge = self._shared_gram(curvature, np.float64), self._ridge
+        while ranks.rank == 0 and ridge < 1:
+            with suppress(np.linalg.LinAlgError):
+                return Cholesky(gram, ridge)
+            ridge *= 100
+        return None
+
+    def _shared_gram(self, curvature: Array, working: type[np.floating[Any]]) -> Gram:
+        """Scaled to a unit diagonal, and among the common features only: so few rows would show
+        rare ones as dependent.
+        """
+        problem, common = self._problem, np.flatnonzero(self._common)
+        gram, scale = Gram(len(common)), self._diagonal[common] ** -0.5
+        for rows, places, shares in self._sample(curvature, common[common < len(self._mean)]):
             rows = rows[:, : len(common)]
-            rows *= np.sqrt(shares * curvature[numbers] / self._problem.outputs)[:, None]
-            block += rows.T @ rows
-        block[np.diag_indices_from(block)] += 1e-14 * self._diagonal[common]
-        block[np.diag_indices_from(block)] += self._problem.l2 * (common < len(self._mean))
-        return block
+            rows *= np.sqrt(shares * curvature[places] / problem.outputs)[:, None]
+            gram.add_rows(np.multiply(rows, scale, out=np.empty(rows.shape, working)))
+        for panel in gram.panels:
+            problem.ranks.add_curvature(panel)
+        gram.add_diagonal(1e-14 + problem.l2 * (common < len(self._mean)) * scale * scale)
+        return gram
 
     def _output_blocks(self, weights: Array, curvature: Array) -> tuple[list[Array], list[Array]]:
         """The matrices to invert, and each output's own block within them."""
@@ -156,9 +212,9 @@ class Hessian:
             blocks = [whole[span, span] for span in spans]
         else:
             blocks = list(np.zeros((problem.outputs, side, side)))
-        for rows, numbers, shares in self._sample(curvature, slice(None)):
+        for rows, places, shares in self._sample(curvature, slice(None)):
             scores = rows @ weights + self._mean @ weights[:-1]
-            bends = _bends(problem, scores, numbers, joint) + self._floor / problem.outputs
+            bends = _bends(problem, scores, places, joint) + self._floor / problem.outputs
             for block, bend in zip(blocks, bends.T, strict=True):
                 weighted = rows * np.sqrt(shares * bend)[:, None]
                 block += weighted.T @ weighted
@@ -166,6 +222,8 @@ class Hessian:
                 chances = softmax(scores) * np.sqrt(shares)[:, None]
                 weighted = (chances[:, :, None] * rows[:, None, :]).reshape(len(rows), -1)
                 whole -= weighted.T @ weighted
+        for matrix in [whole] if joint else blocks:
+            problem.ranks.add_curvature(matrix)
         if not joint:
             return blocks, blocks
         common = COMMON_SHIFT_STIFFNESS * sum(blocks) / problem.outputs**2
@@ -175,26 +233,27 @@ class Hessian:
     def _sample(
         self, curvature: Array, features: Array | slice
     ) -> Iterator[tuple[Array, Array, Array]]:
-        """Centred rows drawn in proportion to their curvature; their numbers and shares."""
+        """Centred rows drawn in proportion to their curvature; their places and shares."""
         samples, mean = self._problem.samples, self._mean[features]
         wanted = _rows_wanted(len(mean), self.detail)
         if samples.count <= wanted:
-            chosen, shares = np.arange(samples.count), np.ones(samples.count)
+            chosen, shares = np.arange(len(curvature)), np.ones(len(curvature))
         else:
             running = np.cumsum(curvature)
+            wanted = math.ceil(wanted * (running[-1] / samples.ranks.total(running[-1])))
             gap = running[-1] / wanted
             chosen = np.unique(np.searchsorted(running[:-1], irregular_places(wanted) * gap))
             shares = np.maximum(gap / curvature[chosen], 1)
-        copies = self._problem.outputs if _is_joint(self._problem, self.detail) else 1
-        block = max(BLOCK_ENTRIES // (copies * samples.features), 256)
+        block = _block_rows(_shape(self._problem, self.detail)[1])
+        features = slice(None) if len(mean) == samples.features else features
         for first in range(0, len(chosen), block):
-            numbers = chosen[first : first + block]
-            rows = np.ones((len(numbers), len(mean) + 1))
-            np.subtract(dense_rows(samples, numbers)[:, features], mean, out=rows[:, :-1])
-            yield rows, numbers, shares[first : first + block] / samples.count
+            places = chosen[first : first + block]
+            rows = np.ones((len(places), len(mean) + 1))
+            np.subtract(samples.dense(places)[:, features], mean, out=rows[:, :-1])
+            yield rows, places, shares[first : first + block] / samples.count
 
 
-def _bends(problem: native.Problem, scores: Array, rows: Array, joint: bool) -> Array:
+def _bends(problem: Problem, scores: Array, rows: Array, joint: bool) -> Array:
     """The loss's second derivative in each score; for a joint softmax, its diagonal term."""
     if problem.loss == "squared":
         return np.ones_like(scores)
@@ -203,37 +262,3 @@ def _bends(problem: native.Problem, scores: Array, rows: Array, joint: bool) -> 
         return np.where((slopes > 0) & (slopes < 1), 1 / problem.smoothing, 0)
     chances = softmax(scores) if problem.loss == "softmax" else (1 + np.tanh(scores / 2)) / 2
     return chances if joint else chances * (1 - chances)
-
-
-def _weighted_moments(
-    problem: native.Problem, curvature: Array, threads: int
-) -> tuple[Array, Array, Array]:
-    """Each feature's mean, its mean square about that (then the intercept's), and its rarity."""
-    samples, total = problem.samples, float(curvature.sum())
-    found = native.moments(samples, problem.centre, threads, curvature)
-    mean = found.sum / total * bool(problem.intercept_scale)
-    squares = found.squares - total * mean * mean
-    # Sparse rows are not centred, so a date or a time stamp loses its spread in that difference.
-    doubtful = (squares <= 1e-9 * found.squares) & (found.squares > 0)
-    squares[squares <= 1e-12 * found.squares] = 0
-    if samples.sparse and doubtful.any():
-        exact = _sparse_squares_about(samples, mean, curvature, doubtful)
-        squares[doubtful] = np.where(exact > 1e-24 * found.squares, exact, 0)[doubtful]
-    rare = squares < RARE_SHARE * total * found.largest**2
-    if problem.centre is not None:
-        mean += problem.centre
-    return mean, np.append(squares, total) / samples.count, rare
-
-
-def _sparse_squares_about(
-    samples: native.Samples, mean: Array, curvature: Array, chosen: Array
-) -> Array:
-    assert samples.starts is not None and samples.columns is not None
-    entries = np.flatnonzero(chosen[samples.columns])
-    columns = samples.columns[entries]
-    weights = curvature[np.searchsorted(samples.starts, entries, "right") - 1]
-    gaps = samples.values[entries] - mean[columns]
-    stored = np.bincount(columns, weights * gaps * gaps, len(mean))
-    lacking = np.bincount(columns, minlength=len(mean)) < samples.count
-    absent = np.maximum(curvature.sum() - np.bincount(columns, weights, len(mean)), 0) * lacking
-    return np.asarray(stored + absent * mean * mean)

@@ -9,7 +9,7 @@ import numpy as np
 
 from drcli.edges import Array
 from drcli.training.curvature import Detail, Hessian
-from drcli.training.objective import dot
+from drcli.training.problem import dot
 
 Pairs = Iterable[tuple[Array, Array]]  # recent changes of the weights and of the gradient
 

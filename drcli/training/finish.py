@@ -9,19 +9,20 @@ restored by the method of multipliers.
 import math
 from collections import deque
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from drcli.binding import training as native
 from drcli.edges import Array
-from drcli.training.curvature import Detail, Hessian, work_to_build
+from drcli.training.curvature import FINAL_CHECK_WORK, Detail, Hessian, work_to_build
 from drcli.training.direction import find_direction, steepest_slope
-from drcli.training.hogwild import EXACT_FIT_RATIO, Start
+from drcli.training.hogwild import EXACT_FIT_RATIO
 from drcli.training.model import Outcome
 from drcli.training.monitor import Monitor
-from drcli.training.objective import dot, hinge_slopes, penalty
-from drcli.training.samples import require_finite
+from drcli.training.problem import PassStoppedError, Problem, dot, hinge_slopes, penalty, run_pass
+from drcli.training.start import Start
 
 # Shares of the objective.
 ESTIMATED_GAP, CHEAP_GAP, TARGET_GAP = 3e-4, 1e-6, 1e-13
@@ -36,7 +37,7 @@ LEAST_OVERFIT = 0.04
 UNTRAINED_SHARE = 0.85  # of the featureless loss
 # In the units of `Samples.row_work`.
 CHEAP_PASS_WORK, CHEAP_TOTAL_WORK = 300e3, 100e6
-COSTLY_PASS_WORK, FINAL_CHECK_WORK = 3e6, 500e6
+COSTLY_PASS_WORK = 3e6
 
 
 class Point(NamedTuple):
@@ -48,7 +49,12 @@ class Point(NamedTuple):
     curvature: Array
 
 
-def noise_allowance(problem: native.Problem, start: Start) -> float:
+class Found(NamedTuple):
+    weights: Array
+    objective: float
+
+
+def noise_allowance(problem: Problem, start: Start) -> float:
     """What a large unpenalised classifier could gain just by fitting its samples' noise.
 
     The optimum's training loss lies about weights / (2 samples) below that of the true model.
@@ -64,12 +70,12 @@ def noise_allowance(problem: native.Problem, start: Start) -> float:
     return 0.0
 
 
-def _is_bare_classifier(problem: native.Problem) -> bool:
+def _is_bare_classifier(problem: Problem) -> bool:
     return problem.loss != "squared" and not problem.l1 and not problem.l2
 
 
 class Finisher:
-    def __init__(self, problem: native.Problem, start: Start, monitor: Monitor) -> None:
+    def __init__(self, problem: Problem, start: Start, monitor: Monitor) -> None:
         self._pass_work = problem.samples.count * problem.row_work
         self._step_work = self._pass_work + 100e3 + 40 * problem.weight_count
         self._problem = replace(
@@ -78,6 +84,7 @@ class Finisher:
             precise=problem.precise or problem.outputs == 1 or self._pass_work < COSTLY_PASS_WORK,
         )
         self._start, self._monitor = start, monitor
+        self._best = Found(start.weights, start.loss)
         self._pairs: deque[tuple[Array, Array]] = deque(maxlen=MEMORY)
         self._values: list[float] = []  # since the smoothing or the Hessian's detail changed
         self._objectives: list[float] = []  # the best so far, at each step
@@ -86,27 +93,39 @@ class Finisher:
 
     def run(self, weights: Array, allowance: float) -> tuple[Array, float, Outcome]:
         """If the first step gains less than `allowance`, it is undone and the run ends."""
+        history = self._monitor.history
+        self._best = Found(weights, history[-1].loss if history else self._start.loss)
+        try:
+            outcome = self._iterate(weights, allowance)
+        except PassStoppedError:
+            outcome = Outcome.STOPPED
+        return *self._best, outcome
+
+    def _iterate(self, weights: Array, allowance: float) -> Outcome:
         point = self._evaluate(weights)
         if not point.objective <= self._start.loss:
+            self._best = Found(self._start.weights, self._start.loss)
             point = self._evaluate(self._start.weights)
-        best = first = point
+        self._best = first = Found(point.weights, point.objective)
         if first.objective > UNTRAINED_SHARE * self._start.featureless_loss:
             allowance = 0
         # Only whitened steps see what correlation has hidden from the Hogwild stage.
         can_probe = work_to_build(self._problem, Detail.SHARED) < math.inf
-        while not (outcome := self._verdict(best)):
-            steps, gained = len(self._objectives), first.objective - best.objective
-            self._objectives.append(best.objective)
+        while not (outcome := self._verdict(self._best)):
+            steps, gained = len(self._objectives), first.objective - self._best.objective
+            self._objectives.append(self._best.objective)
             if first.objective < allowance or (can_probe and steps == 1 and gained < allowance):
-                return first.weights, first.objective, Outcome.NOISE_FLOOR
+                self._best = first
+                return Outcome.NOISE_FLOOR
             if allowance and can_probe and not steps:
                 self._hessian = self._build(point, Detail.SHARED)
             following = self._advance(point)
             if following is None:
-                return best.weights, best.objective, Outcome.CONVERGED
+                return Outcome.CONVERGED
             point = following
-            best = point if point.objective <= best.objective else best
-        return best.weights, best.objective, outcome
+            if point.objective <= self._best.objective:
+                self._best = Found(point.weights, point.objective)
+        return outcome
 
     @property
     def _tolerance(self) -> float:
@@ -116,7 +135,7 @@ class Finisher:
         cheap = self._pass_work < CHEAP_PASS_WORK and self._spent < CHEAP_TOTAL_WORK
         return CHEAP_GAP if cheap else ESTIMATED_GAP
 
-    def _verdict(self, point: Point) -> Outcome | None:
+    def _verdict(self, point: Found) -> Outcome | None:
         problem, monitor = self._problem, self._monitor
         outcome = monitor.observe(problem, point.weights, point.objective, exact=True)
         if outcome in (Outcome.TARGET, Outcome.STOPPED):
@@ -131,14 +150,12 @@ class Finisher:
 
     def _evaluate(self, weights: Array) -> Point:
         problem = self._problem
-        curvature = np.empty(problem.samples.count)
-        found = native.run_pass(
-            problem, weights, self._monitor.threads, with_gradient=True, curvature=curvature
-        )
+        curvature = np.empty(problem.samples.own_count)
+        found = run_pass(problem, weights, self._monitor.threads, curvature, self._monitor.stop)
         if not self._spent and not (
             math.isfinite(found.loss) and np.isfinite(found.gradient).all()
         ):
-            require_finite(problem.samples)
+            problem.samples.require_finite()
         self._monitor.samples += problem.samples.count
         self._spent += self._step_work
         if problem.l2:
@@ -163,7 +180,8 @@ class Finisher:
         """A lower point, the same one to try again with a better Hessian, or None if settled."""
         hessian = self._current_hessian(point)
         self._values.append(point.smoothed)
-        direction = find_direction(point.weights, slope, hessian, self._pairs, self._problem.l1)
+        find = partial(find_direction, point.weights, slope, hessian, self._pairs, self._problem.l1)
+        direction = self._problem.ranks.led(find, like=slope)
         if not self._has_settled(point, -dot(slope, direction) / 2, hessian, sharp_enough):
             if following := self._search(point, slope, direction):
                 moved = following.weights - point.weights
@@ -184,12 +202,14 @@ class Finisher:
     def _sharpen(self, point: Point) -> Point:
         """One step of the method of multipliers: centre the hinge's rounding on today's slopes."""
         problem = self._problem
-        scores = native.scores(problem.samples, point.weights, self._monitor.threads)
-        self._problem = replace(
-            problem,
-            multipliers=hinge_slopes(problem, scores, slice(None)),
-            smoothing=max(problem.smoothing * SMOOTHING_DECAY, LEAST_SMOOTHING),
-        )
+        multipliers = problem.multipliers
+        if multipliers is None:
+            multipliers = np.empty((problem.samples.own_count, problem.outputs))
+        for places, block in problem.samples.blocks(problem.outputs):
+            scores = native.scores(block, point.weights, self._monitor.threads)
+            multipliers[places] = hinge_slopes(problem, scores, places)
+        smoothing = max(problem.smoothing * SMOOTHING_DECAY, LEAST_SMOOTHING)
+        self._problem = replace(problem, multipliers=multipliers, smoothing=smoothing)
         self._pairs.clear()
         self._values.clear()
         point = self._evaluate(point.weights)
@@ -204,7 +224,8 @@ class Finisher:
         if not problem.intercept_scale:
             return dot(slope, slope) / (2 * problem.l2)
         centred = self._current_hessian(point).centred(slope)[:-1]
-        bend = float(point.curvature.mean()) / problem.outputs**2
+        bend = problem.ranks.total(float(point.curvature.sum()))
+        bend /= problem.samples.count * problem.outputs**2
         intercept_gap = dot(slope[-1], slope[-1]) / bend if bend else math.inf
         return dot(centred, centred) / (2 * problem.l2) + intercept_gap
 
@@ -246,6 +267,8 @@ class Finisher:
             self._pairs.clear()
         if self._hessian and self._hessian.detail != detail:
             self._values.clear()
+        if self._hessian:
+            self._hessian.release()
         self._spent_at_build = self._spent
         threads = self._monitor.threads
         return Hessian(self._problem, point.weights, point.curvature, detail, threads)

@@ -9,15 +9,20 @@ from typing import Any
 import numpy as np
 
 from drcli.binding import training as native
+from drcli.cluster import ALONE, World
 from drcli.edges import Array
 from drcli.options import resolve_seed, resolve_threads
-from drcli.training import groups, hogwild, labels, request, scaling, signs
+from drcli.training import budget, groups, hogwild, labels, request, scaling, signs
 from drcli.training import plain as plain_stage
+from drcli.training.feed import Groups
 from drcli.training.finish import Finisher, noise_allowance
 from drcli.training.model import Model, Outcome, Training
-from drcli.training.monitor import Monitor, Progress
-from drcli.training.objective import featureless, objective
-from drcli.training.samples import as_samples
+from drcli.training.monitor import HeldOut, Monitor, Progress
+from drcli.training.placement import Placement
+from drcli.training.problem import Problem, objective
+from drcli.training.ranks import Ranks
+from drcli.training.rows import Rows
+from drcli.training.start import Start, choose_start
 
 EPOCH_LIMIT = 5000
 
@@ -46,81 +51,112 @@ def sgd(
     threads: int | None = None,
     progress: Progress | None = None,
     stop: threading.Event | None = None,
+    world: World = ALONE,
+    watch_memory: bool = False,
+    measure_partition: bool = False,
 ) -> Model:
     """Fit a linear model to the rows of `x`, dense or sparse, and their labels `y`.
 
     It minimises mean loss + l2/2 ‖w‖² + l1 ‖w‖₁ in the data's own units. The keywords are the
     options of `drcli sgd`. `progress` hears of each checkpoint, and setting `stop` ends the run
     with the model so far. The model's `training` tells how the run went and why it ended.
+
+    `x` and `test` may stay on disk, like an HDF5 dataset. Then, or with `watch_memory`, the run
+    keeps within the job's memory. All ranks of a `world` make the same call, and get one model.
     """
-    started = time.perf_counter()
-    seed, threads = resolve_seed(seed), resolve_threads(threads)
+    started, ranks = time.perf_counter(), Ranks(world)
+    seed = world.broadcast(resolve_seed(seed))
+    threads = min(world.gather_all(resolve_threads(threads)))
     choices = {"loss": loss, "partition": partition, "update": update, "plain": plain}
     amounts = {"l2": l2, "l1": l1, "epochs": epochs, "rate": rate, "batch": batch}
     goals = {"target_loss": target_loss, "target_accuracy": target_accuracy}
     request.check_options(choices | amounts | goals | {"momentum": momentum})
-    samples = as_samples(x)
-    targets = request.targets_for(samples, y, loss, init)
-    problem = native.Problem(
-        samples,
-        targets.values,
-        targets.loss,
-        targets.outputs,
-        float(l2),
-        float(l1),
+    rule = native.SignRule(update, float(momentum)) if update in native.SIGN_UPDATES else None
+    if watch_memory:
+        budget.require_room_to_open((x, test), (y, test_labels))
+    whole = Rows.of(x)
+    request.check_ranks(whole, ranks.size, plain)
+    targets = request.targets_for(whole, y, loss, init)
+    problem = Problem(
+        samples=whole,
+        targets=targets.values,
+        loss=targets.loss,
+        outputs=targets.outputs,
+        l2=float(l2),
+        l1=float(l1),
         intercept_scale=float(bool(intercept)),
-        precise=plain or targets.loss == "squared" or samples.values.dtype == np.float64,
     )
     targeted = target_loss is not None or target_accuracy is not None
     limit = epochs or (plain_stage.EPOCHS if plain and not targeted else EPOCH_LIMIT)
-    rule = None
-    if update in native.SIGN_UPDATES:
-        rule = native.SignRule(update, float(momentum))
-        limit = epochs or signs.default_epochs(batch, samples.count)
-    monitor = Monitor(threads, math.ceil(limit * samples.count), started)
+    if rule:
+        limit = epochs or signs.default_epochs(batch, whole.count, ranks.size)
+    monitor = Monitor(threads, math.ceil(limit * whole.count), started)
     monitor.target_loss, monitor.target_accuracy = target_loss, target_accuracy
     monitor.progress, monitor.stop = progress, stop
     with monitor.scoring():
-        monitor.test = request.held_out(
-            test, test_labels, samples.features, targets, target_accuracy
-        )
-    before = time.perf_counter()
-    split = groups.split_for_workers(samples, partition, seed, threads)
-    partition_seconds = time.perf_counter() - before
-    settings = hogwild.Settings(split, threads, rate, batch, epochs is not None)
+        held_out = request.held_out(test, test_labels, whole.features, targets, target_accuracy)
+
+    tables = [whole, held_out.samples] if held_out else [whole]
+    # Correlated ranks must merge every few samples, and the signs of their gradients are biased.
+    across = not whole.sparse and not rule
+    parts = threads * (ranks.size if across else 1) if partition == "correlation" else 1
+    demand = budget.Demand(threads, batch, parts, finishes=not plain and not rule)
+    plan = budget.plan_training(problem, tables, demand, ranks, watch_memory)
+    placement = Placement(ranks, plan, seed)
+    whole = placement.open(whole)
+    own, division = placement.divide(whole, partition, threads, across)
+    monitor.read_seconds = placement.read_seconds
+    monitor.test = held_out and _place_test(held_out, placement, monitor)
+    problem = replace(
+        problem,
+        samples=own,
+        targets=own.own(targets.values),
+        precise=plain or targets.loss == "squared" or own.dtype == np.float64,
+        matrix_bytes=plan.matrix_bytes,
+    )
+
+    settings = hogwild.Settings(division, threads, rate, batch, epochs is not None, plain, rule)
     with np.errstate(all="ignore"):  # overflow shows in the loss, where it is dealt with
-        weights, training = _train(problem, targets, init, plain, rule, settings, monitor)
-    training = replace(training, partition_seconds=partition_seconds)
+        problem, geometry = scaling.precondition(problem, whole)
+        start = choose_start(problem, targets, init, threads, at_zero=plain)
+        weights, training = _train(problem, geometry, start, settings, monitor, targets)
+    training = replace(training, partition_seconds=placement.partition_seconds)
+    if measure_partition and not (own.streamed and training.outcome == Outcome.STOPPED):
+        with monitor.scoring():
+            measured = groups.correlation(own, _group_numbers(own, division), threads)
+        training = replace(training, correlation=measured, score_seconds=monitor.score_seconds)
     return Model(weights[:-1].T.copy(), weights[-1].copy(), targets.loss, targets.classes, training)
 
 
-def _start(
-    problem: native.Problem, targets: labels.Targets, init: Model | None, plain: bool, threads: int
-) -> hogwild.Start:
-    weights = np.zeros((problem.samples.features + 1, problem.outputs))
-    weights[-1], loss = featureless(targets, bool(problem.intercept_scale) and not plain)
-    if init is None:
-        return hogwild.Start(weights, loss, loss)
-    weights = init.weights
-    weights[-1] *= bool(problem.intercept_scale)
-    return hogwild.Start(weights, objective(problem, weights, threads), loss)
+def _place_test(test: HeldOut, placement: Placement, monitor: Monitor) -> HeldOut:
+    with request.blamed_on_test():
+        rows = placement.share(placement.open(test.samples))
+        monitor.read_seconds = placement.read_seconds
+        with monitor.scoring():
+            rows.require_finite()
+    return HeldOut(rows, rows.own(test.targets))
+
+
+def _group_numbers(rows: Rows, division: Groups) -> Array:
+    """Workers that all draw from every sample of a rank form one group."""
+    count = 1 if division.shared else division.count
+    if division.group_of is None:
+        return native.random_groups(rows.own_count, count, division.seed) + rows.ranks.rank * count
+    return division.group_of.astype(np.int32) + rows.ranks.rank * count * division.across_ranks
 
 
 def _train(
-    problem: native.Problem,
-    targets: labels.Targets,
-    init: Model | None,
-    plain: bool,
-    rule: native.SignRule | None,
+    problem: Problem,
+    geometry: scaling.Geometry,
+    start: Start,
     settings: hogwild.Settings,
     monitor: Monitor,
+    targets: labels.Targets,
 ) -> tuple[Array, Training]:
-    problem, geometry = scaling.precondition(problem)
-    start = _start(problem, targets, init, plain, settings.threads)
-    if plain:
+    if settings.plain:
         result = plain_stage.train(problem, start, settings, monitor)
-    elif rule:
-        result = signs.train(problem, geometry, start, settings, monitor, rule)
+    elif settings.rule:
+        result = signs.train(problem, geometry, start, settings, monitor, settings.rule)
     else:
         result = hogwild.train(problem, geometry, start, settings, monitor)
     weights, outcome, hogwild_samples = result.weights, result.outcome, monitor.samples
@@ -130,9 +166,10 @@ def _train(
         weights, loss, outcome = Finisher(problem, start, monitor).run(weights, allowance)
     else:
         with monitor.scoring():
-            weights, loss = _no_worse_than(start, problem, result, plain, settings)
+            weights, loss = _no_worse_than(start, problem, result, settings, monitor)
     monitor.close(loss)
     accuracy, test_loss = monitor.score_test(weights, classifier=targets.classes is not None)
+    rows, division = problem.samples, settings.groups
     return weights, Training(
         outcome=outcome,
         train_loss=loss,
@@ -140,31 +177,37 @@ def _train(
         test_loss=test_loss,
         history=monitor.history,
         hogwild_samples=hogwild_samples,
-        seed=settings.split.seed,
+        seed=division.seed,
         workers=result.workers,
         rate=result.rate,
         compute_seconds=monitor.history[-1].seconds,
         score_seconds=monitor.score_seconds,
         partition_seconds=0.0,
-        split=settings.split,
+        read_seconds=monitor.read_seconds,
+        block_rows=rows.block_rows if rows.streamed else None,
+        groups=division.count * (rows.ranks.size if division.across_ranks else 1),
+        correlation=(None, None),
+        traffic=rows.ranks.traffic,
     )
 
 
 def _no_worse_than(
-    start: hogwild.Start,
-    problem: native.Problem,
+    start: Start,
+    problem: Problem,
     result: hogwild.Result,
-    plain: bool,
     settings: hogwild.Settings,
+    monitor: Monitor,
 ) -> tuple[Array, float]:
     """The weights and loss of a run that ended among its stochastic steps."""
-    loss = objective(problem, result.weights, settings.threads)
+    if problem.samples.streamed and result.outcome == Outcome.STOPPED and monitor.history:
+        loss = monitor.history[-1].loss  # a scheduler would not wait for a pass over the disk
+    else:
+        loss = objective(problem, result.weights, settings.threads)
     if (
         settings.rate
         and result.outcome == Outcome.EPOCH_LIMIT
         and loss > 1.5 * max(start.loss, start.featureless_loss)
     ):
         raise hogwild.diverged(settings.rate)
-    if loss <= start.loss or result.outcome == Outcome.TARGET or (plain and math.isfinite(loss)):
-        return result.weights, loss
-    return start.weights, start.loss
+    stands = result.outcome == Outcome.TARGET or (settings.plain and math.isfinite(loss))
+    return (result.weights, loss) if loss <= start.loss or stands else (start.weights, start.loss)

@@ -14,8 +14,11 @@ from drcli.binding import training as native
 from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.options import resolve_seed, resolve_threads
-from drcli.training.objective import dot
-from drcli.training.samples import as_samples, dense_rows, require_finite
+from drcli.training.dealing import deal
+from drcli.training.problem import dot
+from drcli.training.ranks import Ranks
+from drcli.training.rows import Rows
+from drcli.training.samples import dense_rows
 
 METHODS = ("lloyd", "greedy", "random")
 MAX_PARTS = 1024
@@ -25,7 +28,7 @@ LEARNING_ROWS, LEARNING_ROWS_PER_PART = 5000, 32
 ITERATIONS, LEAST_ITERATIONS, SETTLED_GAIN = 16, 4, 0.001
 STARTS = 4  # for so few rows that all of them are learned on
 AUCTIONS = 4
-BLOCK_SCORES = 1 << 22
+BLOCK_SCORES, BLOCK_ROWS_PER_PART = 1 << 19, 4
 
 
 class Correlation(NamedTuple):
@@ -50,15 +53,15 @@ def partition(
     """
     seed, threads = resolve_seed(seed), resolve_threads(threads)
     check_options(parts, method)
-    samples = as_samples(x)
-    if parts > samples.count:
-        raise InputError(f"{samples.count:,} samples cannot fill {parts:,} groups; lower --parts")
+    rows = Rows.of(x)
+    if parts > rows.count:
+        raise InputError(f"{rows.count:,} samples cannot fill {parts:,} groups; lower --parts")
     if method == "random" or parts == 1:
-        require_finite(samples)
-        return native.random_groups(samples.count, int(parts), seed)
+        rows.require_finite()
+        return native.random_groups(rows.count, int(parts), seed)
     if method == "greedy":
-        return _greedy(samples, int(parts), threads, progress)
-    return _lloyd(samples, int(parts), seed, threads, STARTS)
+        return _greedy(rows, int(parts), threads, progress)
+    return lloyd(rows, int(parts), seed, threads, STARTS, Ranks())
 
 
 def check_options(parts: int, method: str) -> None:
@@ -68,58 +71,69 @@ def check_options(parts: int, method: str) -> None:
         raise InputError(f"--parts must be a whole number from 1 to {MAX_PARTS}, not {parts!r}")
 
 
-def split_for_workers(samples: native.Samples, kind: str, seed: int, threads: int) -> native.Split:
-    parts = min(threads, samples.count)
-    if kind != "correlation" or parts == 1:
-        return native.Split(parts, seed, shared=kind == "none")
-    # One start: several would take far longer than training on so few rows does.
-    group_of = _lloyd(samples, parts, seed, threads, 1).astype(np.uint16)  # which sorts by radix
-    return native.Split(parts, seed, np.argsort(group_of, kind="stable"))
-
-
-def groups_of_split(split: native.Split, count: int) -> Array:
-    """Workers that all draw from every sample form one group."""
-    if split.members is None:
-        return native.random_groups(count, 1 if split.shared else split.groups, split.seed)
-    sizes = count // split.groups + (np.arange(split.groups) < count % split.groups)
-    group_of = np.empty(count, np.int32)
-    group_of[split.members] = np.repeat(np.arange(split.groups), sizes)
-    return group_of
+def working_bytes(rows: Rows, parts: int) -> int:
+    """What finding and measuring the groups takes, besides the rows."""
+    learned = min(_learning_rows(rows, parts), rows.count)
+    placed = max(min(_block_rows(parts), rows.count), learned)
+    copied = learned * rows.features * rows.dtype.itemsize * rows.streamed
+    return copied + placed * (17 * parts + 64) + 20 * rows.count + 80 * parts * rows.features
 
 
 def correlation(x: Any, group_of: Array, threads: int | None = None) -> Correlation:
-    samples, sizes = as_samples(x), np.bincount(group_of).astype(np.float64)
-    group_of = np.ascontiguousarray(group_of, np.int32)
-    sums, lengths = native.group_sums(samples, group_of, len(sizes), resolve_threads(threads))
+    """On ranks, each gives the groups of its own rows."""
+    rows, threads = Rows.of(x), resolve_threads(threads)
+    parts = max(rows.ranks.world.gather_all(int(group_of.max()))) + 1
+    sizes, sums, own_lengths = np.zeros(parts), np.zeros((parts, rows.features)), 0.0
+    for places, block in rows.blocks(1):
+        own = np.ascontiguousarray(group_of[places], np.int32)
+        block_sums, lengths = native.group_sums(block, own, parts, threads)
+        sizes += np.bincount(own, minlength=parts)
+        sums += block_sums
+        own_lengths += float(lengths.sum())
+    rows.ranks.world.add_up(sizes)
+    rows.ranks.world.add_up(sums)
     within, pairs_within, whole = dot(sums, sums), dot(sizes, sizes), sums.sum(axis=0)
-    intra_pairs, inter_pairs = pairs_within - samples.count, samples.count**2 - pairs_within
+    intra_pairs, inter_pairs = pairs_within - rows.count, rows.count**2 - pairs_within
     return Correlation(
-        (within - float(lengths.sum())) / intra_pairs if intra_pairs else None,
+        (within - rows.ranks.total(own_lengths)) / intra_pairs if intra_pairs else None,
         (dot(whole, whole) - within) / inter_pairs if inter_pairs else None,
     )
 
 
-def _lloyd(samples: native.Samples, parts: int, seed: int, threads: int, most_starts: int) -> Array:
-    """Lloyd's method with equal sizes: learn the groups' means on some rows, then place all."""
-    rows_per_feature_seen = samples.features / max(samples.row_entries, 1)
-    wanted = max(LEARNING_ROWS, LEARNING_ROWS_PER_PART * parts, int(10 * rows_per_feature_seen))
-    if samples.count <= wanted:
-        starts = range(most_starts if samples.count <= LEARNING_ROWS else 1)
-        tries = (_learn(samples, parts, seed ^ start, threads) for start in starts)
-        return max(tries, key=lambda learned: learned.spread).group_of
-    lots = native.random_groups(samples.count, -(-samples.count // wanted), seed)
-    _, _, weights, prices = _learn(samples.pick(np.flatnonzero(lots == 0)), parts, seed, threads)
-    # Blocks bound the memory. Each is a fair sample, and all but the last divide evenly.
-    block = BLOCK_SCORES // parts // parts * parts
-    if samples.count <= block:
-        return native.balance(_affinities(samples, weights, threads), prices, AUCTIONS)
-    order = np.argsort(lots, kind="stable")
-    group_of = np.empty(samples.count, np.int32)
-    for first in range(0, samples.count, block):
-        rows = np.sort(order[first : first + block])
-        affinities = _affinities(samples.pick(rows), weights, threads)
-        group_of[rows] = native.balance(affinities, prices, AUCTIONS)
+def lloyd(rows: Rows, parts: int, seed: int, threads: int, starts: int, ranks: Ranks) -> Array:
+    """Lloyd's method with equal sizes: learn the groups' means on some rows, then place all.
+
+    Every rank can read all `rows`, places some of them, and gets the groups of all.
+    """
+    count, wanted = rows.count, _learning_rows(rows, parts)
+    if count <= wanted:
+        samples, starts = rows.take(slice(0, count)), starts if count <= LEARNING_ROWS else 1
+        tries = (_learn(rows, samples, parts, seed ^ start, threads) for start in range(starts))
+        return ranks.world.broadcast(max(tries, key=lambda learned: learned.spread).group_of)
+    chosen = np.flatnonzero(native.random_groups(count, -(-count // wanted), seed) == 0)
+    _, _, weights, prices = _learn(rows, rows.take(chosen), parts, seed, threads)
+    # Blocks bound the memory. Each is a fair sample, and takes up the larger groups in turn.
+    blocks = max(-(-count // _block_rows(parts)), min(ranks.size, count // wanted))
+    group_of = np.zeros(count, np.int32)
+    for block in range(ranks.rank, blocks, ranks.size):
+        places = deal(count, blocks, block, seed)
+        order = (np.arange(parts) + count // blocks * block + min(block, count % blocks)) % parts
+        turned = weights[:, order]
+        found = [_affinities(rows, samples, turned, threads) for samples in rows.gather(places)]
+        affinities = found[0] if len(found) == 1 else np.concatenate(found)
+        group_of[places] = order[native.balance(affinities, prices[order], AUCTIONS)]
+        del found, affinities
+    ranks.world.add_up(group_of)
     return group_of
+
+
+def _learning_rows(rows: Rows, parts: int) -> int:
+    rows_per_feature_seen = rows.features / max(rows.row_entries, 1)
+    return max(LEARNING_ROWS, LEARNING_ROWS_PER_PART * parts, int(10 * rows_per_feature_seen))
+
+
+def _block_rows(parts: int) -> int:
+    return max(BLOCK_SCORES // parts, BLOCK_ROWS_PER_PART * parts)
 
 
 class _Learned(NamedTuple):
@@ -129,21 +143,21 @@ class _Learned(NamedTuple):
     prices: Array
 
 
-def _learn(samples: native.Samples, parts: int, seed: int, threads: int) -> _Learned:
+def _learn(rows: Rows, samples: native.Samples, parts: int, seed: int, threads: int) -> _Learned:
     group_of = native.random_groups(samples.count, parts, seed)
     sizes, everyone = np.bincount(group_of), np.arange(samples.count)
     spread, prices = 0.0, np.zeros(parts)
     for iteration in range(ITERATIONS):
         sums, lengths = native.group_sums(samples, group_of, parts, threads)
         if not lengths.max() < 1e60:
-            require_finite(samples)
+            rows.require_finite()
         mean = sums.sum(axis=0) / samples.count
         offsets = sums / sizes[:, None] - mean
         weights = np.vstack([offsets.T, -np.einsum("ij,j", offsets, mean)])
         previous, spread = spread, dot(offsets, offsets)
         if iteration >= LEAST_ITERATIONS and spread <= previous * (1 + SETTLED_GAIN):
             break
-        affinities = _affinities(samples, weights, threads)
+        affinities = _affinities(rows, samples, weights, threads)
         if samples.sparse and iteration < ITERATIONS // 2:
             # A sparse row is nearly orthogonal to the others, so its own term would hold it fast.
             affinities[everyone, group_of] -= lengths / sizes[group_of]
@@ -151,29 +165,30 @@ def _learn(samples: native.Samples, parts: int, seed: int, threads: int) -> _Lea
     return _Learned(group_of, spread, weights, prices)
 
 
-def _affinities(samples: native.Samples, weights: Array, threads: int) -> Array:
+def _affinities(rows: Rows, samples: native.Samples, weights: Array, threads: int) -> Array:
     found = native.scores(samples, weights, threads, precise=samples.values.dtype != np.uint8)
     if not np.isfinite(found).all():
-        require_finite(samples)
+        rows.require_finite()
     return found
 
 
 def _greedy(
-    samples: native.Samples, parts: int, threads: int, progress: Callable[[float], None] | None
+    rows: Rows, parts: int, threads: int, progress: Callable[[float], None] | None
 ) -> Array:
     """The groups take turns to pick the sample most like their own and least like the others'."""
-    if samples.count * (samples.values.size + samples.features) > MAX_GREEDY_PRODUCTS:
+    if rows.count * (rows.count * rows.row_entries + rows.features) > MAX_GREEDY_PRODUCTS:
         raise InputError(
-            f"the greedy method would take hours on {samples.count:,} samples; "
+            f"the greedy method would take hours on {rows.count:,} samples; "
             "leave out --method, or use fewer"
         )
+    samples = rows.load().take(slice(0, rows.count))
     group_of = np.empty(samples.count, np.int32)
     waiting = np.arange(samples.count)
     sums, total = np.zeros((parts, samples.features + 1)), np.zeros(samples.features + 1)
     for turn in range(samples.count):
         group = turn % parts
         weights = (2 * sums[group] - total)[:, None]
-        best = int(_affinities(samples.pick(waiting), weights, threads).argmax())
+        best = int(_affinities(rows, samples.pick(waiting), weights, threads).argmax())
         row = dense_rows(samples, waiting[best : best + 1])[0]
         sums[group, :-1] += row
         total[:-1] += row

@@ -1,17 +1,20 @@
 """The Hogwild stage: choose its steps, run it in rounds, and start again if it diverges."""
 
 import math
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from drcli.binding import training as native
 from drcli.edges import Array
 from drcli.resources import available_cpus
+from drcli.training.feed import Feed, Groups, stretches
 from drcli.training.model import Outcome
 from drcli.training.monitor import Monitor
-from drcli.training.objective import DivergenceError, penalty
-from drcli.training.samples import require_finite
+from drcli.training.problem import DivergenceError, Problem, penalty
 from drcli.training.scaling import Geometry
+from drcli.training.start import Start
 
 RECENCY = 4.0
 DECAY_SAMPLES_PER_WEIGHT = 20
@@ -29,16 +32,14 @@ ROUND_WORK_PER_WEIGHT = {False: 100, True: 20}  # by sparsity
 EPOCH_WORK_PER_WORKER = 2e6
 TURN_WORK = 60e3
 CACHED_WEIGHTS = 1 << 17
+MERGE_WORK, MERGE_WORK_PER_WEIGHT = 300e3, 100
+
+LEAST_MERGES_PER_EPOCH = 8
+STABLE_GAIN = 1.5  # on a change that removes all of the error in some direction
 
 RESTARTS = 6
 DIVERGED_RATIO = 4.0
 EXACT_FIT_RATIO = 1e-26
-
-
-class Start(NamedTuple):
-    weights: Array
-    loss: float
-    featureless_loss: float
 
 
 class Result(NamedTuple):
@@ -48,23 +49,30 @@ class Result(NamedTuple):
     rate: float
 
 
+class _Merging(NamedTuple):
+    samples: int  # that all ranks together take between two merges
+    gain: float  # on their mean change
+
+
 @dataclass(frozen=True)
 class Settings:
-    split: native.Split
+    groups: Groups
     threads: int
     rate: float | None
     batch: int | None
     epochs_given: bool
+    plain: bool
+    rule: native.SignRule | None
 
 
 def train(
-    problem: native.Problem, geometry: Geometry, start: Start, settings: Settings, monitor: Monitor
+    problem: Problem, geometry: Geometry, start: Start, settings: Settings, monitor: Monitor
 ) -> Result:
     workers = _count_workers(problem, settings)
-    if workers == 1 and settings.split.members is None:
+    if workers == 1 and not settings.groups.correlated:
         # One worker's random groups are just a shuffle of all samples, which is quicker as one.
-        settings = replace(settings, split=replace(settings.split, groups=1))
-    batch = min(settings.batch or _default_batch(problem, settings.split), problem.samples.count)
+        settings = replace(settings, groups=replace(settings.groups, count=1))
+    batch = min(settings.batch or _default_batch(problem, settings.groups), problem.samples.count)
     overlap = batch * (workers if problem.samples.sparse else 1) - 1
     alone, together = _boldness(problem)
     rate = 1 / (geometry.trace / alone + overlap * geometry.steepest / together)
@@ -74,7 +82,7 @@ def train(
         pace = _choose_pace(problem, geometry, settings, workers, batch, rate)
         if ended := _attempt(problem, geometry, start, settings, monitor, pace, rate):
             return Result(*ended, workers, rate * batch)
-        require_finite(problem.samples)
+        problem.samples.require_finite()
         if settings.rate:
             raise diverged(settings.rate)
         rate /= 4
@@ -87,7 +95,7 @@ def diverged(rate: float) -> DivergenceError:
     return DivergenceError(f"training diverged at --rate {rate:g}; lower it, or leave it out")
 
 
-def has_diverged(problem: native.Problem, start: Start, loss: float, samples: int) -> bool:
+def has_diverged(problem: Problem, start: Start, loss: float, samples: int) -> bool:
     """Is the mean `loss` of these samples worse than chance can explain?"""
     if problem.loss == "squared":  # one outlier may hold all of the loss
         usual = max(start.loss, start.featureless_loss) * max(1, problem.samples.count / samples)
@@ -96,7 +104,7 @@ def has_diverged(problem: native.Problem, start: Start, loss: float, samples: in
     return not loss <= DIVERGED_RATIO * usual
 
 
-def _boldness(problem: native.Problem) -> tuple[float, float]:
+def _boldness(problem: Problem) -> tuple[float, float]:
     """The steps that the loss bears, as multiples of those that the squared loss does.
 
     The first limits one sample's step, the second the sum of the steps that see the same weights.
@@ -106,25 +114,25 @@ def _boldness(problem: native.Problem) -> tuple[float, float]:
     return {"squared": (1, 1), "logistic": (2, 6), "hinge": (0.5, 2)}[problem.loss]
 
 
-def _count_workers(problem: native.Problem, settings: Settings) -> int:
+def _count_workers(problem: Problem, settings: Settings) -> int:
     """Fewer than the threads where they would spend their time on each other's cache lines."""
     samples = problem.samples
-    if samples.sparse and problem.weight_count < CACHED_WEIGHTS and settings.split.members is None:
+    if samples.sparse and problem.weight_count < CACHED_WEIGHTS and not settings.groups.correlated:
         return 1
-    repaid = int(samples.count * problem.row_work / EPOCH_WORK_PER_WORKER)
+    repaid = int(samples.count / problem.ranks.size * problem.row_work / EPOCH_WORK_PER_WORKER)
     return max(1, min(settings.threads, repaid))
 
 
-def _default_batch(problem: native.Problem, split: native.Split) -> int:
+def _default_batch(problem: Problem, groups: Groups) -> int:
     if problem.samples.sparse:
         return 1
     if problem.outputs == 1:
         return 8
-    return 32 if split.members is None else 16
+    return 16 if groups.correlated else 32
 
 
 def _choose_pace(
-    problem: native.Problem,
+    problem: Problem,
     geometry: Geometry,
     settings: Settings,
     workers: int,
@@ -133,7 +141,7 @@ def _choose_pace(
 ) -> native.Pace:
     samples = problem.samples
     turn = max(TURN_WORK / problem.row_work, 32 if samples.sparse else 256)
-    if settings.split.members is not None and settings.split.groups > 1:
+    if settings.groups.correlated:
         turn = 16  # a longer run of alike samples would pull the model their way
     turn = batch * max(1, int(min(turn, samples.count / 16)) // batch)
     if samples.sparse:
@@ -154,7 +162,7 @@ def _choose_pace(
 
 
 def _attempt(
-    problem: native.Problem,
+    problem: Problem,
     geometry: Geometry,
     start: Start,
     settings: Settings,
@@ -164,45 +172,95 @@ def _attempt(
 ) -> tuple[Array, Outcome | None] | None:
     """Train from the start, and return None on divergence."""
     weights, average = start.weights.copy(), start.weights.copy()
-    count = problem.samples.count
-    enough = min(EPOCHS * count, max(SAMPLES_PER_WEIGHT * problem.weight_count, LEAST_SAMPLES))
-    if pace.workers > 2:  # the more of them overlap, the less each one's steps count
-        enough = int(enough * max(min(pace.workers, available_cpus()) / 2, 1) ** 0.5)
-    most = MOST_EPOCHS * count
+    count, ranks = problem.samples.count, problem.ranks.size
+    enough, most = _enough_samples(problem, pace.workers), MOST_EPOCHS * count
     keep_on = settings.epochs_given or monitor.target_accuracy is not None
+    merging = _choose_merging(problem, geometry, settings.groups, pace, rate)
     done, losses = 0, [(0, start.loss)]
-    while True:
-        size = min(
-            round_size(problem, problem.row_work, pace.workers, done), count, monitor.samples_left
-        )
-        bold = rate * (1 if settings.rate else _confidence(problem, losses))
-        rates = (_decayed(problem, geometry, bold, clock) for clock in (done, done + size))
-        span = native.Round(done, size, *rates)
-        loss = native.train(problem, settings.split, span, pace, weights, average)
-        done += size
-        monitor.samples += size
-        if has_diverged(problem, start, loss, size):
-            return None
-        losses.append((done, loss))
-        # While the loss falls geometrically there is no noise to average out.
-        earlier = next(value for clock, value in reversed(losses) if clock <= done * 0.6)
-        exact_fit = loss <= EXACT_FIT_RATIO * start.featureless_loss
-        falling = problem.loss == "squared" and loss < earlier / 4
-        best = weights if falling or exact_fit else average
-        outcome = monitor.observe(problem, best, loss + penalty(problem, best), exact=False)
-        settled = exact_fit or (done >= enough and not falling)
-        if outcome or done >= most or (settled and not keep_on):
-            return _keep_zeros(problem, best, weights, outcome), outcome
+    with closing(Feed(problem, settings.groups)) as feed:
+        while True:
+            size = round_size(problem, problem.row_work, pace.workers * ranks, done)
+            size = min(max(size, merging.samples), count, monitor.samples_left)
+            bold = rate * (1 if settings.rate else _confidence(problem, losses))
+            first, last = (
+                _decayed(problem, geometry, bold, clock * merging.gain / ranks)
+                for clock in (done, done + size)
+            )
+            span = native.Round(done, size, first, last)
+            loss = _run_round(problem, feed, span, pace, merging, weights, average)
+            done += size
+            monitor.samples += size
+            if has_diverged(problem, start, loss, size):
+                return None
+            losses.append((done, loss))
+            # While the loss falls geometrically there is no noise to average out.
+            earlier = next(value for clock, value in reversed(losses) if clock <= done * 0.6)
+            exact_fit = loss <= EXACT_FIT_RATIO * start.featureless_loss
+            falling = problem.loss == "squared" and loss < earlier / 4
+            best = weights if falling or exact_fit else average
+            outcome = monitor.observe(problem, best, loss + penalty(problem, best), exact=False)
+            settled = exact_fit or (done >= enough and not falling)
+            if outcome or done >= most or (settled and not keep_on):
+                return _keep_zeros(problem, best, weights, outcome), outcome
 
 
-def round_size(problem: native.Problem, row_work: float, workers: int, done: int) -> int:
+def _run_round(
+    problem: Problem,
+    feed: Feed,
+    span: native.Round,
+    pace: native.Pace,
+    merging: _Merging,
+    weights: Array,
+    average: Array,
+) -> float:
+    """Move `weights` and `average` in place, alike on all ranks, and return the mean loss met."""
+    ranks, steps = problem.ranks, partial(native.train, pace, weights, average)
+    if ranks.size == 1:
+        return feed.run(span, steps) / span.size
+    loss = 0.0
+    for stretch in stretches(span, merging.samples):
+        origin = weights.copy()
+        loss += feed.run(stretch, steps)
+        ranks.merge(weights, origin, merging.gain)
+    ranks.average(average)
+    return ranks.total(loss) / span.size
+
+
+def _choose_merging(
+    problem: Problem, geometry: Geometry, groups: Groups, pace: native.Pace, rate: float
+) -> _Merging:
+    """Like the workers within a rank, ranks add their changes in full only if those are small."""
+    ranks = problem.ranks.size
+    if ranks == 1:
+        return _Merging(1, 1.0)
+    each = pace.turn * pace.workers
+    if not groups.across_ranks:
+        work = max(MERGE_WORK, MERGE_WORK_PER_WEIGHT * problem.weight_count) * pace.workers
+        often = problem.samples.count // (ranks * LEAST_MERGES_PER_EPOCH)
+        each = max(each, min(int(work / problem.row_work), often))
+    scale = 1.0 if problem.scale is None else float(problem.scale.max())
+    bend = geometry.steepest / _boldness(problem)[1] + problem.l2 * scale * scale
+    stiffness = -math.expm1(-rate * each * bend)
+    return _Merging(each * ranks, min(ranks, STABLE_GAIN / max(stiffness, 1 / ranks)))
+
+
+def _enough_samples(problem: Problem, workers: int) -> int:
+    """The more workers overlap, the less each one's steps count."""
+    enough = max(SAMPLES_PER_WEIGHT * problem.weight_count, LEAST_SAMPLES)
+    enough = min(EPOCHS * problem.samples.count, enough)
+    ranks = problem.ranks
+    together = ranks.total(min(workers, available_cpus()) if workers * ranks.size > 2 else 1)
+    return int(enough * max(together / 2, 1) ** 0.5)
+
+
+def round_size(problem: Problem, row_work: float, workers: int, done: int) -> int:
     """Long enough to repay the call, and short enough to stop soon after a target or a signal."""
     least = ROUND_WORK_ALONE if workers == 1 else ROUND_WORK_PER_WORKER * workers
     least = max(least, ROUND_WORK_PER_WEIGHT[problem.samples.sparse] * problem.weight_count)
     return math.ceil(max(least, min(done * row_work / 8, LONGEST_ROUND_WORK * workers)) / row_work)
 
 
-def _confidence(problem: native.Problem, losses: list[tuple[int, float]]) -> float:
+def _confidence(problem: Problem, losses: list[tuple[int, float]]) -> float:
     """Softmax bears its full rate only once most samples are sure, and so have little curvature."""
     if problem.loss != "softmax":
         return 1.0
@@ -211,15 +269,13 @@ def _confidence(problem: native.Problem, losses: list[tuple[int, float]]) -> flo
     return max(CONFIDENT_LOSS / max(losses[-1][1], CONFIDENT_LOSS), LEAST_CONFIDENCE)
 
 
-def _decayed(problem: native.Problem, geometry: Geometry, rate: float, clock: int) -> float:
+def _decayed(problem: Problem, geometry: Geometry, rate: float, clock: float) -> float:
     if problem.loss != "squared":
         rate /= math.sqrt(1 + clock / (DECAY_SAMPLES_PER_WEIGHT * problem.weight_count))
     return rate / (1 + rate * problem.l2 * geometry.typical_scale**2 * clock / 2)
 
 
-def _keep_zeros(
-    problem: native.Problem, best: Array, last: Array, outcome: Outcome | None
-) -> Array:
+def _keep_zeros(problem: Problem, best: Array, last: Array, outcome: Outcome | None) -> Array:
     """An average has none of the zeros that L1 is for. One that met a target stays as it is."""
     if problem.l1 and outcome != Outcome.TARGET:
         best[:-1][last[:-1] == 0] = 0

@@ -1,5 +1,6 @@
 """A trained linear model, and the record of the run that made it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -10,7 +11,8 @@ from drcli.binding import training as native
 from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.options import resolve_threads
-from drcli.training.samples import as_samples, require_finite
+from drcli.training.ranks import Traffic
+from drcli.training.rows import Rows
 
 
 class Outcome(StrEnum):
@@ -44,7 +46,11 @@ class Training:
     compute_seconds: float
     score_seconds: float
     partition_seconds: float
-    split: native.Split = field(repr=False)
+    read_seconds: float  # loading rows from disk, if they were then held in memory
+    block_rows: int | None  # if they were not
+    groups: int
+    correlation: tuple[float | None, float | None]  # within and between groups, if measured
+    traffic: Traffic
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,16 +77,24 @@ class Model:
 
     def scores(self, x: Any, *, threads: int | None = None) -> Array:
         """samples × outputs."""
-        samples = as_samples(x)
-        self.require_width(samples.features)
-        scores = native.scores(samples, self.weights, resolve_threads(threads))
-        if not np.isfinite(scores).all():
-            require_finite(samples)
-        return scores
+        found = list(self.score_blocks(x, threads=threads, width=0))
+        return found[0] if len(found) == 1 else np.concatenate(found)
+
+    def score_blocks(self, x: Any, *, threads: int | None, width: int) -> Iterator[Array]:
+        """The scores of a few rows at a time; see `Rows.blocks`."""
+        rows, weights = Rows.of(x), self.weights
+        self.require_width(rows.features)
+        for _, block in rows.blocks(width):
+            scores = native.scores(block, weights, resolve_threads(threads))
+            if not np.isfinite(scores).all():
+                rows.require_finite()
+            yield scores
 
     def predict(self, x: Any, *, threads: int | None = None) -> Array:
         """Each sample's value, or its label in the form that training was given."""
-        scores = self.scores(x, threads=threads)
+        return self.labels_for(self.scores(x, threads=threads))
+
+    def labels_for(self, scores: Array) -> Array:
         return scores[:, 0] if self.classes is None else self.classes[best_classes(scores)]
 
     def require_probabilities(self) -> None:
@@ -93,7 +107,9 @@ class Model:
     def predict_proba(self, x: Any, *, threads: int | None = None) -> Array:
         """samples × classes, in the order of `classes`."""
         self.require_probabilities()
-        scores = self.scores(x, threads=threads)
+        return self.probabilities_for(self.scores(x, threads=threads))
+
+    def probabilities_for(self, scores: Array) -> Array:
         if scores.shape[1] == 1:
             return softmax(np.hstack([np.zeros_like(scores), scores]))
         return softmax(scores if self.loss == "softmax" else -np.logaddexp(0, -scores))

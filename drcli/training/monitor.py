@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from drcli.binding import training as native
 from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.training.model import Checkpoint, Outcome, best_classes
-from drcli.training.objective import objective
+from drcli.training.problem import Problem, objective
+from drcli.training.rows import Rows
 
 Progress = Callable[[Checkpoint], None]
 
@@ -31,16 +30,21 @@ class HeldOutError(InputError):
 
 @dataclass(frozen=True)
 class HeldOut:
-    samples: native.Samples
-    targets: Array  # values, or class numbers with -1 for a class that training never saw
+    samples: Rows
+    targets: Array  # of this rank's rows: values, or class numbers with -1 for an unknown class
 
     def accuracy(self, weights: Array, threads: int) -> float:
-        scores = native.scores(self.samples, weights, threads)
-        return float(np.mean(best_classes(scores) == self.targets))
+        return self._mean(lambda scores, wanted: best_classes(scores) == wanted, weights, threads)
 
     def squared_loss(self, weights: Array, threads: int) -> float:
-        errors = native.scores(self.samples, weights, threads)[:, 0] - self.targets
-        return float(np.mean(errors**2) / 2)
+        return self._mean(lambda scores, wanted: (scores[:, 0] - wanted) ** 2, weights, threads) / 2
+
+    def _mean(self, rate: Callable[[Array, Array], Array], weights: Array, threads: int) -> float:
+        own = sum(
+            float(rate(native.scores(block, weights, threads), self.targets[places]).sum())
+            for places, block in self.samples.blocks(weights.shape[1])
+        )
+        return self.samples.ranks.total(own) / self.samples.count
 
 
 @dataclass
@@ -55,11 +59,12 @@ class Monitor:
     stop: threading.Event | None = None
     samples: int = 0
     score_seconds: float = 0.0
+    read_seconds: float = 0.0  # spent loading rows that then stay in memory
     history: list[Checkpoint] = field(default_factory=list)
 
     @property
     def compute_seconds(self) -> float:
-        return time.perf_counter() - self.started - self.score_seconds
+        return time.perf_counter() - self.started - self.score_seconds - self.read_seconds
 
     @property
     def samples_left(self) -> int:
@@ -72,7 +77,7 @@ class Monitor:
         self.score_seconds += time.perf_counter() - start
 
     def observe(
-        self, problem: native.Problem, weights: Array, loss: float, *, exact: bool
+        self, problem: Problem, weights: Array, loss: float, *, exact: bool
     ) -> Outcome | None:
         """Record where the run stands. A loss that is not `exact` is the mean of a round."""
         if self.target_loss is not None and not exact:
@@ -89,7 +94,7 @@ class Monitor:
                 accuracy = self.test.accuracy(weights, self.threads)
             if accuracy >= self.target_accuracy:
                 return Outcome.TARGET
-        if self.stop and self.stop.is_set():
+        if problem.ranks.total(bool(self.stop and self.stop.is_set())):
             return Outcome.STOPPED
         return Outcome.EPOCH_LIMIT if self.samples_left <= 0 else None
 

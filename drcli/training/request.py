@@ -1,22 +1,20 @@
 """Check what a call of `drcli.sgd` asks for, before any work is done."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from drcli.binding.training import LOSSES, SIGN_UPDATES, Samples
+from drcli.binding.training import LOSSES, SIGN_UPDATES
 from drcli.errors import InputError
-from drcli.resources import require_memory
 from drcli.training import labels
 from drcli.training.model import Model
 from drcli.training.monitor import HeldOut, HeldOutError
-from drcli.training.samples import as_samples, require_finite
+from drcli.training.rows import Rows
 
 MAX_BATCH = 1 << 20
-# The finishing stage holds this many arrays the size of the weights.
-WEIGHT_COPIES = 40
 
 _CHOICES = {
     "loss": LOSSES,
@@ -52,7 +50,7 @@ def check_options(options: Mapping[str, Any]) -> None:
         raise InputError("--plain takes one sample a step; leave out --batch")
 
 
-def targets_for(samples: Samples, y: Any, loss: str | None, init: Model | None) -> labels.Targets:
+def targets_for(samples: Rows, y: Any, loss: str | None, init: Model | None) -> labels.Targets:
     y = labels.as_labels(y, samples.count)
     if init is None:
         targets = labels.encode(y, loss)
@@ -61,33 +59,42 @@ def targets_for(samples: Samples, y: Any, loss: str | None, init: Model | None) 
         if loss not in (None, init.loss):
             raise InputError(f"the model of --init has {init.loss} loss; leave out --loss {loss}")
         targets = labels.encode_like(y, init.loss, init.classes)
-    size = 8 * WEIGHT_COPIES * samples.features * targets.outputs
-    if size > 1 << 27:
-        what = f"training {targets.outputs:,} × {samples.features:,} weights"
-        require_memory(size, what, "use fewer features, or run the job with more memory")
     return targets
+
+
+def check_ranks(samples: Rows, ranks: int, plain: bool) -> None:
+    if ranks > 1 and plain:
+        raise InputError("--plain needs weights that all workers share; leave out --mpi")
+    if ranks > samples.count:
+        raise InputError(f"{samples.count:,} samples are too few for {ranks:,} ranks; use fewer")
 
 
 def held_out(
     x: Any, y: Any, features: int, targets: labels.Targets, target_accuracy: float | None
 ) -> HeldOut | None:
+    """Its values are not read yet."""
     if target_accuracy is not None and (x is None or targets.classes is None):
         raise InputError("--target-accuracy needs a classifier, and test data from --test")
     if (x is None) != (y is None):
         raise InputError("test data needs both features and labels; give --test and --test-labels")
+    with blamed_on_test():
+        return None if x is None else _matching(Rows.of(x), y, features, targets)
+
+
+@contextmanager
+def blamed_on_test() -> Iterator[None]:
     try:
-        return None if x is None else _matching(as_samples(x), y, features, targets)
+        yield
     except InputError as error:
         raise HeldOutError(error) from None
 
 
-def _matching(samples: Samples, y: Any, features: int, targets: labels.Targets) -> HeldOut:
+def _matching(samples: Rows, y: Any, features: int, targets: labels.Targets) -> HeldOut:
     if samples.features != features:
         raise InputError(
             f"there are {samples.features:,} features, but {features:,} in the training data; "
             "give both the same columns"
         )
-    require_finite(samples)
     y = labels.as_labels(y, samples.count)
     if targets.classes is None:
         return HeldOut(samples, labels.as_values(y))

@@ -11,7 +11,7 @@ from drcli.errors import EntryError, InputError
 MAX_FEATURES = 2**31 - 2
 # Sums of squares must stay finite in the arithmetic that each type is trained in.
 LARGEST = {4: 1e30, 8: 1e100}
-_BLOCK_ENTRIES = 1 << 22
+_BLOCK_ENTRIES = 1 << 18
 
 
 def as_samples(x: Any) -> Samples:
@@ -67,16 +67,35 @@ def _from_sparse(x: Any) -> Samples:
 
 
 def _trainable(values: Array) -> Array:
-    dtype = values.dtype.newbyteorder("=")
-    if dtype.kind not in "biuf":
+    if values.dtype.kind not in "biuf":
         raise InputError(f"the features must be real numbers, not {values.dtype}")
-    if dtype.kind == "b":
-        values, dtype = values.view(np.uint8), np.dtype(np.uint8)
-    elif dtype.kind in "iu" and dtype != np.uint8 and values.size:
+    dtype = trainable_type(values.dtype)
+    if values.dtype.kind == "b":
+        values = values.view(np.uint8)
+    elif values.dtype.kind in "iu" and dtype != np.uint8 and values.size:
         dtype = narrowest_type(values.min(), values.max())
-    elif dtype not in NUMBER_TYPES:
-        dtype = np.dtype(np.float32 if dtype.itemsize < 4 else np.float64)
     return np.require(values, dtype, ["C", "A"])
+
+
+def trainable_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The smallest type of the C library for any numbers of this type."""
+    if dtype.kind in "bu" and dtype.itemsize == 1:
+        return np.dtype(np.uint8)
+    return np.dtype(np.float32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else np.float64)
+
+
+def converting_bytes(x: Any) -> int:
+    """The most that `as_samples` allocates for an array."""
+    if is_sparse(x):
+        copy = trainable_type(x.dtype).itemsize * (x.dtype not in NUMBER_TYPES)
+        if x.format != "csr":
+            copy += x.dtype.itemsize + 12
+        elif x.indices.itemsize > 4:
+            copy += 4
+        return int(x.nnz * copy + 24 * x.shape[0])
+    if not isinstance(x, np.ndarray) or (x.dtype in NUMBER_TYPES and x.flags.c_contiguous):
+        return 0
+    return x.size * trainable_type(x.dtype).itemsize
 
 
 def narrowest_type(low: int, high: int) -> np.dtype[Any]:
@@ -86,48 +105,41 @@ def narrowest_type(low: int, high: int) -> np.dtype[Any]:
     return np.dtype(np.float32 if low >= -(2**24) and high <= 2**24 else np.float64)
 
 
-def require_finite(samples: Samples) -> None:
-    """Name the first entry that is not a usable number.
-
-    This reads all the data, so callers leave it until a result has come out as NaN or infinite.
-    """
+def first_unusable(samples: Samples) -> tuple[int, int, str] | None:
+    """The row and column of the first entry that is not a usable number, and what is wrong."""
     if samples.values.dtype.kind != "f":
-        return
+        return None
     flat, largest = samples.values.reshape(-1), LARGEST[samples.values.itemsize]
     for start in range(0, flat.size, _BLOCK_ENTRIES):
         usable = np.abs(flat[start : start + _BLOCK_ENTRIES]) <= largest
         if usable.all():
             continue
         at = start + int(usable.argmin())
-        if samples.starts is None or samples.columns is None:
-            index = divmod(at, samples.features)
-        else:
-            index = int(np.searchsorted(samples.starts, at, "right")) - 1, int(samples.columns[at])
+        problem = f"is {flat[at]:g}; features must lie within ±{largest:g}"
         if np.isnan(flat[at]):
-            raise EntryError(index, "is blank or NaN; fill it in, or drop its row or column")
-        raise EntryError(index, f"is {flat[at]:g}; features must lie within ±{largest:g}")
+            problem = "is blank or NaN; fill it in, or drop its row or column"
+        if samples.starts is None or samples.columns is None:
+            return *divmod(at, samples.features), problem
+        row = int(np.searchsorted(samples.starts, at, "right")) - 1
+        return row, int(samples.columns[at]), problem
+    return None
+
+
+def copy_rows(samples: Samples, rows: Array) -> Samples:
+    if samples.starts is None or samples.columns is None:
+        return Samples(samples.values.take(rows, axis=0), samples.features)
+    first = samples.starts[rows]
+    lengths = samples.starts[rows + 1] - first
+    starts = np.append(0, np.cumsum(lengths))
+    entries = np.repeat(first - starts[:-1], lengths)
+    entries += np.arange(len(entries))
+    return Samples(samples.values[entries], samples.features, starts, samples.columns[entries])
 
 
 def dense_rows(samples: Samples, rows: Array) -> Array:
     """A dense copy of some rows."""
-    if samples.starts is None or samples.columns is None:
-        return samples.values.take(rows, axis=0)
-    first = samples.starts[rows]
-    lengths = samples.starts[rows + 1] - first
-    entries = np.arange(lengths.sum()) + np.repeat(first - np.cumsum(lengths) + lengths, lengths)
-    places = np.repeat(np.arange(len(rows)) * samples.features, lengths) + samples.columns[entries]
-    flat = np.bincount(places, samples.values[entries], len(rows) * samples.features)
-    return flat.reshape(len(rows), samples.features)
-
-
-def irregular_places(count: int) -> Array:
-    """One number between each whole number and the next, so that no period in data can hide."""
-    places = np.arange(count, dtype=np.float64)
-    places += (places * places * 0.6180339887498949 + 0.5) % 1
-    return places
-
-
-def spread_rows(count: int, wanted: int) -> Array:
-    if count <= wanted:
-        return np.arange(count)
-    return (irregular_places(wanted) * (count / wanted)).astype(np.int64)
+    copy, width = copy_rows(samples, rows), samples.features
+    if copy.starts is None or copy.columns is None:
+        return copy.values
+    places = np.repeat(np.arange(len(rows)) * width, np.diff(copy.starts)) + copy.columns
+    return np.bincount(places, copy.values, len(rows) * width).reshape(len(rows), width)

@@ -11,8 +11,9 @@ import numpy as np
 
 from drcli.binding import training as native
 from drcli.edges import Array
-from drcli.training.objective import dot
-from drcli.training.samples import require_finite, spread_rows
+from drcli.training.dealing import spread_rows
+from drcli.training.problem import Problem, dot
+from drcli.training.rows import Rows
 
 MEASURED_ROWS = 512
 MEASURED_ENTRIES = 25_000  # of sparse rows, where that is fewer
@@ -33,21 +34,30 @@ class Geometry(NamedTuple):
     typical_scale: float
 
 
-def precondition(problem: native.Problem) -> tuple[native.Problem, Geometry]:
-    samples = problem.samples
-    if samples.sparse:
-        wanted = int(MEASURED_ENTRIES / max(samples.row_entries, 1))
-        rows = spread_rows(samples.count, min(max(wanted, SPECTRUM_ROWS), MEASURED_ROWS))
-        return _scale_sparse(problem, samples.pick(rows))
+class _Scaling(NamedTuple):
+    centre: Array | None
+    scale: Array | None
+    intercept_scale: float
+    geometry: Geometry
+
+
+def precondition(problem: Problem, whole: Rows) -> tuple[Problem, Geometry]:
+    """`whole` has every rank's rows."""
+    found = (_scale_sparse if whole.sparse else _scale_dense)(problem, whole)
+    centre, scale, constant, geometry = problem.ranks.world.broadcast(found)
+    return replace(problem, centre=centre, scale=scale, intercept_scale=constant), geometry
+
+
+def _scale_dense(problem: Problem, samples: Rows) -> _Scaling:
     rows = spread_rows(samples.count, MEASURED_ROWS)
     origin = np.zeros(samples.features)
-    few = samples.values[rows[:: -(-len(rows) // SPECTRUM_ROWS)]]
+    few = samples.dense(rows[:: -(-len(rows) // SPECTRUM_ROWS)])
     if problem.intercept_scale:
         # By way of one row, so that a constant feature's centre is exactly its value.
         first = few[0].astype(np.float64)
-        origin = first if samples.values.dtype.kind == "f" else origin
+        origin = first if samples.dtype.kind == "f" else origin
         origin = origin + (few - origin.astype(few.dtype)).mean(axis=0, dtype=np.float64)
-    found = _finite_moments(samples.pick(rows), origin)
+    found = _finite_moments(samples, rows, origin)
     shift = found.sum / len(rows) * bool(problem.intercept_scale)
     variance = np.maximum(found.squares / len(rows) - shift * shift, 0)
     spread = np.sqrt(variance + PEAK_WEIGHT * found.largest**2)
@@ -61,14 +71,14 @@ def precondition(problem: native.Problem) -> tuple[native.Problem, Geometry]:
     steepest = _largest_eigenvalue(few, centre, scale)
     constant = problem.intercept_scale * max(min(steepest, 1.0), 0.01) ** 0.5
     geometry = Geometry(trace + constant**2 or 1.0, max(steepest, constant**2), 1 / typical)
-    return replace(problem, centre=centre, scale=scale, intercept_scale=constant), geometry
+    return _Scaling(centre, scale, constant, geometry)
 
 
-def _scale_sparse(
-    problem: native.Problem, measured: native.Samples
-) -> tuple[native.Problem, Geometry]:
+def _scale_sparse(problem: Problem, samples: Rows) -> _Scaling:
     """Features of about the usual size share one scale, which spares a lookup for each entry."""
-    found = _finite_moments(measured, None)
+    wanted = int(MEASURED_ENTRIES / max(samples.row_entries, 1))
+    rows = spread_rows(samples.count, min(max(wanted, SPECTRUM_ROWS), MEASURED_ROWS))
+    found = _finite_moments(samples, rows, None)
     seen = np.flatnonzero(found.largest > SMALLEST_SPREAD[8])
     squares, nonzeros = found.squares.take(seen), found.nonzeros.take(seen)
     size = np.sqrt(squares / nonzeros)
@@ -76,23 +86,23 @@ def _scale_sparse(
     ratio = size / typical
     too_large = ratio > SPARSE_TOLERATED_RATIO
     too_small = ratio < 1 / SPARSE_TOLERATED_RATIO**2
-    odd = (too_large | too_small) & (nonzeros >= min(FEW_VALUES, measured.count / 4))
+    odd = (too_large | too_small) & (nonzeros >= min(FEW_VALUES, len(rows) / 4))
     seen_scale = np.where(odd, 1 / ratio, 1.0)
     scale = None
     if odd.any():
-        scale = np.ones(measured.features)
+        scale = np.ones(samples.features)
         scale[seen] = seen_scale
-    trace = dot(squares, seen_scale**2) / measured.count
-    mean = found.sum[seen] * seen_scale / measured.count
+    trace = dot(squares, seen_scale**2) / len(rows)
+    mean = found.sum[seen] * seen_scale / len(rows)
     constant = problem.intercept_scale * (0.05 * trace or 1.0) ** 0.5
     geometry = Geometry(trace + constant**2 or 1.0, dot(mean, mean) + constant**2, 1.0)
-    return replace(problem, scale=scale, intercept_scale=constant), geometry
+    return _Scaling(None, scale, constant, geometry)
 
 
-def _finite_moments(samples: native.Samples, origin: Array | None) -> native.Moments:
-    found = native.moments(samples, origin, threads=1)
+def _finite_moments(samples: Rows, rows: Array, origin: Array | None) -> native.Moments:
+    found = native.moments(samples.take(rows), origin, threads=1)
     if not found.squares.max() < 1e60:
-        require_finite(samples)
+        samples.require_finite()
     return found
 
 

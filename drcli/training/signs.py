@@ -1,17 +1,21 @@
 """Training by sign updates. No gradient steps finish the run, so the model is theirs alone."""
 
 import math
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 
 from drcli.binding import training as native
 from drcli.edges import Array
 from drcli.training import hogwild
-from drcli.training.hogwild import Result, Settings, Start
+from drcli.training.feed import Feed, Trainer, stretches
+from drcli.training.hogwild import Result, Settings
 from drcli.training.monitor import Monitor
-from drcli.training.objective import penalty
-from drcli.training.samples import require_finite
+from drcli.training.problem import Problem, penalty
+from drcli.training.ranks import Ranks
 from drcli.training.scaling import Geometry
+from drcli.training.start import Start
 
 BATCH = 512
 EPOCHS, LEAST_STEPS = 10, 1000
@@ -20,16 +24,17 @@ FIRST_MOVE = 0.2
 STEPS_PER_ROUND = 8  # for each worker, at least
 
 
-def batch_size(batch: int | None, count: int) -> int:
-    return min(batch or BATCH, count)
+def batch_size(batch: int | None, count: int, ranks: int) -> int:
+    return min(batch or BATCH, count // ranks)
 
 
-def default_epochs(batch: int | None, count: int) -> int:
-    return max(EPOCHS, math.ceil(LEAST_STEPS * batch_size(batch, count) / count))
+def default_epochs(batch: int | None, count: int, ranks: int) -> int:
+    least = LEAST_STEPS * math.sqrt(ranks) * batch_size(batch, count, ranks)
+    return max(EPOCHS, math.ceil(least / count))
 
 
 def train(
-    problem: native.Problem,
+    problem: Problem,
     geometry: Geometry,
     start: Start,
     settings: Settings,
@@ -37,49 +42,69 @@ def train(
     rule: native.SignRule,
 ) -> Result:
     """A sign does not shrink near the optimum, so the rate falls to zero at the last sample."""
-    count = problem.samples.count
-    batch = batch_size(settings.batch, count)
-    workers = max(1, min(settings.threads, count // (batch * STEPS_PER_ROUND)))
+    count, ranks = problem.samples.count, problem.ranks
+    batch = batch_size(settings.batch, count, ranks.size)
+    workers = max(1, min(settings.threads, count // (ranks.size * batch * STEPS_PER_ROUND)))
     spread = math.sqrt(2 * start.featureless_loss) if problem.loss == "squared" else 1
-    rate = settings.rate or FIRST_MOVE * spread / math.sqrt(geometry.trace)
+    rate = settings.rate or FIRST_MOVE * spread / math.sqrt(geometry.trace * ranks.size)
     scaled = _to_scaled(problem, start.weights)
     velocities = np.zeros((workers, *scaled.shape))
+    steps = partial(native.train_signs, rule, batch, scaled, velocities)
     row_work = problem.row_work + 10 * problem.weight_count / batch
-    while True:
-        size = hogwild.round_size(problem, row_work, workers, monitor.samples)
-        size = min(batch * max(size // batch, STEPS_PER_ROUND * workers), monitor.samples_left)
-        left = (monitor.samples_left, monitor.samples_left - size)
-        rates = (rate * (samples / monitor.sample_limit) ** 2 for samples in left)
-        span = native.Round(monitor.samples, size, *rates)
-        loss = native.train_signs(problem, settings.split, span, rule, batch, scaled, velocities)
-        monitor.samples += size
-        if not math.isfinite(loss):
-            require_finite(problem.samples)
-            raise hogwild.diverged(rate)
-        weights = _from_scaled(problem, scaled)
-        outcome = monitor.observe(problem, weights, loss + penalty(problem, weights), exact=False)
-        if outcome:
-            return Result(weights, outcome, workers, rate)
+    together = batch * workers * ranks.size
+    unit = batch if ranks.size == 1 else together
+    with closing(Feed(problem, settings.groups)) as feed:
+        while True:
+            size = hogwild.round_size(problem, row_work, workers * ranks.size, monitor.samples)
+            size = min(max(size // unit * unit, STEPS_PER_ROUND * together), monitor.samples_left)
+            left = (monitor.samples_left, monitor.samples_left - size)
+            first, last = (rate * (samples / monitor.sample_limit) ** 2 for samples in left)
+            span = native.Round(monitor.samples, size, first, last)
+            if ranks.size == 1:
+                loss = feed.run(span, steps) / size
+            else:
+                parts = stretches(span, together)
+                met = sum(_step_together(ranks, feed, p, steps, scaled, workers) for p in parts)
+                loss = ranks.total(met) / size
+            monitor.samples += size
+            if not math.isfinite(loss):
+                problem.samples.require_finite()
+                raise hogwild.diverged(rate)
+            weights = _from_scaled(problem, scaled)
+            loss += penalty(problem, weights)
+            if outcome := monitor.observe(problem, weights, loss, exact=False):
+                return Result(weights, outcome, workers, rate)
 
 
-def _scales(problem: native.Problem) -> Array:
+def _step_together(
+    ranks: Ranks, feed: Feed, span: native.Round, steps: Trainer, scaled: Array, workers: int
+) -> float:
+    """Each worker of each rank takes one batch, and all ranks move by the sum of the signs."""
+    origin, rate = scaled.copy(), span.rate_first
+    loss = feed.run(span._replace(rate_last=rate), steps)
+    taken = np.clip(np.rint((origin - scaled) / rate), -workers, workers)
+    scaled[...] = origin - rate * ranks.add_signs(taken, workers)
+    return loss
+
+
+def _scales(problem: Problem) -> Array:
     ones = np.ones(problem.samples.features)
     scale = ones if problem.scale is None else problem.scale
     return np.append(scale, problem.intercept_scale or 1)[:, None]
 
 
-def _shift(problem: native.Problem, weights: Array) -> Array | float:
+def _shift(problem: Problem, weights: Array) -> Array | float:
     """The part of the intercept that undoes the centring."""
     return 0.0 if problem.centre is None else np.einsum("j,jk", problem.centre, weights[:-1])
 
 
-def _to_scaled(problem: native.Problem, weights: Array) -> Array:
+def _to_scaled(problem: Problem, weights: Array) -> Array:
     centred = weights.copy()
     centred[-1] += _shift(problem, weights)
     return np.asarray(centred / _scales(problem))
 
 
-def _from_scaled(problem: native.Problem, scaled: Array) -> Array:
+def _from_scaled(problem: Problem, scaled: Array) -> Array:
     weights: Array = scaled * _scales(problem)
     weights[-1] -= _shift(problem, weights)
     return weights

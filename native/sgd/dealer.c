@@ -125,7 +125,7 @@ bool dr_deal(dr_dealer *dealer, int worker, dr_turn *turn) {
     turn->count = cursor->count - taken < steps->turn ? (int)(cursor->count - taken) : steps->turn;
     int64_t dealt = __atomic_fetch_add(&dealer->dealt, turn->count, __ATOMIC_RELAXED);
     double along = (double)dealt / (double)steps->count;
-    turn->clock = steps->first + dealt;
+    turn->clock = steps->earlier + steps->first + dealt;
     turn->rate = steps->rate_first + along * (steps->rate_last - steps->rate_first);
     list_samples(dealer, group, cursor->first + taken, turn);
     return true;

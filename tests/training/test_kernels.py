@@ -9,6 +9,8 @@ from scipy import sparse
 import drcli
 from drcli.binding import training as native
 from drcli.binding.job import SUPPORTED_ISAS
+from drcli.training.problem import Problem, run_pass
+from drcli.training.rows import Rows
 from drcli.training.samples import as_samples
 from drcli.training.scaling import precondition
 from tests.training.problems import LOSSES, loss_and_slopes
@@ -26,7 +28,8 @@ def random_problem(loss, form, features, outputs, count=75):
     outputs = 1 if loss == "squared" else max(outputs, 2 * (loss == "softmax"))
     x = rng.integers(0, 9, (count, features)) * (rng.random((count, features)) < 0.7)
     y = rng.integers(0, max(outputs, 2), count).astype(np.uint8)
-    problem, _ = precondition(native.Problem(as_samples(FORMS[form](x)), y, loss, outputs))
+    rows = Rows.of(FORMS[form](x))
+    problem, _ = precondition(Problem(samples=rows, targets=y, loss=loss, outputs=outputs), rows)
     return x, y, problem, rng.standard_normal((features + 1, outputs)) / (4 * features**0.5)
 
 
@@ -40,10 +43,12 @@ def test_pass_matches_numpy(monkeypatch, loss, form, isa):
         scores = x @ weights[:-1] + weights[-1]
         value, slopes = loss_and_slopes(loss, scores, y)
         gradient = np.vstack([x.T @ slopes, slopes.sum(axis=0)]) / len(x)
-        np.testing.assert_allclose(native.scores(problem.samples, weights, 1), scores, atol=1e-12)
+        np.testing.assert_allclose(
+            native.scores(problem.samples.source, weights, 1), scores, atol=1e-12
+        )
         for precise, error in [(True, 1e-10), (False, 1e-4)]:
-            found = native.run_pass(
-                replace(problem, precise=precise), weights, 1, with_gradient=True
+            found = run_pass(
+                replace(problem, precise=precise), weights, 1, curvature=np.empty(len(y))
             )
             assert found.loss == pytest.approx(value, rel=error)
             np.testing.assert_allclose(found.gradient, gradient, atol=error)
@@ -55,19 +60,19 @@ def test_gradient_agrees_with_finite_differences(loss, form):
     _, y, problem, weights = random_problem(loss, form, 5, 3)
     multipliers = np.random.default_rng(0).random((len(y), problem.outputs))
     problem = replace(problem, smoothing=0.5, multipliers=multipliers)
-    gradient = native.run_pass(problem, weights, 1, with_gradient=True).gradient
+    gradient = run_pass(problem, weights, 1, curvature=np.empty(len(y))).gradient
     for index in np.ndindex(weights.shape):
         nudge = np.zeros_like(weights)
         nudge[index] = 1e-5
-        up, down = (native.run_pass(problem, weights + s * nudge, 1).smoothed for s in (1, -1))
+        up, down = (run_pass(problem, weights + s * nudge, 1).smoothed for s in (1, -1))
         assert (up - down) / 2e-5 == pytest.approx(gradient[index], abs=1e-5)
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_threads_share_a_pass_without_changing_it(monkeypatch, form):
     monkeypatch.setattr(native, "WORK_PER_THREAD", 1)
-    _, _, problem, weights = random_problem("softmax", form, 20, 3, count=5000)
-    alone, shared = (native.run_pass(problem, weights, n, with_gradient=True) for n in (1, 4))
+    _, y, problem, weights = random_problem("softmax", form, 20, 3, count=5000)
+    alone, shared = (run_pass(problem, weights, n, curvature=np.empty(len(y))) for n in (1, 4))
     assert shared.loss == pytest.approx(alone.loss)
     np.testing.assert_allclose(shared.gradient, alone.gradient, atol=1e-12)
 
@@ -103,11 +108,13 @@ def test_plain_draws_uniformly_with_replacement():
 def test_an_epoch_visits_each_sample_once(groups):
     count = 1001
     problem = native.Problem(
-        as_samples(sparse.eye_array(count, format="csr")), np.ones(count), intercept_scale=0
+        native.Terms(intercept_scale=0),
+        as_samples(sparse.eye_array(count, format="csr")),
+        np.ones(count),
     )
     weights, average = np.zeros((2, count + 1, 1))
     pace = native.Pace(1, np.inf, 0, 1, batch=1, turn=7, sweep=100)
     for first, size in [(0, 500), (500, 1000), (1500, 502)]:
         span = native.Round(first, size, 1e-9, 1e-9)
-        native.train(problem, native.Split(groups, 3), span, pace, weights, average)
+        native.train(pace, weights, average, problem, native.Split(groups, 3), span)
     assert np.rint(weights[:-1, 0] / 1e-9).tolist() == [2] * count

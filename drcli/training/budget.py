@@ -1,0 +1,145 @@
+"""Fit a run into the job's memory: hold the rows if there is room, and else read them in blocks."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from drcli.resources import require_memory, spare_memory
+from drcli.training import curvature, groups
+from drcli.training.problem import Problem
+from drcli.training.ranks import Ranks
+from drcli.training.rows import BLOCK_BYTES, BLOCK_SCORES, Rows
+from drcli.training.samples import converting_bytes
+from drcli.training.scaling import MEASURED_ROWS
+from drcli.training.stored import Reader
+
+MOST_BLOCK_BYTES, LEAST_BLOCK_ROWS = 1 << 26, 32
+INDEX_BYTES = 64  # for each row of a block: its number, target and group, and their copies
+# The finishing stage holds this many arrays the size of the weights, and each thread a few more.
+WEIGHT_COPIES, L1_WEIGHT_COPIES, THREAD_COPIES = 40, 40, 4
+CURVATURE_COPIES = 3
+LABEL_BYTES = 36  # for each label while it is encoded, besides three copies of it
+SCORE_BYTES = 6 * 8 * BLOCK_SCORES
+UNWATCHED_BYTES = 1 << 27
+LIBRARY_BYTES = 1 << 23  # code and BLAS buffers that are touched later
+
+
+@dataclass(frozen=True)
+class Plan:
+    block_rows: int | None = None  # None holds the rows in memory
+    matrix_bytes: float = math.inf  # what is left for approximations of the Hessian
+
+    def apply(self, rows: Rows) -> Rows:
+        return rows.load() if self.block_rows is None else replace(rows, block_rows=self.block_rows)
+
+
+class Demand(NamedTuple):
+    threads: int
+    batch: int | None
+    parts: int  # of a correlated partition
+    finishes: bool
+
+
+def require_room_to_open(tables: Iterable[Any], labels: Iterable[Any]) -> None:
+    given = [y for y in labels if isinstance(y, np.ndarray)]
+    encoding = max((y.size * (LABEL_BYTES + 3 * y.itemsize) for y in given), default=0)
+    require_memory(sum(map(converting_bytes, tables)) + encoding, "preparing the samples")
+
+
+def plan_training(
+    problem: Problem, tables: Sequence[Rows], demand: Demand, ranks: Ranks, watch: bool
+) -> Plan:
+    """One plan for all ranks. Unless told to `watch`, it is lenient with rows in memory."""
+    samples, need = problem.samples, _weight_bytes(problem, demand)
+    if not (watch or need > UNWATCHED_BYTES or any(rows.streamed for rows in tables)):
+        return Plan()
+    what = (
+        f"training {problem.outputs:,} × {samples.features:,} weights on {samples.count:,} samples"
+    )
+    matrices = curvature.least_bytes(problem) * demand.finishes
+    need += _sample_bytes(problem, demand, ranks.size, matrices)
+    # A pass reads two blocks while the stochastic steps hold on to their own two.
+    own = plan(tables, need, what, ranks.size, blocks=4)
+    plans = ranks.world.gather_all(own)
+    block_rows = min((each.block_rows for each in plans if each.block_rows), default=None)
+    return Plan(block_rows, matrices + max(min(each.matrix_bytes for each in plans), 0))
+
+
+def _weight_bytes(problem: Problem, demand: Demand) -> int:
+    features, threads = problem.samples.features, demand.threads
+    copies = WEIGHT_COPIES + L1_WEIGHT_COPIES * bool(problem.l1) + THREAD_COPIES * threads
+    batch_row = problem.outputs + (0 if problem.samples.sparse else features + 64)
+    batch_rows = min(max(demand.batch or 0, 32), problem.samples.count)
+    moments = 4 * (threads + 3) * features
+    return 8 * (copies * problem.weight_count + moments + threads * batch_rows * batch_row)
+
+
+def _sample_bytes(problem: Problem, demand: Demand, ranks: int, matrices: int) -> int:
+    """The arrays that last, and those of the stage that takes most."""
+    rows, correlated = problem.samples, demand.parts > 1
+    own = -(-rows.count // ranks)
+    lasting = own * (16 * (ranks > 1) + 16 * correlated)
+    measuring = 0 if rows.sparse else MEASURED_ROWS * rows.features * (rows.dtype.itemsize + 4)
+    stages = [measuring, groups.working_bytes(rows, demand.parts) if correlated else 8 * own]
+    if demand.finishes:
+        each = CURVATURE_COPIES + problem.outputs * (problem.loss == "hinge")
+        stages.append(8 * each * own + matrices)
+    return LIBRARY_BYTES + SCORE_BYTES + lasting + max(stages)
+
+
+def plan(tables: Sequence[Rows], need: int, what: str, ranks: int = 1, blocks: int = 2) -> Plan:
+    """`need` is what the work takes besides the rows, of which it uses `blocks` at once."""
+    readers = [rows.source for rows in tables if isinstance(rows.source, Reader)]
+    need += sum(_copying_bytes(rows, ranks) for rows in tables if not rows.streamed)
+    held = sum(_holding_bytes(reader, ranks) for reader in readers)
+    if not readers or need + held <= spare_memory():
+        require_memory(need + held, what)
+        return Plan(None, spare_memory() - need - held)
+    need += sum(reader.working_bytes for reader in readers)
+    row_bytes = max(reader.row_bytes for reader in readers) + INDEX_BYTES
+    least = max(BLOCK_BYTES, LEAST_BLOCK_ROWS * row_bytes)
+    require_memory(need + blocks * least, what)
+    room = spare_memory() - need
+    size = max(min(room // (2 * blocks), MOST_BLOCK_BYTES), least)
+    return Plan(size // row_bytes, room - blocks * size)
+
+
+def open_rows(x: Any, what: str) -> Rows:
+    require_memory(converting_bytes(x), what)
+    return Rows.of(x)
+
+
+def scoring_bytes(rows: Rows, weights: int) -> int:
+    """For scoring block by block."""
+    reading = 0
+    if isinstance(rows.source, Reader):
+        reading = rows.source.working_bytes + 2 * rows.block_rows * rows.source.row_bytes
+    return (
+        LIBRARY_BYTES
+        + SCORE_BYTES
+        + reading
+        + 8 * 4 * (weights + 32 * rows.features * (not rows.sparse))
+    )
+
+
+def hold(rows: Rows, need: int, what: str) -> Rows:
+    """For work that cannot go block by block."""
+    held = _holding_bytes(rows.source, 1) if isinstance(rows.source, Reader) else 0
+    require_memory(need + held, what)
+    return rows.load()
+
+
+def _holding_bytes(reader: Reader, ranks: int) -> int:
+    if ranks == 1:
+        return reader.working_bytes + reader.loading_bytes
+    share = (reader.count // ranks + 1) * (reader.row_bytes + INDEX_BYTES // 2)
+    return reader.working_bytes + share + 2 * BLOCK_BYTES  # the partition reads in blocks
+
+
+def _copying_bytes(rows: Rows, ranks: int) -> int:
+    """A rank copies its share of rows that it was given in memory."""
+    row_bytes = rows.row_entries * (rows.dtype.itemsize + 20 * rows.sparse) + INDEX_BYTES
+    return int(rows.count / ranks * row_bytes) if ranks > 1 else 0

@@ -1,0 +1,109 @@
+"""Hand the stochastic trainers their samples: from memory, or from disk in shuffled blocks."""
+
+import itertools
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from drcli.binding import training as native
+from drcli.edges import Array
+from drcli.training import dealing
+from drcli.training.problem import Problem
+
+# Takes the steps of a round, and returns the sum of the losses that it met.
+Trainer = Callable[[native.Problem, native.Split, native.Round], float]
+
+RUNS_PER_CLASS = 4
+
+
+@dataclass(frozen=True)
+class Groups:
+    """How the workers of one rank share its samples."""
+
+    count: int
+    seed: int
+    shared: bool = False  # all draw from every sample
+    group_of: Array | None = None  # for each of the rank's samples, if the groups are correlated
+    across_ranks: bool = False  # the ranks' shares are correlated too
+
+    @property
+    def correlated(self) -> bool:
+        return self.group_of is not None
+
+    def split(self, places: slice | Array, samples: int, seed: int) -> native.Split:
+        """The dealer cuts the members into equal parts, which in a block are nearly the groups."""
+        groups = min(self.count, samples)
+        if self.group_of is None or groups == 1:
+            return native.Split(groups, seed, shared=self.shared)
+        return native.Split(groups, seed, np.argsort(self.group_of[places], kind="stable"))
+
+
+class Feed:
+    """One endless sequence of the samples, in which the ranks take turns. Close it after use."""
+
+    def __init__(self, problem: Problem, groups: Groups) -> None:
+        self._ranks = problem.ranks
+        self._blocks = _shuffled_blocks(problem, groups)
+        self._block, self._split = next(self._blocks)
+        self._start = 0  # of the block, in this rank's sequence
+        self._length = self._block.samples.count if problem.samples.streamed else None
+
+    def close(self) -> None:
+        self._blocks.close()
+
+    def run(self, span: native.Round, train: Trainer) -> float:
+        """Train on this rank's part of a round. Rounds must follow each other without gaps."""
+        first = self._ranks.own_part(span.first)
+        own = span._replace(first=first, size=self._ranks.own_part(span.first + span.size) - first)
+        loss, done = 0.0, 0
+        while done < own.size:
+            position, size = first + done - self._start, own.size - done
+            if self._length is not None:
+                if position == self._length:
+                    self._start, position = self._start + position, 0
+                    self._block, self._split = next(self._blocks)
+                    self._length = self._block.samples.count
+                size = min(size, self._length - position)
+            piece = _part(own, done, size)._replace(first=position, earlier=self._start)
+            loss += train(self._block, self._split, piece)
+            done += size
+        return loss
+
+
+def stretches(span: native.Round, most: int) -> Iterator[native.Round]:
+    for done in range(0, span.size, most):
+        yield _part(span, done, min(most, span.size - done))
+
+
+def _part(span: native.Round, done: int, size: int) -> native.Round:
+    if size == span.size:
+        return span
+    slope = (span.rate_last - span.rate_first) / span.size
+    rates = (span.rate_first + slope * at for at in (done, done + size))
+    return native.Round(span.first + done, size, next(rates), next(rates))
+
+
+def _shuffled_blocks(
+    problem: Problem, groups: Groups
+) -> Generator[tuple[native.Problem, native.Split]]:
+    """Each block is a fair sample of the rows, and each epoch deals them anew."""
+    rows, seed = problem.samples, _mixed(groups.seed, problem.ranks.rank)
+    if not rows.streamed:
+        places, samples = next(rows.blocks())
+        yield problem.on(places, samples), groups.split(places, samples.count, seed)
+        return
+    hands = -(-rows.own_count // rows.block_rows)
+    runs = max(dealing.RUNS, RUNS_PER_CLASS * problem.outputs)
+    dealt = (
+        dealing.deal(rows.own_count, hands, hand, _mixed(seed, epoch), runs)
+        for epoch in itertools.count()
+        for hand in range(hands)
+    )
+    for number, (places, samples) in enumerate(rows.fetch(dealt)):
+        yield problem.on(places, samples), groups.split(places, samples.count, _mixed(seed, number))
+
+
+def _mixed(seed: int, number: int) -> int:
+    """Another seed for each number, and the same one for 0."""
+    return (seed ^ number * 0xD1342543DE82EF95) % 2**64

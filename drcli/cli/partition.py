@@ -76,7 +76,7 @@ def command(
         found = dataset.read(request)
         with samples.errors_located(found):
             x = budget.open_rows(found.matrix.values, "the partition")
-            need = budget.LIBRARY_BYTES + groups.working_bytes(x, parts)
+            need = groups.working_bytes(x, parts)
             need += results.holding_bytes(x.count, 4)
             if method == "greedy":
                 x = budget.hold(x, need, "the partition")

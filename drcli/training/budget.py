@@ -24,7 +24,6 @@ CURVATURE_COPIES = 3
 LABEL_BYTES = 36  # for each label while it is encoded, besides three copies of it
 SCORE_BYTES = 6 * 8 * BLOCK_SCORES
 UNWATCHED_BYTES = 1 << 27
-LIBRARY_BYTES = 1 << 23  # code and BLAS buffers that are touched later
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,7 @@ class Demand(NamedTuple):
     batch: int | None
     parts: int  # of a correlated partition
     finishes: bool
+    targeted: bool
 
 
 def require_room_to_open(tables: Iterable[Any], labels: Iterable[Any]) -> None:
@@ -61,8 +61,8 @@ def plan_training(
     )
     matrices = curvature.least_bytes(problem) * demand.finishes
     need += _sample_bytes(problem, demand, ranks.size, matrices)
-    # A pass reads two blocks while the stochastic steps hold on to their own two.
-    own = plan(tables, need, what, ranks.size, blocks=4)
+    # Scoring for a target reads two blocks, while the stochastic steps hold on to their own two.
+    own = plan(tables, need, what, ranks.size, blocks=4 if demand.targeted else 2)
     plans = ranks.world.gather_all(own)
     block_rows = min((each.block_rows for each in plans if each.block_rows), default=None)
     return Plan(block_rows, matrices + max(min(each.matrix_bytes for each in plans), 0))
@@ -87,7 +87,7 @@ def _sample_bytes(problem: Problem, demand: Demand, ranks: int, matrices: int) -
     if demand.finishes:
         each = CURVATURE_COPIES + problem.outputs * (problem.loss == "hinge")
         stages.append(8 * each * own + matrices)
-    return LIBRARY_BYTES + SCORE_BYTES + lasting + max(stages)
+    return SCORE_BYTES + lasting + max(stages)
 
 
 def plan(tables: Sequence[Rows], need: int, what: str, ranks: int = 1, blocks: int = 2) -> Plan:

@@ -14,7 +14,8 @@ from drcli.training.problem import Problem
 # Takes the steps of a round, and returns the sum of the losses that it met.
 Trainer = Callable[[native.Problem, native.Split, native.Round], float]
 
-RUNS_PER_CLASS = 4
+# A block is read in runs: many make it a fair sample, and long ones are quick to read.
+LEAST_RUNS, RUNS_PER_CLASS, RUN_BYTES = 128, 4, 1 << 17
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ def _shuffled_blocks(
         yield problem.on(places, samples), groups.split(places, samples.count, seed)
         return
     hands = -(-rows.own_count // rows.block_rows)
-    runs = max(dealing.RUNS, RUNS_PER_CLASS * problem.outputs)
+    long_runs = rows.block_rows * rows.features * rows.dtype.itemsize // RUN_BYTES
+    runs = max(long_runs, LEAST_RUNS, RUNS_PER_CLASS * problem.outputs)
     dealt = (
         dealing.deal(rows.own_count, hands, hand, _mixed(seed, epoch), runs)
         for epoch in itertools.count()

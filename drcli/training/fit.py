@@ -100,7 +100,7 @@ def sgd(
     # Correlated ranks must merge every few samples, and the signs of their gradients are biased.
     across = not whole.sparse and not rule
     parts = threads * (ranks.size if across else 1) if partition == "correlation" else 1
-    demand = budget.Demand(threads, batch, parts, finishes=not plain and not rule)
+    demand = budget.Demand(threads, batch, parts, not plain and not rule, targeted)
     plan = budget.plan_training(problem, tables, demand, ranks, watch_memory)
     placement = Placement(ranks, plan, seed)
     whole = placement.open(whole)

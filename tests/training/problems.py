@@ -80,3 +80,17 @@ def optimum(x, y, loss, l2=0.0, l1=0.0):
     inner = flat.reshape(-1, outputs)
     coef = (basis @ inner[:-1]).T
     return objective(x, y, loss, coef, inner[-1] - coef @ mean, l2, l1)
+
+
+class OnDisk:
+    """An array that gives its rows only by slices, and counts those that it gave."""
+
+    def __init__(self, array):
+        self._array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.longest_read = self.rows_read = 0
+
+    def __getitem__(self, rows):
+        found = self._array[rows].copy()
+        self.longest_read = max(self.longest_read, len(found))
+        self.rows_read += len(found)
+        return found

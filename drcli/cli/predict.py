@@ -84,7 +84,7 @@ def command(
         )
         found = dataset.read(request)
         with samples.errors_located(found):
-            rows = _rows_within_memory(found.matrix.values, fitted, results, proba)
+            rows = _rows_within_memory(found.matrix.values, fitted, results, proba, job.threads)
     header = np.asarray(classes).tolist() if proba else None
     blocks = _predictions(job, found, rows, fitted, proba)
     with job.phase("write", f"Predicting {found.name}"):
@@ -101,14 +101,16 @@ def command(
     )
 
 
-def _rows_within_memory(x: Any, model: "Model", results: "Results", proba: bool) -> "Rows":
+def _rows_within_memory(
+    x: Any, model: "Model", results: "Results", proba: bool, threads: int
+) -> "Rows":
     """Each row is used once, so rows on disk stay there."""
     from drcli.resources import require_memory
     from drcli.training import budget
 
     rows = budget.open_rows(x, "predicting")
     model.require_width(rows.features)
-    need = budget.scoring_bytes(rows, model.coef.size)
+    need = budget.scoring_bytes(rows, model.coef.size, threads)
     row_bytes = 8 * _width(model, proba)
     require_memory(need + results.holding_bytes(rows.count, row_bytes), "predicting")
     return rows

@@ -112,17 +112,13 @@ def open_rows(x: Any, what: str) -> Rows:
     return Rows.of(x)
 
 
-def scoring_bytes(rows: Rows, weights: int) -> int:
+def scoring_bytes(rows: Rows, weights: int, threads: int) -> int:
     """For scoring block by block."""
     reading = 0
     if isinstance(rows.source, Reader):
         reading = rows.source.working_bytes + 2 * rows.block_rows * rows.source.row_bytes
-    return (
-        LIBRARY_BYTES
-        + SCORE_BYTES
-        + reading
-        + 8 * 4 * (weights + 32 * rows.features * (not rows.sparse))
-    )
+    batch = 0 if rows.sparse else 32 * (rows.features + 64)
+    return SCORE_BYTES + reading + 8 * (4 * weights + threads * batch)
 
 
 def hold(rows: Rows, need: int, what: str) -> Rows:

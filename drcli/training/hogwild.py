@@ -34,7 +34,7 @@ TURN_WORK = 60e3
 CACHED_WEIGHTS = 1 << 17
 MERGE_WORK, MERGE_WORK_PER_WEIGHT = 300e3, 100
 
-LEAST_MERGES_PER_EPOCH = 8
+LEAST_MERGES_PER_EPOCH, CORRELATED_TURNS_PER_MERGE = 8, 4
 STABLE_GAIN = 1.5  # on a change that removes all of the error in some direction
 
 RESTARTS = 6
@@ -234,7 +234,9 @@ def _choose_merging(
     if ranks == 1:
         return _Merging(1, 1.0)
     each = pace.turn * pace.workers
-    if not groups.across_ranks:
+    if groups.across_ranks:
+        each *= CORRELATED_TURNS_PER_MERGE
+    else:
         work = max(MERGE_WORK, MERGE_WORK_PER_WEIGHT * problem.weight_count) * pace.workers
         often = problem.samples.count // (ranks * LEAST_MERGES_PER_EPOCH)
         each = max(each, min(int(work / problem.row_work), often))

@@ -11,6 +11,7 @@ from tests.training.problems import OnDisk
 
 
 def main(folder):
+    MPI.Init()
     world, found = MpiWorld(MPI.COMM_WORLD), {}
     budget.BLOCK_BYTES = 1 << 12
     for name, (x, y, options) in pickle.loads((folder / "cases").read_bytes()).items():

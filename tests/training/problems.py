@@ -87,10 +87,9 @@ class OnDisk:
 
     def __init__(self, array):
         self._array, self.shape, self.dtype = array, array.shape, array.dtype
-        self.longest_read = self.rows_read = 0
+        self.rows_read = 0
 
     def __getitem__(self, rows):
         found = self._array[rows].copy()
-        self.longest_read = max(self.longest_read, len(found))
         self.rows_read += len(found)
         return found

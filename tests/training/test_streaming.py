@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 import threading
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -16,10 +18,13 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import drcli
+from drcli.binding.training import Round
 from drcli.formats import stored
 from drcli.training import rows
 from drcli.training import stored as reading
 from drcli.training.dealing import deal
+from drcli.training.feed import Feed, Groups
+from drcli.training.problem import Problem
 from tests.training.problems import LOSSES, OnDisk, make, objective, optimum
 
 pytestmark = pytest.mark.usefixtures("no_room")
@@ -40,13 +45,22 @@ def test_a_hand_is_a_fair_sample_of_a_sorted_or_periodic_file(labels, hands):
     np.testing.assert_allclose(np.bincount(classes) / len(classes), 0.25, atol=0.07)
 
 
-def test_an_epoch_reads_each_sample_once_and_steps_on_it():
-    x = OnDisk(np.eye(301))
-    fit = {"loss": "squared", "intercept": False, "rate": 1e-9, "batch": 1, "threads": 1, "seed": 0}
-    streamed = drcli.sgd(x, np.ones(301), epochs=2, **fit)
-    assert streamed.training.block_rows < 50
-    assert streamed.training.hogwild_samples == 602
-    assert (streamed.coef > 0).all()
+@pytest.mark.parametrize("group_of", [None, np.arange(301) % 2])
+def test_an_epoch_steps_on_each_sample_once(group_of):
+    count, seen = 301, []
+    samples = replace(rows.Rows.of(OnDisk(np.arange(count, dtype=float))), block_rows=40)
+    problem = Problem(samples=samples, targets=np.arange(count, dtype=float))
+
+    def record(block, split, span):
+        assert span.earlier + span.first == len(seen)
+        assert np.array_equal(block.samples.values[:, 0], block.targets)
+        seen.extend(block.targets[span.first : span.first + span.size])
+        return span.size
+
+    with closing(Feed(problem, Groups(2, 0, group_of=group_of))) as feed:
+        assert sum(feed.run(Round(at, 86, 1, 0), record) for at in range(0, 602, 86)) == 602
+    assert sorted(seen[:count]) == sorted(seen[count:]) == list(range(count))
+    assert seen[:count] != seen[count:]
 
 
 @pytest.mark.parametrize("penalties", [{}, {"l2": 1e-3}, {"l1": 3e-3}], ids=str)

@@ -21,7 +21,7 @@ from drcli.training.spread import weighted_spread
 LARGEST_MATRIX_ENTRIES = 1 << 24
 ROWS_PER_FEATURE, SHARED_ROWS_PER_FEATURE, LEAST_ROWS = 16, 3, 2048
 BLOCK_ENTRIES, LEAST_BLOCK_ROWS = 1 << 18, 384
-LEAST_FLOAT32_SIDE, LEAST_FLOAT32_EIGENVALUE = 1024, 1e-5
+LEAST_FLOAT32_SIDE, LEAST_FLOAT32_EIGENVALUE = 1024, 7e-6
 FINAL_CHECK_WORK = 500e6  # that a run spends at least on a finer Hessian before it ends
 FLOPS_PER_WORK = 30
 # Every sample keeps this share of the mean curvature, so that no direction is quite flat.

@@ -66,7 +66,7 @@ typedef struct {
   int64_t count;
   double rate_first; // the step for one sample, which moves linearly to rate_last
   double rate_last;
-  int64_t earlier;   // samples met before this sequence began, in other blocks
+  int64_t earlier;  // samples met before this sequence began, in other blocks
   double reach;     // a sample's step is cut so that rate * |x|^2 is at most this
   double stiffness; // the share of the error along the steepest direction that one turn removes
   double recency;   // the average weighs the t-th iterate by about t^(recency - 1)

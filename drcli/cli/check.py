@@ -65,6 +65,7 @@ def command(
     totals: options.Totals = None,
     threads: options.Threads = None,
     memory: options.Memory = None,
+    mpi: options.Mpi = False,
     report: options.Report = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -102,13 +103,15 @@ def command(
         random=False,
         threads=threads,
         memory=memory,
+        mpi=mpi,
         report=report,
         quiet=quiet,
     )
     selection = sums.selection(index, columns, totals, sample=is_sample)
     with job.phase("read", f"Reading {first.name}"):
         document = holding.read(job, first, selection)
-        assert document
+        if document is None:
+            return job.finish("", [], {})
         keywords = [sums.keywords(document, matrix) for matrix in document.matrices]
 
     def need(number: int) -> int:
@@ -137,6 +140,11 @@ def command(
     obstacle = "samples are not streamed" if is_sample else holding.obstacle(sums)
     holder = Holder(job, document, need, obstacle, in_memory, on_disk)
     checkers = holder.prepare()
+    if job.world.rank > 0:
+        for copy in read_copies(second, document, selection) if holder.streamed else ():
+            for number, checker in holder.streamed.items():
+                checker.check(copy.values[number])
+        return job.finish("", [], {})
     with holder.limit():
         copies = read_copies(second, holder.document, selection, job.threads)
         verdict = _check_all(job, holder.document, checkers, copies, second.name)
@@ -149,6 +157,7 @@ def command(
     if verdict.count and quiet:
         console.summary(title, verdict.violation_rows())
     rows = [*describe.data_rows(document), *sums.rows(), *verdict.rows()]
+    rows += [("note", note) for note in holder.notes]
     job.finish(
         title,
         rows,

@@ -9,6 +9,7 @@ import numpy as np
 from drcli.binding.job import Progress
 from drcli.binding.rounding import WORST_KEPT
 from drcli.binding.streaming import Panel
+from drcli.cluster import World
 from drcli.edges import Array, Values
 from drcli.formats import convert
 from drcli.formats.stored import StoredArray
@@ -47,6 +48,14 @@ class _Findings:
         with self._lock:
             self.count += count
             self.suspects = sorted([*self.suspects, *suspects], key=_rank)[:WORST_KEPT]
+
+    def share(self, world: World) -> None:
+        """Give every rank what all have found."""
+        found = world.gather_all((self.count, self.suspects, self.largest))
+        self.count, self.suspects = 0, []
+        for count, suspects, largest in found:
+            self.add(count, suspects)
+            self.largest = list(map(max, self.largest, largest))
 
     def add_sums(self, side: int, first: int, errors: Array, barred: Array) -> None:
         self.largest[side] = max(self.largest[side], float(np.abs(errors).max(initial=0)))
@@ -98,10 +107,12 @@ class StreamedChecker:
         def add(side: int, first: int, errors: Array, flags: Array) -> None:
             findings.add_sums(side, first, errors, allowed.barred(flags, survey.pins_hold))
 
-        def close(cols: range, errors: Array, _is_own: bool) -> None:
-            add(_COLUMNS, cols.start, errors, stream.flags[as_slice(cols)])
+        def close(cols: range, errors: Array, is_own: bool) -> None:
+            if is_own:
+                add(_COLUMNS, cols.start, errors, stream.flags[as_slice(cols)])
 
         rows = stream.sweep(compare, windows, np.dtype(float), close, progress)
+        findings.share(stream.world)
         add(_ROWS, 0, rows, stream.problem.row_flags())
         add(_TOTAL, 0, np.array([rows.sum()]), np.array([survey.total_flags]))
         violations = self._describe(findings.suspects, pair, windows)
@@ -133,7 +144,10 @@ class StreamedChecker:
                     ]
                 )
 
-        totals: Any = sum(self._stream.each(add_up, windows if sums else [], None), np.zeros(2))
+        totals = np.zeros((len(sums), 2))
+        for part in self._stream.each(add_up, windows if sums else [], None):
+            totals += part
+        self._stream.world.add_up(totals)
         found = iter(totals.tolist())
         return tuple(own.entry or self._bad_sum(own, *next(found)) for own in suspects)
 

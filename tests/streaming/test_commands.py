@@ -164,12 +164,12 @@ def test_a_damaged_sparse_file_is_named(streamed, part, value, message):
     assert os.listdir() == ["x.h5ad"]
 
 
-def test_check_names_the_violations(cli, streamed):
+def test_check_names_the_violations(cli, streamed, mpiexec):
     np.save("x.npy", X.T)
     np.save("wrong.npy", np.floor(X.T))
     results = [run("check", "x.npy", "wrong.npy", "-q") for run in (cli, streamed)]
-    assert results[0].status == results[1].status == 1
-    assert results[0].err == results[1].err
+    results.append(mpiexec(3, "check", "x.npy", "wrong.npy", "-q", "--mpi"))
+    assert {(result.status, result.err) for result in results} == {(1, results[0].err)}
 
 
 def run_measured(*arguments):

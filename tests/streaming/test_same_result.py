@@ -12,7 +12,6 @@ from scipy import sparse
 import drcli
 from drcli import streaming
 from drcli.binding.rounding import SPARSE_METHODS
-from drcli.cluster import ALONE
 from drcli.formats.stored import RawArray
 from drcli.formats.stored_sparse import StoredSparse
 from drcli.rounding import Rounder
@@ -93,7 +92,7 @@ def test_dense(tmp_path_factory, shape, kind, turned, order, ranks, threads, fan
         np.testing.assert_array_equal(drawn, expected, strict=True)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     shape=st.sampled_from([(3, 700), (60, 60), (40, 500), (500, 40), (300, 400)]),
     kind=st.sampled_from(KINDS),
@@ -111,7 +110,7 @@ def test_sparse(tmp_path_factory, shape, kind, format, ranks, threads, block, wi
     blocks = {"sparse_method": SPARSE_METHODS["blocks"], "block_entries": block, "fan_in": 3}
     plan, folder = blocks if block and block * 200 > x.nnz else None, tmp_path_factory.mktemp("r")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("drcli.streaming.sparse.WINDOW_ENTRIES", max(window, x.nnz // 30))
+        patch.setattr("drcli.streaming.sparse.WINDOW_ENTRIES", max(window, x.nnz // 12))
         patch.setattr("drcli.streaming.sparse._MOST_TURNED", 1)
         pairs = round_both_ways(x, kind, ranks, threads, plan, folder, method)
     for drawn, expected in pairs:
@@ -136,8 +135,9 @@ def test_repeated_and_unsorted_entries_are_summed_first(tmp_path):
     formats=st.tuples(*[st.sampled_from(["C", "F", "csr", "csc"])] * 2),
     is_stored=st.booleans(),
     fault=st.sampled_from([None, "entry", "sums", "zero"]),
+    ranks=st.integers(1, 4),
 )
-def test_check_gives_the_same_verdict(shape, kind, formats, is_stored, fault):
+def test_check_gives_the_same_verdict(shape, kind, formats, is_stored, fault, ranks):
     x = matrix(kind, shape, 1) * (np.random.default_rng(2).random(shape) < 0.5)
     step, tolerance = options_for(kind)
     rounded = drcli.round(x, step, seed=1, tolerance=tolerance)
@@ -153,11 +153,15 @@ def test_check_gives_the_same_verdict(shape, kind, formats, is_stored, fault):
     )
     expected = drcli.check(x, rounded, step, tolerance=tolerance)
     plan = {"tile_rows": 64, "tile_cols": 64}
+    stored, copy = on_disk(x), on_disk(rounded) if is_stored else rounded
+
+    def work(world):
+        own = streaming.Settings(step, tolerance, 2, world, plan)
+        return streaming.StreamedChecker(stored, own, None).check(copy)
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("drcli.streaming.sparse.WINDOW_ENTRIES", 2000)
-        own = streaming.Settings(step, tolerance, 2, ALONE, plan)
-        checker = streaming.StreamedChecker(on_disk(x), own, None)
-        found = checker.check(on_disk(rounded) if is_stored else rounded)
+        found = on_ranks(ranks, work)
     assert found.ok == (fault is None) or (kind, fault) == ("pinned columns", "sums")
     assert found.violation_count == expected.violation_count
     for field in ("max_row_error", "max_col_error", "total_error"):

@@ -38,11 +38,15 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'drcli' has no attribute {name!r}")
     globals()[name] = getattr(import_module(_HOMES[name]), name)
     return globals()[name]
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name, however misspelt
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

@@ -3,8 +3,10 @@
 import json
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 
+from drcli import resources
 from drcli.resources import available_cpus, available_memory
 
 TALK = """
@@ -77,3 +79,20 @@ def test_messages_arrive_and_the_report_covers_all_ranks(mpiexec):
     assert report["threads"] == max(available_cpus() // ranks, 1)
     assert sum(own["memory"] for own in facts) <= available_memory()
     assert len(os.listdir()) == ranks + 1
+
+
+def test_ranks_divide_only_what_they_share(tmp_path, monkeypatch):
+    """Four ranks in one job's cgroup, each in its own below it. Two have this one's CPUs."""
+    (tmp_path / "job/task").mkdir(parents=True)
+    (tmp_path / "own").write_text("0::/job/task\n")
+    (tmp_path / "job/memory.max").write_text(str(2**30))
+    (tmp_path / "job/task/memory.max").write_text(str(2**29))
+    monkeypatch.setattr(resources, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(resources, "_cpus", lambda: range(8))
+    monkeypatch.setattr(resources, "_cpu_quotas", lambda: [(64, tmp_path / "job")])
+    others = ["node", tmp_path / "job"] * 3 + [*range(8), *range(8, 16), *range(8, 16)]
+    monkeypatch.setattr(resources, "sharers", Counter(resources.holdings() + others))
+    assert (available_cpus(), available_memory()) == (4, 2**28)
+    monkeypatch.setattr(resources, "_cpu_quotas", lambda: [(8, tmp_path / "job")])
+    assert available_cpus() == 2

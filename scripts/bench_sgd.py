@@ -5,6 +5,7 @@
 --data holds mnist.npz, cifar10_part.npz and imdb_tfidf.npz, and --fashion the Fashion-MNIST IDX
 files; cases without their data are skipped. drcli has default settings, starts from the raw data
 and counts its preprocessing. The peers get converted data and tuned settings. Scoring is not timed.
+A peer whose search for its best settings passes a time limit is named under the table.
 """
 
 import os
@@ -13,6 +14,7 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import math
+import multiprocessing
 import statistics
 import time
 import warnings
@@ -22,12 +24,15 @@ from benching import headline, paragraph, parser_for, region, table
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.multiclass import OneVsRestClassifier
 
 import drcli
 from drcli.formats import reading
 from drcli.formats.source import Location
 
 IMAGE_KEYS = ("X_train", "y_train", "X_test", "y_test")
+PEER_SECONDS = 10
+LARGE_ENTRIES = 10**7  # of a sparse matrix, which then gets fewer runs
 
 
 def timed(function, *arguments, **options):
@@ -37,18 +42,39 @@ def timed(function, *arguments, **options):
 
 
 def first_to_reach(fit, is_good, efforts, repeats):
-    """The best time of the least effort that is good enough."""
+    """Yield times of the least effort that is good enough."""
     for effort in efforts:
-        if is_good(fit(effort)):
-            return min(timed(fit, effort)[0] for _ in range(repeats))
-    return math.inf
+        seconds, fitted = timed(fit, effort)
+        if is_good(fitted):
+            yield seconds
+            yield from (timed(fit, effort)[0] for _ in range(repeats - 1))
+            return
+
+
+def least_within(limit, values):
+    """The least that a generator yields in `limit` seconds. A process can be ended at any time."""
+    reader, writer = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: list(map(writer.send, values))
+    )
+    child.start()
+    child.join(limit)
+    child.kill()
+    child.join()
+    found = [math.inf]
+    while reader.poll():
+        found.append(reader.recv())
+    return min(found)
+
+
+def centred(x, test):
+    scale = np.float32(1 / 255 if x.dtype == np.uint8 else 1)
+    centre = x[:2000].mean(axis=0, dtype=np.float32)
+    return (x - centre) * scale, (test - centre) * scale
 
 
 def numpy_trainer(x, y, test, test_labels, accuracy, seed, rate, batch=64, epochs=8):
     """Softmax on centred float32 rows in minibatches, with a polynomially weighted average."""
-    scale = np.float32(1 / 255 if x.dtype == np.uint8 else 1)
-    centre = x[:2000].mean(axis=0, dtype=np.float32)
-    x, test = (x - centre) * scale, (test - centre) * scale
     weights = np.zeros((x.shape[1] + 1, y.max() + 1), np.float32)
     average, coef, intercept = weights.copy(), weights[:-1], weights[-1]
     rng, places, step, seconds = np.random.default_rng(seed), np.arange(batch), 0, 0.0
@@ -84,9 +110,25 @@ class Bench:
         self.seeds = range(1 if quick else 7)
 
     def runs(self, x, y, **options):
-        return [drcli.sgd(x, y, seed=seed, **options).training for seed in self.seeds]
+        seeds = self.seeds[:3] if sparse.issparse(x) and x.nnz > LARGE_ENTRIES else self.seeds
+        return [drcli.sgd(x, y, seed=seed, **options).training for seed in seeds]
 
-    def compare(self, case, peer, peer_seconds, x, y, *, goal, **options):
+    def race(self, attempts, is_good):
+        """Each peer's best time. `attempts` has its way to fit, and the efforts to try."""
+        limit, repeats = (1, 1) if self.quick else (PEER_SECONDS, 3)
+        return {
+            peer: least_within(limit, first_to_reach(fit, is_good, efforts, repeats))
+            for peer, (fit, efforts) in attempts.items()
+        }
+
+    def compare(self, case, peers, x, y, *, goal, **options):
+        peer = min(peers, key=peers.get)
+        peer_seconds = peers[peer]
+        if missed := [name for name, seconds in peers.items() if seconds == math.inf]:
+            self.notes.append(f"{case}: not reached in {PEER_SECONDS} s by {', '.join(missed)}.")
+        if peer_seconds == math.inf:
+            peer = "None in time"
+
         def to_goal(threads):
             runs = self.runs(x, y, threads=threads, **goal, **options)
             return statistics.median(
@@ -106,30 +148,54 @@ class Bench:
         x = rng.standard_normal((5000, 200))
         y = x @ rng.standard_normal(200)
         limit = 1e-20 * np.mean(y**2) / 2
-        peer = first_to_reach(
+        times = first_to_reach(
             lambda iterations: lsqr(x, y, atol=0, btol=0, iter_lim=iterations)[0],
             lambda w: np.mean((x @ w - y) ** 2) / 2 <= limit,
             range(1, 100),
             len(self.seeds),
         )
-        self.compare("Least squares to 1e-20", "lsqr", peer, x, y, goal={"target_loss": limit})
+        peers = {"lsqr": min(times)}
+        self.compare("Least squares to 1e-20", peers, x, y, goal={"target_loss": limit})
 
     def classes(self, name, data, accuracy, rates):
-        peer = min(
-            statistics.median(numpy_trainer(*data, accuracy, seed, rate) for seed in self.seeds)
+        (x, test), y = centred(data[0], data[2]), data[1]
+
+        def stochastic(epochs):
+            settings = {"max_iter": epochs, "tol": None, "average": True, "random_state": 0}
+            return SGDClassifier("log_loss", learning_rate="constant", eta0=0.01, **settings).fit(
+                x, y
+            )
+
+        def liblinear(tol):
+            return OneVsRestClassifier(LogisticRegression(solver="liblinear", tol=tol)).fit(x, y)
+
+        attempts = {
+            "scikit-learn SGD": (stochastic, (1, 2, 4)),
+            "LIBLINEAR": (liblinear, (0.1, 0.01, 1e-3)),
+            "scikit-learn L-BFGS": (
+                lambda n: LogisticRegression(max_iter=n).fit(x, y),
+                (1, 2, 3, 5, 8, 12, 20, 35, 60),
+            ),
+        }
+        peers = self.race(attempts, lambda fitted: fitted.score(test, data[3]) >= accuracy)
+        peers["NumPy"] = min(
+            statistics.median(
+                numpy_trainer(x, y, test, data[3], accuracy, seed, rate) for seed in self.seeds
+            )
             for rate in rates
         )
         options = {"loss": "softmax", "test": data[2], "test_labels": data[3]}
         goal = {"target_accuracy": accuracy}
-        self.compare(f"{name} to {accuracy:.1%}", "NumPy", peer, *data[:2], goal=goal, **options)
+        self.compare(f"{name} to {accuracy:.1%}", peers, *data[:2], goal=goal, **options)
 
     def logistic(self, name, x, y):
         """C = 1 and no intercept, to within 1% of the optimum."""
         l2, sides = 1 / len(y), 2.0 * y - 1
+        options = {"l2": l2, "intercept": False}
 
-        def objective(fitted):
-            w = fitted.coef_[0].astype(np.float64)
-            return np.logaddexp(0, -sides * (x @ w)).mean() + l2 / 2 * (w @ w)
+        def objective(coef):
+            w = coef[0].astype(np.float64)
+            return np.logaddexp(0, -sides * (x @ w.astype(x.dtype))).mean() + l2 / 2 * (w @ w)
 
         def stochastic(epochs):
             settings = {"alpha": l2, "max_iter": epochs, "tol": None, "random_state": 0}
@@ -138,18 +204,21 @@ class Bench:
         def solved(solver, **settings):
             return LogisticRegression(solver=solver, fit_intercept=False, **settings).fit(x, y)
 
-        limit = 1.01 * objective(solved("lbfgs", tol=1e-8, max_iter=1000))
+        def optima():
+            yield objective(solved("lbfgs", tol=1e-8, max_iter=1000).coef_)
+
+        optimum = least_within(PEER_SECONDS, optima())
+        if optimum == math.inf:
+            optimum = objective(drcli.sgd(x, y, target_loss=0, epochs=40, **options).coef)
+            self.notes.append(f"{name}: the optimum is that of a long run of drcli.")
+        limit = 1.01 * optimum
         attempts = {
             "scikit-learn SGD": (stochastic, (1, 2, 3, 4, 6, 8)),
             "LIBLINEAR": (lambda tol: solved("liblinear", tol=tol), (0.3, 0.1, 0.03, 0.01, 1e-3)),
             "scikit-learn L-BFGS": (lambda n: solved("lbfgs", max_iter=n), (2, 3, 5, 8, 12, 20)),
         }
-        seconds, peer = min(
-            (first_to_reach(fit, lambda m: objective(m) <= limit, efforts, 3 - 2 * self.quick), who)
-            for who, (fit, efforts) in attempts.items()
-        )
-        options = {"goal": {"target_loss": limit}, "l2": l2, "intercept": False}
-        self.compare(f"{name} within 1%", peer, seconds, x, y, **options)
+        peers = self.race(attempts, lambda fitted: objective(fitted.coef_) <= limit)
+        self.compare(f"{name} within 1%", peers, x, y, goal={"target_loss": limit}, **options)
 
     def scaling(self, x, y):
         one, two = (

@@ -16,6 +16,7 @@ from drcli.training.problem import Problem, dot
 from drcli.training.rows import Rows
 
 MEASURED_ROWS = 512
+WIDE_FEATURES = 2048  # above this, half as many rows are measured
 MEASURED_ENTRIES = 25_000  # of sparse rows, where that is fewer
 SPECTRUM_ROWS = 128
 POWER_ITERATIONS = 3
@@ -49,7 +50,7 @@ def precondition(problem: Problem, whole: Rows) -> tuple[Problem, Geometry]:
 
 
 def _scale_dense(problem: Problem, samples: Rows) -> _Scaling:
-    rows = spread_rows(samples.count, MEASURED_ROWS)
+    rows = spread_rows(samples.count, MEASURED_ROWS // (1 + (samples.features > WIDE_FEATURES)))
     origin = np.zeros(samples.features)
     few = samples.dense(rows[:: -(-len(rows) // SPECTRUM_ROWS)])
     if problem.intercept_scale:

@@ -42,32 +42,53 @@ static inline int outputs_in_tile(int left) {
   return left == 4 ? 2 : left < TILE_OUTPUTS ? left : TILE_OUTPUTS;
 }
 
-DR_SPECIALISED void score_tile(int outputs, const vector *rows, const vector *weights,
-                               int64_t width, double *scores, int64_t stride) {
+// Some columns of TILE rows, and of the weights.
+typedef struct {
+  const vector *rows;
+  int64_t width;
+  int64_t columns;
+  bool adds; // to the scores of earlier columns
+} strip;
+
+DR_SPECIALISED void score_tile(int outputs, strip part, const vector *weights, double *scores,
+                               int64_t stride) {
   vector sums[TILE_OUTPUTS][TILE] = {0};
-  for (int64_t j = 0; j < width; j++) {
+  for (int64_t j = 0; j < part.columns; j++) {
     UNROLLED for (int i = 0; i < TILE; i++) {
-      vector x = rows[i * width + j];
+      vector x = part.rows[i * part.width + j];
       UNROLLED for (int k = 0; k < outputs; k++) sums[k][i] =
-          multiply_add(x, weights[k * width + j], sums[k][i]);
+          multiply_add(x, weights[k * part.width + j], sums[k][i]);
     }
   }
   UNROLLED for (int k = 0; k < outputs; k++) {
-    UNROLLED for (int i = 0; i < TILE; i++) scores[k * stride + i] = lane_sum(sums[k][i]);
+    UNROLLED for (int i = 0; i < TILE; i++) scores[k * stride + i] =
+        part.adds ? scores[k * stride + i] + lane_sum(sums[k][i]) : lane_sum(sums[k][i]);
   }
 }
 
-// scores[k * stride + i] = rows[i] . weights[k], for TILE rows.
-static void score_rows(const vector *rows, const vector *weights, int64_t width, int outputs,
-                       double *scores, int64_t stride) {
+DR_SPECIALISED void score_strip(strip part, const vector *weights, int outputs, double *scores,
+                                int64_t stride) {
   for (int k = 0, step; k < outputs; k += step) {
     step = outputs_in_tile(outputs - k);
     if (step == 3)
-      score_tile(3, rows, weights + k * width, width, scores + k * stride, stride);
+      score_tile(3, part, weights + k * part.width, scores + k * stride, stride);
     else if (step == 2)
-      score_tile(2, rows, weights + k * width, width, scores + k * stride, stride);
+      score_tile(2, part, weights + k * part.width, scores + k * stride, stride);
     else
-      score_tile(1, rows, weights + k * width, width, scores + k * stride, stride);
+      score_tile(1, part, weights + k * part.width, scores + k * stride, stride);
+  }
+}
+
+// scores[k * stride + i] = rows[i] . weights[k], for TILE rows. Long rows go in strips, which stay
+// in the first cache while the outputs' weights pass through it.
+static void score_rows(const vector *rows, const vector *weights, int64_t width, int outputs,
+                       double *scores, int64_t stride) {
+  enum { STRIP_COLUMNS = 3200 / DR_VECTOR_BYTES };
+  int64_t columns = outputs > TILE_OUTPUTS && width > STRIP_COLUMNS ? STRIP_COLUMNS : width;
+  score_strip((strip){rows, width, columns, false}, weights, outputs, scores, stride);
+  for (int64_t first = columns; first < width; first += columns) {
+    strip part = {rows + first, width, width - first < columns ? width - first : columns, true};
+    score_strip(part, weights + first, outputs, scores, stride);
   }
 }
 

@@ -10,12 +10,18 @@ enum { WORDS_PER_VECTOR = DR_VECTOR_BYTES / sizeof(word) };
 // With several outputs, a sample whose slopes are all below this is used only by lot, at a weight
 // that keeps the gradient unbiased. That spares most updates once the model is fair.
 #define THINNING_SLOPE 0.125
+// Among many outputs most slopes of every sample are small, so each slope draws its own lot.
+#define OUTPUT_THINNING_SLOPE 0.0625
+enum { MANY_OUTPUTS = 32 };
 
 typedef struct {
   _Alignas(64) batch work;
   dr_turn turn;
   vector *weights;
   vector *origin; // the shared weights as this worker last saw them
+  double *lots;   // batch + outputs
+  double *rates;  // of the batch's samples
+  int *drawn;     // the samples that won their lots
   int64_t merges_seen;
   uint64_t random;
   dr_loss_sum loss;
@@ -49,8 +55,18 @@ static real squared_length(const vector *row, int64_t width) {
   return lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
-// Turn the batch's slopes into the terms of its gradient step.
-static void choose_terms(const dense_training *run, train_worker *worker) {
+static double draw_lot(train_worker *worker, double bound) {
+  return (double)(dr_random(&worker->random) >> 11) * (0x1p-53 * bound);
+}
+
+static double rate_of(const dense_training *run, const train_worker *worker, int sample) {
+  int64_t width = run->shape.width;
+  double longest = run->steps->reach / squared_length(worker->work.rows + sample * width, width);
+  return longest < worker->turn.rate ? longest : worker->turn.rate;
+}
+
+// Turn the batch's slopes into a step of all outputs together.
+static void step_by_sample(const dense_training *run, train_worker *worker) {
   const layout *shape = &run->shape;
   batch *work = &worker->work;
   for (int i = 0; i < work->scores.count; i++) {
@@ -59,14 +75,38 @@ static void choose_terms(const dense_training *run, train_worker *worker) {
     if (slope == 0)
       continue;
     if (shape->problem->outputs > 1 && slope < THINNING_SLOPE) {
-      if ((double)(dr_random(&worker->random) >> 11) * (0x1p-53 * THINNING_SLOPE) >= slope)
+      if (draw_lot(worker, THINNING_SLOPE) >= slope)
         continue;
       weight = THINNING_SLOPE / slope;
     }
-    double rate = worker->turn.rate;
-    double longest =
-        run->steps->reach / squared_length(work->rows + i * shape->width, shape->width);
-    include_sample(shape, work, i, -weight * (longest < rate ? longest : rate));
+    include_sample(shape, work, i, -weight * rate_of(run, worker, i));
+  }
+  add_rows(work->terms, worker->weights, shape->width, shape->problem->outputs);
+}
+
+static void step_by_output(const dense_training *run, train_worker *worker) {
+  const batch *work = &worker->work;
+  int64_t width = run->shape.width;
+  int count = work->scores.count, outputs = run->shape.problem->outputs;
+  for (int i = 0; i < count; i++)
+    worker->rates[i] = rate_of(run, worker, i);
+  for (int at = 0; at < count + outputs; at++)
+    worker->lots[at] = draw_lot(worker, OUTPUT_THINNING_SLOPE);
+  for (int k = 0; k < outputs; k++) {
+    const double *slopes = work->scores.values + k * work->scores.stride, *lots = worker->lots + k;
+    combination terms = {work->terms.rows, work->terms.factors, 0};
+    for (int i = 0; i < count; i++) { // without a branch, which no processor could predict
+      worker->drawn[terms.count] = i;
+      terms.count += !(fabs(slopes[i]) <= lots[i]);
+    }
+    for (int term = 0; term < terms.count; term++) {
+      int i = worker->drawn[term];
+      double size =
+          OUTPUT_THINNING_SLOPE > fabs(slopes[i]) ? OUTPUT_THINNING_SLOPE : fabs(slopes[i]);
+      terms.rows[term] = work->rows + i * width;
+      terms.factors[term] = (real)(-worker->rates[i] * copysign(size, slopes[i]));
+    }
+    add_rows(terms, worker->weights + k * width, width, 1);
   }
 }
 
@@ -99,8 +139,10 @@ static void take_turn(const dense_training *run, train_worker *worker) {
     int count = left < run->steps->batch ? left : run->steps->batch;
     score_batch(shape, &worker->work, worker->weights, turn->samples + first, count, left);
     dr_scores_to_slopes(problem, worker->work.scores, &worker->loss);
-    choose_terms(run, worker);
-    add_rows(worker->work.terms, worker->weights, shape->width, problem->outputs);
+    if (problem->outputs < MANY_OUTPUTS)
+      step_by_sample(run, worker);
+    else
+      step_by_output(run, worker);
     for (int k = 0; !problem->intercept_scale && k < problem->outputs; k++)
       ((real *)(worker->weights + k * shape->width))[problem->samples.features] = 0;
     if (problem->l1 || problem->l2)
@@ -180,6 +222,9 @@ static dr_status train_dense(dr_job *job, const dr_sgd_problem *problem, const d
     run.workers[w] =
         (train_worker){.work = batch_for(&arena, &run.shape, steps->batch),
                        .turn = {.samples = DR_TAKE(&arena, int64_t, steps->turn)},
+                       .lots = DR_TAKE(&arena, double, steps->batch + problem->outputs),
+                       .rates = DR_TAKE(&arena, double, steps->batch),
+                       .drawn = DR_TAKE(&arena, int, steps->batch),
                        .weights = alone ? run.shared : DR_TAKE(&arena, vector, run.shape.size),
                        .origin = alone ? NULL : DR_TAKE(&arena, vector, run.shape.size)};
   if (!arena.failed) {

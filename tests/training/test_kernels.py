@@ -9,6 +9,7 @@ from scipy import sparse
 import drcli
 from drcli.binding import training as native
 from drcli.binding.job import SUPPORTED_ISAS
+from drcli.training.gram import Cholesky, Gram
 from drcli.training.problem import Problem, run_pass
 from drcli.training.rows import Rows
 from drcli.training.samples import as_samples
@@ -38,7 +39,7 @@ def random_problem(loss, form, features, outputs, count=75):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_pass_matches_numpy(monkeypatch, loss, form, isa):
     monkeypatch.setenv("DRCLI_ISA", isa)
-    for features, outputs in [(1, 1), (7, 3), (31, 4), (32, 5), (70, 10)]:
+    for features, outputs in [(1, 1), (7, 3), (31, 4), (32, 5), (70, 10), (1700, 5)]:
         x, y, problem, weights = random_problem(loss, form, features, outputs)
         scores = x @ weights[:-1] + weights[-1]
         value, slopes = loss_and_slopes(loss, scores, y)
@@ -118,3 +119,31 @@ def test_an_epoch_visits_each_sample_once(groups):
         span = native.Round(first, size, 1e-9, 1e-9)
         native.train(pace, weights, average, problem, native.Split(groups, 3), span)
     assert np.rint(weights[:-1, 0] / 1e-9).tolist() == [2] * count
+
+
+@pytest.mark.parametrize("isa", SUPPORTED_ISAS)
+@pytest.mark.parametrize("outputs", [12, 40])
+def test_thinned_steps_are_unbiased(monkeypatch, outputs, isa):
+    monkeypatch.setenv("DRCLI_ISA", isa)
+    _, y, problem, weights = random_problem("softmax", "float64", 5, outputs)
+    problem = replace(problem, centre=np.zeros(5), scale=np.ones(5), intercept_scale=1.0)
+    block = problem.on(slice(None), problem.samples.source)
+    moved, samples = weights.copy(), 2000 * len(y)
+    pace = native.Pace(1, np.inf, 0, 1, batch=7, turn=21, sweep=100)
+    span = native.Round(0, samples, 1e-12, 1e-12)
+    native.train(pace, moved, weights.copy(), block, native.Split(1, 0), span)
+    gradient = run_pass(problem, weights, 1, np.empty(len(y))).gradient
+    np.testing.assert_allclose((weights - moved) / (1e-12 * samples), gradient, atol=3e-3)
+
+
+@pytest.mark.parametrize("side", [1, 255, 600])
+def test_cholesky_by_panels_solves(side):
+    rng = np.random.default_rng(side)
+    rows, wanted = rng.standard_normal((2 * side, side)), rng.standard_normal((side, 3))
+    gram = Gram(side)
+    for part in np.array_split(rows, 2):
+        gram.add_rows(part)
+    gram.add_diagonal(np.arange(side))
+    matrix, factor = rows.T @ rows + np.diag(np.arange(side)), Cholesky(gram, 0)
+    np.testing.assert_allclose(factor.solve(matrix @ wanted), wanted, atol=1e-9)
+    assert 0.999 < factor.least_eigenvalue() / np.linalg.eigvalsh(matrix)[0] < 3

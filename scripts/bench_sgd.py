@@ -106,6 +106,7 @@ def numpy_trainer(x, y, test, test_labels, accuracy, seed, rate, batch=64, epoch
 class Bench:
     def __init__(self, quick):
         self.quick = quick
+        self.limit = 1 if quick else PEER_SECONDS
         self.rows, self.notes = [], []
         self.seeds = range(1 if quick else 7)
 
@@ -115,9 +116,9 @@ class Bench:
 
     def race(self, attempts, is_good):
         """Each peer's best time. `attempts` has its way to fit, and the efforts to try."""
-        limit, repeats = (1, 1) if self.quick else (PEER_SECONDS, 3)
+        repeats = 1 if self.quick else 3
         return {
-            peer: least_within(limit, first_to_reach(fit, is_good, efforts, repeats))
+            peer: least_within(self.limit, first_to_reach(fit, is_good, efforts, repeats))
             for peer, (fit, efforts) in attempts.items()
         }
 
@@ -125,7 +126,7 @@ class Bench:
         peer = min(peers, key=peers.get)
         peer_seconds = peers[peer]
         if missed := [name for name, seconds in peers.items() if seconds == math.inf]:
-            self.notes.append(f"{case}: not reached in {PEER_SECONDS} s by {', '.join(missed)}.")
+            self.notes.append(f"{case}: not reached in {self.limit} s by {', '.join(missed)}.")
         if peer_seconds == math.inf:
             peer = "None in time"
 

@@ -55,6 +55,8 @@ class Feed:
 
     def run(self, span: native.Round, train: Trainer) -> float:
         """Train on this rank's part of a round. Rounds must follow each other without gaps."""
+        if self._length is None and self._ranks.size == 1:
+            return train(self._block, self._split, span)
         first = self._ranks.own_part(span.first)
         own = span._replace(first=first, size=self._ranks.own_part(span.first + span.size) - first)
         loss, done = 0.0, 0

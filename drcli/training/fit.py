@@ -1,10 +1,10 @@
-"""`drcli.sgd`: check the request, then run the stages."""
+"""`drcli.sgd`: check the request, put the samples in place, then run the stages."""
 
 import math
 import threading
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,11 @@ from drcli.binding import training as native
 from drcli.cluster import ALONE, World
 from drcli.edges import Array
 from drcli.options import resolve_seed, resolve_threads
-from drcli.training import budget, groups, hogwild, labels, request, scaling, signs
+from drcli.training import budget, groups, hogwild, request, scaling, signs
 from drcli.training import plain as plain_stage
 from drcli.training.feed import Groups
 from drcli.training.finish import Finisher, noise_allowance
+from drcli.training.hogwild import Settings
 from drcli.training.model import Model, Outcome, Training
 from drcli.training.monitor import HeldOut, Monitor, Progress
 from drcli.training.placement import Placement
@@ -77,6 +78,15 @@ def sgd(
     whole = Rows.of(x)
     request.check_ranks(whole, ranks.size, plain)
     targets = request.targets_for(whole, y, loss, init)
+    targeted = target_loss is not None or target_accuracy is not None
+    limit = epochs or (plain_stage.EPOCHS if plain and not targeted else EPOCH_LIMIT)
+    if rule:
+        limit = epochs or signs.default_epochs(batch, whole.count, ranks.size)
+    monitor = Monitor(threads, math.ceil(limit * whole.count), started)
+    monitor.target_loss, monitor.target_accuracy = target_loss, target_accuracy
+    monitor.progress, monitor.stop = progress, stop
+    with monitor.scoring():
+        monitor.test = request.held_out(test, test_labels, whole.features, targets, target_accuracy)
     problem = Problem(
         samples=whole,
         targets=targets.values,
@@ -86,52 +96,61 @@ def sgd(
         l1=float(l1),
         intercept_scale=float(bool(intercept)),
     )
-    targeted = target_loss is not None or target_accuracy is not None
-    limit = epochs or (plain_stage.EPOCHS if plain and not targeted else EPOCH_LIMIT)
-    if rule:
-        limit = epochs or signs.default_epochs(batch, whole.count, ranks.size)
-    monitor = Monitor(threads, math.ceil(limit * whole.count), started)
-    monitor.target_loss, monitor.target_accuracy = target_loss, target_accuracy
-    monitor.progress, monitor.stop = progress, stop
-    with monitor.scoring():
-        held_out = request.held_out(test, test_labels, whole.features, targets, target_accuracy)
+    asked = Settings(Groups(threads, seed), threads, rate, batch, epochs is not None, plain, rule)
+    with np.errstate(all="ignore"):  # overflow shows in the loss, where it is dealt with
+        run = _prepare(problem, asked, partition, monitor, ranks, watch_memory)
+        start = choose_start(run.problem, targets, init, threads, at_zero=plain)
+        weights, training = _train(run, start, monitor, measure_partition)
+    return Model(weights[:-1].T.copy(), weights[-1].copy(), targets.loss, targets.classes, training)
 
-    tables = [whole, held_out.samples] if held_out else [whole]
+
+class _Run(NamedTuple):
+    problem: Problem
+    geometry: scaling.Geometry
+    settings: Settings
+    partition_seconds: float
+
+
+def _prepare(
+    problem: Problem,
+    settings: Settings,
+    partition: str,
+    monitor: Monitor,
+    ranks: Ranks,
+    watch: bool,
+) -> _Run:
+    """Plan the memory, put the training and test rows in their places, and measure the features."""
+    whole, threads = problem.samples, settings.threads
     # Correlated ranks must merge every few samples, and the signs of their gradients are biased.
-    across = not whole.sparse and not rule
-    parts = threads * (ranks.size if across else 1) if partition == "correlation" else 1
-    demand = budget.Demand(threads, batch, parts, not plain and not rule, targeted)
-    plan = budget.plan_training(problem, tables, demand, ranks, watch_memory)
-    placement = Placement(ranks, plan, seed)
+    across = not whole.sparse and not settings.rule
+    demand = budget.Demand(
+        threads,
+        settings.batch,
+        parts=threads * (ranks.size if across else 1) if partition == "correlation" else 1,
+        finishes=not settings.plain and not settings.rule,
+        targeted=monitor.target_loss is not None or monitor.target_accuracy is not None,
+    )
+    tables = [whole, monitor.test.samples] if monitor.test else [whole]
+    plan = budget.plan_training(problem, tables, demand, ranks, watch)
+    placement = Placement(ranks, plan, settings.groups.seed)
     whole = placement.open(whole)
     own, division = placement.divide(whole, partition, threads, across)
+    monitor.test = monitor.test and _place_test(monitor.test, placement, monitor)
     monitor.read_seconds = placement.read_seconds
-    monitor.test = held_out and _place_test(held_out, placement, monitor)
     problem = replace(
         problem,
         samples=own,
-        targets=own.own(targets.values),
-        precise=plain or targets.loss == "squared" or own.dtype == np.float64,
+        targets=own.own(problem.targets),
+        precise=settings.plain or problem.loss == "squared" or own.dtype == np.float64,
         matrix_bytes=plan.matrix_bytes,
     )
-
-    settings = hogwild.Settings(division, threads, rate, batch, epochs is not None, plain, rule)
-    with np.errstate(all="ignore"):  # overflow shows in the loss, where it is dealt with
-        problem, geometry = scaling.precondition(problem, whole)
-        start = choose_start(problem, targets, init, threads, at_zero=plain)
-        weights, training = _train(problem, geometry, start, settings, monitor, targets)
-    training = replace(training, partition_seconds=placement.partition_seconds)
-    if measure_partition and not (own.streamed and training.outcome == Outcome.STOPPED):
-        with monitor.scoring():
-            measured = groups.correlation(own, _group_numbers(own, division), threads)
-        training = replace(training, correlation=measured, score_seconds=monitor.score_seconds)
-    return Model(weights[:-1].T.copy(), weights[-1].copy(), targets.loss, targets.classes, training)
+    problem, geometry = scaling.precondition(problem, whole)
+    return _Run(problem, geometry, replace(settings, groups=division), placement.partition_seconds)
 
 
 def _place_test(test: HeldOut, placement: Placement, monitor: Monitor) -> HeldOut:
     with request.blamed_on_test():
         rows = placement.share(placement.open(test.samples))
-        monitor.read_seconds = placement.read_seconds
         with monitor.scoring():
             rows.require_finite()
     return HeldOut(rows, rows.own(test.targets))
@@ -145,14 +164,8 @@ def _group_numbers(rows: Rows, division: Groups) -> Array:
     return division.group_of.astype(np.int32) + rows.ranks.rank * count * division.across_ranks
 
 
-def _train(
-    problem: Problem,
-    geometry: scaling.Geometry,
-    start: Start,
-    settings: hogwild.Settings,
-    monitor: Monitor,
-    targets: labels.Targets,
-) -> tuple[Array, Training]:
+def _train(run: _Run, start: Start, monitor: Monitor, measure: bool) -> tuple[Array, Training]:
+    problem, geometry, settings, partition_seconds = run
     if settings.plain:
         result = plain_stage.train(problem, start, settings, monitor)
     elif settings.rule:
@@ -168,8 +181,12 @@ def _train(
         with monitor.scoring():
             weights, loss = _no_worse_than(start, problem, result, settings, monitor)
     monitor.close(loss)
-    accuracy, test_loss = monitor.score_test(weights, classifier=targets.classes is not None)
+    accuracy, test_loss = monitor.score_test(weights, classifier=problem.loss != "squared")
     rows, division = problem.samples, settings.groups
+    correlation = groups.Correlation(None, None)
+    if measure and not (rows.streamed and outcome == Outcome.STOPPED):
+        with monitor.scoring():
+            correlation = groups.correlation(rows, _group_numbers(rows, division), settings.threads)
     return weights, Training(
         outcome=outcome,
         train_loss=loss,
@@ -182,11 +199,11 @@ def _train(
         rate=result.rate,
         compute_seconds=monitor.history[-1].seconds,
         score_seconds=monitor.score_seconds,
-        partition_seconds=0.0,
+        partition_seconds=partition_seconds,
         read_seconds=monitor.read_seconds,
         block_rows=rows.block_rows if rows.streamed else None,
         groups=division.count * (rows.ranks.size if division.across_ranks else 1),
-        correlation=(None, None),
+        correlation=correlation,
         traffic=rows.ranks.traffic,
     )
 
@@ -195,7 +212,7 @@ def _no_worse_than(
     start: Start,
     problem: Problem,
     result: hogwild.Result,
-    settings: hogwild.Settings,
+    settings: Settings,
     monitor: Monitor,
 ) -> tuple[Array, float]:
     """The weights and loss of a run that ended among its stochastic steps."""

@@ -182,10 +182,8 @@ def _attempt(
             size = round_size(problem, problem.row_work, pace.workers * ranks, done)
             size = min(max(size, merging.samples), count, monitor.samples_left)
             bold = rate * (1 if settings.rate else _confidence(problem, losses))
-            first, last = (
-                _decayed(problem, geometry, bold, clock * merging.gain / ranks)
-                for clock in (done, done + size)
-            )
+            first = _decayed(problem, geometry, bold, done * merging.gain / ranks)
+            last = _decayed(problem, geometry, bold, (done + size) * merging.gain / ranks)
             span = native.Round(done, size, first, last)
             loss = _run_round(problem, feed, span, pace, merging, weights, average)
             done += size
@@ -233,7 +231,7 @@ def _choose_merging(
     ranks = problem.ranks.size
     if ranks == 1:
         return _Merging(1, 1.0)
-    each = pace.turn * pace.workers
+    each = pace.turn * pace.workers  # samples of one rank
     if groups.across_ranks:
         each *= CORRELATED_TURNS_PER_MERGE
     else:

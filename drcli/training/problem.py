@@ -56,15 +56,17 @@ def run_pass(
 ) -> native.PassResult:
     """Means over all samples. With room for their `curvature`, it finds the gradient too."""
     rows, with_gradient = problem.samples, curvature is not None
-    sums, gradient, stopped = np.zeros(3), np.empty(0), False
+    loss = smoothed = corner_gap = 0.0
+    gradient, stopped = np.empty(0), False
     for places, block in rows.blocks():
         if stopped := bool(places.start and stop and stop.is_set()):
             break
         own = None if curvature is None else curvature[places]
         found = native.run_pass(problem.on(places, block), weights, threads, own)
-        sums += found[:3]
+        loss, smoothed = loss + found.loss, smoothed + found.smoothed
+        corner_gap += found.corner_gap
         gradient = found.gradient + gradient if places.start else found.gradient
-    loss, smoothed, corner_gap, stops = rows.ranks.totals(*sums.tolist(), stopped)
+    loss, smoothed, corner_gap, stops = rows.ranks.totals(loss, smoothed, corner_gap, stopped)
     if stops:
         raise PassStoppedError
     if with_gradient:

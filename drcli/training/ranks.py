@@ -4,7 +4,7 @@ All ranks take the same decisions, because each number that steers the run has b
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,18 +21,10 @@ class Traffic:
     curvature_numbers: int = 0
 
 
-@dataclass(frozen=True)
 class Ranks:
-    world: World = ALONE
-    traffic: Traffic = field(default_factory=Traffic)
-
-    @property
-    def rank(self) -> int:
-        return self.world.rank
-
-    @property
-    def size(self) -> int:
-        return self.world.size
+    def __init__(self, world: World = ALONE) -> None:
+        self.world, self.rank, self.size = world, world.rank, world.size
+        self.traffic = Traffic()
 
     def own_part(self, count: int) -> int:
         """This rank's part of `count` things that are dealt to the ranks in turn."""
@@ -46,15 +38,17 @@ class Ranks:
         return tuple(array.tolist())
 
     def total(self, number: float) -> float:
-        return self.totals(number)[0]
+        return number if self.size == 1 else self.totals(number)[0]
 
     def add_weights(self, weights: Array) -> None:
-        self.traffic.weight_sums += 1
-        self.world.add_up(weights)
+        if self.size > 1:
+            self.traffic.weight_sums += 1
+            self.world.add_up(weights)
 
     def add_curvature(self, array: Array) -> None:
-        self.traffic.curvature_numbers += array.size
-        self.world.add_up(array)
+        if self.size > 1:
+            self.traffic.curvature_numbers += array.size
+            self.world.add_up(array)
 
     def largest(self, array: Array) -> Array:
         """The largest of the ranks' entries at each place, counted as curvature."""
@@ -65,14 +59,15 @@ class Ranks:
 
     def led(self, find: Callable[[], Array], like: Array) -> Array:
         """What rank 0 finds, for all: BLAS rounds differently on different processors."""
+        if self.size == 1:
+            return find()
         found = np.ascontiguousarray(find()) if self.rank == 0 else np.zeros_like(like)
         self.add_weights(found)
         return found
 
     def average(self, weights: Array) -> None:
-        if self.size > 1:
-            self.add_weights(weights)
-            weights /= self.size
+        self.add_weights(weights)
+        weights /= self.size
 
     def merge(self, weights: Array, origin: Array, gain: float) -> None:
         """Move from `origin` by `gain` times the ranks' mean change, keeping the zeros of L1."""

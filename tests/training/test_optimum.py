@@ -159,3 +159,13 @@ def test_wide_data_does_not_hide_a_correlated_pair():
     x[:, 1] = x[:, 0] + 0.1 * x[:, 1]
     model = drcli.sgd(x[:15_000], y[:15_000], seed=1)
     assert np.mean(model.predict(x[15_000:]) == y[15_000:]) > 0.8
+
+
+@pytest.mark.parametrize("loss", LOSSES[1:])
+def test_many_classes(loss):
+    rng = np.random.default_rng(0)
+    y = rng.integers(40, size=4000)
+    x = rng.standard_normal((40, 10))[y] + rng.standard_normal((4000, 10))
+    steps, whole = (drcli.sgd(x, y, loss=loss, l2=1e-2, seed=0, epochs=e) for e in (10, None))
+    assert whole.training.outcome == "converged"
+    assert steps.training.train_loss < 1.03 * whole.training.train_loss

@@ -142,3 +142,28 @@ def test_mnist_sorted_by_label_reaches_92_percent_on_four_ranks(mpiexec, mnist, 
     result = mpiexec(4, "sgd", *files, "--test-labels", "y_test.npy", "--mpi", *options)
     assert result.status == 0, result.err
     assert json.loads(Path("r.json").read_text())["test_accuracy"] >= 0.92
+
+
+def test_a_missed_target_writes_the_model_and_fails_once(mpiexec):
+    x, y = make("plain", "logistic")
+    np.savez("a.npz", X=x, y=y)
+    result = mpiexec(2, "sgd", "a.npz", "--mpi", "--target-loss", 1e-3, "-q", "--seed", 0)
+    assert result.status == 1 and result.err.count("\n") == 1 and "--target-loss" in result.err
+    assert os.path.exists("a.model.npz")
+
+
+def test_sigterm_on_one_rank_leaves_one_partial_model(mpiexec):
+    x, y = make("plain", "logistic")
+    np.savez("a.npz", X=x, y=y)
+    program = (
+        "import os, drcli.__main__ as entry, drcli.training.monitor as m\n"
+        "real = m.Monitor.observe\n"
+        "def observe(self, problem, *a, **k):\n"
+        "    if problem.ranks.rank: os.kill(os.getpid(), 15)\n"
+        "    return real(self, problem, *a, **k)\n"
+        "m.Monitor.observe = observe\n"
+        "entry.main()"
+    )
+    result = mpiexec(2, "sgd", "a.npz", "--mpi", program=(sys.executable, "-c", program))
+    assert result.status == 143 and result.err.count("--init a.model.partial.npz") == 1
+    assert sorted(os.listdir()) == ["a.model.partial.npz", "a.npz"]

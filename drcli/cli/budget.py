@@ -10,15 +10,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from drcli.cli.constraints import Constraints
-from drcli.edges import Edges
+from drcli.edges import Edges, Stored
 from drcli.formats import convert, reading, registry, room
 from drcli.formats.compression import split_name
 from drcli.formats.document import Document, Matrix, Selection
 from drcli.formats.draws import Destinations
 from drcli.formats.room import Load
 from drcli.formats.source import Location
-from drcli.formats.stored import StoredArray
-from drcli.formats.stored_sparse import StoredSparse
 from drcli.resources import require_memory
 from drcli.rounding import footprint
 from drcli.rounding.footprint import Grouped
@@ -68,6 +66,15 @@ class Budget:
         counts = self.sums.group_counts[matrix.key]
         return self._bytes(_load_of(document, matrix), counts if any(counts) else False)
 
+    def more(self, document: Document, matrix: Matrix) -> int:
+        """The same, less what is held already."""
+        return self.need(document, matrix) - _held_bytes(document, matrix)
+
+    def writing(self, document: Document, matrix: Matrix) -> int:
+        """What the output's format adds."""
+        assert self.destinations
+        return self._writing_bytes(_load_of(document, matrix), self.destinations)
+
     def require(self, document: Document) -> None:
         """Call it before the groups are read, and again after."""
         least = most = 0
@@ -77,7 +84,7 @@ class Budget:
                 low = high = self.need(document, matrix)
             else:
                 low, high = self._estimate(load)
-            held = 0 if _is_on_disk(matrix) else _input_bytes(load)
+            held = _held_bytes(document, matrix)
             least, most = least + low - held, most + high - held
         shape = convert.show_shape(document.matrices[0].values.shape)
         require_memory(least, f"{document.name}: a matrix of {shape}", at_worst=most)
@@ -147,30 +154,28 @@ class Budget:
 
 
 def _load_of(document: Document, matrix: Matrix) -> Load:
-    values, stored = matrix.values, getattr(matrix.values, "nnz", None)
+    values = matrix.values
     is_listed = isinstance(values, Edges) or getattr(values, "format", "") == "coo"
     return Load(
         document.format,
         values.shape,
-        len(values.data) if isinstance(values, Edges) else stored,
+        convert.stored_count(values),
         convert.dtype_of(values).itemsize,
         is_listed,
         matrix.row_labels is not None or matrix.col_labels is not None,
     )
 
 
-def _input_bytes(load: Load) -> int:
+def _held_bytes(document: Document, matrix: Matrix) -> int:
+    if isinstance(matrix.values, Stored):
+        return 0
+    load = _load_of(document, matrix)
     listed = 4 * (load.stored or 0) * load.listed
     return footprint.input_bytes(load.shape, load.stored, load.itemsize) + listed
 
 
-def _is_on_disk(matrix: Matrix) -> bool:
-    return isinstance(matrix.values, StoredArray | StoredSparse)
-
-
 def _loaded(matrix: Matrix) -> Matrix:
-    values: Any = matrix.values
-    return replace(matrix, values=values.load()) if _is_on_disk(matrix) else matrix
+    return replace(matrix, values=convert.loaded(matrix.values))
 
 
 def _reading_bytes(location: Location) -> int:

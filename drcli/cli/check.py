@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from typer import Argument, Exit
 
 from drcli.binding.job import Progress
-from drcli.cli import console, constraints, describe, holding, options
+from drcli.cli import console, constraints, describe, options
+from drcli.cli.budget import Budget
 from drcli.cli.constraints import Constraints
 from drcli.cli.holding import Holder
 from drcli.cli.job import Job
@@ -16,7 +17,7 @@ from drcli.errors import InputError
 from drcli.formats.document import Document, Matrix
 from drcli.formats.pairing import RoundedCopy, read_copies
 from drcli.formats.source import STANDARD_STREAM, Location
-from drcli.rounding import Checker, footprint, parse_step
+from drcli.rounding import Checker, parse_step
 from drcli.rounding.sampling import Sampler
 from drcli.rounding.sampling_design import Design
 
@@ -108,28 +109,18 @@ def command(
         quiet=quiet,
     )
     selection = sums.selection(index, columns, totals, sample=is_sample)
-    with job.phase("read", f"Reading {first.name}"):
-        document = holding.read(job, first, selection)
-        if document is None:
-            return job.finish("", [], {})
-        keywords = [sums.keywords(document, matrix) for matrix in document.matrices]
+    holder = Holder(job, Budget(sums, job.threads, copy=second, sample=is_sample))
+    if not holder.read(selection):
+        return job.finish("", [], {})
 
-    def need(number: int) -> int:
-        sizes, extras = holding.sizes(document.matrices[number]), holding.extras(keywords[number])
-        return footprint.checking_bytes(
-            *sizes, threads=job.threads, **extras | {"scaled": True} if is_sample else extras
-        )
-
-    def in_memory(number: int, matrix: Matrix, progress: Progress) -> Checker:
+    def in_memory(matrix: Matrix, keywords: dict[str, Any], progress: Progress) -> Checker:
         settings: dict[str, Any] = {"threads": job.threads, "progress": progress}
         if is_sample:
-            design = Design(count, repeats=repeats, **keywords[number])
+            design = Design(count, repeats=repeats, **keywords)
             return Sampler(matrix.values, design, **settings).checker()
-        return Checker(
-            matrix.values, exact_step, tolerance=tolerance, **keywords[number], **settings
-        )
+        return Checker(matrix.values, exact_step, tolerance=tolerance, **keywords, **settings)
 
-    def on_disk(_number: int, matrix: Matrix, progress: Progress) -> Any:
+    def on_disk(matrix: Matrix, _number: int, progress: Progress) -> Any:
         from drcli.streaming import Settings, StreamedChecker
 
         values: Any = matrix.values
@@ -137,17 +128,15 @@ def command(
             values, Settings(exact_step, tolerance, job.threads, job.world), progress
         )
 
-    obstacle = "samples are not streamed" if is_sample else holding.obstacle(sums)
-    holder = Holder(job, document, need, obstacle, in_memory, on_disk)
-    checkers = holder.prepare()
+    checkers, document = holder.prepare(in_memory, on_disk), holder.document
     if job.world.rank > 0:
         for copy in read_copies(second, document, selection) if holder.streamed else ():
             for number, checker in holder.streamed.items():
                 checker.check(copy.values[number])
         return job.finish("", [], {})
     with holder.limit():
-        copies = read_copies(second, holder.document, selection, job.threads)
-        verdict = _check_all(job, holder.document, checkers, copies, second.name)
+        copies = read_copies(second, document, selection, job.threads)
+        verdict = _check_all(job, document, checkers, copies, second.name)
     kind = (
         f"sample of {first.name}"
         if is_sample

@@ -1,112 +1,108 @@
 """What `round` and `check` share: each matrix is loaded if it fits, and else streamed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from drcli.binding.job import Progress
 from drcli.cli import describe, drawing
-from drcli.cli.constraints import Constraints
+from drcli.cli.budget import Budget
 from drcli.cli.job import Job
 from drcli.edges import Stored
 from drcli.errors import CannotStreamError
 from drcli.formats import convert, reading
 from drcli.formats.document import Document, Matrix, Selection
-from drcli.formats.source import Location
 from drcli.resources import enforced_limit, require_memory, spare_memory
-from drcli.rounding import footprint
 
 _SURELY_FITS = 2**23
+_METHODS_IN_MEMORY = ("closest", "gandhi")
+
+# Each gives a rounder or a checker: from a matrix and its keywords, or its number.
+InMemory = Callable[[Matrix, dict[str, Any], Progress], Any]
+OnDisk = Callable[[Matrix, int, Progress], Any]
 
 
-def read(job: Job, location: Location, selection: Selection) -> Document | None:
-    """With its values on disk where they can stay there. None at a rank that has no part to do."""
-    if job.world.rank > 0 and not job.world.broadcast(False):
-        return None
-    with enforced_limit():
-        document = reading.read(location, replace(selection, stored=True), job.threads)
-    if job.world.rank == 0:
-        job.world.broadcast(any(isinstance(m.values, Stored) for m in document.matrices))
-    return document
-
-
-def sizes(matrix: Matrix) -> tuple[Sequence[int], int | None, int]:
-    """As `footprint` takes them."""
-    values = matrix.values
-    return values.shape, convert.stored_count(values), convert.dtype_of(values).itemsize
-
-
-def obstacle(sums: Constraints) -> str | None:
-    if sums.given:
-        return f"{'totals' if sums.has_totals else 'groups'} are not streamed"
-    return None
-
-
-def extras(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """What a rounder's keywords add to its footprint."""
-    groups = [keywords.get(name) for name in ("row_groups", "col_groups")]
-    counts = tuple(
-        0 if own is None else max(len(set(level)) for level in own.T.tolist()) for own in groups
-    )
-    scaled = bool(keywords.keys() - {"row_groups", "col_groups"})
-    return {"grouped": any(counts) and counts, "scaled": scaled}
-
-
-@dataclass
 class Holder:
-    """Its functions take a matrix's number, and give a rounder or a checker."""
+    """Every rank makes one. Only rank 0 loads a matrix."""
 
-    job: Job
     document: Document
-    need: Callable[[int], int]  # the bytes that the work takes in memory
-    obstacle: str | None  # why no matrix can be streamed
-    in_memory: Callable[[int, Matrix, Progress], Any]
-    on_disk: Callable[[int, Matrix, Progress], Any]
 
-    def prepare(self) -> list[Any]:
-        """`document` then has the values that were loaded. Only rank 0 loads any."""
+    def __init__(self, job: Job, budget: Budget) -> None:
+        self._job, self._budget = job, budget
+        self._keywords: list[dict[str, Any]] = []
+        self.streamed: dict[int, Any] = {}  # by the matrix's number
         self.notes: list[str] = []
-        self.streamed: dict[int, Any] = {}
-        numbers = range(len(self.document.matrices))
-        need = sum(map(self.need, numbers))
-        streams = self.job.world.size > 1 or (need > _SURELY_FITS and need > spare_memory())
-        return [self._prepare(number, streams) for number in numbers]
+
+    def read(self, selection: Selection) -> bool:
+        """Leaves on disk the values that can stay there. False at a rank with nothing to do."""
+        job, budget, sums = self._job, self._budget, self._budget.sums
+        if job.world.rank > 0 and not job.world.broadcast(False):
+            return False
+        with job.phase("read", f"Reading {sums.input.name}"), enforced_limit():
+            with budget.expected():
+                document = reading.read(sums.input, replace(selection, stored=True), job.threads)
+            if self._obstacle():
+                budget.require(document)
+            self._keywords = [sums.keywords(document, matrix) for matrix in document.matrices]
+        self.document = document
+        if job.world.rank == 0:
+            job.world.broadcast(any(not self._obstacle(matrix) for matrix in document.matrices))
+        return True
+
+    def prepare(self, in_memory: InMemory, on_disk: OnDisk) -> list[Any]:
+        """`document` then has the values that were loaded."""
+        need = sum(self._budget.need(self.document, matrix) for matrix in self.document.matrices)
+        streams = self._job.world.size > 1 or (need > _SURELY_FITS and need > spare_memory())
+        prepared = []
+        for number, matrix in enumerate(self.document.matrices):
+            obstacle = self._obstacle(matrix)
+            if streams and not obstacle:
+                obstacle = self._stream(number, on_disk)
+            if number in self.streamed or self._job.world.rank > 0:
+                prepared.append(self.streamed.get(number))
+            else:
+                prepared.append(self._hold(number, in_memory, obstacle))
+        return prepared
 
     def limit(self) -> AbstractContextManager[None]:
         """For the rest of the work. Streaming keeps to the limit by itself."""
         return nullcontext() if self.streamed else enforced_limit()
 
-    def _prepare(self, number: int, streams: bool) -> Any:
-        matrix, job = self.document.matrices[number], self.job
-        obstacle = self.obstacle
-        if not isinstance(matrix.values, Stored):
-            obstacle = "only npy and HDF5 files are streamed"
-        if streams and not obstacle:
-            with drawing.preparing(job, self.document, matrix) as progress:
-                try:
-                    self.streamed[number] = self.on_disk(number, matrix, progress)
-                    return self.streamed[number]
-                except CannotStreamError as error:
-                    obstacle = str(error)
-        if job.world.rank > 0:
-            return None
+    def _obstacle(self, matrix: Matrix | None = None) -> str | None:
+        """Why the options, or this matrix, rule streaming out."""
+        budget = self._budget
+        if matrix and not isinstance(matrix.values, Stored):
+            return "only npy and HDF5 files are streamed"
+        if budget.method in _METHODS_IN_MEMORY:
+            return f"{budget.method} is not streamed"
+        if budget.sample:
+            return "samples are not streamed"
+        if budget.sums.given:
+            return f"{'totals' if budget.sums.has_totals else 'groups'} are not streamed"
+        return None
+
+    def _stream(self, number: int, on_disk: OnDisk) -> str | None:
+        """Returns an obstacle that only showed on the way."""
+        matrix = self.document.matrices[number]
+        with drawing.preparing(self._job, self.document, matrix) as progress:
+            try:
+                self.streamed[number] = on_disk(matrix, number, progress)
+            except CannotStreamError as error:
+                return str(error)
+        return None
+
+    def _hold(self, number: int, in_memory: InMemory, obstacle: str | None) -> Any:
+        job, matrices = self._job, list(self.document.matrices)
+        matrix, name = matrices[number], describe.full_name(self.document, matrices[number])
         if job.world.size > 1:
             self.notes.append(f"rank 0 did all the work, since {obstacle}")
+        cure = f"it is held whole, since {obstacle}: " * bool(obstacle)
         with self.limit():
-            matrix = self._loaded(number, obstacle)
+            more = self._budget.more(self.document, matrix)
+            require_memory(more, name, f"{cure}run the job with more memory")
+            with job.phase("read", f"Reading {name}"):
+                matrices[number] = matrix = replace(matrix, values=convert.loaded(matrix.values))
+            self.document = replace(self.document, matrices=matrices)
             with drawing.preparing(job, self.document, matrix) as progress:
-                return self.in_memory(number, matrix, progress)
-
-    def _loaded(self, number: int, obstacle: str | None) -> Matrix:
-        matrices = list(self.document.matrices)
-        matrix, need = matrices[number], self.need(number)
-        if not isinstance(matrix.values, Stored):
-            need -= footprint.input_bytes(*sizes(matrix))
-        name = describe.full_name(self.document, matrix)
-        reason = f"it must be held whole, since {obstacle}: " if obstacle else ""
-        require_memory(need, name, f"{reason}run the job with more memory")
-        with self.job.phase("read", f"Reading {name}"):
-            matrices[number] = replace(matrix, values=convert.loaded(matrix.values))
-        self.document = replace(self.document, matrices=matrices)
-        return matrices[number]
+                return in_memory(matrix, self._keywords[number], progress)

@@ -1,31 +1,28 @@
 """`drcli round`: read, round each chosen matrix, write."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict
 from fractions import Fraction
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from typer import Option
 
 from drcli.binding.job import Progress
-from drcli.cli import constraints, describe, drawing, holding, options
+from drcli.cli import constraints, describe, drawing, options
+from drcli.cli.budget import Budget
 from drcli.cli.constraints import Constraints
 from drcli.cli.drawing import Drawer
 from drcli.cli.holding import Holder
 from drcli.cli.job import Job
-from drcli.formats.document import Document, Matrix
+from drcli.formats.document import Matrix
 from drcli.formats.draws import Destinations
 from drcli.formats.source import Location
-from drcli.resources import require_memory
 from drcli.rounding import (
     METHODS,
     METHODS_WITHOUT_CHANCE,
     Rounder,
     Summary,
-    footprint,
     parse_step,
     require_chance,
     round_matrix,
@@ -43,8 +40,6 @@ EXAMPLES = options.examples(
     "drcli round - < a.npy | drcli check a.npy -",
 )
 _METHODS_WITHOUT_SUMS = ("stochastic", "nearest")
-_METHODS_IN_MEMORY = ("closest", "gandhi")
-_WRITING_COPIES = 3  # of a result, that a writer which does not stream may hold
 
 Method = Annotated[
     str,
@@ -131,19 +126,24 @@ def command(
         report=report,
         quiet=quiet,
     )
-    with job.phase("read", f"Reading {location.name}"):
-        document = holding.read(job, location, sums.selection(index, columns, totals))
-    if document is None:
+    wanted = parse_dtype(dtype)
+    itemsize = wanted.itemsize if wanted else 4 if exact_step.denominator == 1 else 8
+    budget = Budget(sums, job.threads, destinations, None, method, len(numbers), itemsize, only)
+    holder = Holder(job, budget)
+    if not holder.read(sums.selection(index, columns, totals)):
         return job.finish("", [], {})
-    destinations.require_writable(document)
-    work = _Work(job, document, sums, destinations, exact_step, settings, len(numbers))
-    holder = Holder(job, document, work.need, work.obstacle(), work.in_memory, work.on_disk)
-    rounders = holder.prepare()
-    with holder.limit(), _sharing(job, holder.streamed):
-        if job.world.rank == 0:
+    destinations.require_writable(holder.document)
+    rounders = _prepare(job, holder, budget, exact_step, settings)
+    document = holder.document
+    if job.world.rank == 0:
+        with holder.limit():
             notes = drawing.write_draws(
-                job, holder.document, rounders, destinations, numbers, exact_step, only
+                job, document, rounders, destinations, numbers, exact_step, only
             )
+    if holder.streamed:
+        from drcli.cli import round_streamed
+
+        round_streamed.finish(job, holder.streamed)
     if job.world.rank > 0:
         return job.finish("", [], {})
     notes = [*notes, *holder.notes]
@@ -168,93 +168,20 @@ def _try_settings(step: Fraction, settings: dict[str, Any]) -> None:
     round_matrix(np.zeros((1, 1)), step, seed=0, threads=1, **settings)
 
 
-@dataclass
-class _Work:
-    """The two ways to round one of the document's matrices, for a Holder to choose from."""
+def _prepare(
+    job: Job, holder: Holder, budget: Budget, step: Fraction, settings: dict[str, Any]
+) -> list[Any]:
+    def in_memory(matrix: Matrix, keywords: dict[str, Any], progress: Progress) -> Drawer:
+        stream = drawing.stream_of(holder.document, matrix.key)
+        own = settings | keywords | {"seed": job.seed, "threads": job.threads}
+        return Rounder(matrix.values, step, stream=stream, progress=progress, **own)
 
-    job: Job
-    document: Document
-    sums: Constraints
-    destinations: Destinations
-    step: Fraction
-    settings: dict[str, Any]
-    draws: int
+    def on_disk(_matrix: Matrix, number: int, progress: Progress) -> Drawer:
+        from drcli.cli.round_streamed import prepare
 
-    def __post_init__(self) -> None:
-        with self.job.phase("read", f"Reading {self.document.name}"):
-            self._keywords = [self.sums.keywords(self.document, m) for m in self.document.matrices]
+        return prepare(job, budget, holder.document, number, step, settings, progress)
 
-    def obstacle(self) -> str | None:
-        method = self.settings["method"]
-        return (
-            f"{method} is not streamed"
-            if method in _METHODS_IN_MEMORY
-            else holding.obstacle(self.sums)
-        )
-
-    def need(self, number: int) -> int:
-        return footprint.rounding_bytes(
-            *holding.sizes(self.document.matrices[number]),
-            threads=self.job.threads,
-            method=self.settings["method"],
-            draws=self.draws,
-            result_itemsize=self._result_itemsize(),
-            **holding.extras(self._keywords[number]),
-        )
-
-    def in_memory(self, number: int, matrix: Matrix, progress: Progress) -> Rounder:
-        return Rounder(
-            matrix.values,
-            self.step,
-            seed=self.job.seed,
-            threads=self.job.threads,
-            stream=drawing.stream_of(self.document, matrix.key),
-            progress=progress,
-            **self.settings,
-            **self._keywords[number],
-        )
-
-    def on_disk(self, number: int, matrix: Matrix, progress: Progress) -> Drawer:
-        from drcli import streaming
-
-        job, settings, destination = self.job, self.settings, self.destinations.all[0]
-        if job.world.rank == 0 and not destination.streams(self.document, matrix.values):
-            shape, stored, _ = holding.sizes(matrix)
-            size = _WRITING_COPIES * footprint.input_bytes(shape, stored, self._result_itemsize())
-            what = f"writing {destination.format_for(self.document).name}"
-            require_memory(size, what, "write h5 or a dense npy, or run the job with more memory")
-        request = streaming.Request(
-            settings["method"],
-            job.seed,
-            drawing.stream_of(self.document, matrix.key),
-            settings["dtype"],
-            settings["measure"],
-            number,
-            destination.output.name,
-            Path("drcli" if destination.output.is_stream else destination.output.file).resolve(),
-        )
-        shared = streaming.Settings(self.step, settings["tolerance"], job.threads, job.world)
-        return streaming.rounder_for(matrix.values, shared, request, progress)
-
-    def _result_itemsize(self) -> int:
-        wanted = parse_dtype(self.settings["dtype"])
-        return wanted.itemsize if wanted else 4 if self.step.denominator == 1 else 8
-
-
-@contextmanager
-def _sharing(job: Job, streamed: Mapping[int, Any]) -> Iterator[None]:
-    """The other ranks do their parts of the draws that rank 0 asks for within the block."""
-    yield
-    if streamed:
-        from drcli import streaming
-
-        if job.world.rank > 0:
-            streaming.serve(job.world, streamed)
-        else:
-            streaming.dismiss(job.world)
-        late = sum(rounder.late_seconds for rounder in streamed.values())
-        job.seconds["write"] -= late
-        job.seconds["compute"] += late
+    return holder.prepare(in_memory, on_disk)
 
 
 def _summary(

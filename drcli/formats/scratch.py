@@ -60,8 +60,7 @@ def spool(chunks: Iterable[bytes], what: str) -> Path | bytes:
 
 def _to_disk(start: bytes, rest: Iterable[bytes], what: str) -> Path:
     with ExitStack() as stack:
-        # Only Linux can open a file without a name again, and HDF5 insists on a real one.
-        if sys.platform == "linux" and b"\x89HDF" not in start[:4096]:
+        if sys.platform == "linux":  # only it can open a file without a name again
             file = stack.enter_context(scratch_file(0, what))
             path = Spooled(f"/proc/self/fd/{file.fileno()}")
         else:

@@ -10,12 +10,12 @@ from drcli.binding.job import Progress
 from drcli.binding.streaming import Key, Panel, Tree
 from drcli.edges import Array
 from drcli.formats.stored import Block, StoredArray
-from drcli.streaming import room
+from drcli.streaming import targets
 from drcli.streaming.decisions import Decisions
 from drcli.streaming.dense import DenseStream
-from drcli.streaming.room import Room
 from drcli.streaming.rounder import Request, StreamedRounder
 from drcli.streaming.stream import Settings, Window, as_slice
+from drcli.streaming.targets import Target
 
 
 class DenseRounder(StreamedRounder):
@@ -41,7 +41,7 @@ class DenseRounder(StreamedRounder):
 
         self.grow_panels(tree, self.stream.windows, read, self.stream.workers, progress)
 
-    def write(self, key: Key, target: Room, progress: Progress | None) -> StoredArray:
+    def write(self, key: Key, target: Target, progress: Progress | None) -> StoredArray:
         result = target.array(self.stream.input_shape, self.type.dtype)
         oriented = self.stream.oriented(result)
 
@@ -74,17 +74,19 @@ class _Draw(StoredArray):
     def write_to(self, stream: BinaryIO) -> None:
         if not stream.seekable():
             return super().write_to(stream)
-        target = room.within(stream, self._rounder.request.output_name)
+        target = targets.within(stream, self._rounder.request.output_name)
         stream.truncate(target.address.offset + self.nbytes)
         self._make(target)
         stream.seek(self.nbytes, 1)
 
     @cached_property
     def _spooled(self) -> StoredArray:
-        with room.spare(self.nbytes, self._rounder.world, self._rounder.request.beside) as target:
+        with targets.spare(
+            self.nbytes, self._rounder.world, self._rounder.request.beside
+        ) as target:
             return self._make(target)
 
-    def _make(self, target: Room) -> StoredArray:
+    def _make(self, target: Target) -> StoredArray:
         start = time.perf_counter()
         result: StoredArray = self._rounder.order(self._number, target, self._progress)
         self._rounder.late_seconds += time.perf_counter() - start

@@ -19,10 +19,10 @@ from drcli.edges import Array
 from drcli.rounding import output_type
 from drcli.rounding.summary import Ledger, Outcome, Stage, Summary
 from drcli.rounding.survey import share
-from drcli.streaming import room
+from drcli.streaming import targets
 from drcli.streaming.decisions import Decisions
-from drcli.streaming.room import Address, Room
 from drcli.streaming.stream import Settings, Stream, Window, as_slice, owner_of, share_of
+from drcli.streaming.targets import Address, Target
 
 _TREE_SHARE = 0.7  # of the progress bar; the output takes the rest
 
@@ -69,7 +69,7 @@ class StreamedRounder(ABC):
         """At rank 0."""
 
     @abstractmethod
-    def write(self, key: Key, target: Room, progress: Progress | None) -> Any:
+    def write(self, key: Key, target: Target, progress: Progress | None) -> Any:
         """The last pass, at every rank. It calls `write_panels`."""
 
     @abstractmethod
@@ -87,13 +87,13 @@ class StreamedRounder(ABC):
     def summary(self) -> Summary:
         return self.ledger.summary(self.request.seed, self.settings.threads, self.settings.step)
 
-    def order(self, number: int, target: Room, progress: Progress | None) -> Any:
+    def order(self, number: int, target: Target, progress: Progress | None) -> Any:
         self.world.broadcast(Order(self.request.matrix, number, target.address))
         made = self.make(number, target, progress)
         self.world.gather_all(None)  # see `serve`
         return made
 
-    def make(self, number: int, target: Room, progress: Progress | None) -> Any:
+    def make(self, number: int, target: Target, progress: Progress | None) -> Any:
         """At every rank."""
         key = (self.request.seed, self.request.stream, number)
         self._outcome = Outcome()
@@ -201,7 +201,7 @@ class StreamedRounder(ABC):
 def serve(world: World, rounders: Mapping[int, StreamedRounder]) -> None:
     """What every rank but the first does, until that one calls `dismiss`."""
     while (order := world.broadcast(_NO_ORDER)) is not None:
-        with room.entered(order.address) as target:
+        with targets.entered(order.address) as target:
             rounders[order.matrix].make(order.draw, target, None)
         world.gather_all(None)  # a network file system has the writes only once they are closed
 

@@ -10,12 +10,12 @@ from drcli.formats.stored import Joined
 from drcli.formats.stored_sparse import StoredSparse
 from drcli.rounding.entries import require_sparse_type
 from drcli.rounding.survey import share
-from drcli.streaming import room
+from drcli.streaming import targets
 from drcli.streaming.decisions import Decisions
-from drcli.streaming.room import Room
 from drcli.streaming.rounder import Request, StreamedRounder
 from drcli.streaming.sparse import Blocks, Compressed, SparseStream
 from drcli.streaming.stream import Settings, Window, as_slice
+from drcli.streaming.targets import Target
 
 _INDEX = np.dtype(np.int32)
 
@@ -38,7 +38,7 @@ class SparseRounder(StreamedRounder):
 
     def draw(self, number: int, progress: Progress | None) -> StoredSparse:
         size = self.stream.matrix.nnz * (self.type.dtype.itemsize + _INDEX.itemsize)
-        with room.spare(size, self.world, self.request.beside) as target:
+        with targets.spare(size, self.world, self.request.beside) as target:
             result = self.order(number, target, progress)
         return self.stream.reformatted(result, self.stream.input_format)
 
@@ -50,7 +50,7 @@ class SparseRounder(StreamedRounder):
 
         self.grow_panels(tree, blocks.windows, read, blocks.workers, progress)
 
-    def write(self, key: Key, target: Room, progress: Progress | None) -> StoredSparse:
+    def write(self, key: Key, target: Target, progress: Progress | None) -> StoredSparse:
         """A window's results go where its input is, less the zeros, which leaves gaps."""
         matrix, blocks = self.stream.matrix, self._blocks
         data = target.array((matrix.nnz,), self.type.dtype)

@@ -112,7 +112,7 @@ class Stream(ABC):
         return panel
 
     def buffer(self, name: str, shape: Sequence[int], dtype: np.dtype[Any], order: Any) -> Array:
-        """Room that this thread uses for one panel after another, since fresh pages are slow."""
+        """Target that this thread uses for one panel after another, since fresh pages are slow."""
         size = int(np.prod(shape)) * dtype.itemsize
         if len(getattr(self._buffers, name, ())) < max(size, 1):
             setattr(self._buffers, name, None)

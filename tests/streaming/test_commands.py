@@ -116,10 +116,12 @@ def test_tenx(cli, streamed, suffix):
     assert_checks(streamed, "x.h5", "streamed" + suffix)
 
 
-def test_pipes(cli, streamed):
-    np.save("x.npy", X)
-    expected = cli("round", "x.npy", "--seed", 1, "-o", "-").out
-    packed = gzip.compress(Path("x.npy").read_bytes(), 1)
+@pytest.mark.parametrize("name", ["x.npy", "x.h5ad"])
+def test_pipes(cli, streamed, name):
+    np.save("x.npy", X[:70])
+    save_cells("x.h5ad", COUNTS)
+    expected = cli("round", name, "--seed", 1, "-o", "-").out
+    packed = gzip.compress(Path(name).read_bytes(), 1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("drcli.formats.scratch._MOST_HELD", 0)
         result = streamed("round", "-", "--seed", 1, "--report", "report.json", stdin=packed)

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO, TypeAlias
 
 import h5py
 
+from drcli.formats.scratch import Spooled
 from drcli.formats.source import Source
 
 Node: TypeAlias = Any  # a file, group or dataset; h5py ships no types
@@ -15,6 +16,8 @@ Node: TypeAlias = Any  # a file, group or dataset; h5py ships no types
 def open_to_read(source: Source) -> Node:
     if isinstance(source.content, bytes):
         return h5py.File(source.open(), "r")
+    if isinstance(source.content, Spooled):  # the usual driver insists on a file with a name
+        return h5py.File(source.content, "r", locking=False, driver="stdio")
     # Many cluster file systems have no locks, and a reader needs none.
     return h5py.File(source.content, "r", locking=False)
 

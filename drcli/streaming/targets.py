@@ -21,38 +21,38 @@ class Address(NamedTuple):
     name: str  # for messages
 
 
-class Room(NamedTuple):
+class Target(NamedTuple):
     file: BinaryIO
     address: Address
 
     def array(self, shape: Sequence[int], dtype: np.dtype[Any], at: int = 0) -> RawArray:
-        """It outlives the room."""
+        """It outlives the target."""
         file = open(os.dup(self.file.fileno()), "rb", buffering=0)  # noqa: SIM115
         return RawArray(file, self.address.offset + at, shape, dtype, self.address.name)
 
 
-def within(stream: BinaryIO, name: str) -> Room:
+def within(stream: BinaryIO, name: str) -> Target:
     """Where a file that is being written has got to."""
     stream.flush()
-    return Room(stream, Address(stream.name, stream.tell(), name))
+    return Target(stream, Address(stream.name, stream.tell(), name))
 
 
 @contextmanager
-def spare(size: int, world: World, beside: Path) -> Iterator[Room]:
+def spare(size: int, world: World, beside: Path) -> Iterator[Target]:
     """For a result that must be whole before it is written. Only the output's folder is sure to
     be one that other ranks can see.
     """
     if world.size == 1:
         with scratch_file(size, "the result") as file:
-            yield Room(file, Address("", 0, scratch_name()))
+            yield Target(file, Address("", 0, scratch_name()))
     else:
         with unfinished.beside(beside) as (path, file):
-            yield Room(file, Address(str(path), 0, f"a scratch file in {path.parent}"))
+            yield Target(file, Address(str(path), 0, f"a scratch file in {path.parent}"))
 
 
 @contextmanager
-def entered(address: Address) -> Iterator[Room]:
-    """Rank 0's room, from another rank."""
+def entered(address: Address) -> Iterator[Target]:
+    """Rank 0's target, from another rank."""
     with unfinished.adopt(address.path), ExitStack() as stack:
         try:
             file = stack.enter_context(open(address.path, "r+b"))
@@ -61,4 +61,4 @@ def entered(address: Address) -> Iterator[Room]:
                 f"cannot write {address.name} from every rank: {error.strerror}; "
                 "put the output on a file system that they share"
             ) from None
-        yield Room(file, address)
+        yield Target(file, address)

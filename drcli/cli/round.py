@@ -173,7 +173,7 @@ def _prepare(
 ) -> list[Any]:
     def in_memory(matrix: Matrix, keywords: dict[str, Any], progress: Progress) -> Drawer:
         stream = drawing.stream_of(holder.document, matrix.key)
-        own = settings | keywords | {"seed": job.seed, "threads": job.threads}
+        own: dict[str, Any] = settings | keywords | {"seed": job.seed, "threads": job.threads}
         return Rounder(matrix.values, step, stream=stream, progress=progress, **own)
 
     def on_disk(_matrix: Matrix, number: int, progress: Progress) -> Drawer:

@@ -9,7 +9,7 @@ from drcli.formats.stored import BLOCK_BYTES, Block, StoredArray, Unpacked
 class ByRows(StoredArray):
     """An array that is stored by columns. What is read piecemeal is turned once, into scratch."""
 
-    fortran_order = True
+    fortran_order = True  # as `load` gives it
 
     def __init__(self, base: StoredArray) -> None:
         super().__init__(base.shape, base.dtype, base.name)

@@ -92,6 +92,28 @@ static void test_training(dr_job *job, int form, dr_loss loss) {
   REQUIRE(loss_at(job, &problem, signed_weights) < untrained / 2);
 }
 
+// The same bytes as a few long rows with many outputs, which take their own paths.
+static void test_large_model(dr_job *job) {
+  enum { ROWS = 45, WIDTH = 900, OUTPUTS = 33 };
+  static double centre[WIDTH], scale[WIDTH], weights[2][(WIDTH + 1) * OUTPUTS];
+  memset(weights, 0, sizeof weights);
+  for (int j = 0; j < WIDTH; j++)
+    scale[j] = 0.2;
+  dr_sgd_problem problem = problem_for(0, DR_LOSS_SOFTMAX);
+  problem.samples.count = ROWS;
+  problem.samples.features = WIDTH;
+  problem.outputs = OUTPUTS;
+  problem.centre = centre;
+  problem.scale = scale;
+  dr_steps steps = steps_for(DR_SPLIT_RANDOM);
+  steps.count = 3 * ROWS;
+  double met;
+  dr_pass pass = {0};
+  REQUIRE(dr_sgd_train(job, &problem, &steps, weights[0], weights[1], &met) == DR_OK);
+  REQUIRE(dr_sgd_pass(job, &problem, weights[0], &pass) == DR_OK);
+  REQUIRE(pass.loss.exact < ROWS * log(OUTPUTS) / 2);
+}
+
 static void test_groups(dr_job *job, int form) {
   static double scores[COUNT * CLASSES], lengths[COUNT];
   static int32_t group_of[COUNT];
@@ -190,6 +212,8 @@ int main(void) {
     for (int form = 0; form < FORMS; form++) {
       dr_job job = {.threads = THREADS, .isa = (dr_isa)isa};
       test_groups(&job, form);
+      if (form == 0)
+        test_large_model(&job);
       for (int loss = 0; loss <= DR_LOSS_SOFTMAX; loss++) {
         job.threads = loss == form % 4 ? 1 : THREADS;
         test_training(&job, form, (dr_loss)loss);

@@ -152,11 +152,12 @@ def test_a_sparse_feature_far_from_zero_is_used(loss, offset, spread):
     assert objective(x, y, loss, model.coef, model.intercept) == pytest.approx(least, rel=0.01)
 
 
-def test_wide_data_does_not_hide_a_correlated_pair():
+@pytest.mark.parametrize("difference", [0.1, 0.001])  # the second is too fine for float32 products
+def test_wide_data_does_not_hide_a_correlated_pair(difference):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((17_000, 1700), np.float32)
     y = 3 * x[:, 1] + 2 * x[:, 2] + rng.logistic(size=len(x)) > 0
-    x[:, 1] = x[:, 0] + 0.1 * x[:, 1]
+    x[:, 1] = x[:, 0] + difference * x[:, 1]
     model = drcli.sgd(x[:15_000], y[:15_000], seed=1)
     assert np.mean(model.predict(x[15_000:]) == y[15_000:]) > 0.8
 

@@ -19,7 +19,7 @@ from scipy import sparse
 
 import drcli
 from drcli.binding.training import Round
-from drcli.formats import stored
+from drcli.formats import dataset_views, stored
 from drcli.training import rows
 from drcli.training import stored as reading
 from drcli.training.dealing import deal
@@ -221,3 +221,11 @@ def test_sparse_data_that_cannot_fit_says_how_much_it_needs(tmp_path, monkeypatc
     needed = int(re.search(r"--memory (\d+)M", errors)[1])
     status, errors, peak = run_measured(*train, f"{needed}M")
     assert status == 0 and peak < needed, errors
+
+
+def test_named_features_on_disk_are_put_in_the_models_order(monkeypatch):
+    monkeypatch.setattr(dataset_views, "BLOCK_BYTES", 200)
+    x = np.arange(400.0).reshape(50, 8)
+    base = stored.RawArray.in_scratch(x.shape, x.dtype, "a test")
+    base[:] = x
+    assert np.array_equal(dataset_views.Columns(base, [5, 0, 2])[7:43], x[7:43, [5, 0, 2]])

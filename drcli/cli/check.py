@@ -14,7 +14,7 @@ from drcli.cli.holding import Holder
 from drcli.cli.job import Job
 from drcli.cli.verdict import Verdict
 from drcli.errors import InputError
-from drcli.formats.document import Document, Matrix
+from drcli.formats.document import Document
 from drcli.formats.pairing import RoundedCopy, read_copies
 from drcli.formats.source import STANDARD_STREAM, Location
 from drcli.rounding import Checker, parse_step
@@ -113,20 +113,19 @@ def command(
     if not holder.read(selection):
         return job.finish("", [], {})
 
-    def in_memory(matrix: Matrix, keywords: dict[str, Any], progress: Progress) -> Checker:
+    def in_memory(number: int, keywords: dict[str, Any], progress: Progress) -> Checker:
+        matrix = holder.document.matrices[number]
         settings: dict[str, Any] = {"threads": job.threads, "progress": progress}
         if is_sample:
             design = Design(count, repeats=repeats, **keywords)
             return Sampler(matrix.values, design, **settings).checker()
         return Checker(matrix.values, exact_step, tolerance=tolerance, **keywords, **settings)
 
-    def on_disk(matrix: Matrix, _number: int, progress: Progress) -> Any:
-        from drcli.streaming import Settings, StreamedChecker
+    def on_disk(number: int, keywords: dict[str, Any], progress: Progress) -> Any:
+        from drcli.streaming import Settings, checker_for
 
-        values: Any = matrix.values
-        return StreamedChecker(
-            values, Settings(exact_step, tolerance, job.threads, job.world), progress
-        )
+        settings = Settings(exact_step, tolerance, job.threads, job.world)
+        return checker_for(holder.document.matrices[number].values, settings, progress, **keywords)
 
     checkers, document = holder.prepare(in_memory, on_disk), holder.document
     if job.world.rank > 0:

@@ -18,9 +18,8 @@ from drcli.resources import enforced_limit, require_memory, spare_memory
 _SURELY_FITS = 2**23
 _METHODS_IN_MEMORY = ("closest", "gandhi")
 
-# Each gives a rounder or a checker: from a matrix and its keywords, or its number.
-InMemory = Callable[[Matrix, dict[str, Any], Progress], Any]
-OnDisk = Callable[[Matrix, int, Progress], Any]
+# Gives a rounder or a checker for a matrix, from its number and its keywords.
+Maker = Callable[[int, dict[str, Any], Progress], Any]
 
 
 class Holder:
@@ -50,7 +49,7 @@ class Holder:
             job.world.broadcast(any(not self._obstacle(matrix) for matrix in document.matrices))
         return True
 
-    def prepare(self, in_memory: InMemory, on_disk: OnDisk) -> list[Any]:
+    def prepare(self, in_memory: Maker, on_disk: Maker) -> list[Any]:
         """`document` then has the values that were loaded."""
         need = sum(self._budget.need(self.document, matrix) for matrix in self.document.matrices)
         streams = self._job.world.size > 1 or (need > _SURELY_FITS and need > spare_memory())
@@ -78,21 +77,23 @@ class Holder:
             return f"{budget.method} is not streamed"
         if budget.sample:
             return "samples are not streamed"
-        if budget.sums.given:
-            return f"{'totals' if budget.sums.has_totals else 'groups'} are not streamed"
+        if budget.sums.given.keys() & {"row_groups", "col_groups"}:
+            return "groups are not streamed"
+        if len(budget.sums.given) > 1:
+            return "totals for both rows and columns are not streamed"
         return None
 
-    def _stream(self, number: int, on_disk: OnDisk) -> str | None:
+    def _stream(self, number: int, on_disk: Maker) -> str | None:
         """Returns an obstacle that only showed on the way."""
         matrix = self.document.matrices[number]
         with drawing.preparing(self._job, self.document, matrix) as progress:
             try:
-                self.streamed[number] = on_disk(matrix, number, progress)
+                self.streamed[number] = on_disk(number, self._keywords[number], progress)
             except CannotStreamError as error:
                 return str(error)
         return None
 
-    def _hold(self, number: int, in_memory: InMemory, obstacle: str | None) -> Any:
+    def _hold(self, number: int, in_memory: Maker, obstacle: str | None) -> Any:
         job, matrices = self._job, list(self.document.matrices)
         matrix, name = matrices[number], describe.full_name(self.document, matrices[number])
         if job.world.size > 1:
@@ -105,4 +106,4 @@ class Holder:
                 matrices[number] = matrix = replace(matrix, values=convert.loaded(matrix.values))
             self.document = replace(self.document, matrices=matrices)
             with drawing.preparing(job, self.document, matrix) as progress:
-                return in_memory(matrix, self._keywords[number], progress)
+                return in_memory(number, self._keywords[number], progress)

@@ -171,15 +171,16 @@ def _try_settings(step: Fraction, settings: dict[str, Any]) -> None:
 def _prepare(
     job: Job, holder: Holder, budget: Budget, step: Fraction, settings: dict[str, Any]
 ) -> list[Any]:
-    def in_memory(matrix: Matrix, keywords: dict[str, Any], progress: Progress) -> Drawer:
+    def in_memory(number: int, keywords: dict[str, Any], progress: Progress) -> Drawer:
+        matrix = holder.document.matrices[number]
         stream = drawing.stream_of(holder.document, matrix.key)
         own: dict[str, Any] = settings | keywords | {"seed": job.seed, "threads": job.threads}
         return Rounder(matrix.values, step, stream=stream, progress=progress, **own)
 
-    def on_disk(_matrix: Matrix, number: int, progress: Progress) -> Drawer:
+    def on_disk(number: int, keywords: dict[str, Any], progress: Progress) -> Drawer:
         from drcli.cli.round_streamed import prepare
 
-        return prepare(job, budget, holder.document, number, step, settings, progress)
+        return prepare(job, budget, holder.document, number, step, settings, keywords, progress)
 
     return holder.prepare(in_memory, on_disk)
 

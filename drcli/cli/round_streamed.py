@@ -25,6 +25,7 @@ def prepare(
     number: int,
     step: Fraction,
     settings: Mapping[str, Any],
+    totals: Mapping[str, Any],
     progress: Progress,
 ) -> drawing.Drawer:
     assert budget.destinations
@@ -50,7 +51,7 @@ def prepare(
         beside=Path("drcli" if output.is_stream else output.file).resolve(),
     )
     shared = streaming.Settings(step, settings["tolerance"], job.threads, job.world)
-    return streaming.rounder_for(values, shared, request, progress)
+    return streaming.rounder_for(values, shared, request, progress, **totals)
 
 
 def finish(job: Job, rounders: Mapping[int, Any]) -> None:

@@ -37,6 +37,7 @@ class Request:
     matrix: int  # its number in the document, by which the ranks know it
     output_name: str
     beside: Path  # a name in a folder that they all can write to
+    scaled_up: int = 0
 
 
 class Order(NamedTuple):
@@ -60,7 +61,9 @@ class StreamedRounder(ABC):
         self.world, found = settings.world, stream.problem.survey
         wanted = output_type.parse_dtype(request.dtype)
         self.type = output_type.choose(wanted, settings.step, found.least, found.most, stream.dtype)
-        self.ledger = Ledger(Stage("survey", stream.survey_seconds, found.floating))
+        self.ledger = Ledger(
+            Stage("survey", stream.survey_seconds, found.floating), request.scaled_up
+        )
         self._outcome = Outcome()  # of the draw in progress, at this rank
         self.late_seconds = 0.0  # spent on draws that were made only once they were being written
 

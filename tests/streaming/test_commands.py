@@ -109,6 +109,24 @@ def test_anndata(cli, streamed, format, key, suffix, options):
     assert_checks(streamed, "x.h5ad" + key, "streamed" + suffix)
 
 
+@pytest.mark.parametrize("x", [COUNTS, COUNTS.tocsc(), X.T], ids=["csr", "csc", "dense"])
+@pytest.mark.parametrize("options", [("--row-totals", 90, "--at-most"), ("--col-totals", 2000)])
+def test_totals(cli, streamed, x, options):
+    save_cells("x.h5ad", x)
+    assert_same_output(cli, streamed, "x.h5ad", ".h5ad", *options)
+    assert_checks(streamed, "x.h5ad", "streamed.h5ad", *options)
+
+
+@pytest.mark.parametrize(("value", "message"), [(-1, "is negative"), (0, "only zeros in row 4401")])
+def test_what_cannot_be_scaled_is_named_as_in_memory(cli, streamed, value, message):
+    x = X.T.copy()
+    x[4400] = value
+    np.save("x.npy", x)
+    errors = {run("round", "x.npy", "--row-totals", 5).err for run in (cli, streamed)}
+    assert len(errors) == 1
+    assert message in errors.pop()
+
+
 @pytest.mark.parametrize("suffix", [".h5", ".h5ad"])
 def test_tenx(cli, streamed, suffix):
     save_tenx("x.h5")
@@ -244,7 +262,7 @@ def test_ranks_give_the_same_bytes(cli, mpiexec, ranks, name):
 def test_rank_0_alone_does_what_cannot_be_shared(cli, mpiexec):
     np.save("x.npy", X[:20, :30])
     Path("x.csv").write_text("zone,a,b\nn,0.5,1.5\ns,2.5,0.5\n")
-    for arguments in (("x.npy", "--row-totals", 100), ("x.csv",)):
+    for arguments in (("x.npy", "--row-totals", 30, "--col-totals", 20), ("x.csv",)):
         result = mpiexec(2, "round", *arguments, "--mpi", "--seed", 1, "-o", "y.csv", "--force")
         assert "rank 0 did all the work" in result.err
         expected = cli("round", *arguments, "--seed", 1, "-o", "-", "--to", "csv").out

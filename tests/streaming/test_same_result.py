@@ -15,6 +15,9 @@ from drcli.binding.rounding import SPARSE_METHODS
 from drcli.formats.stored import RawArray
 from drcli.formats.stored_sparse import StoredSparse
 from drcli.rounding import Rounder
+from drcli.rounding.entries import entries_of
+from drcli.rounding.scaling import fit_totals
+from drcli.streaming.scaling import scale
 from tests.streaming.ranks import on_ranks
 
 KINDS = ("uniform", "noisy", "pinned columns", "conflicting pins", "mostly whole", "integers")
@@ -119,6 +122,36 @@ def test_sparse(tmp_path_factory, shape, kind, format, ranks, threads, block, wi
             np.testing.assert_array_equal(getattr(drawn, part), getattr(expected, part))
 
 
+@settings(max_examples=40)
+@given(
+    shape=st.sampled_from([(70, 300), (300, 70)]),
+    format=st.sampled_from(["C", "F", "csr", "csc"]),
+    dtype=st.sampled_from(["f8", "f4", "i2"]),
+    axis=st.integers(0, 1),
+    at_most=st.booleans(),
+    ranks=st.integers(1, 3),
+)
+def test_scaled_values_agree_to_the_last_bit(shape, format, dtype, axis, at_most, ranks):
+    rng = np.random.default_rng(ranks)
+    x = (rng.gamma(0.5, 20, shape) * (rng.random(shape) < 0.4)).astype(dtype)
+    x = np.asarray(x, order=format) if format in "CF" else sparse.csr_array(x).asformat(format)
+    totals = [None, None]
+    totals[axis] = rng.integers(0, 9, shape[axis]) * 100.1
+    expected, stored = fit_totals(entries_of(x), Fraction(1), *totals, at_most, 2), on_disk(x)
+
+    def work(world):
+        return scale(
+            stored, streaming.Settings(Fraction(1), None, 1, world), None, *totals, at_most
+        )
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("drcli.streaming.scaling._SPAN_ENTRIES", 2000)
+        values, scaled_up = on_ranks(ranks, work)
+    found = values.load() if values.is_dense else values.lines(range(values.line_count)).data[None]
+    np.testing.assert_array_equal(found, expected.values, strict=True)
+    assert scaled_up == expected.scaled_up
+
+
 def test_repeated_and_unsorted_entries_are_summed_first(tmp_path):
     rng = np.random.default_rng(0)
     parts = rng.random(9000), rng.integers(0, 20, 9000), np.arange(0, 9001, 10)
@@ -157,7 +190,7 @@ def test_check_gives_the_same_verdict(shape, kind, formats, is_stored, fault, ra
 
     def work(world):
         own = streaming.Settings(step, tolerance, 2, world, plan)
-        return streaming.StreamedChecker(stored, own, None).check(copy)
+        return streaming.checker_for(stored, own).check(copy)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("drcli.streaming.sparse.WINDOW_ENTRIES", 2000)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from drcli.rounding.sampling import sample
     from drcli.training import partition, sgd
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "check",

@@ -34,6 +34,7 @@ builder.set_source(
         "-O3",
         "-ffp-contract=off",
         "-fno-math-errno",
+        "-fno-wrapv",  # Python's own flags ask for wrapping, which slows every indexed loop
         "-fvisibility=hidden",
         "-pthread",
     ],

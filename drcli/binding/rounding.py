@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from drcli._native import ffi, lib
-from drcli.binding.job import Progress, pointer, run
+from drcli.binding.job import ISA_NAMES, Progress, current_isa, pointer, run
 from drcli.edges import Array
 
 ONE = 2**52  # an edge's value when it is 1
@@ -37,6 +37,7 @@ ENTRY_TYPES = {
     for size in sizes
     for order in "<>"
 }
+_PLAIN_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 # Work that ends long before a person could press Ctrl-C, in dense entries.
 _BRIEF_WORK = 2**23
 _SPARSE_ENTRY_WORK = 32
@@ -93,6 +94,24 @@ def describe_step(numerator: int, denominator: int) -> tuple[float, float, float
     step = Fraction(numerator, denominator)
     whole = numerator if denominator == 1 and numerator < 2**64 else 0
     return (*in_two(step), *in_two(1 / step), whole)
+
+
+@lru_cache(maxsize=64)
+def _step_struct(numerator: int, denominator: int) -> Any:
+    return ffi.new("dr_step *", describe_step(numerator, denominator))
+
+
+def round_small(x: Array, step: Fraction, tolerance: float, seed: int) -> Array | None:
+    """What a Problem gives with the default type, or None if it takes one to tell."""
+    numerator, denominator = step.as_integer_ratio()
+    if x.dtype not in _PLAIN_FLOATS or numerator >= 2**31:
+        return None
+    rounded = np.empty(x.shape, np.int32 if denominator == 1 else np.float64)
+    values = (ffi.from_buffer(np.ascontiguousarray(x)), x.itemsize == 8, *x.shape)
+    options = (_step_struct(numerator, denominator), tolerance, seed, ffi.from_buffer(rounded))
+    return (
+        rounded if lib.dr_round_small(ISA_NAMES.index(current_isa()), *values, *options) else None
+    )
 
 
 class Problem:

@@ -3,15 +3,20 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from drcli.binding.job import Progress
-from drcli.edges import Values
+from drcli.binding.rounding import round_small
+from drcli.edges import Array, Values
 from drcli.errors import InputError
+from drcli.options import resolve_seed, resolve_threads
 from drcli.rounding.groups import GroupLabels
 from drcli.rounding.rounder import METHODS_WITHOUT_CHANCE, Rounder
-from drcli.rounding.step import StepLike
+from drcli.rounding.step import StepLike, parse_step
 from drcli.rounding.summary import Summary
-from drcli.rounding.survey import share
+from drcli.rounding.survey import share, tolerance_for
 
+_SMALL_ENTRIES = 2**16  # below this the C library takes one thread anyway
 _SURVEY_SHARE = 0.15  # of the progress bar
 
 
@@ -58,6 +63,13 @@ def round(
     """
     if draws is not None or first_draw:
         require_chance(method)
+    elif (
+        method == "dependent"
+        and tolerance is dtype is row_groups is col_groups is row_totals is col_totals is None
+        and not at_most
+        and (rounded := _round_small(x, step, seed, threads)) is not None
+    ):
+        return rounded
     rounder = Rounder(
         x,
         step,
@@ -92,6 +104,15 @@ def require_chance(method: str) -> None:
         raise InputError(
             f"every draw by {method} is the same; leave out the draws, or use dependent"
         )
+
+
+def _round_small(x: Any, step: StepLike, seed: int | None, threads: int | None) -> Array | None:
+    """A small plain matrix, without the layers that would take longer than rounding it."""
+    if type(x) is not np.ndarray or x.ndim != 2 or x.size >= _SMALL_ENTRIES:
+        return None
+    if threads is not None:
+        resolve_threads(threads)
+    return round_small(x, parse_step(step), tolerance_for(x.dtype, None), resolve_seed(seed))
 
 
 def _only(draws: Any) -> Values:

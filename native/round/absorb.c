@@ -3,10 +3,13 @@
 //
 // The forest prefers edges with a wide margin from 0 and 1. By Hoeffding's inequality, one that n
 // moves of range g pass through drifts by more than g √(24 n) with a chance below 10^-20.
+//
+// Where lines have slack, most hang straight from the slack row or the slack column, and few moves
+// pass through any forest edge. The edges between those two trees would all load the one edge that
+// joined them, so none does: they are rounded against each other, in a chain of pivotal steps.
 #include "round/bits.h"
-#include "round/spanning.h"
 
-enum { LOOK_AHEAD = 16 };
+enum { LOOK_AHEAD = 16, BATCH = 1024, TASK_EDGES = 16 * BATCH };
 // The grid may be too coarse for forest edges that carry this share of the edges. They are cut.
 enum { CUT_SHARE = 32 };
 
@@ -15,10 +18,14 @@ typedef struct {
   const dr_part *graph;
   int64_t *values;
   int32_t vertices;
+  dr_hubs hubs;
   dr_branch *branches; // children before their parents
   int32_t branch_count;
   int32_t *trees;  // of each vertex
   int64_t *excess; // of each vertex's sum
+  int64_t unit;    // of the grid
+  bool pulls_remain;
+  int64_t *last_crossings; // that each task leaves
 } absorber;
 
 static inline void move_edge(absorber *self, int64_t index, int64_t value) {
@@ -51,6 +58,44 @@ static bool rebalance(absorber *self) {
   return valid;
 }
 
+static void label_trees(absorber *self) {
+  for (int32_t vertex = 0; vertex < self->vertices; vertex++)
+    self->trees[vertex] = vertex;
+  for (int32_t i = self->branch_count - 1; i >= 0; i--)
+    self->trees[self->branches[i].vertex] = self->trees[self->branches[i].parent];
+}
+
+static dr_hubs trees_of_hubs(const absorber *self) {
+  if (self->hubs.row == DR_NO_HUB)
+    return self->hubs;
+  return (dr_hubs){self->trees[self->hubs.row], self->trees[self->hubs.col]};
+}
+
+// 0 unless the edge joins the hubs' trees. Then 1 if its row is in the slack row's, and else -1.
+static inline int crossing(dr_hubs trees, int32_t of_row, int32_t of_col) {
+  return ((of_row == trees.row) & (of_col == trees.col)) -
+         ((of_row == trees.col) & (of_col == trees.row));
+}
+
+// Pass what one hub's tree has too much to the other's, over a wide edge between them.
+static void bridge_hubs(absorber *self) {
+  const dr_part *graph = self->graph;
+  label_trees(self);
+  dr_hubs trees = trees_of_hubs(self);
+  dr_wide surplus = 0;
+  for (int32_t vertex = 0; vertex < self->vertices; vertex++)
+    if (self->trees[vertex] == trees.row)
+      surplus += vertex < graph->rows ? self->excess[vertex] : -self->excess[vertex];
+  for (int64_t i = 0; surplus && i < graph->count; i++) {
+    const dr_edge *edge = &graph->edges[i];
+    int sign = crossing(trees, self->trees[edge->row], self->trees[graph->rows + edge->col]);
+    if (sign && dr_margin(self->values[i]) > dr_magnitude(surplus)) {
+      move_edge(self, i, self->values[i] - sign * (int64_t)surplus);
+      return;
+    }
+  }
+}
+
 // Send every pulled edge to its end, which is all downhill. Returns whether that worked.
 static bool settle_pulls(absorber *self) {
   const dr_part *graph = self->graph;
@@ -65,10 +110,11 @@ static bool settle_pulls(absorber *self) {
   for (int64_t i = 0; i < graph->count; i++)
     if (dr_pull_of(&graph->edges[i]))
       move_edge(self, i, dr_pull_of(&graph->edges[i]) > 0 ? DR_ONE : 0);
+  bridge_hubs(self);
   return rebalance(self);
 }
 
-// The coarsest grid that a forest edge can bear, as a bit. The edge itself is not part of its load.
+// The coarsest grid that a forest edge can bear, as a bit.
 static int bearable_grid(const absorber *self, dr_branch at) {
   double moves = (double)at.load, spread = moves < 24 ? moves : sqrt(24 * moves);
   uint64_t grid = (uint64_t)((double)dr_margin(self->values[at.edge]) / spread);
@@ -91,41 +137,119 @@ static int choose_grid(absorber *self, uint8_t *bearable) {
     if (bearable[i] >= grid)
       self->branches[kept++] = self->branches[i];
   self->branch_count = kept;
-  for (int32_t vertex = 0; vertex < self->vertices; vertex++)
-    self->trees[vertex] = vertex;
-  for (int32_t i = kept - 1; i >= 0; i--)
-    self->trees[self->branches[i].vertex] = self->trees[self->branches[i].parent];
+  label_trees(self);
   return grid;
 }
 
-static void round_within_trees(absorber *shared, int grid, bool pulls_remain) {
-  absorber self = *shared;
-  const dr_part graph = *self.graph;
-  uint64_t random = dr_subkey(self.draw->key, DR_STAGE_ABSORB);
-  int64_t low = ((int64_t)1 << grid) - 1;
-  for (int64_t i = 0; i < graph.count && !dr_job_cancelled_at(self.draw->job, i); i++) {
-    const dr_edge *edge = &graph.edges[i];
-    if (self.trees[edge->row] == self.trees[graph.rows + edge->col] &&
-        !(pulls_remain && dr_pull_of(edge)))
-      move_edge(&self, i, (self.values[i] + ((int64_t)dr_random(&random) & low)) & ~low);
-  }
+// An edge between the hubs' trees is known by twice its index, plus 1 if it crosses backwards. Its
+// part is the low bits of what it carries forwards.
+typedef struct {
+  int64_t crossing, part;
+} rival;
+
+enum { NO_CROSSING = -1 };
+
+static inline int64_t forwards(int64_t crossing, int64_t amount) {
+  return (amount ^ -(crossing & 1)) + (crossing & 1);
 }
 
-int dr_absorb_low_bits(const dr_draw *draw, const dr_part *graph, int64_t *values) {
+static inline void set_part(int64_t *values, int64_t crossing, int64_t part, int64_t unit) {
+  int64_t *value = &values[crossing >> 1];
+  *value = forwards(crossing, (forwards(crossing, *value) & -unit) + part);
+}
+
+// Bring all onto the grid but one, which it returns.
+static int64_t pivot_crossings(int64_t *values, const int64_t *crossings, int64_t count,
+                               int64_t unit, uint64_t random) {
+  if (!count)
+    return NO_CROSSING;
+  rival old = {*crossings, forwards(*crossings, values[*crossings >> 1]) & (unit - 1)};
+  for (int64_t i = 1; i < count; i++) {
+    rival next = {crossings[i], forwards(crossings[i], values[crossings[i] >> 1]) & (unit - 1)};
+    int64_t sum = old.part + next.part, carries = -(int64_t)(sum >= unit);
+    int64_t span = sum + (2 * (unit - sum) & carries);
+    int64_t chance = old.part + ((unit - 2 * old.part) & carries);
+    bool old_stays = (int64_t)dr_random_below(&random, (uint64_t)span) < chance;
+    int64_t swap = (old.crossing ^ next.crossing) & -(int64_t)old_stays;
+    set_part(values, old.crossing ^ swap, unit & carries, unit);
+    old = (rival){next.crossing ^ swap, sum & (unit - 1)};
+  }
+  set_part(values, old.crossing, old.part, unit);
+  return old.crossing;
+}
+
+static void round_edges(void *context, int64_t task, int worker) {
+  (void)worker;
+  const absorber self = *(absorber *)context;
+  const dr_edge *edges = self.graph->edges;
+  const int32_t *of_rows = self.trees, *of_cols = self.trees + self.graph->rows;
+  dr_hubs trees = trees_of_hubs(&self);
+  uint64_t random = dr_subkey(dr_subkey(self.draw->key, DR_STAGE_ABSORB), (uint64_t)task + 1);
+  int64_t end = dr_min((task + 1) * TASK_EDGES, self.graph->count), crossings[BATCH + 2];
+  int64_t *restrict values = self.values, count = 0;
+  for (int64_t first = task * TASK_EDGES; first < end && !dr_job_cancelled(self.draw->job);
+       first += BATCH) {
+    for (int64_t i = first; i < dr_min(first + BATCH, end); i++) {
+      if (self.pulls_remain && dr_is_pulled(&edges[i]))
+        continue;
+      int32_t of_row = of_rows[edges[i].row], of_col = of_cols[edges[i].col];
+      int64_t low = (self.unit - 1) & -(int64_t)(of_row == of_col);
+      values[i] = (values[i] + ((int64_t)dr_random(&random) & low)) & ~low;
+      int sign = crossing(trees, of_row, of_col);
+      crossings[count] = 2 * i + (sign < 0);
+      count += sign & 1;
+    }
+    *crossings = pivot_crossings(values, crossings, count, self.unit, dr_random(&random));
+    count = count > 0;
+  }
+  self.last_crossings[task] = count ? *crossings : NO_CROSSING;
+}
+
+static void find_excess(void *context, int64_t side, int worker) {
+  (void)worker;
+  const absorber self = *(absorber *)context;
+  const dr_edge *edges = self.graph->edges;
+  int64_t *restrict excess = self.excess + (side ? self.graph->rows : 0);
+  for (int64_t i = 0, count = self.graph->count; i < count; i++)
+    excess[side ? edges[i].col : edges[i].row] += self.values[i] - edges[i].value;
+}
+
+static void round_to_grid(absorber *self, int64_t tasks) {
+  dr_team_share(self->draw->team, tasks, round_edges, self);
+  int64_t count = 0;
+  for (int64_t task = 0; task < tasks; task++) {
+    self->last_crossings[count] = self->last_crossings[task];
+    count += self->last_crossings[task] != NO_CROSSING;
+  }
+  uint64_t random = dr_subkey(dr_subkey(self->draw->key, DR_STAGE_ABSORB), 0);
+  pivot_crossings(self->values, self->last_crossings, count, self->unit, random);
+  dr_team_run(self->draw->team, 2, find_excess, self);
+}
+
+int dr_absorb_low_bits(const dr_draw *draw, const dr_part *graph, dr_branch *branches,
+                       int32_t branch_count, int64_t *values) {
   dr_arena arena = {0};
   int32_t vertices = graph->rows + graph->cols;
-  absorber self = {.draw = draw, .graph = graph, .values = values, .vertices = vertices};
-  self.branches = DR_TAKE(&arena, dr_branch, vertices);
-  self.trees = DR_TAKE(&arena, int32_t, vertices);
-  self.excess = DR_TAKE_ZEROED(&arena, int64_t, vertices);
-  uint8_t *bearable = dr_needed(draw, DR_TAKE(&arena, uint8_t, vertices));
+  int64_t tasks = dr_round_up(graph->count, TASK_EDGES) / TASK_EDGES;
+  absorber self = {
+      .draw = draw,
+      .graph = graph,
+      .values = values,
+      .vertices = vertices,
+      .hubs = dr_hubs_of(draw, graph),
+      .branches = branches,
+      .branch_count = branch_count,
+      .trees = DR_TAKE(&arena, int32_t, vertices),
+      .excess = DR_TAKE_ZEROED(&arena, int64_t, vertices),
+      .last_crossings = DR_TAKE(&arena, int64_t, tasks),
+  };
+  uint8_t *bearable = DR_TAKE(&arena, uint8_t, vertices);
   int grid = 0;
-  if (bearable)
-    self.branch_count = dr_span(draw, graph, self.branches);
-  if (!dr_draw_stopped(draw)) {
-    bool pulls_remain = !settle_pulls(&self);
+  if (dr_needed(draw, arena.failed ? NULL : bearable)) {
+    self.pulls_remain = !settle_pulls(&self);
     grid = choose_grid(&self, bearable);
-    round_within_trees(&self, grid, pulls_remain);
+    self.unit = (int64_t)1 << grid;
+    round_to_grid(&self, tasks);
     rebalance(&self);
   }
   dr_arena_release(&arena);

@@ -139,7 +139,7 @@ typedef struct {
   const uint8_t *given; // for DR_METHOD_GIVEN: 1 for each stored entry that goes up
   dr_array output;      // of the first draw, in the shape of the input's values
   int64_t draw_stride;  // in bytes
-  double least, most;   // the numbers of steps that the output's type can hold
+  double least, most;   // the numbers of steps that the output's type can hold, or both infinite
 } dr_request;
 
 typedef enum {
@@ -162,6 +162,11 @@ typedef struct {
 
 dr_status dr_problem_round(dr_job *job, dr_problem *problem, const dr_request *request,
                            dr_outcome *outcome);
+
+// Survey and round a matrix of floats in C order, on one thread, to int32 for a whole step and else
+// to doubles. Returns false if it is not finite, or the result might not fit.
+bool dr_round_small(dr_isa isa, char *values, bool is_double, int64_t rows, int64_t cols,
+                    const dr_step *step, double tolerance, uint64_t seed, char *rounded);
 
 // An edge of the bipartite graph of rows and columns. Its value is a fractional part, in units of
 // 2^-52. Slack edges make every vertex's sum whole.

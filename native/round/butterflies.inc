@@ -7,28 +7,29 @@
 typedef struct {
   int first, height; // rows of the slab
   double *heads;
-  int64_t *rows; // of each head, from `first`; unset while the height is 1
+  int64_t *rows; // of each head; unset while the height is 1
 } band;
 
 typedef struct {
   dr_slab *slab;
   int cols; // padded
   dr_patch patch;
-  uint64_t random;
   generators generators;
 } slab_work;
 
 // The columns' slack is a band of three rows past the last, one for each slack code.
-enum { SLACK_ROWS = 3, MIN_CHAIN_COLS = 4 * DR_LANES, MIN_WEDGES_PER_TYPE = 4 };
+enum { SLACK_ROWS = 3 };
+// Lanes pay while each has several wedges of each type.
+enum { MIN_WEDGES_PER_CHAIN = 3, MAX_LANE_TYPES = 64 };
 
 static inline int row_of(band rows, int col) {
-  return rows.height == 1 ? 0 : (int)rows.rows[col];
+  return rows.height == 1 ? rows.first : (int)rows.rows[col];
 }
 
 static inline void emit(dr_slab *slab, int row, int col, double value) {
-  bool slack = row >= slab->rows;
-  slab->edges[slab->edge_count] = (dr_edge){slack ? slab->rows : row, col, dr_on_grid(value),
-                                            slack ? DR_SLACK_DOWN + row - slab->rows : 0};
+  int64_t past = row - slab->rows, is_slack = ~(past >> 63);
+  slab->edges[slab->edge_count] = (dr_edge){row - (int32_t)(past & is_slack), col,
+                                            dr_on_grid(value), (DR_SLACK_DOWN + past) & is_slack};
   slab->edge_count += (value > 0) & (value < 1);
 }
 
@@ -41,181 +42,181 @@ static void read_row(slab_work *work, int row, double *heads) {
   }
   const double *run = work->patch.first + row % DR_PATCH_LINES * work->patch.pitch;
   fractions(run, slab->cols, slab->scale, heads);
-  if (slab->snap_within >= 0 && slab->row_flags[slab->first_row + row] & DR_SUM_SNAPS)
-    dr_snap_run(heads, slab->cols, slab->col_flags + slab->first_col, slab->snap_within);
-}
-
-static void find_types(const slab_work *work, band upper, band lower) {
-  uint16_t *restrict types = work->slab->types;
-  for (int col = 0; col < work->cols; col++)
-    types[col] = (uint16_t)(row_of(upper, col) * lower.height + row_of(lower, col));
-}
-
-// Sort the wedges by type, and deal the sorted list out to the lanes in equal stretches.
-static void sort_by_type(const slab_work *work, band upper, band lower) {
-  const dr_slab *slab = work->slab;
-  const uint16_t *restrict types = slab->types;
-  uint16_t *restrict slots = slab->slots;
-  double *restrict a = slab->sorted[0], *restrict b = slab->sorted[1];
-  unsigned cols = (unsigned)work->cols, steps = cols / DR_LANES;
-  int type_count = upper.height * lower.height;
-  uint32_t counts[DR_MAX_TYPES], starts[DR_MAX_TYPES], next[DR_MAX_TYPES];
-  memset(counts, 0, (size_t)type_count * sizeof *counts);
-  for (unsigned col = 0; col < cols; col++)
-    counts[types[col]]++;
-  for (unsigned type = 0, rank = 0; type < (unsigned)type_count; rank += counts[type++])
-    starts[type] = next[type] = rank % steps * DR_LANES + rank / steps;
-  for (unsigned col = 0; col < cols; col++) {
-    unsigned slot = next[types[col]], following = slot + DR_LANES;
-    if (__builtin_expect(following >= cols, 0))
-      following -= cols - 1;
-    next[types[col]] = following;
-    slots[col] = (uint16_t)slot;
-    a[slot] = upper.heads[col];
-    b[slot] = lower.heads[col];
+  if (slab->snap_within < 0 || !(slab->row_flags[slab->first_row + row] & DR_SUM_SNAPS))
+    return;
+  for (int col = 0, cols = slab->cols; col < cols; col += WIDTH) {
+    vec distance = smaller(load(heads + col), 1 - load(heads + col));
+    if (lanes_of(WHERE(noise_of(distance, slab->snap_within) > 0)))
+      dr_snap_run(heads + col, (int)dr_min(WIDTH, cols - col),
+                  slab->col_flags + slab->first_col + col, slab->snap_within);
   }
-  for (int type = 0; type < type_count; type++)
-    if (counts[type])
-      a[starts[type]] -= FLAG;
 }
 
-// Returns each wedge's position after the vector chains.
-static const double *pivot_in_lanes(slab_work *work, band upper, band lower) {
-  const dr_slab *slab = work->slab;
-  fill_uniform(&work->generators, slab->positions, work->cols);
-  if (upper.height * lower.height == 1) {
-    run_chains(upper.heads, lower.heads, work->cols, false, slab->positions);
-    return slab->positions;
+// Two bands that are being merged.
+typedef struct {
+  band upper, lower;
+  int type_shift, type_count; // a type is the upper row, shifted, and the lower one
+  dr_wedge *waiting;          // the last wedge of each type
+} merger;
+
+ALWAYS_INLINE bits rows_at(band rows, int col) {
+  return rows.height == 1 ? (bits){0} + rows.first : load_bits(rows.rows + col);
+}
+
+static void find_types(const slab_work *work, merger self) {
+  int64_t *types = work->slab->types;
+  int cols = work->cols, first = (self.upper.first << self.type_shift) + self.lower.first;
+  for (int col = 0; col < cols; col += WIDTH)
+    store_bits(types + col,
+               (rows_at(self.upper, col) << self.type_shift) + rows_at(self.lower, col) - first);
+}
+
+ALWAYS_INLINE bool is_alive(dr_wedge wedge) {
+  return (wedge.down > 0) & (wedge.up > 0);
+}
+
+// A wedge that has no rival left sends its lower entry to the cycle stage, and is then at its top.
+static void break_up(dr_slab *slab, merger self, int col, double position) {
+  double *a = self.upper.heads + col, *b = self.lower.heads + col, sum = *a + *b;
+  *a = position + larger(splat(sum - 1), splat(0))[0];
+  *b = 0;
+  emit(slab, row_of(self.lower, col), col, sum - *a);
+}
+
+// Leaves each wedge's position.
+static void pivot_in_chains(slab_work *work, merger self) {
+  dr_slab *slab = work->slab;
+  dr_wedge *wedges = slab->wedges;
+  for (int col = 0, cols = work->cols; col < cols; col += WIDTH) {
+    char *pairs[WIDTH];
+    for (int lane = 0; lane < WIDTH; lane++)
+      pairs[lane] = (char *)&wedges[col + lane];
+    rooms own = rooms_of(load(self.upper.heads + col), load(self.lower.heads + col));
+    store_pairs(pairs, own.down, own.up);
   }
-  sort_by_type(work, upper, lower);
-  run_chains(slab->sorted[0], slab->sorted[1], work->cols, true, slab->positions);
-  double *by_column = slab->sorted[0];
-  const double *by_slot = slab->positions;
-  const uint16_t *slots = slab->slots;
-  for (int col = 0, cols = work->cols; col < cols; col += WIDTH)
-    store(by_column + col, gather(by_slot, slots + col));
-  return by_column;
-}
-
-// Move the wedges to their `positions`, if any, and list those that have two floating entries.
-static int list_survivors(const slab_work *work, double *a, double *b, const double *positions,
-                          uint16_t *survivors) {
+  int16_t last[DR_MAX_TYPES], alive[DR_MAX_TYPES + 1];
+  run_chains(wedges, slab->types, slab->cols, self.type_count, slab->positions, self.waiting, last);
   int count = 0;
-  for (int start = 0, cols = work->cols; start < cols; start += DR_LANES) {
-    unsigned alive = 0;
-#pragma GCC unroll 8
-    for (int col = start; col < start + DR_LANES; col += WIDTH) {
-      vec first = load(a + col), second = load(b + col), sum = first + second;
-      if (positions) {
-        first = load(positions + col) + larger(sum - 1, splat(0));
-        second = sum - first;
-        store(a + col, first);
-        store(b + col, second);
-      }
-      bits inside = WHERE(smaller(first, second) > 0) & WHERE(larger(first, second) < 1);
-      alive |= lanes_of(inside) << (col - start);
+  for (int type = 0; type < self.type_count; type++) {
+    alive[count] = last[type];
+    count += is_alive(self.waiting[type]);
+  }
+  for (int i = 0; i < count; i++)
+    break_up(slab, self, alive[i], slab->positions[alive[i]]);
+}
+
+// The column of the wedge of this type that a lane was left with.
+static int last_to_stay(const slab_work *work, merger self, int lane, int type) {
+  const dr_slab *slab = work->slab;
+  int col = work->cols - DR_LANES + lane;
+  const int64_t *types = self.type_count > 1 ? slab->types : NULL;
+  while (!((signbit(slab->positions[col]) != 0) & (!types || types[col] == type)))
+    col -= DR_LANES;
+  return col;
+}
+
+// Leaves the lanes' steps. `tops` gets for each lane the types whose last wedge ended at its top.
+static void pivot_in_lanes(slab_work *work, merger self, uint64_t *tops) {
+  dr_slab *slab = work->slab;
+  int count = self.type_count * DR_LANES;
+  dr_wedge *left = slab->wedges, turned[MAX_LANE_TYPES * DR_LANES];
+  if (self.type_count == 1) {
+    run_lanes(self.upper.heads, self.lower.heads, work->cols, slab->positions, left);
+  } else {
+    memset(left, 0, (size_t)count * sizeof *left);
+    run_typed_lanes(self.upper.heads, self.lower.heads, slab->types, work->cols, slab->positions,
+                    left);
+  }
+  // What the lanes leave goes on lane by lane, so that a step seldom waits for the one before it.
+  int64_t types[MAX_LANE_TYPES * DR_LANES];
+  for (int lane = 0, i = 0; lane < DR_LANES; lane++)
+    for (int type = 0; type < self.type_count; type++, i++) {
+      turned[i] = left[type * DR_LANES + lane];
+      types[i] = type;
     }
-    for (; alive; alive &= alive - 1)
-      survivors[count++] = (uint16_t)(start + __builtin_ctz(alive));
+  double positions[MAX_LANE_TYPES * DR_LANES + 1];
+  int16_t last[MAX_LANE_TYPES];
+  fill_uniform(&work->generators, positions, count);
+  run_chains(turned, types, count, self.type_count, positions, self.waiting, last);
+  for (int lane = 0, i = 0; lane < DR_LANES; lane++) {
+    tops[lane] = 0;
+    for (int type = 0; type < self.type_count; type++, i++)
+      tops[lane] |= (uint64_t)(positions[i] > 0) << type;
   }
-  return count;
+  for (int type = 0; type < self.type_count; type++)
+    if (is_alive(self.waiting[type]))
+      break_up(slab, self, last_to_stay(work, self, last[type] / self.type_count, type),
+               self.waiting[type].down);
 }
 
-ALWAYS_INLINE double lesser(double a, double b) {
-  return a < b ? a : b;
+// Whether a step's own wedge ended at its bottom. Going backwards, this undoes the lanes' swaps:
+// `tops` knows of the wedge that waits after the step, and then of the one that waited before it.
+ALWAYS_INLINE bits undo_step(vec step, bits type_bit, bits *tops) {
+  bits left_low = WHERE(step == 0);
+  bits differs = (WHERE((*tops & type_bit) == 0) ^ left_low) & is_signed(step);
+  *tops ^= differs & type_bit;
+  return left_low ^ differs;
 }
 
-ALWAYS_INLINE bool is_alive(double a, double b) {
-  return lesser(lesser(a, b), lesser(1 - a, 1 - b)) > 0;
-}
-
-// One butterfly step on two columns. Returns the one that still floats, if either does.
-ALWAYS_INLINE int pivot_columns(double *a, double *b, int old, int next, uint64_t *random) {
-  double old_a = a[old], old_b = b[old], next_a = a[next], next_b = b[next];
-  double rise = lesser(lesser(1 - old_a, old_b), lesser(next_a, 1 - next_b));
-  double fall = lesser(lesser(old_a, 1 - old_b), lesser(1 - next_a, next_b));
-  double uniform = (double)(int64_t)(dr_random(random) >> 12) * 0x1p-52;
-  double move = choose(WHERE(splat(uniform * (rise + fall)) < fall), splat(rise), splat(-fall))[0];
-  a[old] = old_a + move;
-  b[old] = old_b - move;
-  a[next] = next_a - move;
-  b[next] = next_b + move;
-  return old ^ ((old ^ next) & -(int)is_alive(next_a - move, next_b + move));
-}
-
-// Leave one wedge of each type, and break it up: its lower entry goes to the cycle stage. The
-// wedges meet in rounds, as in a tournament, so that no step waits for the one before it.
-static void pivot_survivors(slab_work *work, band upper, band lower, uint16_t *survivors,
-                            int count) {
-  const uint16_t *types = work->slab->types;
-  int type_count = upper.height * lower.height;
-  int16_t waiting[DR_MAX_TYPES], rivals[DR_MAX_TILE_COLS / 2 + 1];
-  memset(waiting, -1, (size_t)type_count * sizeof *waiting);
-  uint64_t random = work->random;
-  while (count) {
-    int pairs = 0;
-    for (int i = 0; i < count; i++) {
-      int col = survivors[i], type = type_count > 1 ? types[col] : 0, rival = waiting[type];
-      rivals[pairs] = (int16_t)rival;
-      survivors[pairs] = (uint16_t)col;
-      pairs += rival >= 0;
-      waiting[type] = (int16_t)(col | ~(rival >> 15));
-    }
-    for (int i = 0; i < pairs; i++)
-      survivors[i] =
-          (uint16_t)pivot_columns(upper.heads, lower.heads, rivals[i], survivors[i], &random);
-    count = pairs;
-  }
-  work->random = random;
-  for (int type = 0; type < type_count; type++) {
-    rivals[count] = waiting[type];
-    count += waiting[type] >= 0;
-  }
-  for (int i = 0; i < count; i++) {
-    int col = rivals[i];
-    if (is_alive(upper.heads[col], lower.heads[col])) {
-      emit(work->slab, lower.first + row_of(lower, col), col, lower.heads[col]);
-      lower.heads[col] = 0;
-    }
-  }
-}
+// The merges that do most of the work get loops of their own, without the others' tests.
+typedef enum { TWO_ROWS, TWO_BANDS, ANY_MERGE } merge_kind;
 
 // Every wedge has a whole entry now. Record it, and keep the other as the head.
-ALWAYS_INLINE void keep_heads(const slab_work *work, band upper, band lower, bool upper_single,
-                              bool lower_single) {
-  uint64_t *ups = work->slab->ups;
-  // Slack rows have no decision bits.
-  bits lower_counts = (bits){0} + (lower.first < work->slab->rows);
-  int distance = lower.first - upper.first;
-  for (int col = 0, cols = work->cols; col < cols; col += WIDTH) {
-    vec second = load(lower.heads + col), sum = load(upper.heads + col) + second;
-    bits carries = WHERE(sum > 1);
-    vec carry = keep(carries, splat(1));
-    bits lower_settles = WHERE(second == carry);
-    bits upper_row = upper_single ? (bits){0} : load_bits(upper.rows + col);
-    bits lower_row = (lower_single ? (bits){0} : load_bits(lower.rows + col)) + distance;
-    bits swap = (upper_row ^ lower_row) & lower_settles;
-    bits up = carries & (lower_counts | (~lower_settles & 1));
-    store_bits(ups + col, load_bits(ups + col) | up << (((upper_row ^ swap) + upper.first) & 63));
-    store_bits(upper.rows + col, lower_row ^ swap);
-    store(upper.heads + col, sum - carry);
+ALWAYS_INLINE void keep_heads(const slab_work *work, merger self, const uint64_t *lane_tops,
+                              merge_kind kind) {
+  const dr_slab slab = *work->slab;
+  band upper = self.upper, lower = self.lower;
+  if (kind != ANY_MERGE)
+    upper.height = lower.height = kind == TWO_ROWS ? 1 : 2; // all that matters of them here
+  bits one = (bits){0} + 1, tops[GROUPS] = {0};
+  if (lane_tops)
+    memcpy(tops, lane_tops, sizeof tops);
+  for (int start = work->cols - DR_LANES; start >= 0; start -= DR_LANES) {
+#pragma GCC unroll 8
+    for (int group = 0, col = start; group < GROUPS; group++, col += WIDTH) {
+      vec step = load(slab.positions + col),
+          sum = load(upper.heads + col) + load(lower.heads + col);
+      bits at_bottom = WHERE(step == 0), carries = WHERE(sum > 1);
+      if (lane_tops) {
+        bits type_bit = upper.height * lower.height > 1 ? one << load_bits(slab.types + col) : one;
+        at_bottom = undo_step(step, type_bit, &tops[group]);
+      }
+      bits swap = (rows_at(upper, col) ^ rows_at(lower, col)) & (at_bottom ^ carries);
+      bits settled = rows_at(lower, col) ^ swap, up = carries & one;
+      if (kind == ANY_MERGE) { // slack rows have no decision bits
+        up &= (settled - slab.rows) >> 63;
+        settled &= 63;
+      }
+      store_bits(slab.ups + col, load_bits(slab.ups + col) | up << settled);
+      store_bits(upper.rows + col, rows_at(upper, col) ^ swap);
+      store(upper.heads + col, sum - keep(carries, splat(1)));
+    }
   }
 }
 
 static band merge(slab_work *work, band upper, band lower) {
-  int type_count = upper.height * lower.height;
-  const double *positions = NULL;
-  if (type_count > 1)
-    find_types(work, upper, lower);
-  if (work->cols >= MIN_CHAIN_COLS && work->cols >= MIN_WEDGES_PER_TYPE * type_count)
-    positions = pivot_in_lanes(work, upper, lower);
-  uint16_t *survivors = work->slab->slots;
-  int count = list_survivors(work, upper.heads, lower.heads, positions, survivors);
-  pivot_survivors(work, upper, lower, survivors, count);
-  if (type_count == 1)
-    keep_heads(work, upper, lower, true, true);
+  dr_wedge waiting[DR_MAX_TYPES];
+  int shift = lower.height == 1 ? 0 : 32 - __builtin_clz((unsigned)lower.height - 1);
+  merger self = {upper, lower, shift, upper.height << shift, waiting};
+  bool in_lanes = self.type_count <= MAX_LANE_TYPES &&
+                  work->cols >= MIN_WEDGES_PER_CHAIN * DR_LANES * self.type_count;
+  if (self.type_count > 1 || !in_lanes)
+    find_types(work, self);
+  fill_uniform(&work->generators, work->slab->positions, work->cols);
+  uint64_t tops[DR_LANES];
+  if (in_lanes)
+    pivot_in_lanes(work, self, tops);
   else
-    keep_heads(work, upper, lower, upper.height == 1, lower.height == 1);
+    pivot_in_chains(work, self);
+  bool is_usual = lower.first < work->slab->rows;
+  if (is_usual && in_lanes && self.type_count == 1)
+    keep_heads(work, self, tops, TWO_ROWS);
+  else if (is_usual && in_lanes && lower.height > 1)
+    keep_heads(work, self, tops, TWO_BANDS);
+  else if (is_usual && lower.height > 1)
+    keep_heads(work, self, NULL, TWO_BANDS);
+  else
+    keep_heads(work, self, in_lanes ? tops : NULL, ANY_MERGE);
   upper.height = lower.first + lower.height - upper.first;
   return upper;
 }
@@ -236,18 +237,18 @@ static int64_t sort_slack_by_code(const slab_work *work, band slack, const uint8
   for (int col = 0, padded = work->cols, cols = work->slab->cols; col < padded; col++) {
     int64_t miss =
         col < cols ? dr_line_miss(flags[col], (uint64_t)dr_on_grid(slack.heads[col])) : 0;
-    slack.rows[col] = dr_slack_code(miss) - DR_SLACK_DOWN;
+    slack.rows[col] = slack.first + dr_slack_code(miss) - DR_SLACK_DOWN;
     total += miss < 0 ? -miss : miss;
   }
   return total;
 }
 
-// The slack that makes each column whole, given a band of all its rows.
-static band slack_band(const slab_work *work, band all) {
+// The slack that makes each column whole, given the last band of its tile.
+static band slack_band(const slab_work *work, band last) {
   dr_slab *slab = work->slab;
   band slack = {slab->rows, SLACK_ROWS, slab->heads[1], slab->head_rows[1]};
-  double *sums = memcpy(slack.heads, all.heads, (size_t)work->cols * sizeof *sums);
-  for (int64_t i = 0; i < slab->edge_count; i++) {
+  double *sums = memcpy(slack.heads, last.heads, (size_t)work->cols * sizeof *sums);
+  for (int64_t i = -slab->earlier_edges; i < slab->edge_count; i++) {
     double sum = sums[slab->edges[i].col] + (double)slab->edges[i].value * 0x1p-52;
     sums[slab->edges[i].col] = sum - (sum > 1);
   }
@@ -268,24 +269,22 @@ static void emit_heads(const slab_work *work, band done) {
   dr_slab *slab = work->slab;
   for (int col = 0, cols = work->cols; col < cols; col += WIDTH) {
     vec heads = load(done.heads + col);
-    bits rows = (done.height == 1 ? (bits){0} : load_bits(done.rows + col)) + done.first;
+    bits rows = rows_at(done, col);
     bits up = WHERE(heads == 1) & (rows - slab->rows) >> 63;
     store_bits(slab->ups + col, load_bits(slab->ups + col) | up << (rows & 63));
     if (lanes_of(WHERE(heads > 0) & WHERE(heads < 1)))
       for (int own = col; own < col + WIDTH; own++)
-        emit(slab, done.first + row_of(done, own), own, done.heads[own]);
+        emit(slab, row_of(done, own), own, done.heads[own]);
   }
 }
 
 static void butterflies(dr_slab *slab) {
   slab_work work = {.slab = slab, .cols = (int)dr_round_up(slab->cols, DR_LANES)};
-  work.random = slab->key;
-  if (work.cols >= MIN_CHAIN_COLS)
-    seed_generators(&work.generators, &work.random);
+  seed_generators(&work.generators, slab->key);
   memset(slab->ups, 0, (size_t)work.cols * sizeof *slab->ups);
   for (int first = 0; first < slab->rows; first += slab->band_rows) {
     band done = reduce_band(&work, first, (int)dr_min(slab->band_rows, slab->rows - first), 0);
-    if (slab->closes_columns)
+    if (slab->closes_columns && first + done.height == slab->rows)
       done = merge(&work, done, slack_band(&work, done));
     emit_heads(&work, done);
   }

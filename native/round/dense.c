@@ -12,8 +12,10 @@ static int even_piece(int64_t length, int most) {
 
 void dr_plan_dense(dr_problem *problem) {
   dr_plan *plan = &problem->plan;
+  // Wide tiles leave fewer edges, but a single one would leave a second thread idle.
+  bool is_one_tile = problem->rows <= MAX_TILE_ROWS && problem->cols <= DR_MAX_TILE_COLS;
   if (!plan->tile_cols)
-    plan->tile_cols = even_piece(problem->cols, DR_MAX_TILE_COLS);
+    plan->tile_cols = even_piece(problem->cols, DR_MAX_TILE_COLS >> is_one_tile);
   if (!plan->tile_rows)
     plan->tile_rows = even_piece(problem->rows, MAX_TILE_ROWS);
   if (!plan->fan_in)
@@ -45,12 +47,10 @@ static bool give_room(const dr_draw *draw, dr_workspace *space, dr_slab *slab) {
     slab->heads[depth] = carve(&room, bytes);
     slab->head_rows[depth] = carve(&room, bytes);
   }
-  slab->sorted[0] = carve(&room, bytes);
-  slab->sorted[1] = carve(&room, bytes);
   slab->positions = carve(&room, bytes);
   slab->ups = carve(&room, bytes);
-  slab->types = carve(&room, bytes / 4);
-  slab->slots = carve(&room, bytes / 4);
+  slab->types = carve(&room, bytes);
+  slab->wedges = carve(&room, 2 * bytes);
   slab->patch_room = carve(&room, patch_bytes);
   return true;
 }
@@ -92,6 +92,7 @@ static bool add_slab(const dr_draw *draw, dr_workspace *space, dr_slab *slab, dr
   slab->key = dr_subkey(dr_subkey(draw->key, DR_STAGE_BUTTERFLIES), (uint64_t)in_matrix << shift);
   slab->edges = tile->edges + tile->count;
   slab->edge_count = 0;
+  slab->earlier_edges = tile->count;
   problem->kernels->butterflies(slab);
 
   pack_ups(slab, shift, (uint64_t *)draw->ups + first_bit / 64);
@@ -120,14 +121,15 @@ bool dr_make_tile(const dr_draw *draw, dr_workspace *space, int64_t strip, int64
       .first_col = first_col,
       .cols = (int)dr_min(plan->tile_cols, problem->cols - first_col),
       .band_rows = plan->band_rows,
-      .closes_columns = problem->rows <= plan->band_rows && !dr_has_groups(problem),
   };
   if (!give_room(draw, space, &slab))
     return false;
-  *tile = (dr_part){.cols = slab.cols, .closed = slab.closes_columns};
+  *tile = (dr_part){.cols = slab.cols,
+                    .closed = problem->rows <= plan->tile_rows && !dr_has_groups(problem)};
   int64_t end = dr_min(slab.first_row + plan->tile_rows, problem->values.rows);
   for (; slab.first_row < end; slab.first_row += DR_SLAB_ROWS) {
     slab.rows = (int)dr_min(DR_SLAB_ROWS, end - slab.first_row);
+    slab.closes_columns = tile->closed && slab.first_row + slab.rows == end;
     if (!add_slab(draw, space, &slab, tile))
       return false;
   }

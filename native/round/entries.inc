@@ -49,41 +49,63 @@ ALWAYS_INLINE parts split_by_step(vec entries, const dr_scale *scale) {
   return (parts){choose(beyond, rough, steps - borrow), offset + borrow};
 }
 
-ALWAYS_INLINE parts split(vec entries, const dr_scale *scale) {
-  parts result;
-  if (is_unit(scale)) {
-    result.steps = floor_of(entries);
-    result.fraction = entries - result.steps;
-  } else {
-    result = split_by_step(entries, scale);
-  }
+// `unit` is a constant in the hot loops, which are compiled once for a step of 1 and once for
+// others.
+ALWAYS_INLINE parts split_roughly(vec entries, const dr_scale *scale, bool unit) {
+  return unit ? (parts){floor_of(entries), entries - floor_of(entries)}
+              : split_by_step(entries, scale);
+}
+
+ALWAYS_INLINE parts split(vec entries, const dr_scale *scale, bool unit) {
+  parts result = split_roughly(entries, scale, unit);
   result.fraction = (result.fraction + 1) - 1; // onto the grid
   return result;
 }
 
+// Runs are padded, so a loop can take this many vectors at a time.
+enum { GROUPS = DR_LANES / WIDTH };
+#define EACH_VECTOR(i, count)                                                                      \
+  for (int start = 0; start < (count); start += DR_LANES)                                          \
+  _Pragma("GCC unroll 8") for (int group = 0, i = start; group < GROUPS; group++, i += WIDTH)
+
 static void fractions(const double *run, int count, const dr_scale *shared, double *out) {
   const dr_scale scale = *shared;
-  for (int i = 0; i < dr_round_up(count, DR_LANES); i += WIDTH)
-    store(out + i, split(load(run + i), &scale).fraction);
+  if (is_unit(&scale))
+    EACH_VECTOR(i, count) store(out + i, split(load(run + i), &scale, true).fraction);
+  else
+    for (int i = 0; i < dr_round_up(count, DR_LANES); i += WIDTH)
+      store(out + i, split(load(run + i), &scale, false).fraction);
 }
 
-static dr_tally tally(const double *run, int64_t pitch, int count, const dr_scale *shared,
-                      double tolerance, dr_tallies positions, dr_extremes *extremes) {
-  const dr_scale scale = *shared;
+ALWAYS_INLINE vec noise_of(vec distance, double tolerance) {
+  return keep(WHERE(distance <= tolerance), distance);
+}
+
+static void add_noise(const double *run, int count, const dr_scale *scale, double tolerance,
+                      double *positions) {
+  for (int i = 0; i < count; i += WIDTH) {
+    vec fraction = split(load(run + i), scale, is_unit(scale)).fraction;
+    store(positions + i,
+          load(positions + i) + noise_of(smaller(fraction, 1 - fraction), tolerance));
+  }
+}
+
+ALWAYS_INLINE dr_tally tally_run(const double *run, int64_t pitch, int count, dr_scale scale,
+                                 bool unit, double tolerance, dr_tallies positions,
+                                 dr_extremes *extremes) {
   bits sums = {0}, floating = {0};
   vec distances = {0}, noises = {0}, least = splat(extremes->least), most = splat(extremes->most);
-  for (int i = 0; i < count; i += WIDTH) {
-    __builtin_prefetch((const void *)((uintptr_t)(run + i) + (uintptr_t)pitch * sizeof *run));
-    vec entries = load(run + i), fraction = split(entries, &scale).fraction;
-    bits on_grid = (bits)(fraction + 1); // the mantissa; the exponent only adds whole steps
-    vec distance = smaller(fraction, 1 - fraction);
-    vec noise = keep(WHERE(distance <= tolerance), distance);
-    store_bits(positions.sum + i, load_bits(positions.sum + i) + on_grid);
+  EACH_VECTOR(i, count) {
+    if (group * WIDTH % 8 == 0)
+      __builtin_prefetch((const void *)((uintptr_t)(run + i) + (uintptr_t)pitch * sizeof *run));
+    // Its mantissa is the fraction on the grid; the exponent only adds whole steps.
+    vec entries = load(run + i), shifted = split_roughly(entries, &scale, unit).fraction + 1;
+    vec distance = smaller(shifted - 1, 2 - shifted);
+    store_bits(positions.sum + i, load_bits(positions.sum + i) + (bits)shifted);
     store(positions.distance + i, load(positions.distance + i) + distance);
-    store(positions.noise + i, load(positions.noise + i) + noise);
-    sums += on_grid;
+    sums += (bits)shifted;
     distances += distance;
-    noises += noise;
+    noises += noise_of(distance, tolerance);
     floating -= WHERE(distance > 0);
     least = smaller(least, entries);
     most = larger(most, entries);
@@ -96,6 +118,16 @@ static dr_tally tally(const double *run, int64_t pitch, int count, const dr_scal
   }
   extremes->floating += (int64_t)sum_of_bits(floating);
   return (dr_tally){sum_of_bits(sums), sum_of(distances), sum_of(noises)};
+}
+
+static dr_tally tally(const double *run, int64_t pitch, int count, const dr_scale *scale,
+                      double tolerance, dr_tallies positions, dr_extremes *extremes) {
+  dr_tally all = is_unit(scale)
+                     ? tally_run(run, pitch, count, *scale, true, tolerance, positions, extremes)
+                     : tally_run(run, pitch, count, *scale, false, tolerance, positions, extremes);
+  if (all.noise > 0)
+    add_noise(run, count, scale, tolerance, positions.noise);
+  return all;
 }
 
 // The multiple as a 64-bit integer, which may hold more digits than the entry did.
@@ -124,19 +156,29 @@ ALWAYS_INLINE void to_multiples(double *steps, const double *run, int count,
     for (int i = 0; i < count; i++)                                                                \
       *(c_type *)(out + i * stride) = (c_type)(expression);
 
+ALWAYS_INLINE vec rounded_steps(const double *run, const dr_scale *scale, bool unit,
+                                const uint64_t *words, int shift) {
+  bits down = WHERE((load_bits(words) & (uint64_t)1 << shift) == 0);
+  return split(load(run), scale, unit).steps + keep(~down, splat(1));
+}
+
+static bool are_within(const double *steps, int count, double least, double most) {
+  bits outside = {0};
+  for (int i = 0; i < count; i += WIDTH)
+    outside |= WHERE(load(steps + i) < least) | WHERE(load(steps + i) > most);
+  return !lanes_of(outside);
+}
+
 static bool finish(const double *run, int count, const dr_scale *shared, const uint64_t *words,
                    int shift, const dr_request *request, char *restrict out, int64_t stride) {
   const dr_scale scale = *shared;
   _Alignas(64) double results[DR_RUN];
-  vec least = {0}, most = {0};
-  for (int i = 0; i < count; i += WIDTH) {
-    bits up = -(load_bits(words + i) >> shift & 1);
-    vec steps = split(load(run + i), &scale).steps + keep(up, splat(1));
-    least = smaller(least, steps);
-    most = larger(most, steps);
-    store(results + i, steps);
-  }
-  if (lanes_of(WHERE(least < request->least) | WHERE(most > request->most)))
+  if (is_unit(&scale))
+    EACH_VECTOR(i, count)
+  store(results + i, rounded_steps(run + i, &scale, true, words + i, shift));
+  else for (int i = 0; i < count; i += WIDTH)
+      store(results + i, rounded_steps(run + i, &scale, false, words + i, shift));
+  if (request->most < INFINITY && !are_within(results, count, request->least, request->most))
     return false;
 
   dr_entry_type type = request->output.type;
@@ -159,9 +201,23 @@ static bool finish(const double *run, int count, const dr_scale *shared, const u
   return true;
 }
 
+static void spread(const uint64_t *words, int width, int count, uint64_t *restrict out) {
+  int per_word = 64 / width;
+  if (per_word < WIDTH) {
+    for (int i = 0; i < count; i++)
+      out[i] = words[i * width / 64] >> i * width % 64;
+    return;
+  }
+  bits shifts = {0};
+  for (int lane = 0; lane < WIDTH; lane++)
+    shifts[lane] = (uint64_t)(lane * width);
+  for (unsigned i = 0; i < (unsigned)count; i += WIDTH)
+    store_bits(out + i, ((bits){0} + (words[i * width / 64] >> i * width % 64)) >> shifts);
+}
+
 static void nearest(const double *run, int count, const dr_scale *scale, uint64_t *words) {
   for (int i = 0; i < count; i += WIDTH) {
-    parts entry = split(load(run + i), scale);
+    parts entry = split(load(run + i), scale, is_unit(scale));
     bits odd = WHERE(floor_of(entry.steps / 2) * 2 != entry.steps);
     store_bits(words + i, (WHERE(entry.fraction > 0.5) | (WHERE(entry.fraction == 0.5) & odd)) & 1);
   }
@@ -173,15 +229,16 @@ static void nearest(const double *run, int count, const dr_scale *scale, uint64_
 static bool compare(const double *run, const double *rounded, int count, const dr_scale shared[2],
                     double *errors, double *faults) {
   const dr_scale scales[2] = {shared[0], shared[1]};
+  bool unit = is_unit(shared);
   bits any = {0};
   for (int i = 0; i < count; i += WIDTH) {
     vec entries = load(run + i), results = load(rounded + i);
-    parts before = split(entries, &scales[0]), after = split(results, &scales[1]);
+    parts before = split(entries, &scales[0], unit), after = split(results, &scales[1], unit);
     vec carry = keep(WHERE(after.fraction > 0.5), splat(1)), offset = after.fraction - carry;
     bits between = ~WHERE(magnitude(offset) <= CARELESS_STEPS);
     vec error = ((after.steps - before.steps) + carry) - before.fraction + keep(between, offset);
     bits bad = between | ~WHERE(magnitude(error) < 1);
-    if (!is_unit(&scales[0])) {
+    if (!unit) {
       bits beyond = beyond_fractions(entries, &scales[0]);
       error = choose(beyond, (results - entries) * scales[0].step.inverse, error);
       bad = (bad & ~beyond) | (beyond & WHERE(results != entries));

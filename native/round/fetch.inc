@@ -56,7 +56,34 @@ ALWAYS_INLINE double read_entry(const char *at, dr_entry_type type, bool swapped
   }
 }
 
-enum { PREFETCH_POSITIONS = 24 };
+enum { PREFETCH_POSITIONS = 32 };
+
+ALWAYS_INLINE void prefetch_ahead(const char *position, int64_t stride, int64_t size) {
+  uintptr_t ahead = (uintptr_t)position + (uintptr_t)(PREFETCH_POSITIONS * stride);
+  __builtin_prefetch((const char *)(ahead + (uintptr_t)(DR_PATCH_LINES * size - 1)));
+}
+
+// A patch whose lines lie across memory, as far as whole vectors go. Returns how far that is.
+static int turn_doubles(const char *first, int64_t stride, int count, double *to, int64_t pitch) {
+  int i = 0;
+  for (; i + WIDTH <= count; i += WIDTH) {
+#pragma GCC unroll 4
+    for (int line = 0; line < DR_PATCH_LINES; line += 2) {
+      char *pairs[WIDTH];
+#pragma GCC unroll 8
+      for (int lane = 0; lane < WIDTH; lane++) {
+        pairs[lane] = (char *)first + (i + lane) * stride + line * sizeof(double);
+        if (line == 0)
+          prefetch_ahead(pairs[lane], stride, sizeof(double));
+      }
+      vec upper, lower;
+      load_pairs(pairs, &upper, &lower);
+      store(to + line * pitch + i, upper);
+      store(to + (line + 1) * pitch + i, lower);
+    }
+  }
+  return i;
+}
 
 ALWAYS_INLINE void convert(const dr_array *array, const char *restrict first, dr_window window,
                            dr_entry_type type, bool swapped, double *restrict to, int64_t pitch) {
@@ -66,9 +93,9 @@ ALWAYS_INLINE void convert(const dr_array *array, const char *restrict first, dr
       for (int i = 0; i < window.count; i++)
         to[line * pitch + i] = read_entry(first + line * line_stride + i * size, type, false);
   } else if (!swapped && line_stride == size && window.lines == DR_PATCH_LINES) {
-    for (int i = 0; i < window.count; i++) {
-      uintptr_t ahead = (uintptr_t)first + (uintptr_t)((i + PREFETCH_POSITIONS) * stride);
-      __builtin_prefetch((const char *)(ahead + (uintptr_t)(DR_PATCH_LINES * size - 1)));
+    int done = type == DR_ENTRY_F64 ? turn_doubles(first, stride, window.count, to, pitch) : 0;
+    for (int i = done; i < window.count; i++) {
+      prefetch_ahead(first + i * stride, stride, size);
       for (int line = 0; line < DR_PATCH_LINES; line++)
         to[line * pitch + i] = read_entry(first + line * size + i * stride, type, false);
     }

@@ -11,7 +11,7 @@ enum {
   DR_PATCH_LINES = 8, // lines read at once: a cache line of doubles, if they lie across memory
   DR_RUN = 512,       // the longest run in the passes that survey, write and compare
   DR_SLAB_ROWS = 64,  // rows whose decisions share a word
-  DR_MAX_TILE_COLS = 2048,
+  DR_MAX_TILE_COLS = 4096,
   DR_MAX_TYPES = DR_SLAB_ROWS * DR_SLAB_ROWS / 4,
   DR_BAND_DEPTH = 7,
   DR_GENERATORS = 8
@@ -60,6 +60,11 @@ typedef struct {
   int64_t floating;
 } dr_extremes;
 
+// How far a wedge can fall and rise: see chains.inc.
+typedef struct {
+  double down, up;
+} dr_wedge;
+
 // Up to DR_SLAB_ROWS rows of one tile, and the room to round them. Arrays hold `cols` items,
 // padded.
 typedef struct {
@@ -70,19 +75,21 @@ typedef struct {
   int64_t first_row, first_col;
   int rows, cols;
   int band_rows;
-  bool closes_columns; // the slab is one band that holds every row, so it adds the columns' slack
+  bool closes_columns; // its tile has every row, and it is the last: it adds the columns' slack
   uint64_t key;
 
   uint64_t *ups;  // out: for each column, the rows that go up
   dr_edge *edges; // out: what still floats; rows count from the slab, and `entry` is 0 or a code
   int64_t edge_count;
-  dr_wide miss; // out: of the columns that it closed
+  int64_t earlier_edges; // of its tile, which end where its own begin
+  dr_wide miss;          // out: of the columns that it closed
 
   double *patch_room;
   double *heads[DR_BAND_DEPTH];
   int64_t *head_rows[DR_BAND_DEPTH];
-  double *sorted[2], *positions;
-  uint16_t *types, *slots;
+  double *positions;
+  int64_t *types;
+  dr_wedge *wedges;
 } dr_slab;
 
 typedef struct {
@@ -98,6 +105,8 @@ typedef struct {
   // and stores nothing, if a number of steps is outside the request's range.
   bool (*finish)(const double *run, int count, const dr_scale *scale, const uint64_t *words,
                  int shift, const dr_request *request, char *out, int64_t stride);
+  // Give each entry a word of its own, from words that hold `width` bits for each.
+  void (*spread)(const uint64_t *words, int width, int count, uint64_t *out);
   // Set each word to 1 where the nearest multiple, or the even one of two, is the ceiling.
   void (*nearest)(const double *run, int count, const dr_scale *scale, uint64_t *words);
   // Errors in steps. `faults` gets 0 for a valid entry, else its size; returns whether any is not

@@ -17,6 +17,7 @@ const dr_round_kernels DR_PER_ISA(dr_round_kernels) = {
     .fractions = fractions,
     .tally = tally,
     .finish = finish,
+    .spread = spread,
     .nearest = nearest,
     .compare = compare,
     .add_errors = add_errors,

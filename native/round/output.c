@@ -20,25 +20,18 @@ static const uint64_t *find_decisions(const writer *self, int64_t line, dr_windo
   const uint64_t *ups = (const uint64_t *)self->draw->ups;
   *shift = 0;
   if (self->down_columns) {
-    for (int start = 0; start < window.count; start += DR_SLAB_ROWS) {
-      int64_t bit = (window.position + start) / DR_SLAB_ROWS * self->slab_bits;
-      bit += line << self->shift;
-      uint64_t word = ups[bit / 64] >> bit % 64;
-      for (int i = 0; i < DR_SLAB_ROWS; i++)
-        room[start + i] = word >> i;
-    }
+    uint64_t words[DR_RUN / DR_SLAB_ROWS];
+    int64_t bit = window.position / DR_SLAB_ROWS * self->slab_bits + (line << self->shift);
+    for (int slab = 0; slab * DR_SLAB_ROWS < window.count; slab++, bit += self->slab_bits)
+      words[slab] = ups[bit / 64] >> bit % 64;
+    self->draw->problem->kernels->spread(words, 1, window.count, room);
     return room;
   }
   ups += (line / DR_SLAB_ROWS * self->slab_bits + (window.position << self->shift)) / 64;
   *shift = (int)(line % DR_SLAB_ROWS);
   if (self->shift == 6)
     return ups;
-  int width = 1 << self->shift, per_word = 64 >> self->shift;
-  for (int start = 0; start < window.count; start += per_word) {
-    uint64_t word = *ups++;
-    for (int i = 0; i < per_word; i++, word >>= width)
-      room[start + i] = word;
-  }
+  self->draw->problem->kernels->spread(ups, 1 << self->shift, window.count, room);
   return room;
 }
 

@@ -1,36 +1,37 @@
 #include "round/pairing.h"
+#include <string.h>
 
 enum { CHUNK_SLOTS = 8192 };
 
-#define FIRST_OF_ROW 0x80000000u
-
-static void sort_by_row(dr_pairing *self, const dr_job *job, const dr_part *graph, uint32_t *rows,
+static void sort_by_row(const dr_pairing *shared, const dr_job *job, const dr_part *graph,
                         uint32_t *starts) {
-  for (int64_t i = 0; i < self->count; i++) {
-    if (dr_job_cancelled_at(job, i))
-      return;
-    const dr_edge *edge = &graph->edges[dr_listed(self, i)];
-    self->cols[i] = (uint32_t)edge->col;
+  const dr_pairing self = *shared;
+  uint32_t *cols = self.lines[0], *rows = self.places;
+  const dr_edge *edges = graph->edges;
+  for (int64_t i = 0; i < self.count; i++) {
+    const dr_edge *edge = &edges[dr_listed(&self, i)];
+    cols[i] = (uint32_t)edge->col;
     rows[i] = (uint32_t)edge->row;
     starts[rows[i] + 1]++;
   }
-  for (int32_t row = 0; row < graph->rows; row++) {
-    starts[row + 1] += starts[row] & ~FIRST_OF_ROW;
-    starts[row] |= FIRST_OF_ROW;
+  for (int32_t row = 0; row < graph->rows; row++)
+    starts[row + 1] += starts[row];
+  for (int64_t i = 0; i < self.count && !dr_job_cancelled_at(job, i); i++) {
+    uint32_t slot = self.slots[i] = starts[rows[i]]++;
+    self.row_slots[slot] = (uint32_t)i;
   }
-  for (int64_t i = 0; i < self->count && !dr_job_cancelled_at(job, i); i++) {
-    uint32_t start = starts[rows[i]], slot = start & ~FIRST_OF_ROW;
-    self->row_slots[slot] = (uint32_t)i | (start & FIRST_OF_ROW);
-    starts[rows[i]] = slot + 1;
-    self->slots[i] = slot;
-  }
+  // Each row's number goes to its first slot, and the largest so far to the others.
+  memset(self.lines[1], 0, (size_t)self.count * sizeof(uint32_t));
+  for (int32_t row = 0; row < graph->rows; row++)
+    self.lines[1][starts[row]] = (uint32_t)row + 1;
+  for (int64_t slot = 0, row = 0; slot < self.count; slot++)
+    self.lines[1][slot] = (uint32_t)(row = dr_max(row, self.lines[1][slot]));
 }
 
 static void cut_into_chunks(dr_pairing *self, int side) {
   for (int64_t first = 0, end; first < self->count; first = end) {
     end = dr_min(first + CHUNK_SLOTS, self->count);
-    while (end < self->count &&
-           (side ? !(self->row_slots[end] & FIRST_OF_ROW) : self->cols[end] == self->cols[end - 1]))
+    while (end < self->count && self->lines[side][end] == self->lines[side][end - 1])
       end++;
     self->chunks[side][self->chunk_counts[side]++] =
         (dr_chunk){(uint32_t)first, (uint32_t)end, (uint32_t)self->place_count, 0};
@@ -43,7 +44,8 @@ static void cut_into_chunks(dr_pairing *self, int side) {
 void dr_pairing_build(dr_pairing *self, const dr_draw *draw, const dr_part *graph,
                       const uint32_t *list, int64_t count, dr_arena *arena) {
   *self = (dr_pairing){.list = list, .count = count};
-  self->cols = DR_TAKE(arena, uint32_t, count);
+  for (int side = 0; side < 2; side++)
+    self->lines[side] = DR_TAKE(arena, uint32_t, count + 1);
   self->row_slots = DR_TAKE(arena, uint32_t, count);
   self->slots = DR_TAKE(arena, uint32_t, count);
   self->partners = DR_TAKE(arena, uint32_t, count);
@@ -53,7 +55,7 @@ void dr_pairing_build(dr_pairing *self, const dr_draw *draw, const dr_part *grap
     self->chunks[side] = DR_TAKE(arena, dr_chunk, count / CHUNK_SLOTS + 1);
   if (!dr_needed(draw, self->chunks[1]))
     return;
-  sort_by_row(self, draw->job, graph, self->places, starts);
+  sort_by_row(self, draw->job, graph, starts);
   if (dr_job_cancelled(draw->job))
     return;
   for (int side = 0; side < 2; side++)
@@ -69,14 +71,16 @@ typedef struct {
   uint64_t key;
 } level;
 
-// `starts` gives each item the first index of its line. The second of each new pair takes a uniform
-// partner among the line's items so far, and the first takes that partner's old place, so the
-// pairing stays uniform as it grows.
-static void shuffle_pairs(uint32_t *restrict items, const uint32_t *restrict starts, uint32_t count,
+// Items are in order of their lines. The second of each new pair takes a uniform partner among its
+// line's items so far, and the first takes that partner's old place, so the pairing stays uniform
+// as it grows.
+static void shuffle_pairs(uint32_t *restrict items, uint32_t count, const uint32_t *restrict lines,
                           uint64_t random) {
-  for (uint32_t i = 0; i < count; i += 2) {
-    uint32_t other = starts[i] + (uint32_t)dr_random_below(&random, i - starts[i] + 1);
-    uint32_t item = items[i];
+  for (uint64_t i = 0, earlier = 0, last = UINT64_MAX; i < count; i += 2) {
+    uint32_t item = items[i], line = lines[item];
+    earlier = (earlier + 2) & -(uint64_t)(line == last);
+    last = line;
+    uint64_t other = i - dr_random_below(&random, earlier + 1);
     items[i] = items[other];
     items[other] = item;
   }
@@ -101,17 +105,13 @@ static void pair_at_columns(void *context, int64_t index, int worker) {
   const dr_pairing pairing = *self->pairing;
   dr_chunk chunk = pairing.chunks[0][index];
   uint32_t *restrict items = pairing.scratch + 2 * worker * pairing.largest_chunk;
-  uint32_t *restrict starts = items + pairing.largest_chunk;
+  uint32_t *restrict mates = pairing.mates + chunk.first_place;
   uint32_t count = list_active(self->active, chunk, items);
-  for (uint32_t i = 0, start = 0, last = UINT32_MAX; i < count; i += 2) {
-    uint32_t col = pairing.cols[items[i]];
-    starts[i] = start += (i - start) & -(uint32_t)(col != last);
-    last = col;
-  }
-  shuffle_pairs(items, starts, count, dr_subkey(self->key, 2 * (uint64_t)index));
+  shuffle_pairs(items, count, pairing.lines[0], dr_subkey(self->key, 2 * (uint64_t)index));
+#pragma GCC unroll 2
   for (uint32_t i = 0; i < count; i++) {
     pairing.places[items[i]] = chunk.first_place + i;
-    pairing.mates[chunk.first_place + i] = pairing.slots[items[i]]; // until the rows are paired
+    mates[i] = pairing.slots[items[i]]; // until the rows are paired
   }
   pairing.chunks[0][index].places = count;
 }
@@ -122,21 +122,23 @@ static void pair_at_rows(void *context, int64_t index, int worker) {
   const uint64_t *active = self->active;
   dr_chunk chunk = pairing.chunks[1][index];
   uint32_t *restrict items = pairing.scratch + 2 * worker * pairing.largest_chunk;
-  uint32_t *restrict starts = items + pairing.largest_chunk;
-  uint32_t count = 0;
-  for (uint32_t slot = chunk.first, start = 0; slot < chunk.end; slot++) {
-    uint32_t edge = pairing.row_slots[slot] & ~FIRST_OF_ROW;
-    start += (count - start) & -(pairing.row_slots[slot] >> 31);
-    starts[count] = start;
-    items[count] = slot;
+  uint32_t *restrict places = items + pairing.largest_chunk;
+  uint64_t count = 0;
+#pragma GCC unroll 4
+  for (uint64_t slot = chunk.first; slot < chunk.end; slot++) {
+    uint32_t edge = pairing.row_slots[slot];
+    items[count] = (uint32_t)slot;
     count += active[edge / 64] >> edge % 64 & 1;
   }
-  shuffle_pairs(items, starts, count, dr_subkey(self->key, 2 * (uint64_t)index + 1));
-  uint32_t *places = starts;
-  for (uint32_t i = 0; i < count; i++)
-    places[i] = pairing.places[pairing.row_slots[items[i]] & ~FIRST_OF_ROW];
-  for (uint32_t i = 0; i < count; i++)
-    pairing.partners[items[i]] = places[i ^ 1];
+  shuffle_pairs(items, (uint32_t)count, pairing.lines[1],
+                dr_subkey(self->key, 2 * (uint64_t)index + 1));
+#pragma GCC unroll 4
+  for (uint64_t i = 0; i < count; i++)
+    places[i] = pairing.places[pairing.row_slots[items[i]]];
+  for (uint64_t i = 0; i < count; i += 2) {
+    pairing.partners[items[i]] = places[i + 1];
+    pairing.partners[items[i + 1]] = places[i];
+  }
 }
 
 // Fetched rather than sent: threads that wrote all over one array would fight for its cache lines.
@@ -152,7 +154,7 @@ static void fetch_mates(void *context, int64_t index, int worker) {
 
 void dr_pairing_draw(dr_pairing *pairing, dr_team *team, const uint64_t *active, uint64_t key) {
   level self = {pairing, active, key};
-  dr_team_run(team, pairing->chunk_counts[0], pair_at_columns, &self);
-  dr_team_run(team, pairing->chunk_counts[1], pair_at_rows, &self);
-  dr_team_run(team, pairing->chunk_counts[0], fetch_mates, &self);
+  dr_team_share(team, pairing->chunk_counts[0], pair_at_columns, &self);
+  dr_team_share(team, pairing->chunk_counts[1], pair_at_rows, &self);
+  dr_team_share(team, pairing->chunk_counts[0], fetch_mates, &self);
 }

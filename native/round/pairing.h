@@ -18,8 +18,8 @@ typedef struct {
 typedef struct {
   const uint32_t *list; // of the graph's edges, or NULL for all
   int64_t count, place_count;
-  uint32_t *cols;      // of each edge; they are sorted
-  uint32_t *row_slots; // the edges by row, with the top bit set on each row's first
+  uint32_t *lines[2];  // the column of each edge, and the row of each slot; both are sorted
+  uint32_t *row_slots; // the edges by row
   uint32_t *slots;     // of each edge
   uint32_t *partners;  // of each active slot: the place of its mate
   dr_chunk *chunks[2]; // of columns, and of rows

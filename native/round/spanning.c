@@ -1,11 +1,13 @@
 // Kruskal's algorithm on classes of margins. The widest edges mostly connect the graph, so they go
-// first, and only the few others that still join two trees are sorted.
+// first, and only the few others that still join two trees are sorted. Before them all go the
+// slack edges that are wide enough, since those keep the trees shallow.
 #include "round/spanning.h"
 #include <string.h>
 
 // Four classes to an octave, the widest first.
-enum { CLASSES = 4 * DR_GRID_BITS, LOOK_AHEAD = 16 };
+enum { CLASSES = 4 * DR_GRID_BITS, LOOK_AHEAD = 16, BATCH = 65536 };
 #define WIDE_MARGIN (DR_ONE / 8 * 3)
+#define WIDE_SLACK_MARGIN (DR_ONE / 4)
 
 // XORs over a vertex's forest edges, so that a leaf knows its own.
 typedef struct {
@@ -16,6 +18,7 @@ typedef struct {
 typedef struct {
   const dr_job *job;
   dr_part graph;
+  dr_hubs hubs;  // each is the root of its set
   int32_t *sets; // of each vertex: another in its tree, or at the root minus the tree's size
   incidence *at;
   uint32_t *loads;
@@ -37,6 +40,10 @@ static inline int32_t find(int32_t *sets, int32_t vertex) {
   return vertex;
 }
 
+static inline bool is_hub(spanner self, int32_t vertex) {
+  return (vertex == self.hubs.row) | (vertex == self.hubs.col);
+}
+
 static void join_all(spanner self, const int32_t *order, int64_t count) {
   const dr_edge *edges = self.graph.edges;
   for (int64_t i = 0; i < count && !dr_job_cancelled_at(self.job, i); i++) {
@@ -46,9 +53,10 @@ static void join_all(spanner self, const int32_t *order, int64_t count) {
     __builtin_prefetch(&self.at[coming]);
     int32_t ends[2] = {edges[order[i]].row, self.graph.rows + edges[order[i]].col};
     int32_t a = find(self.sets, ends[0]), b = find(self.sets, ends[1]);
-    if (a == b)
+    if ((a == b) | (is_hub(self, a) & is_hub(self, b)) | dr_is_pulled(&edges[order[i]]))
       continue;
-    int32_t larger = self.sets[a] < self.sets[b] ? a : b, smaller = a ^ b ^ larger;
+    bool a_leads = is_hub(self, a) | (!is_hub(self, b) & (self.sets[a] < self.sets[b]));
+    int32_t larger = a_leads ? a : b, smaller = a ^ b ^ larger;
     self.sets[larger] += self.sets[smaller];
     self.sets[smaller] = larger;
     for (int side = 0; side < 2; side++) {
@@ -59,28 +67,44 @@ static void join_all(spanner self, const int32_t *order, int64_t count) {
   }
 }
 
-// It also counts each vertex's edges as its load.
-static int64_t list_wide(spanner self, int32_t *list) {
-  int64_t count = 0;
-  for (int64_t i = 0; i < self.graph.count && !dr_job_cancelled_at(self.job, i); i++) {
-    const dr_edge *edge = &self.graph.edges[i];
-    self.loads[edge->row]++;
-    self.loads[self.graph.rows + edge->col]++;
-    list[count] = (int32_t)i;
-    bool wide = dr_margin(edge->value) >= WIDE_MARGIN;
-    count += wide & !dr_is_pulled(edge);
-  }
-  return count;
+static inline bool has_margin(int64_t value, int64_t least) {
+  return (uint64_t)(value - least) <= (uint64_t)(DR_ONE - 2 * least);
 }
 
-static int64_t list_joining(spanner self, int32_t *trees, int32_t *list) {
-  for (int32_t vertex = 0; vertex < self.graph.rows + self.graph.cols; vertex++)
-    trees[vertex] = find(self.sets, vertex);
+// List the wide slack edges, and the other wide ones. It also counts each vertex's edges as its
+// load.
+static void list_wide(spanner self, int32_t *lists[2], int64_t counts[2]) {
+  int32_t *restrict slack = lists[0], *restrict others = lists[1];
+  uint32_t *restrict row_loads = self.loads, *restrict col_loads = self.loads + self.graph.rows;
+  int64_t slack_count = 0, count = 0;
+  int64_t early = self.hubs.row == DR_NO_HUB ? INT64_MIN : DR_SLACK_FREE;
+  for (int64_t first = 0; first < self.graph.count && !dr_job_cancelled(self.job); first += BATCH) {
+    for (int64_t i = first, end = dr_min(first + BATCH, self.graph.count); i < end; i++) {
+      dr_edge edge = self.graph.edges[i];
+      row_loads[edge.row]++;
+      col_loads[edge.col]++;
+      slack[slack_count] = others[count] = (int32_t)i;
+      slack_count += (edge.entry == early) & has_margin(edge.value, WIDE_SLACK_MARGIN);
+      count += (edge.entry != early) & has_margin(edge.value, WIDE_MARGIN);
+    }
+  }
+  counts[0] = slack_count;
+  counts[1] = count;
+}
+
+// The hubs' trees count as one.
+static int64_t list_joining(spanner self, int32_t *restrict trees, int32_t *restrict list) {
+  for (int32_t vertex = 0; vertex < self.graph.rows + self.graph.cols; vertex++) {
+    int32_t root = find(self.sets, vertex);
+    trees[vertex] = is_hub(self, root) ? self.hubs.row : root;
+  }
+  const int32_t *of_cols = trees + self.graph.rows;
   int64_t count = 0;
-  for (int64_t i = 0; i < self.graph.count && !dr_job_cancelled_at(self.job, i); i++) {
-    const dr_edge *edge = &self.graph.edges[i];
-    list[count] = (int32_t)i;
-    count += (trees[edge->row] != trees[self.graph.rows + edge->col]) & !dr_is_pulled(edge);
+  for (int64_t first = 0; first < self.graph.count && !dr_job_cancelled(self.job); first += BATCH) {
+    for (int64_t i = first, end = dr_min(first + BATCH, self.graph.count); i < end; i++) {
+      list[count] = (int32_t)i;
+      count += trees[self.graph.edges[i].row] != of_cols[self.graph.edges[i].col];
+    }
   }
   return count;
 }
@@ -108,8 +132,7 @@ static int32_t peel(spanner self, int32_t *leaves, dr_branch *branches) {
     incidence leaf = self.at[vertex];
     if (leaf.degree == 0)
       continue;
-    int64_t load = dr_min(self.loads[vertex], 2 * self.graph.count - self.loads[vertex]);
-    branches[count++] = (dr_branch){vertex, leaf.neighbours, leaf.edges, (uint32_t)load};
+    branches[count++] = (dr_branch){vertex, leaf.neighbours, leaf.edges, self.loads[vertex]};
     self.loads[leaf.neighbours] += self.loads[vertex];
     incidence *parent = &self.at[leaf.neighbours];
     parent->edges ^= leaf.edges;
@@ -117,21 +140,32 @@ static int32_t peel(spanner self, int32_t *leaves, dr_branch *branches) {
     leaves[leaf_count] = leaf.neighbours;
     leaf_count += --parent->degree == 1;
   }
+  // A move that crosses a branch has an end on either side of it, so the lighter side bounds them.
+  for (int32_t i = count - 1; i >= 0; i--) {
+    uint32_t whole_tree = self.loads[branches[i].vertex] = self.loads[branches[i].parent];
+    branches[i].load = (uint32_t)dr_min(branches[i].load, whole_tree - branches[i].load);
+  }
   return count;
 }
 
 int32_t dr_span(const dr_draw *draw, const dr_part *graph, dr_branch *branches) {
   dr_arena arena = {0};
   int32_t vertices = graph->rows + graph->cols, branch_count = 0;
-  spanner self = {draw->job, *graph, DR_TAKE(&arena, int32_t, vertices),
+  spanner self = {draw->job,
+                  *graph,
+                  dr_hubs_of(draw, graph),
+                  DR_TAKE(&arena, int32_t, vertices),
                   DR_TAKE_ZEROED(&arena, incidence, vertices),
                   DR_TAKE_ZEROED(&arena, uint32_t, vertices)};
   int32_t *per_vertex = DR_TAKE(&arena, int32_t, vertices + 1);
   int32_t *list = DR_TAKE(&arena, int32_t, graph->count + 1);
-  int32_t *order = dr_needed(draw, DR_TAKE(&arena, int32_t, graph->count));
+  int32_t *order = dr_needed(draw, DR_TAKE(&arena, int32_t, graph->count + 1));
   if (order) {
     memset(self.sets, -1, (size_t)vertices * sizeof *self.sets);
-    join_all(self, list, list_wide(self, list));
+    int64_t counts[2];
+    list_wide(self, (int32_t *[]){order, list}, counts);
+    join_all(self, order, counts[0]);
+    join_all(self, list, counts[1]);
     int64_t count = list_joining(self, per_vertex, list);
     sort_by_margin(graph->edges, list, count, order);
     join_all(self, order, count);

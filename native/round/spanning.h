@@ -10,6 +10,19 @@ typedef struct {
   uint32_t load; // at most this many edges leave its subtree
 } dr_branch;
 
+// The slack row and the slack column, as vertices. The forest never joins their two trees.
+typedef struct {
+  int32_t row, col;
+} dr_hubs;
+
+enum { DR_NO_HUB = -1 };
+
+static inline dr_hubs dr_hubs_of(const dr_draw *draw, const dr_part *graph) {
+  if (dr_has_groups(draw->problem))
+    return (dr_hubs){DR_NO_HUB, DR_NO_HUB};
+  return (dr_hubs){graph->rows - 1, graph->rows + graph->cols - 1};
+}
+
 static inline int64_t dr_margin(int64_t value) {
   return dr_min(value, DR_ONE - value);
 }

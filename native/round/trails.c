@@ -62,29 +62,31 @@ static inline uint32_t last_end(dr_chunk chunk) {
   return end_of((uint32_t)dr_round_up(chunk.first_place + chunk.places, POST_SPACING));
 }
 
-static void transpose_bits(uint64_t words[64]) {
-  uint64_t mask = UINT32_MAX;
-  for (int half = 32; half; half /= 2, mask ^= mask << half)
-    for (int block = 0; block < 64; block += 2 * half)
-      for (int i = block; i < block + half; i++) {
-        uint64_t swap = (words[i] >> half ^ words[i + half]) & mask;
-        words[i] ^= swap << half;
-        words[i + half] ^= swap;
-      }
+// One bit of each of 64 bytes. The product gathers eight of them in its top byte.
+static inline uint64_t plane_of(const uint64_t bytes[8], int bit) {
+  uint64_t plane = 0;
+  for (int i = 0; i < 8; i++)
+    plane |= (bytes[i] >> bit & 0x0101010101010101) * 0x0102040810204080 >> 56 << 8 * i;
+  return plane;
 }
 
 static void slice_values(void *context, int64_t task, int worker) {
   (void)worker;
-  trails *self = context;
-  for (int64_t word = task * TASK_WORDS; word < dr_min((task + 1) * TASK_WORDS, self->words);
+  const trails self = *(trails *)context;
+  for (int64_t word = task * TASK_WORDS; word < dr_min((task + 1) * TASK_WORDS, self.words);
        word++) {
-    uint64_t block[64] = {0};
-    for (int64_t i = 0; i < dr_min(64, self->pairing.count - 64 * word); i++)
-      block[i] = (uint64_t)self->values[dr_listed(&self->pairing, 64 * word + i)];
-    transpose_bits(block);
-    for (int bit = self->first_bit; bit < self->end_bit; bit++)
-      self->planes[(bit - self->first_bit) * self->words + word] = block[bit];
-    self->active[word] = block[self->first_bit];
+    for (int first = self.first_bit; first < self.end_bit; first += 8) {
+      union {
+        uint8_t bytes[64];
+        uint64_t words[8]; // little-endian, as every supported processor is
+      } block = {0};
+      for (int64_t i = 0; i < dr_min(64, self.pairing.count - 64 * word); i++)
+        block.bytes[i] = (uint8_t)(self.values[dr_listed(&self.pairing, 64 * word + i)] >> first);
+      for (int bit = first; bit < dr_min(first + 8, self.end_bit); bit++)
+        self.planes[(bit - self.first_bit) * self.words + word] =
+            plane_of(block.words, bit - first);
+    }
+    self.active[word] = self.planes[word];
   }
 }
 
@@ -226,19 +228,19 @@ static void add_carries(void *context, int64_t task, int worker) {
 static void run_levels(trails *self, int64_t work) {
   const dr_draw *draw = self->draw;
   int64_t tasks = dr_round_up(self->words, TASK_WORDS) / TASK_WORDS;
-  dr_team_run(draw->team, tasks, slice_values, self);
+  dr_team_share(draw->team, tasks, slice_values, self);
   for (self->bit = self->first_bit; self->bit < self->end_bit; self->bit++) {
     self->key = dr_subkey(dr_subkey(draw->key, DR_STAGE_BITS), (uint64_t)self->bit);
     dr_pairing_draw(&self->pairing, draw->team, self->active, self->key);
-    dr_team_run(draw->team, self->pairing.chunk_counts[0], clear_labels, self);
-    dr_team_run(draw->team, self->pairing.chunk_counts[0], walk_between_posts, self);
+    dr_team_share(draw->team, self->pairing.chunk_counts[0], clear_labels, self);
+    dr_team_share(draw->team, self->pairing.chunk_counts[0], walk_between_posts, self);
     if (dr_job_cancelled(draw->job))
       return;
     colour_posts(self);
-    dr_team_run(draw->team, tasks, move_edges, self);
+    dr_team_share(draw->team, tasks, move_edges, self);
     dr_job_advance(draw->job, work / (self->end_bit - self->first_bit));
   }
-  dr_team_run(draw->team, tasks, add_carries, self);
+  dr_team_share(draw->team, tasks, add_carries, self);
 }
 
 static void note_pulls(trails *self, dr_arena *arena) {

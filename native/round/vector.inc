@@ -36,12 +36,55 @@ ALWAYS_INLINE void store_bits(void *to, bits value) {
   store(to, (vec)value);
 }
 
-ALWAYS_INLINE vec gather(const double *from, const uint16_t *places) {
-  vec gathered = {0};
-#pragma GCC unroll 8
+// Each lane has its own two doubles, side by side in memory. x86 moves those in one piece.
+#ifdef X86
+ALWAYS_INLINE vec load_alternate_pairs(char *const *pairs) {
+#if DR_X86_BITS == 128
+  return _mm_loadu_pd((double *)pairs[0]);
+#elif DR_X86_BITS == 256
+  return _mm256_loadu2_m128d((double *)pairs[2], (double *)pairs[0]);
+#else
+  __m512d lower =
+      _mm512_castpd256_pd512(_mm256_loadu2_m128d((double *)pairs[2], (double *)pairs[0]));
+  return _mm512_insertf64x4(lower, _mm256_loadu2_m128d((double *)pairs[6], (double *)pairs[4]), 1);
+#endif
+}
+
+ALWAYS_INLINE void store_alternate_pairs(char *const *pairs, vec values) {
+#if DR_X86_BITS == 128
+  _mm_storeu_pd((double *)pairs[0], values);
+#elif DR_X86_BITS == 256
+  _mm256_storeu2_m128d((double *)pairs[2], (double *)pairs[0], values);
+#else
+  _mm256_storeu2_m128d((double *)pairs[2], (double *)pairs[0], _mm512_castpd512_pd256(values));
+  _mm256_storeu2_m128d((double *)pairs[6], (double *)pairs[4], _mm512_extractf64x4_pd(values, 1));
+#endif
+}
+#endif
+
+ALWAYS_INLINE void load_pairs(char *const *pairs, vec *firsts, vec *seconds) {
+#ifdef X86
+  vec even = load_alternate_pairs(pairs), odd = load_alternate_pairs(pairs + 1);
+  *firsts = X86(unpacklo_pd)(even, odd);
+  *seconds = X86(unpackhi_pd)(even, odd);
+#else
+  double turned[2][WIDTH];
   for (int lane = 0; lane < WIDTH; lane++)
-    gathered[lane] = from[places[lane]];
-  return gathered;
+    for (int side = 0; side < 2; side++)
+      memcpy(&turned[side][lane], pairs[lane] + side * sizeof(double), sizeof(double));
+  *firsts = load(turned[0]);
+  *seconds = load(turned[1]);
+#endif
+}
+
+ALWAYS_INLINE void store_pairs(char *const *pairs, vec firsts, vec seconds) {
+#ifdef X86
+  store_alternate_pairs(pairs, X86(unpacklo_pd)(firsts, seconds));
+  store_alternate_pairs(pairs + 1, X86(unpackhi_pd)(firsts, seconds));
+#else
+  for (int lane = 0; lane < WIDTH; lane++)
+    memcpy(pairs[lane], (double[]){firsts[lane], seconds[lane]}, 2 * sizeof(double));
+#endif
 }
 
 ALWAYS_INLINE vec splat(double value) {
@@ -58,6 +101,12 @@ ALWAYS_INLINE vec choose(bits mask, vec yes, vec no) {
 #else
   return (vec)((mask & (bits)yes) | (~mask & (bits)no));
 #endif
+}
+
+// Unlike a comparison with 0, this holds for -0 too.
+ALWAYS_INLINE bits is_signed(vec value) {
+  typedef int64_t wholes __attribute__((vector_size(DR_VECTOR_BYTES)));
+  return (bits)((wholes)value >> 63);
 }
 
 ALWAYS_INLINE vec magnitude(vec value) {

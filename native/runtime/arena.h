@@ -8,6 +8,8 @@
 // Start with {0}. After any failure, `failed` stays set and every request returns NULL.
 typedef struct {
   struct dr_arena_block *newest;
+  char *spare; // the rest of the newest block
+  size_t spare_bytes;
   unsigned huge_blocks;
   bool failed;
 } dr_arena;

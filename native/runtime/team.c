@@ -10,18 +10,25 @@
 // thread polls for a while before it sleeps, yielding in case there are more threads than cores.
 enum { POLLS_BEFORE_SLEEP = 2000, STACK_BYTES = 1 << 20 };
 
+typedef struct {
+  atomic_int_fast64_t taken; // of its stretch of a shared loop
+  pthread_t thread;          // unused for the caller
+  char apart[112];           // from the next one's cache line
+} member;
+
 struct dr_team {
   pthread_mutex_t lock;
   pthread_cond_t changed;
   dr_task *task; // NULL tells the helpers to leave
   void *context;
   int64_t count;
+  bool in_stretches;
   atomic_int_fast64_t next_index;
   atomic_int_fast64_t loops_started;
   atomic_int_fast64_t helper_loops_finished;
   atomic_int helpers_numbered;
   int helper_count;
-  pthread_t helpers[];
+  member members[];
 };
 
 static void await(dr_team *team, atomic_int_fast64_t *counter, int64_t goal) {
@@ -43,7 +50,21 @@ static void announce(dr_team *team, atomic_int_fast64_t *counter) {
   pthread_mutex_unlock(&team->lock);
 }
 
+static void run_stretches(dr_team *team, int worker) {
+  for (int turn = 0, size = dr_team_size(team); turn < size; turn++) {
+    int owner = (worker + turn) % size;
+    int64_t first = team->count * owner / size, index = team->count * (owner + 1) / size - 1;
+    for (int64_t taken;
+         (taken = atomic_fetch_add(&team->members[owner].taken, 1)) <= index - first;)
+      team->task(team->context, index - taken, worker);
+  }
+}
+
 static void run_tasks(dr_team *team, int worker) {
+  if (team->in_stretches) {
+    run_stretches(team, worker);
+    return;
+  }
   for (int64_t index; (index = atomic_fetch_add(&team->next_index, 1)) < team->count;)
     team->task(team->context, index, worker);
 }
@@ -78,7 +99,7 @@ static void avoid_callers_cpu(pthread_attr_t *attributes, int threads) {
 dr_team *dr_team_start(int threads) {
   if (threads < 2)
     return NULL;
-  dr_team *team = malloc(sizeof *team + (size_t)threads * sizeof(pthread_t));
+  dr_team *team = malloc(sizeof *team + (size_t)threads * sizeof(member));
   if (!team)
     return NULL;
   *team = (dr_team){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
@@ -88,7 +109,7 @@ dr_team *dr_team_start(int threads) {
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
   avoid_callers_cpu(&attributes, threads);
   while (team->helper_count < threads - 1 &&
-         !pthread_create(&team->helpers[team->helper_count], &attributes, help, team))
+         !pthread_create(&team->members[team->helper_count + 1].thread, &attributes, help, team))
     team->helper_count++;
   pthread_attr_destroy(&attributes);
   return team;
@@ -98,7 +119,7 @@ int dr_team_size(const dr_team *team) {
   return team ? team->helper_count + 1 : 1;
 }
 
-void dr_team_run(dr_team *team, int64_t count, dr_task *task, void *context) {
+static void run(dr_team *team, int64_t count, dr_task *task, void *context, bool in_stretches) {
   if (!team || count < 2) {
     for (int64_t index = 0; index < count; index++)
       task(context, index, 0);
@@ -107,10 +128,21 @@ void dr_team_run(dr_team *team, int64_t count, dr_task *task, void *context) {
   team->task = task;
   team->context = context;
   team->count = count;
+  team->in_stretches = in_stretches;
   atomic_store(&team->next_index, 0);
+  for (int worker = 0; in_stretches && worker < dr_team_size(team); worker++)
+    atomic_store(&team->members[worker].taken, 0);
   announce(team, &team->loops_started);
   run_tasks(team, 0);
   await(team, &team->helper_loops_finished, atomic_load(&team->loops_started) * team->helper_count);
+}
+
+void dr_team_run(dr_team *team, int64_t count, dr_task *task, void *context) {
+  run(team, count, task, context, false);
+}
+
+void dr_team_share(dr_team *team, int64_t count, dr_task *task, void *context) {
+  run(team, count, task, context, true);
 }
 
 void dr_team_stop(dr_team *team) {
@@ -119,7 +151,7 @@ void dr_team_stop(dr_team *team) {
   team->task = NULL;
   announce(team, &team->loops_started);
   for (int helper = 0; helper < team->helper_count; helper++)
-    pthread_join(team->helpers[helper], NULL);
+    pthread_join(team->members[helper + 1].thread, NULL);
   pthread_cond_destroy(&team->changed);
   pthread_mutex_destroy(&team->lock);
   free(team);

@@ -19,6 +19,10 @@ int dr_team_size(const dr_team *team);
 // are handed out in rising order. A task must never wait for a later one.
 void dr_team_run(dr_team *team, int64_t count, dr_task *task, void *context);
 
+// The same, but each worker first takes a stretch of its own, from the end, and then helps the
+// others. In a series of loops over the same data, that data then stays in its cache.
+void dr_team_share(dr_team *team, int64_t count, dr_task *task, void *context);
+
 void dr_team_stop(dr_team *team);
 
 #endif

@@ -23,6 +23,8 @@ static void require_balanced(void) {
 static void test_filters(int positions, const double *correlation) {
   dr_filters filters = {OUTPUTS, WIDTH / positions, positions, errors, correlation};
   dr_job job = {.threads = 3};
+  // The first threads take allocations that later ones do not, which would shift the count below.
+  REQUIRE(dr_balance_filters(&job, &filters, moves) == DR_OK);
   int refusals = 0;
   for (int nth = 1, fired = 1; fired; nth++) {
     fail_nth_allocation(nth);

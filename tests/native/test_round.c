@@ -24,6 +24,7 @@ static const example EXAMPLES[] = {
     {"square", 520, 531, .draws = 1},
     {"tall", 2101, 70, .fifths = true, .draws = 1},
     {"column major", 130, 1100, .column_major = true, .draws = 1},
+    {"wide tiles", 20, 7000, .draws = 1},
     {"pinned", 30000, 5, .nearly_whole_rows = true, .draws = 1},
     {"deep tree", 200, 700, .draws = 1, .plan = {.tile_rows = 64, .tile_cols = 64, .fan_in = 2}},
     {"blocks", 4000, 90, 20000, .draws = 1, .plan = {.block_entries = 3000}},

@@ -22,7 +22,7 @@ PATHS = [*DENSE_PLANS, *SPARSE_PLANS, "gandhi"]
 
 def draw_many(x, path, draws, seed=0, step=1, **options):
     """Round a dense matrix by the named path or method. Returns draws × rows × columns."""
-    plan = {**DENSE_PLANS, **SPARSE_PLANS}.get(path)
+    plan = {**DENSE_PLANS, **SPARSE_PLANS, "wide tiles": {"tile_cols": 4096}}.get(path)
     method = path if plan is None else "dependent"
     given, (rows, cols) = x, np.nonzero(x)
     if path in SPARSE_PLANS:

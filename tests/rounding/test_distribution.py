@@ -33,10 +33,13 @@ def test_every_subset_of_small_matrices(path):
         ("dense", (2, 256), 1, 8000),  # vector lanes alone
         ("dense", (1, 300), 1, 8000),  # slack in the lanes
         ("dense", (64, 1024), 1, 1000),  # every merge level
+        ("wide tiles", (16, 3100), 1, 600),  # the lanes with most types
+        ("dense", (70, 50), 1, 1200),  # slack in the last of several slabs
         ("dense", (200, 13), 1, 4000),  # transposed, with ragged bands
         ("small tiles", (130, 140), 1, 1500),  # tile edges, and every kind of tree node
         ("many blocks", (12, 150), 0.3, 4000),
         ("bits", (40, 50), 0.3, 2000),  # trails through several posts
+        ("bits", (150, 160), 0.8, 400),  # absorbing in several tasks
     ],
 )
 @pytest.mark.parametrize("values", ["uniform", "halves"])

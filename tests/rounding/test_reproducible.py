@@ -31,12 +31,12 @@ INPUTS = {
 }
 # A change to these is a change to every user's results, and goes in the changelog.
 PINNED = {
-    "small": "3a704b9211a1fbc5",
-    "square": "103a13ca45387709",
-    "wide": "89e27163728bb240",
-    "tall": "146f37c10a84f897",
+    "small": "c0e5d62d40d7f2c4",
+    "square": "c8c80e70c7921d56",
+    "wide": "bfdace27cd192244",
+    "tall": "3a3a48ff27aeb507",
     "blocks": "200f3e936670ab2a",
-    "bits": "1388c4e7bfa210d4",
+    "bits": "3333d1f2d750055a",
 }
 
 
@@ -105,3 +105,13 @@ def test_a_draw_depends_on_its_number_alone(name):
     later = drcli.round(x, seed=5, draws=2, first_draw=3, threads=1)
     assert [digest(draw) for draw in later] == five[3:]
     assert drcli.check(x, later).ok
+
+
+@pytest.mark.parametrize("step", [1, 5, "0.1", 2**31, 2**70])
+@pytest.mark.parametrize("scale", [1, 2**29, 1e30])
+@pytest.mark.parametrize("dtype", ["f8", "f4", ">f8", "f2"])
+def test_the_short_way_for_small_matrices_changes_nothing(step, scale, dtype):
+    x = (INPUTS["small"]() * (1 if dtype == "f2" else scale)).astype(dtype)
+    for own in (x, x.T, x[:0]):
+        expected = drcli.round(own, step, seed=5, draws=1)[0]
+        np.testing.assert_array_equal(drcli.round(own, step, seed=5), expected, strict=True)

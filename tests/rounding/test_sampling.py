@@ -114,9 +114,9 @@ def test_tight_designs_on_wild_weights_settle(seed):
 
 def test_a_seed_keeps_giving_the_same_sample():
     weights = np.arange(4000) % 97
-    assert np.flatnonzero(drcli.sample(weights, 4, seed=1)).tolist() == [937, 1138, 2195, 3459]
+    assert np.flatnonzero(drcli.sample(weights, 4, seed=1)).tolist() == [551, 1639, 2580, 3075]
     drawn = drcli.sample(weights[1:31].reshape(5, 6) ** 3, per_row=2, max_per_col=2, seed=1)
-    assert np.flatnonzero(drawn).tolist() == [4, 5, 6, 9, 15, 16, 20, 23, 25, 26]
+    assert np.flatnonzero(drawn).tolist() == [4, 5, 8, 11, 12, 15, 19, 20, 27, 28]
 
 
 def test_a_cap_moves_its_excess_to_the_others_in_proportion():

@@ -30,7 +30,7 @@ start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
-TILE_ROWS, TILE_COLS, FAN_IN = 256, 2048, 8
+TILE_ROWS, TILE_COLS, FAN_IN = 256, 4096, 8
 
 
 class Run(NamedTuple):

@@ -64,7 +64,13 @@ class Budget:
     def need(self, document: Document, matrix: Matrix) -> int:
         """The peak for one matrix, with itself and the writing, once its groups have been read."""
         counts = self.sums.group_counts[matrix.key]
-        return self._bytes(_load_of(document, matrix), counts if any(counts) else False)
+        work = self._bytes(_load_of(document, matrix), counts if any(counts) else False)
+        return work + self.copying(document)
+
+    def copying(self, document: Document) -> int:
+        """For the rest of a container that is written again."""
+        rewrites = self.destinations and self.destinations.all[0].rewrites(document)
+        return document.rewriting_bytes if rewrites and not self.only else 0
 
     def more(self, document: Document, matrix: Matrix) -> int:
         """The same, less what is held already."""

@@ -122,10 +122,12 @@ def command(
         return Checker(matrix.values, exact_step, tolerance=tolerance, **keywords, **settings)
 
     def on_disk(number: int, keywords: dict[str, Any], progress: Progress) -> Any:
-        from drcli.streaming import Settings, checker_for
+        from drcli.streaming import Settings, checker_for, resting_bytes
 
-        settings = Settings(exact_step, tolerance, job.threads, job.world)
-        return checker_for(holder.document.matrices[number].values, settings, progress, **keywords)
+        matrix, *others = holder.document.matrices[number:]
+        later = sum(resting_bytes(other.values) for other in others)
+        settings = Settings(exact_step, tolerance, job.threads, job.world, reserve=later)
+        return checker_for(matrix.values, settings, progress, **keywords)
 
     checkers, document = holder.prepare(in_memory, on_disk), holder.document
     if job.world.rank > 0:

@@ -50,7 +50,9 @@ def prepare(
         output_name=output.name,
         beside=Path("drcli" if output.is_stream else output.file).resolve(),
     )
-    shared = streaming.Settings(step, settings["tolerance"], job.threads, job.world)
+    later = sum(streaming.resting_bytes(own.values) for own in document.matrices[number + 1 :])
+    later += budget.copying(document)
+    shared = streaming.Settings(step, settings["tolerance"], job.threads, job.world, reserve=later)
     return streaming.rounder_for(values, shared, request, progress, **totals)
 
 

@@ -35,6 +35,7 @@ class Container(ABC):
     format: str
     entries: Mapping[str, Entry]
     main_key: str | None = None  # what the format's own tools take for the data
+    rewriting_bytes = 0  # that copying the other arrays takes
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -124,7 +125,9 @@ class Container(ABC):
 
         candidates = self._candidates()
         main_key = candidates[0] if len(candidates) == 1 else None
-        return Document(self.source.name, self.format, matrices, rewrite=rewrite, main_key=main_key)
+        return Document(
+            self.source.name, self.format, matrices, [], rewrite, main_key, self.rewriting_bytes
+        )
 
     def _data_keys(self) -> list[str]:
         labels = set(self.label_keys())

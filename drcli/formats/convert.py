@@ -66,11 +66,18 @@ def sparse_data(data: Array) -> Array:
 def compressed(
     layout: str, data: Array, indices: Array, pointers: Array, shape: Sequence[int], name: str
 ) -> SparseArray:
-    """A CSR or CSC array from a file's parts. SciPy would follow a bad index out of bounds."""
-    from scipy import sparse
-
+    """A CSR or CSC array from a file's parts."""
     shape = tuple(map(int, shape))
     require_sparse_shape(shape, name)
+    return checked_parts(layout, data, indices, pointers, shape)
+
+
+def checked_parts(
+    layout: str, data: Array, indices: Array, pointers: Array, shape: tuple[int, ...]
+) -> SparseArray:
+    """SciPy would follow a bad index out of bounds."""
+    from scipy import sparse
+
     require_pointers(pointers, len(pointers) - 1, data, indices)
     if indices.dtype == np.int32 == index_type(shape, len(indices)):
         pointers = pointers.astype(np.int32)  # or SciPy would widen the indices to match

@@ -56,3 +56,4 @@ class Document:
     # format that holds nothing besides its matrix.
     rewrite: Callable[[Replacement, BinaryIO], Sequence[str]] | None = None
     main_key: str | None = None  # the matrix that is read when no key is given, if there is one
+    rewriting_bytes: int = 0  # of memory, for what `rewrite` copies

@@ -16,6 +16,7 @@ from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.formats.convert import REAL_KINDS, sole_matrix, to_dense
 from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.extents import Extent
 from drcli.formats.source import Source, damage_reported
 from drcli.formats.stored import RawArray, StoredArray
 
@@ -65,7 +66,7 @@ def stored(source: Source) -> Array | StoredArray:
         is_plain = shape and dtype.kind in REAL_KINDS and dtype.itemsize <= 8
         values: Array | StoredArray
         if is_plain and 0 < size <= source.size - offset and isinstance(source.content, Path):
-            values = RawArray(source.open(), offset, shape, dtype, source.name)
+            values = RawArray(Extent.reading(source.content, source.name), shape, dtype, offset)
         else:
             values = source.read_array(offset, dtype, shape)
     return values.T if header.fortran_order else values

@@ -1,6 +1,7 @@
 """Read a rounded copy, in any format, and line its matrices up with the original's."""
 
 import glob
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,9 @@ from drcli.formats.container import Container
 from drcli.formats.document import Document, Matrix, Selection
 from drcli.formats.source import Location, Source, open_source
 from drcli.formats.stored import StoredArray
+from drcli.resources import require_memory
+
+_LABEL_BYTES = 350  # in both files, as Python's strings and in a dictionary
 
 
 @dataclass(frozen=True)
@@ -138,7 +142,7 @@ def _aligned(copy: Matrix, original: Matrix, name: str) -> Values:
     sides = ((copy.row_labels, original.row_labels), (copy.col_labels, original.col_labels))
     for axis, (own, theirs) in enumerate(sides[: len(shape)]):
         if own is not None and theirs is not None and own is not theirs:
-            order = _order(own, theirs, name)
+            order = _order(own, theirs, name, _reordering_bytes(values))
             values = values if order is None else _take(convert.loaded(values), order, axis)
     return values
 
@@ -150,13 +154,21 @@ def _lists_the_same_pairs(values: SparseArray, edges: Edges) -> bool:
     return np.array_equal(values.row, edges.rows) and np.array_equal(values.col, edges.cols)
 
 
-def _order(own: Sequence[str], theirs: Sequence[str], name: str) -> Array | None:
+def _reordering_bytes(values: Values) -> int:
+    """To hold the copy, and two more while its lines are put in order."""
+    stored, itemsize = convert.stored_count(values), convert.dtype_of(values).itemsize
+    return 3 * (math.prod(values.shape) * itemsize if stored is None else stored * (itemsize + 8))
+
+
+def _order(own: Sequence[str], theirs: Sequence[str], name: str, reordering: int) -> Array | None:
     """Where the copy has each of the original's lines. None if in the same place."""
     if all(
         a == b or convert.readable(a) == convert.readable(b)
         for a, b in zip(own, theirs, strict=True)
     ):
         return None
+    what, cure = f"{name}, whose lines are in another order,", "put them in the original's order"
+    require_memory(_LABEL_BYTES * len(own) + reordering, what, f"{cure}, or give it more memory")
     own, theirs = ([convert.readable(label) for label in side] for side in (own, theirs))
     places = {label: place for place, label in enumerate(own)}
     missing = next((label for label in theirs if label not in places), None)

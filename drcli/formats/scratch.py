@@ -31,17 +31,22 @@ def scratch_folder() -> str:
     return os.environ.get("TMPDIR") or usual
 
 
-def scratch_file(size: int, what: str) -> BinaryIO:
-    """A file without a name, which goes when it is closed. `what` will put `size` bytes in it."""
+def require_scratch(size: int, what: str) -> None:
     folder = scratch_folder()
     with _failure_explained():
-        if size > (free := shutil.disk_usage(folder).free):
-            raise InputError(
-                f"{what} needs {show_size(size)} of scratch space and {folder} has "
-                f"{show_size(free)} free; {_CURE}"
-            )
-        with tempfile.TemporaryFile(dir=folder) as file:
-            return cast(BinaryIO, io.BufferedRandom(_Explaining(os.dup(file.fileno()), "r+")))
+        free = shutil.disk_usage(folder).free
+    if size > free:
+        raise InputError(
+            f"{what} needs {show_size(size)} of scratch space and {folder} has "
+            f"{show_size(free)} free; {_CURE}"
+        )
+
+
+def scratch_file(size: int, what: str) -> BinaryIO:
+    """A file without a name, which goes when it is closed. `what` will put `size` bytes in it."""
+    require_scratch(size, what)
+    with _failure_explained(), tempfile.TemporaryFile(dir=scratch_folder()) as file:
+        return cast(BinaryIO, io.BufferedRandom(_Explaining(os.dup(file.fileno()), "r+")))
 
 
 class Spooled(PosixPath):

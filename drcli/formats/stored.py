@@ -2,7 +2,6 @@
 
 import math
 import threading
-import weakref
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -14,12 +13,14 @@ import numpy as np
 from drcli.binding import files
 from drcli.edges import Array, Stored
 from drcli.errors import InputError
+from drcli.formats import extents
+from drcli.formats.extents import Extent
 from drcli.formats.output import WriteError
-from drcli.formats.scratch import scratch_file, scratch_folder
 from drcli.resources import require_memory
 
 Block: TypeAlias = tuple[slice, ...]  # a start and a stop on each axis
 BLOCK_BYTES = 2**23
+MOST_CHUNKS = 512  # in one call to HDF5, which takes several kilobytes for each
 
 
 class StoredArray(Stored):
@@ -46,7 +47,7 @@ class StoredArray(Stored):
 
     def write_to(self, stream: BinaryIO) -> None:
         """The bare values, in C order."""
-        lengths = block_shape(self.shape, [1] * self.ndim, self.dtype.itemsize)
+        lengths = block_shape(self.shape, None, self.dtype.itemsize)
         for block in blocks_of(self.shape, lengths):
             stream.write(np.ascontiguousarray(self[block]).reshape(-1).view(np.uint8).data)
 
@@ -97,11 +98,20 @@ def shape_of(block: Block) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in block)
 
 
-def block_shape(shape: Sequence[int], unit: Sequence[int], itemsize: int) -> tuple[int, ...]:
-    """Whole units that make about BLOCK_BYTES, taken along the last axis first."""
-    lengths = list(map(min, unit, shape))
+def within(whole: Block, part: Block) -> Block:
+    """`part` counts from the corner of `whole`."""
+    pairs = zip(whole, part, strict=True)
+    return tuple(slice(own.start + piece.start, own.start + piece.stop) for own, piece in pairs)
+
+
+def block_shape(
+    shape: Sequence[int], chunk: Sequence[int] | None, itemsize: int
+) -> tuple[int, ...]:
+    """Whole chunks that make about BLOCK_BYTES, taken along the last axis first."""
+    lengths = list(map(min, chunk or [1] * len(shape), shape))
+    most = min(BLOCK_BYTES, MOST_CHUNKS * math.prod(lengths) * itemsize) if chunk else BLOCK_BYTES
     for axis in reversed(range(len(shape))):
-        count = max(BLOCK_BYTES // (math.prod(lengths) * itemsize), 1)
+        count = max(most // (math.prod(lengths) * itemsize), 1)
         lengths[axis] = min(lengths[axis] * count, shape[axis])
     return tuple(lengths)
 
@@ -115,25 +125,17 @@ def blocks_of(shape: Sequence[int], lengths: Sequence[int]) -> Iterator[Block]:
 
 
 class RawArray(StoredArray):
-    """Bare values in C order, from `offset` in a file, which it comes to own."""
+    """Bare values in C order, from byte `at` of an extent."""
 
     def __init__(
-        self, file: BinaryIO, offset: int, shape: Sequence[int], dtype: np.dtype[Any], name: str
+        self, extent: Extent, shape: Sequence[int], dtype: np.dtype[Any], at: int = 0
     ) -> None:
-        super().__init__(shape, dtype, name)
-        self.file, self.offset = file, offset
-        weakref.finalize(self, file.close)
+        super().__init__(shape, dtype, extent.name)
+        self._extent, self.file, self.offset = extent, extent.file, extent.offset + at
 
     @staticmethod
     def in_scratch(shape: Sequence[int], dtype: np.dtype[Any], what: str) -> "RawArray":
-        file = scratch_file(math.prod(shape) * dtype.itemsize, what)
-        return RawArray(file, 0, shape, dtype, scratch_name())
-
-    def after(self, count: int) -> "RawArray":
-        """Number a vector's values from `count`."""
-        self.offset -= count * self.dtype.itemsize
-        StoredArray.__init__(self, (count + self.size,), self.dtype, self.name)
-        return self
+        return RawArray(extents.temporary(math.prod(shape) * dtype.itemsize, what), shape, dtype)
 
     def fill(self, block: Block, out: Array) -> None:
         try:
@@ -165,10 +167,6 @@ class RawArray(StoredArray):
         return starts
 
 
-def scratch_name() -> str:
-    return f"a scratch file in {scratch_folder()} (TMPDIR names another folder)"
-
-
 class Unpacked(StoredArray):
     """An array that can only be read in whole chunks, and slowly. Each is read once, when first
     needed, and kept in scratch space.
@@ -182,7 +180,7 @@ class Unpacked(StoredArray):
         self._room: StoredArray | None = None
         self.fortran_order = self._lengths[0] > self._lengths[-1] < self.shape[-1]
         block_bytes = math.prod(self._lengths) * self.dtype.itemsize
-        self.working_bytes = 2 * block_bytes + packed.working_bytes
+        self.working_bytes = (1 + self.fortran_order) * block_bytes + packed.working_bytes
 
     def load(self) -> Array:
         return self._packed.load()

@@ -35,6 +35,8 @@ class StoredSparse(Stored):
 
     @cached_property
     def indptr(self) -> Array:
+        if not isinstance(self._pointers, StoredArray):
+            return self._pointers
         convert.require_sparse_shape(self.shape, self.name)
         pointers = self._pointers[:]
         with damage_reported(self.name, "sparse matrix"):
@@ -63,7 +65,7 @@ class StoredSparse(Stored):
         stored = slice(int(pointers[0]), int(pointers[-1]))
         parts = (self.data[stored], self.indices[stored], pointers - pointers[0])
         with damage_reported(self.name, "sparse matrix"):
-            return convert.compressed("csr", *parts, (len(span), self.place_count), self.name)
+            return convert.checked_parts("csr", *parts, (len(span), self.place_count))
 
     def turned(self, batch: int) -> "StoredSparse":
         """The same matrix in the other format, in scratch space, sorting `batch` entries at once.

@@ -82,6 +82,9 @@ class Destination:
             )
         return format
 
+    def rewrites(self, document: Document) -> bool:
+        return self._rewrites(document, self.format_for(document))
+
     def streams(self, document: Document, values: Values) -> bool:
         """Whether a result of this kind can be written from disk."""
         return ("dense" if convert.is_dense(values) else "sparse") in self.format_for(

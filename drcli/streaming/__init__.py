@@ -12,9 +12,9 @@ from drcli.streaming.dense_draws import DenseRounder
 from drcli.streaming.rounder import Request, StreamedRounder, dismiss, serve
 from drcli.streaming.scaling import scale
 from drcli.streaming.sparse_draws import SparseRounder
-from drcli.streaming.stream import Settings
+from drcli.streaming.stream import Settings, resting_bytes
 
-__all__ = ["Request", "Settings", "checker_for", "dismiss", "rounder_for", "serve"]
+__all__ = ["Request", "Settings", "checker_for", "dismiss", "resting_bytes", "rounder_for", "serve"]
 
 
 def rounder_for(

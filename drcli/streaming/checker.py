@@ -10,7 +10,7 @@ from drcli.binding.job import Progress
 from drcli.binding.rounding import WORST_KEPT
 from drcli.binding.streaming import Panel
 from drcli.cluster import World
-from drcli.edges import Array, Values
+from drcli.edges import Array, Stored, Values
 from drcli.formats import convert
 from drcli.formats.stored import StoredArray
 from drcli.formats.stored_sparse import StoredSparse
@@ -90,7 +90,9 @@ class StreamedChecker:
     def check(self, rounded: Values, progress: Progress | None = None) -> CheckResult:
         """`rounded` has the input's shape, and may be of any kind, stored or not."""
         stream, findings = self._stream, _Findings()
-        survey = stream.problem.survey
+        survey, unpacking = stream.problem.survey, getattr(rounded, "working_bytes", 0)
+        if unpacking or not isinstance(rounded, Stored):
+            stream.fit_workers(stream.workers, unpacking, stream.worker_bytes)
         pair, windows = (
             _pair_dense(stream, rounded)
             if isinstance(stream, DenseStream)

@@ -4,6 +4,7 @@ import numpy as np
 
 from drcli.cluster import World
 from drcli.edges import Array
+from drcli.formats import extents
 from drcli.formats.stored import RawArray
 
 _MOST_PENDING = 2**18
@@ -18,7 +19,8 @@ class Decisions:
     """
 
     def __init__(self, size: int, world: World) -> None:
-        self.bytes = RawArray.in_scratch((size,), np.dtype(np.uint8), "streaming")
+        self.extent = extents.temporary(size, "streaming")
+        self.bytes = RawArray(self.extent, (size,), np.dtype(np.uint8))
         self._world, self._rank_shift = world, 63 - world.size.bit_length()
         self.first_bit = world.rank << self._rank_shift
         self._pending: list[Array] = []

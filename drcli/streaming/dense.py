@@ -1,4 +1,4 @@
-"""Cut a dense matrix into windows of whole tiles, shaped to follow its file."""
+"""Cut a dense matrix into windows that follow its file as closely as the tiles allow."""
 
 from collections.abc import Iterator
 from itertools import accumulate
@@ -7,6 +7,7 @@ import numpy as np
 
 from drcli.binding.streaming import OpenProblem, Panel, is_turned
 from drcli.edges import Array
+from drcli.formats import extents
 from drcli.formats.stored import RawArray, StoredArray
 from drcli.rounding.entries import real_values
 from drcli.rounding.survey import tolerance_for
@@ -15,23 +16,28 @@ from drcli.streaming.stream import (
     Settings,
     Stream,
     Window,
-    fitting_workers,
     merge_bytes,
     owner_of,
     share_of,
     usable_memory,
 )
 
-PANEL_BYTES = 2**24  # larger ones leave the cache between reading and computing
+SLAB = 64  # windows start at multiples of this, as words of decisions do
+WINDOW_ENTRIES = 2**19  # more would leave the cache between reading and computing
+_GOOD_RUN_BYTES = 2**14  # in the file. With shorter ones, calls cost more than copying does.
 _WORKSPACE_BYTES = 2**22
 _RESULT_BYTES = 20  # of an entry: as computed and as converted, or a rounded copy
-_COLUMN_BYTES = 100  # its tallies, in several panels at once
-_TIER_FORESTS_BYTES = 2**20  # that wait in a strip, besides one edge for each row
+_COLUMN_BYTES = 100  # its tallies, in several windows at once
+_TIER_FORESTS_BYTES = 2**21  # that wait in a strip, besides one edge for each row
 _PANELS_PER_WORKER = 8  # at least, so that the threads end together
 
 
 class DenseStream(Stream):
-    """The leaves are numbered strip by strip, and a rank's share is a stretch of them."""
+    """The leaves are numbered strip by strip, and a rank's share is a stretch of them.
+
+    That is cut into `bands` of whole tiles. The merge tree takes a band a few tiers at a time, and
+    the other passes take it in any shape.
+    """
 
     def __init__(self, values: StoredArray, settings: Settings) -> None:
         turned = is_turned(values.shape, sparse=False)
@@ -46,46 +52,59 @@ class DenseStream(Stream):
         self.height, self.width = plan.tile_rows, plan.tile_cols
         self.tiers, self.strips = -(-self.rows // self.height), -(-self.cols // self.width)
         self.leaves = share_of(self.strips * self.tiers, self.world)
-        self.windows = list(self._cut(self._fit(settings.threads)))
-        sizes = (self.problem.up_bytes(len(w.rows), len(w.cols)) for w in self.windows)
-        self.first_bytes = [0, *accumulate(sizes)]  # of each window's decisions
-        first = min(self.leaves.start // self.tiers * self.width, self.cols)
-        end = self.windows[-1].cols.stop if self.windows else first
-        self.flags = RawArray.in_scratch((end - first,), np.dtype("u1"), "streaming").after(first)
+        self._tiles = self._fit(settings.threads, settings.reserve)
+        self.bands = list(self._bands())
+        self.windows = [window for band in self.bands for window in self._windows(band)]
+        sizes = (self.problem.up_bytes(len(band.rows), len(band.cols)) for band in self.bands)
+        self.first_bytes = [0, *accumulate(sizes)]  # of each band's decisions
+        first, end = (self.bands[0].cols.start, self.bands[-1].cols.stop) if self.bands else (0, 0)
+        flags = extents.temporary(end - first, "streaming")
+        self.flags = RawArray(flags, (end,), np.dtype(np.uint8), -first)
 
     def oriented(self, array: StoredArray) -> StoredArray:
         """For any array of the input's shape."""
         matrix = array if array.ndim == 2 else array.with_axis(0)
         return matrix.T if self.turned else matrix
 
+    def tile_windows(self, band: Window) -> Iterator[Window]:
+        strips = -(-len(band.cols) // self.width)
+        return _cut(band, max(self._tiles // strips, 1) * self.height, len(band.cols))
+
     def read(self, window: Window) -> Panel:
         return Panel(self.read_block("values", self.matrix, window), None, window.rows, window.cols)
 
     def read_block(self, buffer: str, matrix: StoredArray, window: Window) -> Array:
         shape, order = (len(window.rows), len(window.cols)), "F" if matrix.fortran_order else "C"
-        return real_values(
-            matrix.read(window.block, self.buffer(buffer, shape, matrix.dtype, order))
-        )
+        room = self.buffer(buffer, shape, matrix.dtype, order)
+        return real_values(matrix.read(window.block, room))
 
     def expect(self, window: Window) -> None:
         self.matrix.expect(window.block)
 
-    def _fit(self, threads: int) -> int:
-        """Choose the workers, and return how many tiles a panel has."""
-        entries = min(self.height, self.rows) * self.width
-        tile = entries * (self.dtype.itemsize + _RESULT_BYTES) + self.width * _COLUMN_BYTES
-        strip = (24 * self.rows + _TIER_FORESTS_BYTES) * (self.tiers > 1)
-        fixed = self.matrix.working_bytes + 120 * self.rows + DECIDING_BYTES
+    def _fit(self, threads: int, reserve: int) -> int:
+        """Choose the workers, and return how many tiles each takes at a time."""
+        rows, size = min(self.height, self.rows), self.dtype.itemsize
+        tile = (rows * (size + 1) + _COLUMN_BYTES) * self.width
+        tile += (24 * self.rows + _TIER_FORESTS_BYTES) * (
+            self.tiers > 1 and not self.matrix.fortran_order
+        )
+        window = WINDOW_ENTRIES * (size + _RESULT_BYTES)
+        fixed = self.matrix.working_bytes + 120 * self.rows + DECIDING_BYTES + reserve
         fixed += merge_bytes(self.rows, self.strips, 1)
         worker = _WORKSPACE_BYTES + merge_bytes(self.rows, self.strips, threads) // threads
-        self.workers = fitting_workers(threads, fixed, worker + tile + strip)
+        self.fit_workers(threads, fixed, worker + max(tile, window))
         room = (usable_memory() - fixed) // self.workers - worker
-        wanted = PANEL_BYTES // (entries * self.dtype.itemsize + self.width * _COLUMN_BYTES)
+        run = size * (rows if self.matrix.fortran_order else self.width // 2)
+        is_one_window = self.rows <= SLAB or (self.matrix.fortran_order and self.tiers == 1)
+        wanted = max(
+            WINDOW_ENTRIES // ((rows + 4) * self.width),
+            0 if is_one_window else _GOOD_RUN_BYTES // run,
+        )
         even = len(self.leaves) // (_PANELS_PER_WORKER * self.workers)
-        return max(min(room // (tile + strip), wanted, even), 1)
+        return max(min(room // tile, wanted, even), 1)
 
-    def _cut(self, tiles: int) -> Iterator[Window]:
-        widest = max(tiles // self.tiers, 1) if self.matrix.fortran_order else tiles
+    def _bands(self) -> Iterator[Window]:
+        widest = max(self._tiles // self.tiers, 1) if self.matrix.fortran_order else self._tiles
         leaf, count = self.leaves.start, self.strips * self.tiers
         while leaf < self.leaves.stop:
             strip, tier = divmod(leaf, self.tiers)
@@ -97,9 +116,20 @@ class DenseStream(Stream):
                 first, last = (owner_of(end, count, self.world) for end in ends)
                 strips, sharers = 1, range(first, last + 1)
             cols = range(self.cols)[strip * self.width : (strip + strips) * self.width]
-            band = range(self.rows)[tiers.start * self.height : tiers.stop * self.height]
-            height = tiles // strips * self.height
-            yield from (
-                Window(band[at : at + height], cols, sharers) for at in range(0, len(band), height)
-            )
+            rows = range(self.rows)[tiers.start * self.height : tiers.stop * self.height]
+            yield Window(rows, cols, cols, sharers)
             leaf += strips * len(tiers)
+
+    def _windows(self, band: Window) -> Iterator[Window]:
+        if self.rows <= SLAB:
+            return iter([band])
+        along = len(band.rows if self.matrix.fortran_order else band.cols)
+        length = min(along, WINDOW_ENTRIES // SLAB)
+        across = WINDOW_ENTRIES // length // SLAB * SLAB
+        return _cut(band, *((length, across) if self.matrix.fortran_order else (across, length)))
+
+
+def _cut(band: Window, height: int, width: int) -> Iterator[Window]:
+    for row in range(0, len(band.rows), height):
+        for col in range(0, len(band.cols), width):
+            yield band._replace(rows=band.rows[row:][:height], cols=band.cols[col:][:width])

@@ -1,7 +1,9 @@
 """Draws of a stored dense matrix, which go straight into an npy file if they can."""
 
 import time
+from bisect import bisect_left
 from functools import cached_property
+from itertools import accumulate
 from typing import BinaryIO
 
 import numpy as np
@@ -9,13 +11,12 @@ import numpy as np
 from drcli.binding.job import Progress
 from drcli.binding.streaming import Key, Panel, Tree
 from drcli.edges import Array
-from drcli.formats.stored import Block, StoredArray
-from drcli.streaming import targets
+from drcli.formats.extents import Extent
+from drcli.formats.stored import Block, RawArray, StoredArray
 from drcli.streaming.decisions import Decisions
-from drcli.streaming.dense import DenseStream
+from drcli.streaming.dense import SLAB, DenseStream
 from drcli.streaming.rounder import Request, StreamedRounder
 from drcli.streaming.stream import Settings, Window, as_slice
-from drcli.streaming.targets import Target
 
 
 class DenseRounder(StreamedRounder):
@@ -34,15 +35,20 @@ class DenseRounder(StreamedRounder):
         return _Draw(self, number, progress)
 
     def grow(self, tree: Tree, progress: Progress | None) -> None:
+        stream = self.stream
+        windows = [window for band in stream.bands for window in stream.tile_windows(band)]
+        sizes = (stream.problem.up_bytes(len(own.rows), len(own.cols)) for own in windows)
+        firsts = [0, *accumulate(sizes)]
+
         def read(at: int, window: Window) -> tuple[Panel, int, range]:
-            panel, place = self.stream.read_flagged(window), self._decisions_of(at, window)
+            panel, place = stream.read_flagged(window), range(*firsts[at : at + 2])
             panel.ups = np.zeros(len(place), np.uint8)
             return panel, 0, place
 
-        self.grow_panels(tree, self.stream.windows, read, self.stream.workers, progress)
+        self.grow_panels(tree, windows, read, stream.workers, progress)
 
-    def write(self, key: Key, target: Target, progress: Progress | None) -> StoredArray:
-        result = target.array(self.stream.input_shape, self.type.dtype)
+    def write(self, key: Key, target: Extent, progress: Progress | None) -> StoredArray:
+        result = RawArray(target, self.stream.input_shape, self.type.dtype)
         oriented = self.stream.oriented(result)
 
         def put(at: int, _panel: Panel, results: Array) -> None:
@@ -57,8 +63,18 @@ class DenseRounder(StreamedRounder):
         panel.col_flags = stream.flags[as_slice(panel.cols)]
         return panel
 
-    def _decisions_of(self, at: int, _window: Window) -> range:
-        return range(*self.stream.first_bytes[at : at + 2])
+    def _decisions_of(self, window: Window) -> Array:
+        """A band's decisions are a row of bytes for each slab of its rows."""
+        stream = self.stream
+        at = bisect_left(stream.bands, window.band.start, key=lambda band: band.cols.start)
+        band, up_bytes = stream.bands[at], stream.problem.up_bytes
+        shape = (-(-len(band.rows) // SLAB), up_bytes(1, len(band.cols)))
+        slabs = RawArray(self.decisions.extent, shape, np.dtype(np.uint8), stream.first_bytes[at])
+        row, col = window.rows.start - band.rows.start, window.cols.start - band.cols.start
+        return slabs[
+            row // SLAB : -(-(row + len(window.rows)) // SLAB),
+            up_bytes(1, col) : up_bytes(1, col + len(window.cols)),
+        ]
 
 
 class _Draw(StoredArray):
@@ -74,19 +90,16 @@ class _Draw(StoredArray):
     def write_to(self, stream: BinaryIO) -> None:
         if not stream.seekable():
             return super().write_to(stream)
-        target = targets.within(stream, self._rounder.request.output_name)
-        stream.truncate(target.address.offset + self.nbytes)
+        target = Extent(stream, self._rounder.request.output_name, stream.tell())
+        stream.truncate(target.offset + self.nbytes)
         self._make(target)
         stream.seek(self.nbytes, 1)
 
     @cached_property
     def _spooled(self) -> StoredArray:
-        with targets.spare(
-            self.nbytes, self._rounder.world, self._rounder.request.beside
-        ) as target:
-            return self._make(target)
+        return self._make(self._rounder.spare_target(self.nbytes))
 
-    def _make(self, target: Target) -> StoredArray:
+    def _make(self, target: Extent) -> StoredArray:
         start = time.perf_counter()
         result: StoredArray = self._rounder.order(self._number, target, self._progress)
         self._rounder.late_seconds += time.perf_counter() - start

@@ -16,13 +16,14 @@ from drcli.binding.job import Progress
 from drcli.binding.streaming import Growth, Key, Panel, Tree
 from drcli.cluster import World
 from drcli.edges import Array
+from drcli.formats.extents import Extent, temporary
 from drcli.rounding import output_type
 from drcli.rounding.summary import Ledger, Outcome, Stage, Summary
 from drcli.rounding.survey import share
 from drcli.streaming import targets
 from drcli.streaming.decisions import Decisions
 from drcli.streaming.stream import Settings, Stream, Window, as_slice, owner_of, share_of
-from drcli.streaming.targets import Address, Target
+from drcli.streaming.targets import Address
 
 _TREE_SHARE = 0.7  # of the progress bar; the output takes the rest
 
@@ -72,7 +73,7 @@ class StreamedRounder(ABC):
         """At rank 0."""
 
     @abstractmethod
-    def write(self, key: Key, target: Target, progress: Progress | None) -> Any:
+    def write(self, key: Key, target: Extent, progress: Progress | None) -> Any:
         """The last pass, at every rank. It calls `write_panels`."""
 
     @abstractmethod
@@ -90,13 +91,19 @@ class StreamedRounder(ABC):
     def summary(self) -> Summary:
         return self.ledger.summary(self.request.seed, self.settings.threads, self.settings.step)
 
-    def order(self, number: int, target: Target, progress: Progress | None) -> Any:
-        self.world.broadcast(Order(self.request.matrix, number, target.address))
+    def spare_target(self, size: int) -> Extent:
+        """Only the output's folder is sure to be one that other ranks can see."""
+        return temporary(size, "the result", self.request.beside if self.world.size > 1 else None)
+
+    def order(self, number: int, target: Extent, progress: Progress | None) -> Any:
+        self.world.broadcast(Order(self.request.matrix, number, Address.of(target)))
         made = self.make(number, target, progress)
         self.world.gather_all(None)  # see `serve`
+        if self.world.size > 1:
+            targets.see_others_writes(target)
         return made
 
-    def make(self, number: int, target: Target, progress: Progress | None) -> Any:
+    def make(self, number: int, target: Extent, progress: Progress | None) -> Any:
         """At every rank."""
         key = (self.request.seed, self.request.stream, number)
         self._outcome = Outcome()
@@ -131,7 +138,7 @@ class StreamedRounder(ABC):
         self,
         key: Key,
         windows: Sequence[Window],
-        decisions_of: Callable[[int, Window], range],
+        decisions_of: Callable[[Window], Array],
         put: Callable[[int, Panel, Array], None],
         progress: Progress | None,
     ) -> None:
@@ -141,7 +148,7 @@ class StreamedRounder(ABC):
         def write(at: int, window: Window) -> tuple[Array, Array]:
             panel = stream.read_flagged(window)
             if request.method == "dependent":
-                panel.ups = self.decisions.bytes[as_slice(decisions_of(at, window))]
+                panel.ups = decisions_of(window)
             order = "F" if stream.turned else "C"  # as the output has them
             results = stream.buffer("results", panel.values.shape, self.type.written, order)
             outcome = stream.problem.write(panel, results, self.type.limits, request.method, key)

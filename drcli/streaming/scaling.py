@@ -11,7 +11,7 @@ import numpy as np
 from drcli.binding.job import Progress
 from drcli.edges import Array, SparseArray, Values
 from drcli.errors import CannotStreamError, EntryError
-from drcli.formats.stored import BLOCK_BYTES, Block, StoredArray
+from drcli.formats.stored import BLOCK_BYTES, Block, StoredArray, block_shape, blocks_of, within
 from drcli.formats.stored_sparse import TURNING_BYTES, StoredSparse, spans_of
 from drcli.rounding.entries import Entries, entries_of
 from drcli.rounding.scaling import fit_totals
@@ -21,7 +21,7 @@ from drcli.streaming.stream import Settings, as_slice, fitting_workers, share_of
 
 _FLOAT64 = np.dtype(np.float64)
 _SPAN_ENTRIES = 2**18
-_ENTRY_BYTES, _LINE_BYTES = 64, 160
+_ENTRY_BYTES, _LINE_BYTES = {True: 18, False: 48}, 130  # dense or not
 _ONE_SWEEP_RANGE = 1e40  # of sums and factors
 _LEAST_TOLERANCE = 4e-15  # over the largest total: the fit itself then asks for no more
 
@@ -66,7 +66,7 @@ def scale(
 def _add_lines(values: Any, axis: int, settings: Settings, progress: Progress | None) -> Array:
     count, length = values.shape[axis], values.shape[1 - axis]
     fixed = values.working_bytes + _LINE_BYTES * count
-    fitting_workers(1, fixed, _ENTRY_BYTES * max(_SPAN_ENTRIES, length))
+    fitting_workers(1, fixed, _ENTRY_BYTES[values.is_dense] * max(_SPAN_ENTRIES, length))
     own, found = share_of(count, settings.world), np.zeros(count)
     spans, read = (
         _dense_spans(values, axis, own)
@@ -123,7 +123,10 @@ class _ScaledArray(StoredArray):
         self.fortran_order, self.working_bytes = base.fortran_order, base.working_bytes
 
     def fill(self, block: Block, out: Array) -> None:
-        self._base.read(block, out)
+        # In pieces, since the base's own type needs room beside `out`.
+        turn = slice(None, None, -1 if self.fortran_order else 1)
+        for turned in blocks_of(out.shape[turn], block_shape(out.shape[turn], None, 64)):
+            self._base.read(within(block, turned[turn]), out[turned[turn]])
         out *= np.expand_dims(self._factors[block[self._axis]], 1 - self._axis)
 
     def expect(self, block: Block) -> None:

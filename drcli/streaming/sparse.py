@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import pairwise
 
 import numpy as np
@@ -17,6 +18,7 @@ from drcli.rounding.entries import is_mostly_empty_lines, real_values
 from drcli.rounding.survey import tolerance_for
 from drcli.streaming.decisions import DECIDING_BYTES
 from drcli.streaming.stream import (
+    SPARSE_COLUMN_BYTES,
     Settings,
     Stream,
     Window,
@@ -28,8 +30,7 @@ from drcli.streaming.stream import (
 )
 
 WINDOW_ENTRIES = 2**18
-_ENTRY_BYTES = 160  # in a window, at most: checking it lines up two lists of entries
-_COLUMN_BYTES = 48
+_ROUNDING_BYTES, _CHECKING_BYTES = 80, 220  # for each entry of a window
 _MOST_TURNED = 2**24
 _MAX_LINES = 2**31 - 2
 
@@ -42,12 +43,15 @@ class Compressed(Panel):
 
 
 class SparseStream(Stream):
-    """One that is only `checked` has no merge tree, and so is taken whichever way it is stored."""
+    """One that is only `checked` has no merge tree, and so seldom needs turning."""
 
     flags: Array
+    assured_bytes: int  # for rounding a block
 
     def __init__(self, values: StoredSparse, settings: Settings, checked: bool = False) -> None:
-        turned = values.format == "csr" if checked else is_turned(values.shape, sparse=True)
+        turned = is_turned(values.shape, sparse=True)
+        if checked and values.place_count <= max(WINDOW_ENTRIES, values.line_count):
+            turned = values.format == "csr"
         dtype = real_values(np.empty(0, values.dtype)).dtype
         super().__init__(values.shape, dtype, turned, settings.world)
         if max(values.shape) > _MAX_LINES or is_mostly_empty_lines(
@@ -56,14 +60,17 @@ class SparseStream(Stream):
             raise CannotStreamError("nearly all of its lines are empty")
         if not checked and self.rows > footprint.MAX_BLOCK_ROWS:
             raise CannotStreamError(f"both its sides are over {footprint.MAX_BLOCK_ROWS:,}")
-        self.input_format, self._threads = values.format, settings.threads
-        self._window_entries = max(WINDOW_ENTRIES, self.rows)
-        self._worker_bytes = self._window_entries * _ENTRY_BYTES
+        self.input_format = values.format
+        import_module("scipy.sparse")  # so that its memory is counted
         self._fixed_bytes = values.working_bytes + 120 * self.rows + DECIDING_BYTES
-        fixed = self._fixed_bytes + _COLUMN_BYTES * self.cols
+        fixed = self._fixed_bytes + SPARSE_COLUMN_BYTES * self.cols + settings.reserve
+        entry_bytes = _CHECKING_BYTES if checked else _ROUNDING_BYTES
+        room = (usable_memory() - fixed) // (2 * settings.threads * entry_bytes)
+        self._window_entries = max(min(room, WINDOW_ENTRIES), WINDOW_ENTRIES // 8, self.rows)
+        self._worker_bytes = self._window_entries * entry_bytes
         if not checked:
             self._require_room_to_round(values.nnz, fixed)
-        self.workers = fitting_workers(settings.threads, fixed, self._worker_bytes)
+        self.fit_workers(settings.threads, fixed, self._worker_bytes)
         self.matrix = self.by_columns(values)
         tolerance = tolerance_for(dtype, settings.tolerance)
         self.problem = OpenProblem(
@@ -79,7 +86,7 @@ class SparseStream(Stream):
     def reformatted(self, values: StoredSparse, format: str) -> StoredSparse:
         if values.format == format:
             return values
-        room = usable_memory() - self._fixed_bytes - _COLUMN_BYTES * self.cols
+        room = usable_memory() - self._fixed_bytes - SPARSE_COLUMN_BYTES * self.cols
         return values.turned(max(min(room // TURNING_BYTES, _MOST_TURNED), WINDOW_ENTRIES))
 
     def cut(self, pointers: Array, cols: range | None = None) -> list[Window]:
@@ -110,11 +117,11 @@ class SparseStream(Stream):
 
     def block_bytes(self, edges: int, cols: int) -> int:
         """To hold a block, and to reduce it."""
-        held = edges * (self.dtype.itemsize + 21) + self._worker_bytes // 3
+        held = edges * (self.dtype.itemsize + 21) + self._worker_bytes
         return held + max(30 * edges + 50 * (cols + self.rows), 800 * self.rows)
 
     def graph_bytes(self, edges: int) -> int:
-        held = edges * (self.dtype.itemsize + 21) + self._worker_bytes // 3
+        held = edges * (self.dtype.itemsize + 21) + self._worker_bytes
         return held + footprint.graph_bytes(self.rows, self.cols, edges)
 
     def _require_room_to_round(self, stored: int, fixed: int) -> None:
@@ -124,13 +131,14 @@ class SparseStream(Stream):
         usual = self.block_bytes(block, min(block, 2 * self.cols * block // stored))
         graph = self.graph_bytes(min(footprint.most_graph_edges(self.rows), stored))
         worst = max(self.block_bytes(block, min(block, self.cols)), graph)
+        self.assured_bytes = usual
         fitting_workers(1, fixed, usual, at_worst=fixed + worst)
 
 
 class Blocks:
     """The leaves. Each has the columns that start within one stretch of the floating entries."""
 
-    def __init__(self, stream: SparseStream, threads: int, progress: Progress | None) -> None:
+    def __init__(self, stream: SparseStream, settings: Settings, progress: Progress | None) -> None:
         self._stream = stream
         self.pointers = pointers = self._count_floating(progress)
         plan, floating = stream.problem.plan(), int(pointers[-1])
@@ -152,7 +160,10 @@ class Blocks:
             for size, w in zip(sizes, self.windows, strict=True)
         ]
         fixed = DECIDING_BYTES + merge_bytes(stream.rows, self.count, 0)
-        self.workers = fitting_workers(threads, fixed, max(needs, default=1))
+        fixed, each = fixed + settings.reserve, max(needs, default=1)
+        if each > stream.assured_bytes:
+            fitting_workers(1, fixed, each)
+        self.workers = max(min(settings.threads, (usable_memory() - fixed) // each), 1)
 
     def decisions_of(self, cols: range) -> range:
         """Among this rank's, which are a byte for each floating entry."""

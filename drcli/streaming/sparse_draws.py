@@ -6,16 +6,15 @@ from drcli.binding.job import Progress
 from drcli.binding.streaming import Key, Panel, Tree
 from drcli.edges import Array
 from drcli.errors import CannotStreamError
-from drcli.formats.stored import Joined
+from drcli.formats.extents import Extent
+from drcli.formats.stored import Joined, RawArray
 from drcli.formats.stored_sparse import StoredSparse
 from drcli.rounding.entries import require_sparse_type
 from drcli.rounding.survey import share
-from drcli.streaming import targets
 from drcli.streaming.decisions import Decisions
 from drcli.streaming.rounder import Request, StreamedRounder
 from drcli.streaming.sparse import Blocks, Compressed, SparseStream
 from drcli.streaming.stream import Settings, Window, as_slice
-from drcli.streaming.targets import Target
 
 _INDEX = np.dtype(np.int32)
 
@@ -32,14 +31,13 @@ class SparseRounder(StreamedRounder):
         stream.survey(share(progress, 0, 0.6))
         super().__init__(stream, settings, request)
         require_sparse_type(self.type.dtype)
-        self._blocks = blocks = Blocks(stream, settings.threads, share(progress, 0.6, 1))
+        self._blocks = blocks = Blocks(stream, settings, share(progress, 0.6, 1))
         self.strips, self.tiers = blocks.count, 1
         self.decisions = Decisions(len(blocks.decisions_of(blocks.cols)), settings.world)
 
     def draw(self, number: int, progress: Progress | None) -> StoredSparse:
         size = self.stream.matrix.nnz * (self.type.dtype.itemsize + _INDEX.itemsize)
-        with targets.spare(size, self.world, self.request.beside) as target:
-            result = self.order(number, target, progress)
+        result = self.order(number, self.spare_target(size), progress)
         return self.stream.reformatted(result, self.stream.input_format)
 
     def grow(self, tree: Tree, progress: Progress | None) -> None:
@@ -50,11 +48,11 @@ class SparseRounder(StreamedRounder):
 
         self.grow_panels(tree, blocks.windows, read, blocks.workers, progress)
 
-    def write(self, key: Key, target: Target, progress: Progress | None) -> StoredSparse:
+    def write(self, key: Key, target: Extent, progress: Progress | None) -> StoredSparse:
         """A window's results go where its input is, less the zeros, which leaves gaps."""
         matrix, blocks = self.stream.matrix, self._blocks
-        data = target.array((matrix.nnz,), self.type.dtype)
-        indices = target.array((matrix.nnz,), _INDEX, data.nbytes)
+        data = RawArray(target, (matrix.nnz,), self.type.dtype)
+        indices = RawArray(target, (matrix.nnz,), _INDEX, data.nbytes)
         windows = self.stream.cut(matrix.indptr, blocks.cols)
         stretches, counts = [range(0)] * len(windows), np.zeros(self.stream.cols, np.int32)
 
@@ -66,7 +64,10 @@ class SparseRounder(StreamedRounder):
             indices[as_slice(stretches[at])] = panel.lines[0].take(kept)
             counts[as_slice(panel.cols)] = np.diff(np.searchsorted(kept, panel.pointers))
 
-        self.write_panels(key, windows, lambda _, w: blocks.decisions_of(w.cols), put, progress)
+        def decisions_of(window: Window) -> Array:
+            return self.decisions.bytes[as_slice(blocks.decisions_of(window.cols))]
+
+        self.write_panels(key, windows, decisions_of, put, progress)
         self.world.add_up(counts)
         letters = self.world.exchange({0: stretches})
         joined = [stretch for letter in letters.values() for stretch in letter]

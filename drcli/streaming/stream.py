@@ -17,6 +17,7 @@ from drcli.binding.streaming import TALLY, Extremes, OpenProblem, Panel
 from drcli.cluster import World
 from drcli.edges import Array
 from drcli.errors import CannotStreamError
+from drcli.formats import convert
 from drcli.formats.stored import StoredArray
 from drcli.resources import require_memory, spare_memory
 from drcli.rounding.survey import EXACT_IN_DOUBLES, first_not_finite, not_finite
@@ -25,6 +26,7 @@ Result = TypeVar("Result")
 # Given some columns, their sums over all rows, and whether this rank is the one to count them.
 ColumnCloser = Callable[[range, Array, bool], None]
 
+SPARSE_COLUMN_BYTES = 48
 _USABLE = 0.85  # of the spare memory, since the allocator keeps some of what is freed
 
 
@@ -35,14 +37,14 @@ class Settings:
     threads: int
     world: World
     plan: Mapping[str, int] | None = None  # for tests: see dr_plan
+    reserve: int = 0  # bytes, for other matrices and for copying the rest of a file
 
 
 class Window(NamedTuple):
-    """Consecutive windows with the same columns are a band."""
-
     rows: range
     cols: range
-    sharers: range = range(0)  # the ranks among which these columns are split, if they are
+    band: range = range(0)  # the columns that it completes together with its neighbours, if any
+    sharers: range = range(0)  # the ranks among which those are split, if they are
 
     @property
     def block(self) -> tuple[slice, slice]:
@@ -70,6 +72,12 @@ def fitting_workers(threads: int, fixed: int, each: int, at_worst: int = 0) -> i
     return max(min(threads, (usable_memory() - fixed) // each), 1)
 
 
+def resting_bytes(values: Any) -> int:
+    """What a surveyed matrix keeps while others are worked on."""
+    rows, cols = sorted((1, *values.shape)[-2:])
+    return 2**16 + 32 * rows + SPARSE_COLUMN_BYTES * cols * (not convert.is_dense(values))
+
+
 def usable_memory() -> int:
     return int(spare_memory() * _USABLE)
 
@@ -88,6 +96,7 @@ class Stream(ABC):
     flags: "Array | StoredArray"  # of the columns
     windows: Sequence[Window]
     workers: int
+    worker_bytes: int
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], turned: bool, world: World):
         self.input_shape, self.dtype, self.turned, self.world = shape, dtype, turned, world
@@ -105,6 +114,9 @@ class Stream(ABC):
 
     def share_flags(self) -> None:  # noqa: B027
         """Called once this rank has flagged its columns."""
+
+    def fit_workers(self, threads: int, fixed: int, each: int) -> None:
+        self.workers, self.worker_bytes = fitting_workers(threads, fixed, each), each
 
     def read_flagged(self, window: Window) -> Panel:
         panel = self.read(window)
@@ -165,13 +177,17 @@ class Stream(ABC):
         for at, (own_rows, own_cols) in enumerate(self.each(work, windows, progress)):
             window = windows[at]
             _add(rows[as_slice(window.rows)], own_rows)
-            band = own_cols if band is None else _add(band, own_cols)
-            if at + 1 < len(windows) and windows[at + 1].cols == window.cols:
+            if not window.band:
+                close(window.cols, own_cols, True)
+                continue
+            band = np.zeros(len(window.band), dtype) if band is None else band
+            _add(band[window.cols.start - window.band.start :][: len(own_cols)], own_cols)
+            if at + 1 < len(windows) and windows[at + 1].band == window.band:
                 continue
             if window.sharers:
                 shared.append((window, band))
             else:
-                close(window.cols, band, True)
+                close(window.band, band, True)
             band = None
         self._close_shared(shared, close)
         for field in _fields(rows):
@@ -219,14 +235,14 @@ class Stream(ABC):
         letters: dict[int, dict[range, Array]] = {}
         for window, sums in shared:
             for rank in window.sharers:
-                letters.setdefault(rank, {})[window.cols] = sums
+                letters.setdefault(rank, {})[window.band] = sums
         received = self.world.exchange(letters)
         for window, sums in shared:
             total = np.zeros_like(sums)
             for letter in received.values():
-                if window.cols in letter:
-                    _add(total, letter[window.cols])
-            close(window.cols, total, self.world.rank == window.sharers.start)
+                if window.band in letter:
+                    _add(total, letter[window.band])
+            close(window.band, total, self.world.rank == window.sharers.start)
 
 
 def _fields(array: Array) -> list[Array]:

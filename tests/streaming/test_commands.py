@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import re
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,7 @@ STORAGE = {
     "chunks": {"chunks": (100, 700)},
     "rows": {"chunks": (1, 4500), "compression": "gzip"},
     "columns": {"chunks": (300, 1), "compression": "lzf", "shuffle": True},
+    "tiny": {"chunks": (3, 40)},
     "big-endian": {"dtype": ">f4"},
 }
 
@@ -147,6 +149,40 @@ def test_pipes(cli, streamed, name):
     assert json.loads(Path("report.json").read_text())["streamed"]
 
 
+def test_values_in_another_file(cli, streamed):
+    with h5py.File("parts.h5", "w") as file:
+        file["data"] = [1.0, 2, 3, 4]
+        file.create_dataset("rows", data=X[:9, :50], compression="gzip")
+    with h5py.File("x.h5", "w") as file:
+        file["other"], file["x/indices"], file["x/indptr"] = (
+            np.full(99, 7.0),
+            [0, 1, 1, 2],
+            [0, 2, 4],
+        )
+        file["x/data"] = h5py.ExternalLink("parts.h5", "data")
+        file["x"].attrs.update({"shape": (2, 3), "encoding-type": "csr_matrix"})
+        layout = h5py.VirtualLayout((9, 50), float)
+        layout[:] = h5py.VirtualSource("parts.h5", "rows", (9, 50))
+        file.create_virtual_dataset("virtual", layout)
+    assert_same_output(cli, streamed, "x.h5::x", ".npy")
+    assert np.load("streamed.npy").tolist() == [[1, 2, 0], [0, 3, 4]]
+    assert_same_output(cli, streamed, "x.h5::virtual", ".npy")
+    assert np.abs(np.load("streamed.npy") - X[:9, :50]).max() < 1
+
+
+def test_many_matrices_share_their_open_files(cli, streamed):
+    with h5py.File("x.h5", "w") as file:
+        for number in range(60):
+            file.create_dataset(f"m{number}", data=X[number, :50], shuffle=number % 2 == 0)
+    usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 25, usual[1]))
+    try:
+        assert_same_output(cli, streamed, "x.h5::m*", ".h5")
+        assert_checks(streamed, "x.h5::m*", "streamed.h5")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, usual)
+
+
 def test_long_integers_fall_back_to_memory(cli, streamed):
     np.save("x.npy", np.arange(12).reshape(3, 4) + 2**60)
     options = ("round", "x.npy", "--step", 5, "--seed", 1, "-o", "-")
@@ -225,6 +261,14 @@ def test_the_memory_that_a_refusal_names_is_enough(cli, name):
         assert peak <= limit
         assert json.loads(Path("report.json").read_text())["streamed"]
     assert cli("round", name, "--seed", 3, "-o", "-").out == Path(rounded).read_bytes()
+
+
+def test_tiny_chunks_take_little_memory(cli):
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("x", data=X.reshape(-1, 8)[:50_000], chunks=(1, 8))
+    status, error, peak = run_measured("round", "x.h5")
+    assert status == 0, error
+    assert peak < 150
 
 
 def test_two_long_sides_are_refused_before_reading(cli):

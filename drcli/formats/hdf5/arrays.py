@@ -17,11 +17,12 @@ from drcli.formats import convert
 from drcli.formats.container import Entry
 from drcli.formats.hdf5.files import Node, text_attribute
 from drcli.formats.source import damage_reported
-from drcli.formats.stored import block_shape, blocks_of
+from drcli.formats.stored import Block, block_shape, blocks_of, within
 from drcli.resources import require_memory
 
 SPARSE_PARTS = ("data", "indices", "indptr")
 LABELS_AT_ONCE = 2**15
+_CHUNK_CACHE_BYTES = 2**23
 
 
 def describe(dataset: Node) -> Entry:
@@ -42,8 +43,31 @@ def read_dense(dataset: Node, name: str) -> Array:
     size = math.prod(dataset.shape) * dataset.dtype.itemsize
     require_memory(size, f"{name}: an array of shape {dataset.shape}")
     require_readable(dataset, name)
+    if describe(dataset).is_real and dataset.chunks and dataset.size and not dataset.dtype.shape:
+        array = np.empty(dataset.shape, dataset.dtype)
+        read_block(dataset, tuple(slice(0, length) for length in array.shape), array)
+        return array
     array = np.asarray(dataset[()])
     return convert.decoded(array) if h5py.check_string_dtype(dataset.dtype) else array
+
+
+def read_block(dataset: Node, block: Block, out: Array) -> None:
+    """A few hundred chunks at a time."""
+    lengths = dataset.chunks and block_shape(dataset.shape, dataset.chunks, dataset.dtype.itemsize)
+    for own in blocks_of(out.shape, lengths or out.shape):
+        dataset.read_direct(out, within(block, own), own)
+
+
+def chunk_bytes(dataset: Node) -> int:
+    return int(math.prod(dataset.chunks or (0,)) * dataset.id.get_type().get_size())
+
+
+def cache_bytes(dataset: Node) -> int:
+    """That HDF5 comes to hold of a dataset's chunks and of their index, or of those of its copy."""
+    if not dataset.chunks:
+        return _CHUNK_CACHE_BYTES if dataset.is_virtual else 0
+    count = dataset.size // math.prod(dataset.chunks) + 1
+    return int(min(count * chunk_bytes(dataset), _CHUNK_CACHE_BYTES) + min(count * 200, 2**25))
 
 
 def require_readable(dataset: Node, name: str) -> None:
@@ -125,8 +149,10 @@ def write_dense(
 def fill(dataset: Node, array: Array, draw: tuple[int, ...] = ()) -> None:
     """In whole chunks, and in the same order whether or not the array is in memory."""
     if array.size:
-        unit = dataset.chunks[len(draw) :] if dataset.chunks else [1] * array.ndim
-        for block in blocks_of(array.shape, block_shape(array.shape, unit, dataset.dtype.itemsize)):
+        chunk = dataset.chunks and dataset.chunks[len(draw) :]
+        for block in blocks_of(
+            array.shape, block_shape(array.shape, chunk, dataset.dtype.itemsize)
+        ):
             dataset[(*draw, *block)] = np.asarray(array[block], dataset.dtype)
 
 

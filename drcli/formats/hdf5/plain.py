@@ -14,6 +14,7 @@ from drcli.edges import Values
 from drcli.formats import convert
 from drcli.formats.container import Container, Entry
 from drcli.formats.document import Matrix
+from drcli.formats.extents import Extent
 from drcli.formats.hdf5 import arrays, stored
 from drcli.formats.hdf5.copying import copy_file
 from drcli.formats.hdf5.files import Node, open_to_write, walk
@@ -29,10 +30,14 @@ class Hdf5(Container):
     def __init__(self, source: Source, file: Node) -> None:
         super().__init__(source)
         self.file = file
+        self._raw: Extent | None = None
         entries: dict[str, Entry] = {}
         hidden: set[str] = set()  # the parts of an array that is a group
         for path, node, _ in walk(file):
             folder, _, name = path.rpartition("/")
+            if isinstance(node, h5py.Dataset) and node.chunks:  # it is copied a chunk at a time
+                own = arrays.chunk_bytes(node) + arrays.cache_bytes(node)
+                self.rewriting_bytes = max(self.rewriting_bytes, own)
             if folder in hidden or (folder in entries and self.is_part(name)):
                 hidden.add(path)
             elif node is not None and (entry := self.describe(path, node)):
@@ -101,11 +106,9 @@ class Hdf5(Container):
                 or not stored.can_stay(node)
             ):
                 return self.load(key)
-            if isinstance(node, h5py.Dataset):
-                return stored.dense(node, path, name)
-            layout = arrays.sparse_layout(node)
-            assert layout
-            return stored.sparse(node, *layout, path, name)
+            self._raw = self._raw or Extent.reading(path, self.source.name)
+            kind = stored.dense if isinstance(node, h5py.Dataset) else stored.sparse
+            return kind(node, self.file, self._raw, name)
 
     def labelled(self, key: str, values: Values) -> Matrix:
         if len(values.shape) != 2:

@@ -1,49 +1,76 @@
 """HDF5 arrays that stay on disk."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import h5py
 
 from drcli.edges import Array
+from drcli.formats.extents import Extent
 from drcli.formats.hdf5 import arrays
 from drcli.formats.hdf5.files import Node
 from drcli.formats.source import damage_reported
 from drcli.formats.stored import Block, RawArray, StoredArray, Unpacked
 from drcli.formats.stored_sparse import StoredSparse
 
-_CHUNK_CACHE_BYTES = 2**23  # HDF5's default, at its largest
-_LONG_CHUNK = 2048  # a longer one would be read again for every tile that crosses it
+# A long chunk would be read for every tile that crosses it, and a tiny one is mostly overhead.
+_LONG_CHUNK, _TINY_CHUNK_BYTES = 2048, 2**13
 
 
 class _Dataset(StoredArray):
-    def __init__(self, dataset: Node, name: str) -> None:
+    def __init__(self, dataset: Node, name: str, chunk_bytes: int) -> None:
         super().__init__(dataset.shape, dataset.dtype, name)
-        self._dataset = dataset
-        chunk = math.prod(dataset.chunks or (0,)) * self.dtype.itemsize
-        self.working_bytes = _CHUNK_CACHE_BYTES + 3 * chunk
+        self._dataset, self.working_bytes = dataset, arrays.cache_bytes(dataset) + 2 * chunk_bytes
 
     def fill(self, block: Block, out: Array) -> None:
         with damage_reported(self.name, "HDF5 file"):
-            self._dataset.read_direct(out, block)
+            arrays.read_block(self._dataset, block, out)
 
 
-def dense(dataset: Node, path: Path, name: str) -> StoredArray:
-    """`path` is the dataset's file."""
+def dense(dataset: Node, file: Node, raw: Extent, name: str) -> StoredArray:
+    """`raw` has the bytes of `file`, from which a link may have led to the dataset."""
     arrays.require_readable(dataset, name)
-    offset, properties = dataset.id.get_offset(), dataset.id.get_create_plist()
+    offset = dataset.id.get_offset() if dataset.id.fileno == file.id.fileno else None
     is_usual_type = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
     if offset is not None and is_usual_type and dataset.id.get_storage_size() == dataset.nbytes:
-        return RawArray(path.open("rb"), offset, dataset.shape, dataset.dtype, name)
-    array = _Dataset(dataset, name)
-    is_long = dataset.ndim > 1 and max(dataset.chunks or (0,)) > _LONG_CHUNK
-    return Unpacked(array, dataset.chunks) if properties.get_nfilters() or is_long else array
+        bare = RawArray(raw, dataset.shape, dataset.dtype, offset)
+        bare.name = name
+        return bare
+    size, chunk, is_slow = max(map(_chunking, _holders(dataset)), default=(0, (), False))
+    array = _Dataset(dataset, name, size)
+    return Unpacked(array, chunk) if is_slow and len(chunk) == dataset.ndim else array
 
 
-def sparse(group: Node, layout: str, shape: Sequence[int], path: Path, name: str) -> StoredSparse:
-    data, indices = (dense(group[part], path, name) for part in ("data", "indices"))
-    return StoredSparse(layout, shape, (data, indices, _Dataset(group["indptr"], name)), name)
+def sparse(group: Node, file: Node, raw: Extent, name: str) -> StoredSparse:
+    layout = arrays.sparse_layout(group)
+    assert layout
+    data, indices = (dense(group[part], file, raw, name) for part in ("data", "indices"))
+    arrays.require_readable(pointers := group["indptr"], name)
+    parts = (data, indices, _Dataset(pointers, name, arrays.chunk_bytes(pointers)))
+    return StoredSparse(*layout, parts, name)
+
+
+def _holders(dataset: Node) -> Iterator[Node]:
+    """The dataset, or those that a virtual one is made of."""
+    if not dataset.is_virtual:
+        yield dataset
+        return
+    folder = Path(dataset.file.filename).parent
+    for file_name, key in {(own.file_name, own.dset_name) for own in dataset.virtual_sources()}:
+        with ExitStack() as stack:
+            file = dataset.file
+            if file_name != ".":
+                file = stack.enter_context(h5py.File(folder / file_name, "r", locking=False))
+            yield file[key]
+
+
+def _chunking(dataset: Node) -> tuple[int, tuple[int, ...], bool]:
+    """A chunk's bytes and shape, and whether reading the dataset by tiles would be slow."""
+    size, chunk = arrays.chunk_bytes(dataset), dataset.chunks or ()
+    is_long = len(chunk) > 1 and max(chunk) > _LONG_CHUNK
+    is_packed = dataset.id.get_create_plist().get_nfilters() > 0
+    return size, chunk, is_packed or is_long or 0 < size < _TINY_CHUNK_BYTES
 
 
 def can_stay(node: Node) -> bool:

@@ -122,5 +122,5 @@ void dr_write_output(const dr_draw *draw, const dr_request *request, char *data)
   self.task_positions = dr_round_up(entries / dr_min(lines, DR_PATCH_LINES) + 1, DR_RUN);
   self.tasks_across = dr_round_up(self.values.cols, self.task_positions) / self.task_positions;
   int64_t tasks_down = dr_round_up(lines, self.task_lines) / self.task_lines;
-  dr_team_run(draw->team, tasks_down * self.tasks_across, write_task, &self);
+  dr_team_share(draw->team, tasks_down * self.tasks_across, write_task, &self);
 }

@@ -63,7 +63,7 @@ dr_status dr_sweep(dr_job *job, dr_team *team, const dr_array *matrix, const dr_
   dr_status status = DR_NO_MEMORY;
   if (!arena.failed) {
     sweep self = {job, matrix, sweeper, rows, padded_rows};
-    dr_team_run(team, dr_round_up(matrix->cols, DR_RUN) / DR_RUN, sweep_strip, &self);
+    dr_team_share(team, dr_round_up(matrix->cols, DR_RUN) / DR_RUN, sweep_strip, &self);
     for (int64_t row = 0; row < matrix->rows; row++)
       for (int64_t at = row; at < room; at += padded_rows)
         dr_tally_add(&sweeper->row_tallies[row], dr_tally_at(rows, at));

@@ -236,6 +236,9 @@ void dr_merge_tree(const dr_draw *draw, int64_t strips, int64_t tiers, dr_leaf_m
   self.draw = draw;
   self.make_leaf = make_leaf;
   dr_merger_start(&self.merger, strips, tiers, draw->problem->plan.fan_in);
-  dr_team_run(draw->team, strips * tiers, add_leaf, &self);
+  // Few leaves may be in the caches of the threads that surveyed them. Many go in order, so that
+  // few forests wait.
+  bool are_few = strips * tiers <= 8 * dr_team_size(draw->team);
+  (are_few ? dr_team_share : dr_team_run)(draw->team, strips * tiers, add_leaf, &self);
   dr_merger_end(&self.merger);
 }

@@ -50,9 +50,10 @@ def precondition(problem: Problem, whole: Rows) -> tuple[Problem, Geometry]:
 
 
 def _scale_dense(problem: Problem, samples: Rows) -> _Scaling:
-    rows = spread_rows(samples.count, MEASURED_ROWS // (1 + (samples.features > WIDE_FEATURES)))
+    thinning = 1 + (samples.features > WIDE_FEATURES)
+    rows = spread_rows(samples.count, MEASURED_ROWS // thinning)
     origin = np.zeros(samples.features)
-    few = samples.dense(rows[:: -(-len(rows) // SPECTRUM_ROWS)])
+    few = samples.dense(rows[:: -(-len(rows) * thinning // SPECTRUM_ROWS)])
     if problem.intercept_scale:
         # By way of one row, so that a constant feature's centre is exactly its value.
         first = few[0].astype(np.float64)

@@ -1,10 +1,11 @@
 """Time streaming beside the same command with ample memory, and count the bytes between ranks.
 
-It needs 20 GB in the scratch folder, and 16 GB of memory for the runs that load their input.
+It needs 13 GB in the scratch folder, and 16 GB of memory for the runs that load their input.
 """
 
-import filecmp
+import hashlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -83,24 +84,26 @@ def save_cells(path: Path, shape: tuple[int, int], format: str = "csr") -> None:
             indices[own] = (RNG.integers(0, 150, (count, each)) + 150 * np.arange(each)).ravel()
 
 
-def best_of(commands: list[tuple[object, ...]], outputs: list[Path], turns: int) -> list[Run]:
-    """The commands in rotation. Each writes its output, and all must write the same bytes."""
+def best_of(commands: list[tuple[object, ...]], output: Path, turns: int) -> list[Run]:
+    """The commands in rotation. All must write the same bytes."""
     runs: list[list[Run]] = [[] for _ in commands]
+    checksums = set()
     for _ in range(turns):
-        for command, output, own in zip(commands, outputs, runs, strict=True):
+        for command, own in zip(commands, runs, strict=True):
             output.unlink(missing_ok=True)
-            subprocess.run(["sync"], check=True)  # or it would pay for the last one's writing
+            os.sync()  # or it would pay for an earlier command's writing
             own.append(run(*command, "--seed", 1, "-o", output))
-    assert all(filecmp.cmp(outputs[0], other, shallow=False) for other in outputs[1:])
+            with output.open("rb") as file:
+                checksums.add(hashlib.file_digest(file, "sha256").digest())
+    assert len(checksums) == 1
     return [Run(min(r.seconds for r in own), max(r.peak_mib for r in own)) for own in runs]
 
 
 def streaming_row(name: str, input: Path, turns: int) -> list[str | float]:
-    outputs = [input.with_stem(stem) for stem in ("ample", "streamed")]
-    command = (*DRCLI, "round", input)
-    ample, streamed = best_of([command, (*command, "--memory", LIMIT)], outputs, turns)
-    check = run(*DRCLI, "check", input, outputs[1], "--memory", LIMIT)
-    for path in (input, *outputs):
+    command, output = (*DRCLI, "round", input), input.with_stem("rounded")
+    ample, streamed = best_of([command, (*command, "--memory", LIMIT)], output, turns)
+    check = run(*DRCLI, "check", input, output, "--memory", LIMIT)
+    for path in (input, output):
         path.unlink()
     return [name, *ample, *streamed, streamed.seconds / ample.seconds, *check]
 
@@ -130,6 +133,7 @@ def traffic_row(input: Path, shape: tuple[int, int], ranks: int) -> list[str | f
     report, output = input.with_name("report.json"), input.with_stem("ranks")
     options = ("--mpi", "--seed", 1, "-o", output, "--force", "--report", report)
     run(MPIEXEC, "-n", ranks, *DRCLI, "round", input, *options)
+    output.unlink()
     sent, predicted = json.loads(report.read_text())["bytes_sent"], predicted_bytes(shape, ranks)
     return [by(shape), str(ranks), predicted / 1e6, sent / 1e6, sent / input.stat().st_size * 100]
 
@@ -158,15 +162,15 @@ def streaming(folder: Path, scale: int, turns: int) -> None:
 
 def ranks(folder: Path, scale: int, turns: int) -> None:
     input, rows = folder / "x.npy", []
-    for full, counts in (((2000, 100_000), (2, 4)), ((20_000, 16_000), (2, 3, 4, 16))):
+    for full, counts in (((2000, 100_000), (2, 4)), ((50_000, 20_000), (2, 3, 16))):
         shape = (full[0] // scale, full[1] // scale)
         save_npy(input, shape)
         rows += [traffic_row(input, shape, count) for count in counts[: 4 if scale == 1 else 1]]
     command = (*DRCLI, "round", input, "--mpi", "--threads", 1)
     launches = [(MPIEXEC, "-n", count, *command, "--memory", LIMIT) for count in (1, 2)]
     launches.append((MPIEXEC, "-n", 1, *command))
-    outputs = [input.with_stem(f"launch{number}") for number in range(3)]
-    one, two, ample = (own.seconds for own in best_of(launches, outputs, turns))
+    runs = best_of(launches, input.with_stem("rounded"), turns)
+    one, two, ample = (own.seconds for own in runs)
     with region("ranks"):
         paragraph(
             f"On {by(shape)} float64 with one thread for each rank, two ranks take {show(two)} s. "

@@ -23,8 +23,9 @@ from drcli.streaming.stream import (
 )
 
 SLAB = 64  # windows start at multiples of this, as words of decisions do
-WINDOW_ENTRIES = 2**19  # more would leave the cache between reading and computing
-_GOOD_RUN_BYTES = 2**14  # in the file. With shorter ones, calls cost more than copying does.
+# Where memory allows. With less, calls to Python and to the system take a large share of the time.
+WINDOW_ENTRIES, _RUN_BYTES = 2**21, 2**17
+_PANEL_BYTES = 7 * 2**23  # not a power of two, or a panel's columns would share a few cache sets
 _WORKSPACE_BYTES = 2**22
 _RESULT_BYTES = 20  # of an entry: as computed and as converted, or a rounded copy
 _COLUMN_BYTES = 100  # its tallies, in several windows at once
@@ -52,7 +53,7 @@ class DenseStream(Stream):
         self.height, self.width = plan.tile_rows, plan.tile_cols
         self.tiers, self.strips = -(-self.rows // self.height), -(-self.cols // self.width)
         self.leaves = share_of(self.strips * self.tiers, self.world)
-        self._tiles = self._fit(settings.threads, settings.reserve)
+        self._tiles, self._window_entries = self._fit(settings.threads, settings.reserve)
         self.bands = list(self._bands())
         self.windows = [window for band in self.bands for window in self._windows(band)]
         sizes = (self.problem.up_bytes(len(band.rows), len(band.cols)) for band in self.bands)
@@ -81,27 +82,28 @@ class DenseStream(Stream):
     def expect(self, window: Window) -> None:
         self.matrix.expect(window.block)
 
-    def _fit(self, threads: int, reserve: int) -> int:
-        """Choose the workers, and return how many tiles each takes at a time."""
+    def _fit(self, threads: int, reserve: int) -> tuple[int, int]:
+        """Choose the workers. Returns the tiles, or in other passes the entries, for each."""
         rows, size = min(self.height, self.rows), self.dtype.itemsize
-        tile = (rows * (size + 1) + _COLUMN_BYTES) * self.width
-        tile += (24 * self.rows + _TIER_FORESTS_BYTES) * (
-            self.tiers > 1 and not self.matrix.fortran_order
-        )
-        window = WINDOW_ENTRIES * (size + _RESULT_BYTES)
+        by_columns, entry = self.matrix.fortran_order, size + _RESULT_BYTES
+        is_thin = self.rows <= SLAB  # then a band is one window in every pass
+        tile = (rows * (entry if is_thin else size + 1) + _COLUMN_BYTES) * self.width
+        tile += (24 * self.rows + _TIER_FORESTS_BYTES) * (self.tiers > 1 and not by_columns)
         fixed = self.matrix.working_bytes + 120 * self.rows + DECIDING_BYTES + reserve
         fixed += merge_bytes(self.rows, self.strips, 1)
         worker = _WORKSPACE_BYTES + merge_bytes(self.rows, self.strips, threads) // threads
-        self.fit_workers(threads, fixed, worker + max(tile, window))
+        least = WINDOW_ENTRIES // 8
+        self.fit_workers(threads, fixed, worker + max(tile, least * entry))
         room = (usable_memory() - fixed) // self.workers - worker
-        run = size * (rows if self.matrix.fortran_order else self.width // 2)
-        is_one_window = self.rows <= SLAB or (self.matrix.fortran_order and self.tiers == 1)
-        wanted = max(
-            WINDOW_ENTRIES // ((rows + 4) * self.width),
-            0 if is_one_window else _GOOD_RUN_BYTES // run,
-        )
+        wanted = WINDOW_ENTRIES // ((rows + 8) * self.width)
+        if not is_thin and not (by_columns and self.tiers == 1):
+            run = size * (rows if by_columns else self.width)
+            wanted = max(wanted, min(_RUN_BYTES // run, _PANEL_BYTES // (size * rows * self.width)))
         even = len(self.leaves) // (_PANELS_PER_WORKER * self.workers)
-        return max(min(room // tile, wanted, even), 1)
+        tiles = max(min(room // tile, wanted, even), 1)
+        entries = max(min(room // entry, WINDOW_ENTRIES, max(even, 1) * rows * self.width), least)
+        self.worker_bytes = worker + max(tiles * tile, entries * entry)
+        return tiles, max(entries // SLAB**2, 1) * SLAB**2
 
     def _bands(self) -> Iterator[Window]:
         widest = max(self._tiles // self.tiers, 1) if self.matrix.fortran_order else self._tiles
@@ -124,8 +126,8 @@ class DenseStream(Stream):
         if self.rows <= SLAB:
             return iter([band])
         along = len(band.rows if self.matrix.fortran_order else band.cols)
-        length = min(along, WINDOW_ENTRIES // SLAB)
-        across = WINDOW_ENTRIES // length // SLAB * SLAB
+        length = min(along, self._window_entries // SLAB)
+        across = self._window_entries // length // SLAB * SLAB
         return _cut(band, *((length, across) if self.matrix.fortran_order else (across, length)))
 
 

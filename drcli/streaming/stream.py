@@ -177,7 +177,7 @@ class Stream(ABC):
         for at, (own_rows, own_cols) in enumerate(self.each(work, windows, progress)):
             window = windows[at]
             _add(rows[as_slice(window.rows)], own_rows)
-            if not window.band:
+            if len(window.rows) == self.rows:
                 close(window.cols, own_cols, True)
                 continue
             band = np.zeros(len(window.band), dtype) if band is None else band

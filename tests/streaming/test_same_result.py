@@ -92,7 +92,7 @@ def test_dense(tmp_path_factory, shape, kind, turned, order, ranks, threads, fan
     plan = {"tile_rows": 64, "tile_cols": 64, "fan_in": fan_in}
     folder = tmp_path_factory.mktemp("ranks")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("drcli.streaming.dense.WINDOW_ENTRIES", 4096 * fan_in)
+        patch.setattr("drcli.streaming.dense.WINDOW_ENTRIES", 4096 * fan_in**2)
         pairs = round_both_ways(x, kind, ranks, threads, plan, folder, method)
     for drawn, expected in pairs:
         np.testing.assert_array_equal(drawn, expected, strict=True)

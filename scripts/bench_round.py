@@ -260,8 +260,6 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--only", choices=sections)
     options = parser.parse_args()
-    # Once malloc has freed a large block it keeps such blocks, which halves NumPy's time.
-    np.ones(4_000_000)
     bench = Bench(options.quick)
     for section in [options.only] if options.only else sections:
         getattr(bench, section)()

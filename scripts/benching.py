@@ -14,6 +14,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from textwrap import fill
 
+import numpy as np
+
 REGION = re.compile(r"<!-- bench:([\w-]+) -->.*?<!-- /bench -->", re.DOTALL)
 MOST_TURNS = 15
 ENOUGH_SECONDS = 2.0
@@ -41,6 +43,9 @@ def parser_for(description: str) -> argparse.ArgumentParser:
 
 def race(*calls: Call, quick: bool = False) -> list[float]:
     """The best seconds of each; see TIMING."""
+    # Once malloc has freed a large block it keeps such blocks, which spares every contender the
+    # page faults that would double the time of NumPy's line.
+    np.empty(4_000_000)
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(1 if quick else MOST_TURNS):
         for call, own in zip(calls, times, strict=True):

@@ -114,6 +114,14 @@ def round_small(x: Array, step: Fraction, tolerance: float, seed: int) -> Array 
     )
 
 
+def find_entries(lines: tuple[Array, Array], some: tuple[Array, Array]) -> Array | None:
+    """See dr_find_entries."""
+    places = np.empty(len(some[0]), np.int64)
+    among, wanted = ([pointer(line, "int32_t") for line in own] for own in (lines, some))
+    counted = (*among, len(lines[0]), *wanted, len(places))
+    return places if lib.dr_find_entries(*counted, pointer(places, "int64_t")) else None
+
+
 class Problem:
     """A surveyed matrix. With `lines`, `values` is one row of entries, stored at those lines.
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from drcli.binding.rounding import find_entries
 from drcli.edges import Array, Edges, Values
 from drcli.errors import InputError
 from drcli.rounding.entries import Entries, as_edges, entries_of, stored_entries
@@ -24,7 +25,22 @@ def align(before: Entries, rounded: Values) -> tuple[Entries, Array]:
         )
     if before.lines is None and after.lines is None:
         return before, after.values
+    if (results := _from_subset(before, after)) is not None:
+        return before, results
     return _union(before, as_edges(after))
+
+
+def _from_subset(before: Entries, after: Entries) -> Array | None:
+    """A sparse rounding nearly always stores some of its input's entries, in the same order."""
+    if not (before.distinct and before.lines and after.lines):
+        return None
+    if before.line_numbers or after.line_numbers:
+        return None
+    if (places := find_entries(before.lines, after.lines)) is None:
+        return None
+    results = np.zeros(before.values.shape, after.values.dtype)
+    results[0, places] = after.values[0]
+    return results
 
 
 def _transposed(edges: Edges) -> Edges:

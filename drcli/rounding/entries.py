@@ -24,6 +24,7 @@ class Entries(NamedTuple):
     line_numbers: tuple[Array, Array] | None = None
     # Gives stored entries the input's kind again.
     restore: Callable[[Array], Values] | None = None
+    distinct: bool = False  # known to store no pair twice
 
     def input_line(self, axis: int, line: int) -> int:
         return int(self.line_numbers[axis][line]) if self.line_numbers else int(line)
@@ -136,7 +137,8 @@ def _scipy_entries(x: SparseArray) -> Entries:
             result = type(matrix)((data.take(kept), minor.take(kept), starts), shape)
         return result.reshape(x.shape).asformat(x.format)
 
-    return stored_entries(Edges(rows, cols, matrix.data[: len(rows)], shape), x.shape, restore)
+    edges = Edges(rows, cols, matrix.data[: len(rows)], shape)
+    return stored_entries(edges, x.shape, restore)._replace(distinct=True)
 
 
 def require_sparse_type(dtype: np.dtype[Any]) -> None:

@@ -9,10 +9,11 @@ from typing import Any
 from drcli.binding.job import Progress
 from drcli.streaming.checker import StreamedChecker
 from drcli.streaming.dense_draws import DenseRounder
+from drcli.streaming.memory import resting_bytes
 from drcli.streaming.rounder import Request, StreamedRounder, dismiss, serve
 from drcli.streaming.scaling import scale
 from drcli.streaming.sparse_draws import SparseRounder
-from drcli.streaming.stream import Settings, resting_bytes
+from drcli.streaming.stream import Settings
 
 __all__ = ["Request", "Settings", "checker_for", "dismiss", "resting_bytes", "rounder_for", "serve"]
 

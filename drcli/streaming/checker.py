@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,11 +67,9 @@ class _Findings:
 
 
 def _rank(suspect: _Suspect) -> tuple[Any, ...]:
-    return -suspect.size, suspect.entry.index if suspect.entry else (
-        2**63,
-        suspect.side,
-        suspect.line,
-    )
+    """The largest first. Ties go by place, so that the threads' order does not show."""
+    place = suspect.entry.index if suspect.entry else (suspect.side, suspect.line)
+    return -suspect.size, not suspect.entry, place
 
 
 class StreamedChecker:
@@ -80,6 +79,8 @@ class StreamedChecker:
         self, values: StoredArray | StoredSparse, settings: Settings, progress: Progress | None
     ) -> None:
         self._step = settings.step
+        # A rounded copy is mostly stored as its input is, and takes as much to unpack.
+        settings = replace(settings, reserve=settings.reserve + values.working_bytes)
         self._stream: Stream = (
             DenseStream(values, settings)
             if isinstance(values, StoredArray)

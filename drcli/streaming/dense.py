@@ -12,15 +12,8 @@ from drcli.formats.stored import RawArray, StoredArray
 from drcli.rounding.entries import real_values
 from drcli.rounding.survey import tolerance_for
 from drcli.streaming.decisions import DECIDING_BYTES
-from drcli.streaming.stream import (
-    Settings,
-    Stream,
-    Window,
-    merge_bytes,
-    owner_of,
-    share_of,
-    usable_memory,
-)
+from drcli.streaming.memory import merge_bytes, usable_memory
+from drcli.streaming.stream import Settings, Stream, Window, owner_of, share_of
 
 SLAB = 64  # windows start at multiples of this, as words of decisions do
 # Where memory allows. With less, calls to Python and to the system take a large share of the time.

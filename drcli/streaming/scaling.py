@@ -17,7 +17,8 @@ from drcli.rounding.entries import Entries, entries_of
 from drcli.rounding.scaling import fit_totals
 from drcli.rounding.scaling_sums import line_sums, weights_of
 from drcli.rounding.survey import tolerance_for
-from drcli.streaming.stream import Settings, as_slice, fitting_workers, share_of, usable_memory
+from drcli.streaming.memory import fitting_workers, usable_memory
+from drcli.streaming.stream import Settings, as_slice, share_of
 
 _FLOAT64 = np.dtype(np.float64)
 _SPAN_ENTRIES = 2**18

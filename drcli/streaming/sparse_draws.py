@@ -11,9 +11,10 @@ from drcli.formats.stored import Joined, RawArray
 from drcli.formats.stored_sparse import StoredSparse
 from drcli.rounding.entries import require_sparse_type
 from drcli.rounding.survey import share
+from drcli.streaming.blocks import Blocks
 from drcli.streaming.decisions import Decisions
 from drcli.streaming.rounder import Request, StreamedRounder
-from drcli.streaming.sparse import Blocks, Compressed, SparseStream
+from drcli.streaming.sparse import Compressed, SparseStream
 from drcli.streaming.stream import Settings, Window, as_slice
 
 _INDEX = np.dtype(np.int32)

@@ -17,17 +17,13 @@ from drcli.binding.streaming import TALLY, Extremes, OpenProblem, Panel
 from drcli.cluster import World
 from drcli.edges import Array
 from drcli.errors import CannotStreamError
-from drcli.formats import convert
 from drcli.formats.stored import StoredArray
-from drcli.resources import require_memory, spare_memory
 from drcli.rounding.survey import EXACT_IN_DOUBLES, first_not_finite, not_finite
+from drcli.streaming.memory import fitting_workers
 
 Result = TypeVar("Result")
 # Given some columns, their sums over all rows, and whether this rank is the one to count them.
 ColumnCloser = Callable[[range, Array, bool], None]
-
-SPARSE_COLUMN_BYTES = 48
-_USABLE = 0.85  # of the spare memory, since the allocator keeps some of what is freed
 
 
 @dataclass(frozen=True)
@@ -55,38 +51,13 @@ def as_slice(lines: range) -> slice:
     return slice(lines.start, lines.stop)
 
 
-def share_of(count: int, world: World, rank: int | None = None) -> range:
-    """A rank's stretch of `count` things. If they are few, rank 0 has one."""
-    own = world.rank if rank is None else rank
-    return range(-(-count * own // world.size), -(-count * (own + 1) // world.size))
+def share_of(count: int, world: World) -> range:
+    """This rank's stretch of `count` things. If they are few, rank 0 has one."""
+    return range(*(-(-count * rank // world.size) for rank in (world.rank, world.rank + 1)))
 
 
 def owner_of(index: int, count: int, world: World) -> int:
     return index * world.size // count
-
-
-def fitting_workers(threads: int, fixed: int, each: int, at_worst: int = 0) -> int:
-    """As many of the threads as there is memory for."""
-    what, cure = "streaming it", "run the job with more memory"
-    require_memory(int((fixed + each) / _USABLE), what, cure, at_worst=int(at_worst / _USABLE))
-    return max(min(threads, (usable_memory() - fixed) // each), 1)
-
-
-def resting_bytes(values: Any) -> int:
-    """What a surveyed matrix keeps while others are worked on."""
-    rows, cols = sorted((1, *values.shape)[-2:])
-    return 2**16 + 32 * rows + SPARSE_COLUMN_BYTES * cols * (not convert.is_dense(values))
-
-
-def usable_memory() -> int:
-    return int(spare_memory() * _USABLE)
-
-
-def merge_bytes(rows: int, strips: int, workers: int) -> int:
-    """For the forests that wait for their siblings, and for joining them."""
-    forest, levels = 2 * rows, max(strips - 1, 1).bit_length() // 3 + 1
-    waiting, joining = min(strips, 7 * levels + 1), min(strips, 8) * min(workers, strips // 7 + 1)
-    return forest * (24 * waiting + 50 * joining)
 
 
 class Stream(ABC):
@@ -124,7 +95,7 @@ class Stream(ABC):
         return panel
 
     def buffer(self, name: str, shape: Sequence[int], dtype: np.dtype[Any], order: Any) -> Array:
-        """Target that this thread uses for one panel after another, since fresh pages are slow."""
+        """Room that this thread uses for one panel after another, since fresh pages are slow."""
         size = int(np.prod(shape)) * dtype.itemsize
         if len(getattr(self._buffers, name, ())) < max(size, 1):
             setattr(self._buffers, name, None)

@@ -210,6 +210,11 @@ typedef struct {
 dr_status dr_problem_compare(dr_job *job, const dr_problem *problem, const dr_array *rounded,
                              dr_comparison *comparison);
 
+// Find each of `some` among `all`, which are rows and columns of stored entries. Returns false
+// unless they are all there, in the same order.
+bool dr_find_entries(const int32_t *all_rows, const int32_t *all_cols, int64_t all,
+                     const int32_t *rows, const int32_t *cols, int64_t some, int64_t *places);
+
 // Raise the three errors in `worst` to the largest sizes that any of a request's draws has.
 dr_status dr_problem_measure(dr_job *job, const dr_problem *problem, const dr_request *request,
                              dr_comparison *worst);

@@ -159,3 +159,13 @@ dr_status dr_problem_measure(dr_job *job, const dr_problem *problem, const dr_re
   }
   return DR_OK;
 }
+
+bool dr_find_entries(const int32_t *all_rows, const int32_t *all_cols, int64_t all,
+                     const int32_t *rows, const int32_t *cols, int64_t some, int64_t *places) {
+  int64_t found = 0;
+  for (int64_t i = 0; i < all && found < some; i++) {
+    places[found] = i;
+    found += (all_rows[i] == rows[found]) & (all_cols[i] == cols[found]);
+  }
+  return found == some;
+}

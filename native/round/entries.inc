@@ -211,8 +211,12 @@ static void spread(const uint64_t *words, int width, int count, uint64_t *restri
   bits shifts = {0};
   for (int lane = 0; lane < WIDTH; lane++)
     shifts[lane] = (uint64_t)(lane * width);
-  for (unsigned i = 0; i < (unsigned)count; i += WIDTH)
-    store_bits(out + i, ((bits){0} + (words[i * width / 64] >> i * width % 64)) >> shifts);
+  for (int first = 0; first < count; first += per_word) {
+    bits word = ((bits){0} + *words++) >> shifts;
+#pragma GCC unroll 4
+    for (int i = first; i < first + per_word; i += WIDTH, word >>= WIDTH * width % 64)
+      store_bits(out + i, word);
+  }
 }
 
 static void nearest(const double *run, int count, const dr_scale *scale, uint64_t *words) {

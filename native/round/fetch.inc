@@ -60,6 +60,7 @@ enum { PREFETCH_POSITIONS = 32 };
 
 ALWAYS_INLINE void prefetch_ahead(const char *position, int64_t stride, int64_t size) {
   uintptr_t ahead = (uintptr_t)position + (uintptr_t)(PREFETCH_POSITIONS * stride);
+  __builtin_prefetch((const char *)ahead);
   __builtin_prefetch((const char *)(ahead + (uintptr_t)(DR_PATCH_LINES * size - 1)));
 }
 

@@ -105,7 +105,8 @@ typedef struct {
   // and stores nothing, if a number of steps is outside the request's range.
   bool (*finish)(const double *run, int count, const dr_scale *scale, const uint64_t *words,
                  int shift, const dr_request *request, char *out, int64_t stride);
-  // Give each entry a word of its own, from words that hold `width` bits for each.
+  // Give each entry a word of its own, from words that hold `width` bits for each. It may fill
+  // `out` up to a multiple of 64.
   void (*spread)(const uint64_t *words, int width, int count, uint64_t *out);
   // Set each word to 1 where the nearest multiple, or the even one of two, is the ceiling.
   void (*nearest)(const double *run, int count, const dr_scale *scale, uint64_t *words);

@@ -105,7 +105,7 @@ def streaming_row(name: str, input: Path, turns: int) -> list[str | float]:
     check = run(*DRCLI, "check", input, output, "--memory", LIMIT)
     for path in (input, output):
         path.unlink()
-    return [name, *ample, *streamed, streamed.seconds / ample.seconds, *check]
+    return [name, *ample, *streamed, streamed.seconds / ample.seconds, check.peak_mib]
 
 
 def predicted_bytes(shape: tuple[int, int], ranks: int) -> int:
@@ -157,7 +157,7 @@ def streaming(folder: Path, scale: int, turns: int) -> None:
 
     times = ["Ample: s", "MiB", f"`--memory {LIMIT}`: s", "MiB", "Time ÷ ample"]
     with region("streaming"):
-        table(["Input", *times, "`check`: s", "MiB"], rows())
+        table(["Input", *times, "`check`: MiB"], rows())
 
 
 def ranks(folder: Path, scale: int, turns: int) -> None:

@@ -53,9 +53,11 @@ static void join_all(spanner self, const int32_t *order, int64_t count) {
     __builtin_prefetch(&self.at[coming]);
     int32_t ends[2] = {edges[order[i]].row, self.graph.rows + edges[order[i]].col};
     int32_t a = find(self.sets, ends[0]), b = find(self.sets, ends[1]);
-    if ((a == b) | (is_hub(self, a) & is_hub(self, b)) | dr_is_pulled(&edges[order[i]]))
+    bool a_is_hub = is_hub(self, a), b_is_hub = is_hub(self, b);
+    bool is_pulled = dr_is_pulled(&edges[order[i]]);
+    if ((a == b) | (a_is_hub & b_is_hub) | is_pulled)
       continue;
-    bool a_leads = is_hub(self, a) | (!is_hub(self, b) & (self.sets[a] < self.sets[b]));
+    bool a_leads = a_is_hub | (!b_is_hub & (self.sets[a] < self.sets[b]));
     int32_t larger = a_leads ? a : b, smaller = a ^ b ^ larger;
     self.sets[larger] += self.sets[smaller];
     self.sets[smaller] = larger;

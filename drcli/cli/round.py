@@ -21,6 +21,7 @@ from drcli.formats.source import Location
 from drcli.rounding import (
     METHODS,
     METHODS_WITHOUT_CHANCE,
+    METHODS_WITHOUT_SUMS,
     Rounder,
     Summary,
     parse_step,
@@ -39,7 +40,6 @@ EXAMPLES = options.examples(
     "drcli round 'demand.omx::data/*' --step 0.1 --report run.json",
     "drcli round - < a.npy | drcli check a.npy -",
 )
-_METHODS_WITHOUT_SUMS = ("stochastic", "nearest")
 
 Method = Annotated[
     str,
@@ -97,6 +97,7 @@ def command(
     """
     location, exact_step = Location.parse(input), parse_step(step)
     settings: dict[str, Any] = {"method": method, "tolerance": tolerance, "dtype": dtype}
+    wanted = parse_dtype(dtype, "--dtype")
     _try_settings(exact_step, settings)
     settings["measure"] = not quiet or report is not None
     numbers, many = constraints.draw_numbers(draws, first_draw), draws is not None
@@ -126,7 +127,6 @@ def command(
         report=report,
         quiet=quiet,
     )
-    wanted = parse_dtype(dtype)
     itemsize = wanted.itemsize if wanted else 4 if exact_step.denominator == 1 else 8
     budget = Budget(sums, job.threads, destinations, None, method, len(numbers), itemsize, only)
     holder = Holder(job, budget)
@@ -150,7 +150,7 @@ def command(
     results = [rounder.summary() for rounder in rounders]
     job.seconds["score"] = sum(result.score_seconds for result in results)
     job.seconds["compute"] -= job.seconds["score"]
-    if method in _METHODS_WITHOUT_SUMS and sums.rows():
+    if method in METHODS_WITHOUT_SUMS and sums.rows():
         notes = [*notes, f"{method} keeps no sums, so subtotals and totals may be off"]
     rows = [*describe.data_rows(document), *sums.rows(), *_summary(results, notes, sums)]
     job.finish(
@@ -164,7 +164,6 @@ def command(
 
 def _try_settings(step: Fraction, settings: dict[str, Any]) -> None:
     """Round nothing, so that a mistyped option is refused before a long read."""
-    parse_dtype(settings["dtype"], "--dtype")
     round_matrix(np.zeros((1, 1)), step, seed=0, threads=1, **settings)
 
 

@@ -21,7 +21,7 @@ from drcli.rounding.survey import fit_if_asked, require_finite, share, survey
 
 METHODS = ("dependent", "closest", "gandhi", "stochastic", "nearest")
 METHODS_WITHOUT_CHANCE = ("closest", "nearest")
-_METHODS_WITHOUT_SUMS = ("stochastic", "nearest")
+METHODS_WITHOUT_SUMS = ("stochastic", "nearest")
 _ROUNDING_SHARE = 0.85  # of the progress bar; measuring the errors takes the rest
 
 
@@ -119,7 +119,7 @@ class Rounder:
         if row_groups is None and col_groups is None and not stored:
             return Arranged(self._entries)
         levels = group_levels(self._entries, row_groups, col_groups)
-        if self.method in _METHODS_WITHOUT_SUMS:
+        if self.method in METHODS_WITHOUT_SUMS:
             levels = ([], [])
         return arrange(self._entries, levels, stored=stored)
 

@@ -1,6 +1,6 @@
 """Errors that the user can mend. Each message is one line: the place, the cause and the cure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 MAX_NAMED = 5
@@ -8,6 +8,34 @@ MAX_NAMED = 5
 
 class InputError(ValueError):
     """Bad input or usage. The command prints the message and exits with status 2."""
+
+
+class Reading(NamedTuple):
+    """One way to read an ambiguous input, and the options that ask for it."""
+
+    meaning: str  # it follows "if", as in "if ethnic is a code"
+    options: Mapping[str, str | bool]  # by keyword; True for a flag
+
+
+class QuestionError(InputError):
+    """The input can be read in several ways, and a wrong guess would do harm.
+
+    `details` are rows of a name and a text, such as how each column would be read. The command
+    shows them, and for each reading, likeliest first, its own whole line with those options set.
+    """
+
+    def __init__(
+        self, problem: str, readings: Sequence[Reading], details: Sequence[tuple[str, str]] = ()
+    ) -> None:
+        super().__init__(problem, readings, details)
+        self.problem, self.readings, self.details = problem, readings, details
+
+    def __str__(self) -> str:
+        choices = [
+            ", ".join(f"{name}={value!r}" for name, value in options.items()) + f" if {meaning}"
+            for meaning, options in self.readings
+        ]
+        return f"{self.problem}; give {'; or '.join(choices)}"
 
 
 class CannotStreamError(Exception):

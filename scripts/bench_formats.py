@@ -17,12 +17,13 @@ from benching import Call, paragraph, parser_for, race, region, show, table
 from scipy import sparse
 
 from drcli.formats import reading
-from drcli.formats.document import Document, Matrix, Replacement
+from drcli.formats.document import Document, Replacement
 from drcli.formats.output import Output
 from drcli.formats.registry import for_extension
 from drcli.formats.source import Location
 from drcli.formats.writing import Destination
 from drcli.resources import available_cpus
+from drcli.tensor import Tensor
 
 Race = tuple[Call, Call]  # drcli, and the library
 LIBRARIES = {".h5": "h5py", ".mtx": "SciPy", ".mat": "SciPy", ".safetensors": "safetensors"}
@@ -83,7 +84,7 @@ def format_races(kind: str, suffix: str, matrices: tuple[Any, Any], folder: Path
 
     def write() -> None:
         target.unlink(missing_ok=True)
-        document = Document("bench", "none", [Matrix(whole)])
+        document = Document("bench", "none", [Tensor(whole)])
         destination = Destination(Output(str(target)), for_extension(suffix))
         destination.write(document, Replacement([whole], Fraction(1)))
 

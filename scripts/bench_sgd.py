@@ -282,9 +282,7 @@ def images(file):
 
 def fashion(folder):
     names = (f"{s}-{kind}" for s in ("train", "t10k") for kind in ("images-idx3", "labels-idx1"))
-    return [
-        reading.read(Location(f"{folder}/{name}-ubyte.gz")).matrices[0].values for name in names
-    ]
+    return [reading.read(Location(f"{folder}/{name}-ubyte.gz")).tensors[0].values for name in names]
 
 
 def reviews(file):

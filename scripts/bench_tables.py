@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from benching import parser_for, race, region, table
 
-from drcli.edges import Edges
+from drcli.arrays import Coordinates
 from drcli.formats.document import Replacement
 from drcli.formats.reading import read
 from drcli.formats.source import Location
@@ -59,8 +59,8 @@ def compare(path: Path, frame: pd.DataFrame, quick: bool) -> list[float]:
     save = pd.DataFrame.to_csv if is_text else pd.DataFrame.to_excel
     save(frame, path)
     document = read(Location(str(path)))
-    values = document.matrices[0].values
-    if isinstance(values, Edges):
+    values = document.tensors[0].values
+    if isinstance(values, Coordinates):
         new, whole = replace(values, data=values.data.astype("i4")), frame.astype({"trips": "i4"})
     else:
         new, whole = values.astype("i4"), frame.astype("i4")

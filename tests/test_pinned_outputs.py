@@ -1,4 +1,4 @@
-"""What every command writes for small inputs, so that a change to the code shows if it moves a byte.
+"""What every command writes for small inputs, so that a change shows if it moves a byte.
 
 To accept a change that is meant, run `DRCLI_REPIN=1 scripts/test tests/test_pinned_outputs.py`, and
 say in CHANGELOG.md what users will see.

@@ -3,8 +3,8 @@
 import os
 
 from drcli._native import lib
+from drcli.arrays import Array
 from drcli.binding.job import pointer
-from drcli.edges import Array
 
 
 def transfer(descriptor: int, values: Array, offsets: Array, *, writes: bool) -> None:

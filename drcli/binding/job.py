@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from drcli._native import ffi, lib
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.errors import InputError
 
 Progress = Callable[[float], None]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from drcli._native import ffi, lib
+from drcli.arrays import Array
 from drcli.binding.job import pointer, run
-from drcli.edges import Array
 
 _ENTRIES_PER_THREAD = 2**15
 _BRIEF_ENTRIES = 2**21

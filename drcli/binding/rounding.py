@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from drcli._native import ffi, lib
+from drcli.arrays import Array
 from drcli.binding.job import ISA_NAMES, Progress, current_isa, pointer, run
-from drcli.edges import Array
 
 ONE = 2**52  # an edge's value when it is 1
 NOT_ABOVE, NOT_BELOW, PINNED = lib.DR_SUM_NOT_ABOVE, lib.DR_SUM_NOT_BELOW, lib.DR_SUM_PINNED

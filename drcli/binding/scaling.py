@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from drcli._native import ffi, lib
+from drcli.arrays import Array
 from drcli.binding.job import pointer, run
-from drcli.edges import Array
 
 _BRIEF_ENTRIES = 2**26
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from drcli._native import ffi, lib
+from drcli.arrays import Array
 from drcli.binding.job import pointer, run
 from drcli.binding.rounding import (
     EDGE,
@@ -20,7 +21,6 @@ from drcli.binding.rounding import (
     describe_array,
     describe_step,
 )
-from drcli.edges import Array
 
 TALLY = np.dtype([("sum", "u8"), ("distance", "f8"), ("noise", "f8")])
 Key = tuple[int, int, int]  # the seed, the stream and the draw

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from drcli._native import ffi, lib
+from drcli.arrays import Array
 from drcli.binding.job import pointer, run
-from drcli.edges import Array
 
 
 class Fault(Enum):

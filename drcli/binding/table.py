@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from drcli._native import ffi, lib
+from drcli.arrays import Array
 from drcli.binding.job import pointer
-from drcli.edges import Array
 from drcli.resources import require_memory
 
 CELLS_PER_CHUNK = 1 << 17

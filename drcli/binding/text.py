@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from drcli._native import ffi, lib
+from drcli.arrays import Array
 from drcli.binding.job import pointer, run
-from drcli.edges import Array
 
 _VALUE_TYPES = {
     np.dtype(np.int64): lib.DR_VALUE_INT64,

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from drcli._native import ffi, lib
+from drcli.arrays import Array
 from drcli.binding.job import run
-from drcli.edges import Array
 
 NUMBER_TYPES = (np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64))
 LOSSES = ("squared", "logistic", "hinge", "softmax")

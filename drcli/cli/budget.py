@@ -9,17 +9,18 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from drcli.arrays import Coordinates, Stored
 from drcli.cli.constraints import Constraints
-from drcli.edges import Edges, Stored
 from drcli.formats import convert, reading, registry, room
 from drcli.formats.compression import split_name
-from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.document import Document, Selection
 from drcli.formats.draws import Destinations
 from drcli.formats.room import Load
 from drcli.formats.source import Location
 from drcli.resources import require_memory
 from drcli.rounding import footprint
 from drcli.rounding.footprint import Grouped
+from drcli.tensor import Tensor
 
 _DENSE_FORMATS = ("npy", "omx", "safetensors")
 _LABEL_BYTES = 220  # as Python's strings, and the copies that writing or comparing them makes
@@ -46,8 +47,8 @@ class Budget:
         with self.expected():
             document = reading.read(self.sums.input, replace(selection, stored=True), self.threads)
         self.require(document)
-        document = replace(document, matrices=[*map(_loaded, document.matrices)])
-        keywords = [self.sums.keywords(document, matrix) for matrix in document.matrices]
+        document = replace(document, tensors=[*map(_loaded, document.tensors)])
+        keywords = [self.sums.keywords(document, matrix) for matrix in document.tensors]
         self.require(document)
         return document, keywords
 
@@ -61,7 +62,7 @@ class Budget:
 
         return room.followed_by(estimate)
 
-    def need(self, document: Document, matrix: Matrix) -> int:
+    def need(self, document: Document, matrix: Tensor) -> int:
         """The peak for one matrix, with itself and the writing, once its groups have been read."""
         counts = self.sums.group_counts[matrix.key]
         work = self._bytes(_load_of(document, matrix), counts if any(counts) else False)
@@ -72,11 +73,11 @@ class Budget:
         rewrites = self.destinations and self.destinations.all[0].rewrites(document)
         return document.rewriting_bytes if rewrites and not self.only else 0
 
-    def more(self, document: Document, matrix: Matrix) -> int:
+    def more(self, document: Document, matrix: Tensor) -> int:
         """The same, less what is held already."""
         return self.need(document, matrix) - _held_bytes(document, matrix)
 
-    def writing(self, document: Document, matrix: Matrix) -> int:
+    def writing(self, document: Document, matrix: Tensor) -> int:
         """What the output's format adds."""
         assert self.destinations
         return self._writing_bytes(_load_of(document, matrix), self.destinations)
@@ -84,7 +85,7 @@ class Budget:
     def require(self, document: Document) -> None:
         """Call it before the groups are read, and again after."""
         least = most = 0
-        for matrix in document.matrices:
+        for matrix in document.tensors:
             load = _load_of(document, matrix)
             if matrix.key in self.sums.group_counts:
                 low = high = self.need(document, matrix)
@@ -92,7 +93,7 @@ class Budget:
                 low, high = self._estimate(load)
             held = _held_bytes(document, matrix)
             least, most = least + low - held, most + high - held
-        shape = convert.show_shape(document.matrices[0].values.shape)
+        shape = convert.show_shape(document.tensors[0].values.shape)
         require_memory(least, f"{document.name}: a matrix of {shape}", at_worst=most)
 
     def _estimate(self, load: Load) -> tuple[int, int]:
@@ -159,20 +160,20 @@ class Budget:
         return needed
 
 
-def _load_of(document: Document, matrix: Matrix) -> Load:
+def _load_of(document: Document, matrix: Tensor) -> Load:
     values = matrix.values
-    is_listed = isinstance(values, Edges) or getattr(values, "format", "") == "coo"
+    is_listed = isinstance(values, Coordinates) or getattr(values, "format", "") == "coo"
     return Load(
         document.format,
         values.shape,
         convert.stored_count(values),
         convert.dtype_of(values).itemsize,
         is_listed,
-        matrix.row_labels is not None or matrix.col_labels is not None,
+        matrix.is_labelled,
     )
 
 
-def _held_bytes(document: Document, matrix: Matrix) -> int:
+def _held_bytes(document: Document, matrix: Tensor) -> int:
     if isinstance(matrix.values, Stored):
         return 0
     load = _load_of(document, matrix)
@@ -180,7 +181,7 @@ def _held_bytes(document: Document, matrix: Matrix) -> int:
     return footprint.input_bytes(load.shape, load.stored, load.itemsize) + listed
 
 
-def _loaded(matrix: Matrix) -> Matrix:
+def _loaded(matrix: Tensor) -> Tensor:
     return replace(matrix, values=convert.loaded(matrix.values))
 
 

@@ -114,7 +114,7 @@ def command(
         return job.finish("", [], {})
 
     def in_memory(number: int, keywords: dict[str, Any], progress: Progress) -> Checker:
-        matrix = holder.document.matrices[number]
+        matrix = holder.document.tensors[number]
         settings: dict[str, Any] = {"threads": job.threads, "progress": progress}
         if is_sample:
             design = Design(count, repeats=repeats, **keywords)
@@ -124,7 +124,7 @@ def command(
     def on_disk(number: int, keywords: dict[str, Any], progress: Progress) -> Any:
         from drcli.streaming import Settings, checker_for, resting_bytes
 
-        matrix, *others = holder.document.matrices[number:]
+        matrix, *others = holder.document.tensors[number:]
         later = sum(resting_bytes(other.values) for other in others)
         settings = Settings(exact_step, tolerance, job.threads, job.world, reserve=later)
         return checker_for(matrix.values, settings, progress, **keywords)
@@ -152,7 +152,7 @@ def command(
         title,
         rows,
         {
-            "shape": document.matrices[0].values.shape,
+            "shape": document.tensors[0].values.shape,
             "step": step,
             "streamed": bool(holder.streamed),
             **verdict.report(),
@@ -175,7 +175,7 @@ def _check_all(
         for copy in copies:
             start, results = time.perf_counter(), []
             for matrix, checker, values in zip(
-                document.matrices, checkers, copy.values, strict=True
+                document.tensors, checkers, copy.values, strict=True
             ):
                 with describe.errors_located(document, matrix):
                     results.append(checker.check(values, meter))

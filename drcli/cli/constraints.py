@@ -7,14 +7,15 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Option
 
+from drcli.arrays import Array
 from drcli.cli import describe
-from drcli.edges import Array
 from drcli.errors import InputError
-from drcli.formats.convert import readable
-from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.document import Document, Selection
 from drcli.formats.source import STANDARD_STREAM, Location
 from drcli.formats.wanted import Wanted
+from drcli.labels import readable
 from drcli.rounding.groups import NOUNS, Level, levels_of
+from drcli.tensor import Tensor
 
 SUMS_PANEL, DRAWS_PANEL, SAMPLE_PANEL = "Groups and totals", "Draws", "How many to sample"
 _GROUPS = ("row_groups", "col_groups")
@@ -164,7 +165,7 @@ class Constraints:
         units = sample and not self.given.keys() & {*_AXES, "col_groups"}
         return Selection(None, index, columns, totals, reserved, units)
 
-    def keywords(self, document: Document, matrix: Matrix) -> dict[str, Any]:
+    def keywords(self, document: Document, matrix: Tensor) -> dict[str, Any]:
         """For the rounding package, with the files read and lined up with `matrix`."""
         found: dict[str, Any] = {"at_most": True} if self.at_most else {}
         narrowest: list[Level] = []
@@ -204,22 +205,22 @@ class Constraints:
                 rows.append((title, "at most " * self.at_most + shown))
         return rows + [("note", note) for note in dict.fromkeys(self.notes)]
 
-    def _groups(self, matrix: Matrix, axis: int) -> Array | None:
+    def _groups(self, matrix: Tensor, axis: int) -> Array | None:
         """Those of a file, and those that a table's subtotal lines enclose."""
         given, levels = self.given.get(_GROUPS[axis]), []
         wanted = _lines(matrix, axis, numbers=False)
         if isinstance(given, Location):
             levels.append(self._read(given, wanted, matrix))
-        own = (matrix.row_groups, matrix.col_groups)[axis]
+        own = [g.codes for g in matrix.groupings if g.axis == axis and g.codes is not None]
         # A number per group is meant for the groups that the user named, if any.
         counted = {"per_group", "max_per_group"} & self.given.keys()
-        if own is not None and not (counted and self.given.keys() & _GROUPS):
-            levels += [_named_blocks(codes, wanted)[:, None] for codes in own.T]
+        if own and not (counted and self.given.keys() & _GROUPS):
+            levels += [_named_blocks(codes, wanted)[:, None] for codes in own]
         if len(levels) < 2:
             return levels[0] if levels else None
         return np.hstack([level.astype(object) for level in levels])
 
-    def _read(self, file: Location, wanted: Wanted, matrix: Matrix) -> Array:
+    def _read(self, file: Location, wanted: Wanted, matrix: Tensor) -> Array:
         from drcli.formats.lists import read_list
 
         contents, notes = read_list(file, wanted, self.input, matrix)
@@ -245,12 +246,12 @@ def _parse(name: str, text: str) -> float | Location:
     return location
 
 
-def _lines(matrix: Matrix, axis: int, *, numbers: bool) -> Wanted:
+def _lines(matrix: Tensor, axis: int, *, numbers: bool) -> Wanted:
     shape = matrix.values.shape
     if len(shape) < 2:  # one row, whose entries either kind of groups is for
         length = 1 if numbers and axis == 0 else max(shape, default=1)
         return Wanted("value", length, None, numbers)
-    labels = (matrix.row_labels, matrix.col_labels)[axis]
+    labels = matrix.labels[axis]
     return Wanted(NOUNS[axis], shape[axis], labels, numbers, axis, matrix.axes[axis])
 
 

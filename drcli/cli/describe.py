@@ -4,46 +4,48 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from drcli.edges import Edges
+from drcli.arrays import Coordinates
 from drcli.errors import EntryError, InputError, LinesError
-from drcli.formats.convert import readable, show_shape, stored_count
-from drcli.formats.document import Document, Matrix
+from drcli.formats.convert import show_shape, stored_count
+from drcli.formats.document import Document
+from drcli.labels import readable
 from drcli.rounding import CheckResult, Summary
+from drcli.tensor import Tensor
 
 _ERROR_FIELDS = {"row": "max_row_error", "column": "max_col_error", "total": "total_error"}
 
 
-def full_name(document: Document, matrix: Matrix) -> str:
+def full_name(document: Document, matrix: Tensor) -> str:
     return document.name if matrix.key is None else f"{document.name}::{matrix.key}"
 
 
-def shape(matrix: Matrix) -> str:
+def shape(matrix: Tensor) -> str:
     values = matrix.values
     text = show_shape(values.shape)
     if len(values.shape) == 2:
         text += f" ({' × '.join(matrix.axes)})"
     if (count := stored_count(values)) is None:
         return text
-    return f"{text}, {count:,} {'listed' if isinstance(values, Edges) else 'stored'}"
+    return f"{text}, {count:,} {'listed' if isinstance(values, Coordinates) else 'stored'}"
 
 
-def label(matrix: Matrix, axis: int, position: int) -> str:
+def label(matrix: Tensor, axis: int, position: int) -> str:
     """A line's label in quotes, or else its position counting from 1."""
-    labels = (matrix.row_labels, matrix.col_labels)[axis] if len(matrix.values.shape) == 2 else None
+    labels = matrix.labels[axis] if len(matrix.values.shape) == 2 else None
     return str(position + 1) if labels is None else repr(readable(labels[position]))
 
 
-def entry(matrix: Matrix, index: Sequence[int]) -> str:
+def entry(matrix: Tensor, index: Sequence[int]) -> str:
     """By its labels, or else by position counting from 1, with NumPy's index beside it."""
     if len(matrix.values.shape) < 2:
         return f"entry {max(index, default=0) + 1}"
     place = f"row {label(matrix, 0, index[0])}, column {label(matrix, 1, index[1])}"
-    unlabelled = matrix.row_labels is None and matrix.col_labels is None
+    unlabelled = not matrix.is_labelled
     return f"{place} (index [{index[0]}, {index[1]}])" if unlabelled else place
 
 
 @contextmanager
-def errors_located(document: Document, matrix: Matrix) -> Iterator[None]:
+def errors_located(document: Document, matrix: Tensor) -> Iterator[None]:
     """Algorithms know no files: add the name, and the labels of an entry at fault."""
     try:
         yield
@@ -63,7 +65,7 @@ def data_rows(document: Document) -> list[tuple[str, str]]:
     """For a summary: what was taken as data."""
     rows = [
         ("data", f"{matrix.key}: " * (matrix.key is not None) + shape(matrix))
-        for matrix in document.matrices
+        for matrix in document.tensors
     ]
     return rows + [("note", note) for note in document.notes]
 

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any, Protocol
 
+from drcli.arrays import Values
 from drcli.binding.job import Progress
 from drcli.cli import describe
 from drcli.cli.job import Job
-from drcli.edges import Values
-from drcli.formats.document import Document, Matrix
+from drcli.formats.document import Document
 from drcli.formats.draws import Destinations, Draws
 from drcli.rounding.survey import share
+from drcli.tensor import Tensor
 
 
 class Drawer(Protocol):
@@ -32,7 +33,7 @@ def stream_of(document: Document, key: str | None) -> int:
 
 
 @contextmanager
-def preparing(job: Job, document: Document, matrix: Matrix) -> Iterator[Progress]:
+def preparing(job: Job, document: Document, matrix: Tensor) -> Iterator[Progress]:
     with (
         job.phase("compute", f"Preparing {describe.full_name(document, matrix)}") as progress,
         describe.errors_located(document, matrix),
@@ -57,7 +58,7 @@ def write_draws(
         nonlocal drawing
         start, batch, done = time.perf_counter(), [], first - numbers.start
         part = count / len(drawers)
-        for at, (matrix, drawer) in enumerate(zip(document.matrices, drawers, strict=True)):
+        for at, (matrix, drawer) in enumerate(zip(document.tensors, drawers, strict=True)):
             ends = [(done + part * end) / len(numbers) for end in (at, at + 1)]
             with describe.errors_located(document, matrix):
                 batch.append(drawer.draws(first, count, share(meter, *ends)))

@@ -5,15 +5,16 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+from drcli.arrays import Stored
 from drcli.binding.job import Progress
 from drcli.cli import describe, drawing
 from drcli.cli.budget import Budget
 from drcli.cli.job import Job
-from drcli.edges import Stored
 from drcli.errors import CannotStreamError
 from drcli.formats import convert, reading
-from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.document import Document, Selection
 from drcli.resources import enforced_limit, require_memory, spare_memory
+from drcli.tensor import Tensor
 
 _SURELY_FITS = 2**23
 _METHODS_IN_MEMORY = ("closest", "gandhi")
@@ -43,18 +44,18 @@ class Holder:
                 document = reading.read(sums.input, replace(selection, stored=True), job.threads)
             if self._obstacle():
                 budget.require(document)
-            self._keywords = [sums.keywords(document, matrix) for matrix in document.matrices]
+            self._keywords = [sums.keywords(document, matrix) for matrix in document.tensors]
         self.document = document
         if job.world.rank == 0:
-            job.world.broadcast(any(not self._obstacle(matrix) for matrix in document.matrices))
+            job.world.broadcast(any(not self._obstacle(matrix) for matrix in document.tensors))
         return True
 
     def prepare(self, in_memory: Maker, on_disk: Maker) -> list[Any]:
         """`document` then has the values that were loaded."""
-        need = sum(self._budget.need(self.document, matrix) for matrix in self.document.matrices)
+        need = sum(self._budget.need(self.document, matrix) for matrix in self.document.tensors)
         streams = self._job.world.size > 1 or (need > _SURELY_FITS and need > spare_memory())
         prepared = []
-        for number, matrix in enumerate(self.document.matrices):
+        for number, matrix in enumerate(self.document.tensors):
             obstacle = self._obstacle(matrix)
             if streams and not obstacle:
                 obstacle = self._stream(number, on_disk)
@@ -68,7 +69,7 @@ class Holder:
         """For the rest of the work. Streaming keeps to the limit by itself."""
         return nullcontext() if self.streamed else enforced_limit()
 
-    def _obstacle(self, matrix: Matrix | None = None) -> str | None:
+    def _obstacle(self, matrix: Tensor | None = None) -> str | None:
         """Why the options, or this matrix, rule streaming out."""
         budget = self._budget
         if matrix and not isinstance(matrix.values, Stored):
@@ -85,7 +86,7 @@ class Holder:
 
     def _stream(self, number: int, on_disk: Maker) -> str | None:
         """Returns an obstacle that only showed on the way."""
-        matrix = self.document.matrices[number]
+        matrix = self.document.tensors[number]
         with drawing.preparing(self._job, self.document, matrix) as progress:
             try:
                 self.streamed[number] = on_disk(number, self._keywords[number], progress)
@@ -94,7 +95,7 @@ class Holder:
         return None
 
     def _hold(self, number: int, in_memory: Maker, obstacle: str | None) -> Any:
-        job, matrices = self._job, list(self.document.matrices)
+        job, matrices = self._job, list(self.document.tensors)
         matrix, name = matrices[number], describe.full_name(self.document, matrices[number])
         if job.world.size > 1:
             self.notes.append(f"rank 0 did all the work, since {obstacle}")
@@ -104,6 +105,6 @@ class Holder:
             require_memory(more, name, f"{cure}run the job with more memory")
             with job.phase("read", f"Reading {name}"):
                 matrices[number] = matrix = replace(matrix, values=convert.loaded(matrix.values))
-            self.document = replace(self.document, matrices=matrices)
+            self.document = replace(self.document, tensors=matrices)
             with drawing.preparing(job, self.document, matrix) as progress:
                 return in_memory(number, self._keywords[number], progress)

@@ -16,7 +16,7 @@ from drcli.formats.source import Location
 from drcli.resources import require_memory
 
 if TYPE_CHECKING:
-    from drcli.edges import Array
+    from drcli.arrays import Array
     from drcli.formats.checkpoint.shard import Change
     from drcli.formats.checkpoint.writing import Destination
     from drcli.networks.layers import Layer

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from drcli.arrays import Array
 from drcli.cli import options, samples
 from drcli.cli.job import Job
-from drcli.edges import Array
 from drcli.formats.output import Output
 from drcli.formats.samples import Dataset, Request
 from drcli.formats.source import STANDARD_STREAM, Location

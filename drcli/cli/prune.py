@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from typer import Option
 
+from drcli.arrays import Array
 from drcli.cli import network, options
 from drcli.cli.job import Job
-from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.formats import registry
 from drcli.formats.output import Output

@@ -12,7 +12,7 @@ from drcli.cli.job import Job
 from drcli.resources import enforced_limit
 
 if TYPE_CHECKING:
-    from drcli.edges import Array
+    from drcli.arrays import Array
     from drcli.networks.layers import Layer
     from drcli.networks.quantizing import Quantizer
 

@@ -15,7 +15,6 @@ from drcli.cli.constraints import Constraints
 from drcli.cli.drawing import Drawer
 from drcli.cli.holding import Holder
 from drcli.cli.job import Job
-from drcli.formats.document import Matrix
 from drcli.formats.draws import Destinations
 from drcli.formats.source import Location
 from drcli.rounding import (
@@ -29,6 +28,7 @@ from drcli.rounding import (
     round_matrix,
 )
 from drcli.rounding.output_type import parse_dtype
+from drcli.tensor import Tensor
 
 EXAMPLES = options.examples(
     "drcli round trips.npy",
@@ -158,7 +158,7 @@ def command(
         [*rows, *drawing.output_rows(destinations, numbers)],
         {"method": method, "step": step, "draws": len(numbers), "first_draw": first_draw}
         | {"streamed": bool(holder.streamed)}
-        | _report(document.matrices, results),
+        | _report(document.tensors, results),
     )
 
 
@@ -171,7 +171,7 @@ def _prepare(
     job: Job, holder: Holder, budget: Budget, step: Fraction, settings: dict[str, Any]
 ) -> list[Any]:
     def in_memory(number: int, keywords: dict[str, Any], progress: Progress) -> Drawer:
-        matrix = holder.document.matrices[number]
+        matrix = holder.document.tensors[number]
         stream = drawing.stream_of(holder.document, matrix.key)
         own: dict[str, Any] = settings | keywords | {"seed": job.seed, "threads": job.threads}
         return Rounder(matrix.values, step, stream=stream, progress=progress, **own)
@@ -208,7 +208,7 @@ def _accuracy(results: Sequence[Summary]) -> dict[str, float]:
     }
 
 
-def _report(matrices: Sequence[Matrix], results: Sequence[Summary]) -> dict[str, Any]:
+def _report(matrices: Sequence[Tensor], results: Sequence[Summary]) -> dict[str, Any]:
     """The top level has the first matrix's shape and stages, and the worst errors of all."""
     each = [
         {

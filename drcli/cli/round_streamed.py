@@ -29,7 +29,7 @@ def prepare(
     progress: Progress,
 ) -> drawing.Drawer:
     assert budget.destinations
-    matrix, destination = document.matrices[number], budget.destinations.all[0]
+    matrix, destination = document.tensors[number], budget.destinations.all[0]
     values, output = matrix.values, destination.output
     if job.world.rank == 0 and not destination.streams(document, values):
         result = footprint.input_bytes(
@@ -50,7 +50,7 @@ def prepare(
         output_name=output.name,
         beside=Path("drcli" if output.is_stream else output.file).resolve(),
     )
-    later = sum(streaming.resting_bytes(own.values) for own in document.matrices[number + 1 :])
+    later = sum(streaming.resting_bytes(own.values) for own in document.tensors[number + 1 :])
     later += budget.copying(document)
     shared = streaming.Settings(step, settings["tolerance"], job.threads, job.world, reserve=later)
     return streaming.rounder_for(values, shared, request, progress, **totals)

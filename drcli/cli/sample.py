@@ -127,7 +127,7 @@ def command(
     if chances:
         rows.append(("probabilities", chances.output.name))
     results: dict[str, Any] = {
-        "shape": document.matrices[0].values.shape,
+        "shape": document.tensors[0].values.shape,
         "count": size,
         "certain": certain,
     }
@@ -148,7 +148,7 @@ def _plan_probabilities(
 
 def _prepare(job: Job, document: Document, designs: Sequence[Design]) -> list[Sampler]:
     samplers = []
-    for matrix, design in zip(document.matrices, designs, strict=True):
+    for matrix, design in zip(document.tensors, designs, strict=True):
         with drawing.preparing(job, document, matrix) as progress:
             stream = drawing.stream_of(document, matrix.key)
             samplers.append(

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import typer
 
+from drcli.arrays import Array
 from drcli.cli import console, samples, signals
 from drcli.cli.job import Job
-from drcli.edges import Array
 from drcli.errors import EntryError, InputError
 from drcli.formats import dataset
 from drcli.formats import model as model_file

@@ -5,24 +5,25 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from drcli.cli import describe
-from drcli.formats.convert import readable
-from drcli.formats.document import Document, Matrix
+from drcli.formats.document import Document
 from drcli.formats.pairing import RoundedCopy
+from drcli.labels import readable
 from drcli.rounding import CheckResult, Violation
+from drcli.tensor import Tensor
 
 _KEPT = 10
 
 
 class _Finding(NamedTuple):
     draw: int | None
-    matrix: Matrix
+    matrix: Tensor
     violation: Violation
 
 
 class Verdict:
     def __init__(self, document: Document) -> None:
         self.count = 0
-        self._matrices = document.matrices
+        self._matrices = document.tensors
         self._draws = self._wrong_draws = 0
         self._findings: list[_Finding] = []
         self._wrong_totals: list[str] = []
@@ -74,13 +75,13 @@ def _in_draw(draw: int | None) -> str:
     return "" if draw is None else f"draw {draw}: "
 
 
-def _explain(matrix: Matrix, violation: Violation) -> str:
+def _explain(matrix: Tensor, violation: Violation) -> str:
     allowed = " or ".join(f"{value:.15g}" for value in violation.allowed)
     change = f"was {violation.original:.12g} and is {violation.rounded:.15g}"
     return f"{_place(matrix, violation)} {change}, not {allowed}"
 
 
-def _place(matrix: Matrix, violation: Violation) -> str:
+def _place(matrix: Tensor, violation: Violation) -> str:
     noun, _, extent = violation.kind.partition(" ")
     if noun == "entry":
         return describe.entry(matrix, violation.index)

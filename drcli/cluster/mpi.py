@@ -7,9 +7,9 @@ from typing import Any, cast
 import mpi4py
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.cluster.waiting import CALLING, EAGER_SECONDS, wait_until
 from drcli.cluster.world import Message, World
-from drcli.edges import Array
 
 mpi4py.rc.initialize = False
 mpi4py.rc.finalize = False  # at exit it would wait for ever for ranks that wait for this one

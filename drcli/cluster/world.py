@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from drcli.edges import Array
+from drcli.arrays import Array
 
 Message = TypeVar("Message")
 

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import BinaryIO
 
-from drcli.edges import Values
+from drcli.arrays import Values
 from drcli.errors import InputError
 from drcli.formats.convert import REAL_KINDS, require_matrix
-from drcli.formats.document import Document, Matrix, Replacement
+from drcli.formats.document import Document, Replacement
 from drcli.formats.source import Source
+from drcli.tensor import Tensor
 
 _MOST_LISTED = 12
 
@@ -56,12 +57,12 @@ class Container(ABC):
         """Like `load`, but a StoredArray or StoredSparse if the values can stay on disk."""
         return self.load(key)
 
-    def matrix(self, key: str, stored: bool = False) -> Matrix:
+    def matrix(self, key: str, stored: bool = False) -> Tensor:
         return self.labelled(key, self.stored(key) if stored else self.load(key))
 
-    def labelled(self, key: str, values: Values) -> Matrix:
+    def labelled(self, key: str, values: Values) -> Tensor:
         """An array with whatever the format knows of its axes."""
-        return Matrix(values, key)
+        return Tensor(values, key)
 
     def label_keys(self) -> Collection[str]:
         """Arrays that name or describe lines, and are not data."""

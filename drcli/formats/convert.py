@@ -6,17 +6,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from drcli.edges import Array, Edges, SparseArray, Stored, Values, is_sparse
+from drcli.arrays import Array, Coordinates, SparseArray, Stored, Values, is_sparse
 from drcli.errors import InputError
-from drcli.formats.document import Matrix
 from drcli.resources import require_memory
+from drcli.tensor import Tensor
 
 REAL_KINDS = "biuf"
 _KIND_NAMES = {"c": "complex numbers", "U": "text", "S": "text", "V": "records", "M": "dates"}
 
 
 def dtype_of(values: Values) -> np.dtype[Any]:
-    return np.dtype(values.data.dtype if isinstance(values, Edges) else values.dtype)
+    return np.dtype(values.data.dtype if isinstance(values, Coordinates) else values.dtype)
 
 
 def is_dense(values: Values) -> bool:
@@ -27,7 +27,7 @@ def stored_count(values: Any) -> int | None:
     """Of a sparse matrix's entries."""
     if is_dense(values):
         return None
-    return len(values.data) if isinstance(values, Edges) else int(values.nnz)
+    return len(values.data) if isinstance(values, Coordinates) else int(values.nnz)
 
 
 def loaded(values: Values) -> Values:
@@ -120,18 +120,18 @@ def to_sparse(values: Values) -> SparseArray:
         return values
     from scipy import sparse
 
-    if isinstance(values, Edges):
+    if isinstance(values, Coordinates):
         data = sparse_data(values.data)
         # The sum of a repeated pair may not fit the type of its parts.
         wide = data.astype(np.int64) if data.dtype.kind in "iu" and data.itemsize < 8 else data
-        matrix = sparse.coo_array((wide, (values.rows, values.cols)), shape=values.shape).tocsr()
+        matrix = sparse.coo_array((wide, values.coords), shape=values.shape).tocsr()
         narrow = matrix.astype(data.dtype)
         return narrow if np.array_equal(narrow.data, matrix.data) else matrix
     return sparse.csr_array(sparse_data(as_two_axes(values)))
 
 
 def repeats_a_pair(values: Values) -> bool:
-    return isinstance(values, Edges) and bool(to_sparse(values).nnz < len(values.data))
+    return isinstance(values, Coordinates) and bool(to_sparse(values).nnz < len(values.data))
 
 
 def to_dense(values: Values) -> Array:
@@ -148,17 +148,7 @@ def to_dense(values: Values) -> Array:
 
 def storable(values: Values) -> "Array | SparseArray":
     """For formats that hold dense and sparse arrays, but no edge lists."""
-    return to_sparse(values) if isinstance(values, Edges) else values
-
-
-def transposed(matrix: Matrix) -> Matrix:
-    values = matrix.values
-    if isinstance(values, Edges):
-        values = Edges(values.cols, values.rows, values.data, (values.shape[1], values.shape[0]))
-    else:
-        values = values.T
-    labels, groups = (matrix.col_labels, matrix.row_labels), (matrix.col_groups, matrix.row_groups)
-    return Matrix(values, matrix.key, (matrix.axes[1], matrix.axes[0]), *labels, *groups)
+    return to_sparse(values) if isinstance(values, Coordinates) else values
 
 
 def decoded(array: Array) -> Array:
@@ -171,27 +161,18 @@ def decoded(array: Array) -> Array:
     return np.array(texts, str).reshape(array.shape)
 
 
-def readable(label: str) -> str:
-    """A table keeps bytes that are not UTF-8 as they are. Elsewhere they count as Windows-1252."""
-    try:
-        label.encode()
-    except UnicodeEncodeError:
-        return label.encode(errors="surrogateescape").decode("cp1252", "replace")
-    return label
-
-
 def without_stored_zeros(values: Values) -> Values:
     """A stored zero would tell that the entry was not zero before it was rounded."""
     if isinstance(values, np.generic):
         return np.asarray(values)
-    if isinstance(values, np.ndarray | Edges | Stored) or values.data.all():
+    if isinstance(values, np.ndarray | Coordinates | Stored) or values.data.all():
         return values
     pruned = values.copy()  # its indices may be the input's own
     pruned.eliminate_zeros()
     return pruned
 
 
-def sole_matrix(matrices: Sequence[Matrix], format_name: str) -> Matrix:
+def sole_matrix(matrices: Sequence[Tensor], format_name: str) -> Tensor:
     if len(matrices) != 1:
         raise InputError(
             f"{format_name} holds one matrix and {len(matrices)} were chosen; "

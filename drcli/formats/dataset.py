@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from drcli.edges import Array, Edges, Values
+from drcli.arrays import Array, Coordinates, Values
 from drcli.errors import InputError
 from drcli.formats import convert, reading, registry
 from drcli.formats.container import Container
 from drcli.formats.dataset_views import ByRows, Columns
-from drcli.formats.document import Matrix, Selection
+from drcli.formats.document import Selection
 from drcli.formats.samples import Dataset, Request, Role, Schema
 from drcli.formats.source import Location, Source, open_source
 from drcli.formats.stored import StoredArray
 from drcli.formats.stored_sparse import StoredSparse
 from drcli.resources import require_memory
+from drcli.tensor import Tensor
 
 _FEATURE_KEYS = {
     "train": ("x_train", "train_x", "x"),
@@ -67,7 +68,7 @@ def _read_arrays(source: Source, format: registry.Format, request: Request) -> D
         found = _from_svmlight(source, request)
     else:
         document = reading.read_source(source, Selection(key=request.data.key, stored=True))
-        found = Dataset(source.name, _as_rows(document.matrices[0]), notes=document.notes)
+        found = Dataset(source.name, _as_rows(document.tensors[0]), notes=document.notes)
     return _in_training_order(found, request.like)
 
 
@@ -104,7 +105,7 @@ def _from_svmlight(source: Source, request: Request) -> Dataset:
         features.resize(count, like.features)
     return Dataset(
         source.name,
-        Matrix(features),
+        Tensor(features),
         found.labels,
         source.name,
         index_base=found.index_base,
@@ -114,7 +115,7 @@ def _from_svmlight(source: Source, request: Request) -> Dataset:
 
 def _in_training_order(found: Dataset, like: Schema | None) -> Dataset:
     """Match the columns by name, where both the model and the data have names."""
-    names, wanted = found.matrix.col_labels, like and like.feature_names
+    names, wanted = found.matrix.labels[1], like and like.feature_names
     if names is None or not wanted or list(names) == list(wanted):
         return found
     position = {name: number for number, name in enumerate(names)}
@@ -133,7 +134,7 @@ def _in_training_order(found: Dataset, like: Schema | None) -> Dataset:
     else:
         require_memory(32 * values.nnz, f"putting the features of {found.name} in order")
         chosen = convert.to_sparse(values).tocsr()[:, columns]
-    return replace(found, matrix=replace(found.matrix, values=chosen, col_labels=wanted))
+    return replace(found, matrix=replace(found.matrix, values=chosen, labels=(None, wanted)))
 
 
 def _read_labels(location: Location, role: Role, count: int) -> tuple[Values, Array | None]:
@@ -147,12 +148,12 @@ def _read_labels(location: Location, role: Role, count: int) -> tuple[Values, Ar
         key = location.key or _find(container, [*usual, "labels"]) or container.choose(None)[0]
         return container.read(key), None
     document = reading.read_source(source, Selection(key=location.key))
-    return convert.storable(document.matrices[0].values), None
+    return convert.storable(document.tensors[0].values), None
 
 
-def _as_rows(matrix: Matrix) -> Matrix:
+def _as_rows(matrix: Tensor) -> Tensor:
     values = matrix.values
-    if isinstance(values, Edges):
+    if isinstance(values, Coordinates):
         values = convert.to_sparse(values)
     elif isinstance(values, StoredArray):
         values = ByRows(values) if values.fortran_order and values.ndim > 1 else values

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Sequence
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.errors import InputError
 from drcli.formats.container import brief_list
-from drcli.formats.document import Matrix
 from drcli.formats.samples import Dataset, Request
 from drcli.formats.source import Source
 from drcli.formats.table.samples import Column, SampleTable, read_column
 from drcli.formats.table.selection import split_list
+from drcli.tensor import Tensor
 
 
 def read(source: Source, request: Request) -> Dataset:
@@ -33,7 +33,7 @@ def read(source: Source, request: Request) -> Dataset:
     if label in features:
         raise InputError(f"{source.name}: the label column is also a feature; leave it out")
     names = table.names and [table.names[column] for column in features]
-    matrix = Matrix(table.features(features), col_labels=names)
+    matrix = Tensor(table.features(features), labels=(None, names))
     if label is None or not request.labelled:
         return Dataset(source.name, matrix, notes=notes)
     column = table.column(label)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.formats.stored import BLOCK_BYTES, Block, StoredArray, Unpacked
 
 

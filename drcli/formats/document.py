@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import BinaryIO
 
-from drcli.edges import Array, Values
+from drcli.arrays import Values
+from drcli.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -25,18 +26,6 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Matrix:
-    values: Values
-    key: str | None = None
-    axes: tuple[str, str] = ("rows", "columns")
-    row_labels: Sequence[str] | None = None
-    col_labels: Sequence[str] | None = None
-    # The blocks that subtotal lines enclose: lines × levels of group numbers, widest level first.
-    row_groups: Array | None = None
-    col_groups: Array | None = None
-
-
-@dataclass(frozen=True)
 class Replacement:
     """New values for a document's matrices: in their order, of their kind and structure."""
 
@@ -49,7 +38,7 @@ class Replacement:
 class Document:
     name: str  # as messages show it
     format: str
-    matrices: Sequence[Matrix]
+    tensors: Sequence[Tensor]
     # For the summary: what was taken as data, and anything else that the user should know.
     notes: Sequence[str] = field(default_factory=list)
     # Writes the whole file afresh in its own format, and returns notes for the summary. None for a

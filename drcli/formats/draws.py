@@ -9,14 +9,15 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from drcli.edges import Array, Values
+from drcli.arrays import Array, Values
 from drcli.errors import InputError
 from drcli.formats import convert, npy, registry
 from drcli.formats.compression import split_name
-from drcli.formats.document import Document, Matrix, Replacement
+from drcli.formats.document import Document, Replacement
 from drcli.formats.output import Output, name_beside
 from drcli.formats.source import Location
 from drcli.formats.writing import Destination
+from drcli.tensor import Tensor
 
 PLACEHOLDER = "{draw}"
 MAX_FILES = 100_000
@@ -37,14 +38,14 @@ class Draws:
     # For a sample: the inclusion probabilities, which a list of units gains as a column.
     probabilities: Callable[[], Values] | None = None
 
-    def batches(self, matrices: Sequence[Matrix]) -> Iterator[tuple[range, Sequence[Any]]]:
+    def batches(self, matrices: Sequence[Tensor]) -> Iterator[tuple[range, Sequence[Any]]]:
         entries = sum(_stored(matrix.values) + 64 for matrix in matrices)
         size = max(_BATCH_ENTRIES // entries, 1)
         for start in range(0, len(self.numbers), size):
             numbers = self.numbers[start : start + size]
             yield numbers, self.make(numbers.start, len(numbers))
 
-    def each(self, matrices: Sequence[Matrix]) -> Iterator[tuple[int, list[Values]]]:
+    def each(self, matrices: Sequence[Tensor]) -> Iterator[tuple[int, list[Values]]]:
         for numbers, batch in self.batches(matrices):
             for at, number in enumerate(numbers):
                 yield number, [drawn[at] for drawn in batch]
@@ -105,7 +106,7 @@ class Destinations:
 
     def write(self, document: Document, draws: Draws) -> Sequence[str]:
         """Returns notes for the summary."""
-        format, matrices = self.all[0].format_for(document), document.matrices
+        format, matrices = self.all[0].format_for(document), document.tensors
         if format.is_table:
             draws = replace(draws, make=partial(_loaded_draws, draws.make))
             tables = registry.load("table.draws:Tables")(document, format.name, draws)
@@ -152,7 +153,7 @@ def _dense_parts(drawn: Any) -> Iterator[tuple[int | None, Array]]:
         yield None, values if convert.is_dense(values) else convert.to_dense(convert.loaded(values))
 
 
-def _write_npy(matrices: Sequence[Matrix], draws: Draws, stream: BinaryIO) -> list[str]:
+def _write_npy(matrices: Sequence[Tensor], draws: Draws, stream: BinaryIO) -> list[str]:
     (matrix,) = matrices
     dtype = None
     for _, (drawn,) in draws.batches(matrices):
@@ -162,11 +163,11 @@ def _write_npy(matrices: Sequence[Matrix], draws: Draws, stream: BinaryIO) -> li
                 npy.write_header(dtype, (len(draws.numbers), *part.shape[bool(count) :]), stream)
             same = part if part.dtype == dtype else part.astype(dtype, casting="safe")
             npy.write_values(same, stream)
-    labelled = matrix.row_labels is not None or matrix.col_labels is not None
+    labelled = matrix.is_labelled
     return ["npy holds no labels; the lines are in the input's order"] * labelled
 
 
-def _write_hdf5(matrices: Sequence[Matrix], draws: Draws, stream: BinaryIO) -> list[str]:
+def _write_hdf5(matrices: Sequence[Tensor], draws: Draws, stream: BinaryIO) -> list[str]:
     from drcli.formats.hdf5 import arrays, plain
     from drcli.formats.hdf5.files import open_to_write
 

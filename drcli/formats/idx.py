@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from drcli.errors import InputError
-from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.document import Document, Selection
 from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source
+from drcli.tensor import Tensor
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
@@ -29,4 +30,4 @@ def read(source: Source, selection: Selection) -> Document:
         )
     if not surplus:  # or else reading says that it is cut short
         require_room(source.name, Load("idx", shape, None, dtype.itemsize), size)
-    return Document(source.name, "idx", [Matrix(source.read_array(offset, dtype, shape))])
+    return Document(source.name, "idx", [Tensor(source.read_array(offset, dtype, shape))])

@@ -2,19 +2,20 @@
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.errors import InputError
 from drcli.formats import convert, reading, registry
 from drcli.formats.container import Container
-from drcli.formats.document import Matrix, Selection
+from drcli.formats.document import Selection
 from drcli.formats.source import Location, open_source
 from drcli.formats.wanted import Wanted
+from drcli.tensor import Tensor
 
 _FRAMES = {"cells": "obs", "genes": "var"}
 
 
 def read_list(
-    location: Location, wanted: Wanted, input: Location, matrix: Matrix
+    location: Location, wanted: Wanted, input: Location, matrix: Tensor
 ) -> tuple[Array, list[str]]:
     """Numbers, or lines × levels of groups, and notes. `matrix` was read from `input`."""
     contents, notes = None, list[str]()
@@ -27,7 +28,7 @@ def read_list(
         elif container := reading.open_container(source):
             contents = _from_container(container, location.key, wanted)
         else:
-            found = reading.read_source(source, Selection(location.key)).matrices[0]
+            found = reading.read_source(source, Selection(location.key)).tensors[0]
             contents = _from_array(found, wanted, source.name)
     if contents.dtype == object:
         from drcli.formats.table.summary import near_matches
@@ -50,7 +51,7 @@ def _from_container(container: Container, keys: str | None, wanted: Wanted) -> A
     return levels[0] if len(levels) == 1 else np.hstack([level.astype(object) for level in levels])
 
 
-def _from_array(found: Matrix, wanted: Wanted, name: str) -> Array:
+def _from_array(found: Tensor, wanted: Wanted, name: str) -> Array:
     array = convert.decoded(convert.to_dense(found.values))
     if array.dtype.kind not in convert.REAL_KINDS + "U" * (not wanted.numbers) or array.ndim > 2:
         what = "a number" if wanted.numbers else "a group"
@@ -58,11 +59,11 @@ def _from_array(found: Matrix, wanted: Wanted, name: str) -> Array:
     array = convert.as_two_axes(array)
     array = array.T if len(array) == 1 != wanted.length else array
     if (
-        found.row_labels is not None
+        found.labels[0] is not None
         and wanted.labels is not None
-        and len(found.row_labels) == len(array)
+        and len(found.labels[0]) == len(array)
     ):
-        array = wanted.arrange(array, found.row_labels, name)
+        array = wanted.arrange(array, found.labels[0], name)
     if len(array) != wanted.length:
         raise InputError(f"{name} lists {len(array):,}, and {wanted.shortage}")
     missing = (array == "") if array.dtype.kind == "U" else np.isnan(array)

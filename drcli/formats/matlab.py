@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from drcli.edges import Array, SparseArray, Values
+from drcli.arrays import Array, SparseArray, Values
 from drcli.errors import InputError
 from drcli.formats import convert
 

@@ -12,13 +12,14 @@ from typing import IO, Any, BinaryIO, cast
 import numpy as np
 from numpy.lib import format as npy_format
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.errors import InputError
 from drcli.formats.convert import REAL_KINDS, sole_matrix, to_dense
-from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.document import Document, Selection
 from drcli.formats.extents import Extent
 from drcli.formats.source import Source, damage_reported
 from drcli.formats.stored import RawArray, StoredArray
+from drcli.tensor import Tensor
 
 HEADER_ERRORS = (SyntaxError, TokenError)
 _BLOCK_BYTES = 2**20
@@ -52,7 +53,7 @@ def read(source: Source, selection: Selection) -> Document:
     values = stored(source)
     if isinstance(values, StoredArray) and not selection.stored:
         values = values.load()
-    return Document(source.name, "npy", [Matrix(values)])
+    return Document(source.name, "npy", [Tensor(values)])
 
 
 def stored(source: Source) -> Array | StoredArray:
@@ -72,7 +73,7 @@ def stored(source: Source) -> Array | StoredArray:
     return values.T if header.fortran_order else values
 
 
-def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
     write_array(to_dense(sole_matrix(matrices, "npy").values), stream)
     return []
 

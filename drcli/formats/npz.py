@@ -10,14 +10,14 @@ from typing import IO, BinaryIO
 
 import numpy as np
 
-from drcli.edges import Array, SparseArray, Values, is_sparse
+from drcli.arrays import Array, SparseArray, Values, is_sparse
 from drcli.errors import InputError
 from drcli.formats import convert, npy
 from drcli.formats.container import Container, Entry
-from drcli.formats.document import Matrix
 from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source, damage_reported
 from drcli.resources import require_memory
+from drcli.tensor import Tensor
 
 SPARSE_KEY = "matrix"
 _MOST_DEFLATED = 1032  # bytes that one byte can stand for
@@ -154,7 +154,7 @@ class Npz(Container):
         return sparse.coo_array((data, (self._array("row"), self._array("col"))), shape=shape)
 
 
-def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
     if all(convert.is_dense(matrix.values) for matrix in matrices):
         arrays = {matrix.key or "matrix": convert.to_dense(matrix.values) for matrix in matrices}
     elif len(matrices) == 1:

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from drcli.edges import Array, Edges, SparseArray, Stored, Values, is_sparse
+from drcli.arrays import Array, Coordinates, SparseArray, Stored, Values, is_sparse
 from drcli.errors import InputError
 from drcli.formats import convert, draws, reading, registry
 from drcli.formats.container import Container
-from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.document import Document, Selection
 from drcli.formats.source import Location, Source, open_source
 from drcli.formats.stored import StoredArray
+from drcli.labels import readable
 from drcli.resources import require_memory
+from drcli.tensor import Tensor
 
 _LABEL_BYTES = 350  # in both files, as Python's strings and in a dictionary
 
@@ -40,8 +42,8 @@ def read_copies(
     for number, file in _numbered_files(location):
         source = open_source(replace(location, file=file), threads)
         own = replace(selection, key=location.key)
-        if registry.recognise(source).is_table and len(original.matrices) == 1:
-            copies = _from_table(source, own, original.matrices[0])
+        if registry.recognise(source).is_table and len(original.tensors) == 1:
+            copies = _from_table(source, own, original.tensors[0])
         else:
             copies = _from_arrays(source, location, original)
         yield from (copy if number is None else replace(copy, draw=number) for copy in copies)
@@ -60,7 +62,7 @@ def _numbered_files(location: Location) -> Sequence[tuple[int | None, str]]:
     )
 
 
-def _from_table(source: Source, selection: Selection, original: Matrix) -> Iterator[RoundedCopy]:
+def _from_table(source: Source, selection: Selection, original: Tensor) -> Iterator[RoundedCopy]:
     from drcli.formats.table.draws import read_selected, split_draws
     from drcli.formats.table.rounded import read_rounded
 
@@ -71,28 +73,28 @@ def _from_table(source: Source, selection: Selection, original: Matrix) -> Itera
             yield RoundedCopy([selected], draw=number)
             continue
         table = read_rounded(part, selection, original)
-        values = _aligned(table.document.matrices[0], original, part.name)
+        values = _aligned(table.document.tensors[0], original, part.name)
         yield RoundedCopy([values], table.wrong_total_count, table.wrong_totals, number)
 
 
 def _from_arrays(source: Source, location: Location, original: Document) -> Iterator[RoundedCopy]:
-    count = len(original.matrices)
+    count = len(original.tensors)
     if container := reading.open_container(source):
         keys = (
             container.choose(location.key) if location.key else _counterparts(container, original)
         )
         matrices = [container.matrix(key, stored=True) for key in keys]
     else:
-        matrices = list(reading.read_source(source, Selection(location.key, stored=True)).matrices)
+        matrices = list(reading.read_source(source, Selection(location.key, stored=True)).tensors)
     if len(matrices) != count:
         raise InputError(
             f"{count} of the matrices in {original.name} were chosen, and {len(matrices)} in "
             f"{source.name}; name the same number in each, as FILE::KEY"
         )
     by_key = {matrix.key: matrix for matrix in matrices}
-    if by_key.keys() == {matrix.key for matrix in original.matrices}:
-        matrices = [by_key[matrix.key] for matrix in original.matrices]
-    pairs = list(zip(matrices, original.matrices, strict=True))
+    if by_key.keys() == {matrix.key for matrix in original.tensors}:
+        matrices = [by_key[matrix.key] for matrix in original.tensors]
+    pairs = list(zip(matrices, original.tensors, strict=True))
     lengths = {_count_draws(copy.values, matrix.values) for copy, matrix in pairs}
     if len(lengths) > 1:
         raise InputError(f"the matrices in {source.name} hold different numbers of draws; name one")
@@ -118,15 +120,15 @@ def _count_draws(copy: Values, original: Values) -> int:
 
 def _counterparts(container: Container, original: Document) -> list[str]:
     """The arrays that are named as the original's are, or else the file's main one."""
-    keys = [container.counterpart(matrix.key) for matrix in original.matrices if matrix.key]
+    keys = [container.counterpart(matrix.key) for matrix in original.tensors if matrix.key]
     found = [key for key in keys if key is not None]
-    return found if len(found) == len(original.matrices) else container.choose(None)
+    return found if len(found) == len(original.tensors) else container.choose(None)
 
 
-def _aligned(copy: Matrix, original: Matrix, name: str) -> Values:
+def _aligned(copy: Tensor, original: Tensor, name: str) -> Values:
     convert.require_matrix(copy.values, name)
     if copy.axes == original.axes[::-1] != original.axes:
-        copy = convert.transposed(copy)
+        copy = copy.transposed()
     values, shape = copy.values, original.values.shape
     if (*values.shape, 1, 1)[:2] != (*shape, 1, 1)[:2]:
         raise InputError(
@@ -135,23 +137,22 @@ def _aligned(copy: Matrix, original: Matrix, name: str) -> Values:
         )
     if not isinstance(original.values, Stored):
         values = convert.loaded(values)
-    if isinstance(original.values, Edges) and _lists_the_same_pairs(values, original.values):
+    if isinstance(original.values, Coordinates) and _lists_the_same_pairs(values, original.values):
         return replace(original.values, data=np.asarray(values.data))
     if values.shape != shape:  # a vector, from a format that knows only matrices or the reverse
         values = convert.to_dense(convert.loaded(values)).reshape(shape)
-    sides = ((copy.row_labels, original.row_labels), (copy.col_labels, original.col_labels))
-    for axis, (own, theirs) in enumerate(sides[: len(shape)]):
+    for axis, (own, theirs) in enumerate(zip(copy.labels, original.labels, strict=False)):
         if own is not None and theirs is not None and own is not theirs:
             order = _order(own, theirs, name, _reordering_bytes(values))
             values = values if order is None else _take(convert.loaded(values), order, axis)
     return values
 
 
-def _lists_the_same_pairs(values: SparseArray, edges: Edges) -> bool:
+def _lists_the_same_pairs(values: SparseArray, edges: Coordinates) -> bool:
     """As a Matrix Market file that was written from these edges does, repeated pairs and all."""
     if not is_sparse(values) or values.format != "coo":
         return False
-    return np.array_equal(values.row, edges.rows) and np.array_equal(values.col, edges.cols)
+    return all(map(np.array_equal, values.coords, edges.coords))
 
 
 def _reordering_bytes(values: Values) -> int:
@@ -162,14 +163,11 @@ def _reordering_bytes(values: Values) -> int:
 
 def _order(own: Sequence[str], theirs: Sequence[str], name: str, reordering: int) -> Array | None:
     """Where the copy has each of the original's lines. None if in the same place."""
-    if all(
-        a == b or convert.readable(a) == convert.readable(b)
-        for a, b in zip(own, theirs, strict=True)
-    ):
+    if all(a == b or readable(a) == readable(b) for a, b in zip(own, theirs, strict=True)):
         return None
     what, cure = f"{name}, whose lines are in another order,", "put them in the original's order"
     require_memory(_LABEL_BYTES * len(own) + reordering, what, f"{cure}, or give it more memory")
-    own, theirs = ([convert.readable(label) for label in side] for side in (own, theirs))
+    own, theirs = ([readable(label) for label in side] for side in (own, theirs))
     places = {label: place for place, label in enumerate(own)}
     missing = next((label for label in theirs if label not in places), None)
     if missing is not None:
@@ -188,8 +186,8 @@ def _order(own: Sequence[str], theirs: Sequence[str], name: str, reordering: int
 def _take(values: Values, order: Array, axis: int) -> Values:
     if isinstance(values, np.ndarray):
         return values.take(order, axis)
-    if isinstance(values, Edges):
-        ends = [values.rows, values.cols]
+    if isinstance(values, Coordinates):
+        ends = list(values.coords)
         ends[axis] = np.argsort(order)[ends[axis]]
-        return replace(values, rows=ends[0], cols=ends[1])
+        return replace(values, coords=tuple(ends))
     return values.tocsc()[:, order] if axis else values.tocsr()[order]

@@ -39,7 +39,7 @@ def open_container(source: Source) -> Container | None:
 
 
 def require_matrices(document: Document) -> Document:
-    for matrix in document.matrices:
+    for matrix in document.tensors:
         require_matrix(matrix.values, document.name)
     return document
 

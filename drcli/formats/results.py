@@ -9,11 +9,11 @@ from itertools import chain
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.errors import InputError
 from drcli.formats import npy, registry
-from drcli.formats.document import Matrix
 from drcli.formats.output import Output
+from drcli.tensor import Tensor
 
 _DELIMITERS = {"csv": ",", "txt": ",", "tsv": "\t"}
 _ARRAY_FORMATS = {"npy": "npy", "npz": "npz", "h5": "hdf5", "hdf5": "hdf5"}
@@ -73,7 +73,7 @@ class Results:
             values = np.strings.encode(values, "utf-8")
         assert format.writer
         with self.output.open(seekable=format.seeks) as stream:
-            registry.load(format.writer)([Matrix(values, key)], Fraction(1), stream)
+            registry.load(format.writer)([Tensor(values, key)], Fraction(1), stream)
 
     def _write_text(self, blocks: Iterable[Array], header: Sequence[object] | None) -> None:
         with self.output.open() as stream:

@@ -12,14 +12,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from drcli.edges import Array, Values
+from drcli.arrays import Array, Values
 from drcli.errors import InputError
 from drcli.formats import npy
 from drcli.formats.container import Container, Entry
 from drcli.formats.convert import to_dense
-from drcli.formats.document import Matrix
 from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source, damage_reported
+from drcli.tensor import Tensor
 
 METADATA = "__metadata__"
 _LONGEST_HEADER = 100_000_000  # the format's own limit
@@ -91,7 +91,7 @@ class Safetensors(Container):
         _write(tensors, None if only else self._metadata, self.source, stream)
 
 
-def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
     _write({m.key or "matrix": to_dense(m.values) for m in matrices}, None, None, stream)
     return []
 

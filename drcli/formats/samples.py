@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from drcli.edges import Array, Values
+from drcli.arrays import Array, Values
 from drcli.formats.container import Container
-from drcli.formats.document import Matrix
 from drcli.formats.source import Location
+from drcli.tensor import Tensor
 
 Role = Literal["train", "test"]
 
@@ -41,7 +41,7 @@ class Request:
 @dataclass(frozen=True)
 class Dataset:
     name: str
-    matrix: Matrix
+    matrix: Tensor
     labels: Values | None = None
     labels_name: str = ""
     label_column: str | None = None
@@ -54,4 +54,4 @@ class Dataset:
     def schema(self) -> Schema:
         shape = self.matrix.values.shape
         features = math.prod(shape[1:])
-        return Schema(features, self.matrix.col_labels, self.label_column, self.index_base)
+        return Schema(features, self.matrix.labels[1], self.label_column, self.index_base)

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
+from drcli.arrays import Array, Stored
 from drcli.binding import files
-from drcli.edges import Array, Stored
 from drcli.errors import InputError
 from drcli.formats import extents
 from drcli.formats.extents import Extent

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from drcli.edges import Array, SparseArray, Stored
+from drcli.arrays import Array, SparseArray, Stored
 from drcli.formats import convert
 from drcli.formats.source import damage_reported
 from drcli.formats.stored import RawArray, StoredArray

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from drcli.arrays import Array, SparseArray
 from drcli.binding import svmlight as native
-from drcli.edges import Array, SparseArray
 from drcli.errors import InputError
 from drcli.formats.convert import require_sparse_shape
-from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.document import Document, Selection
 from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source
+from drcli.tensor import Tensor
 
 PIECE_BYTES = 1 << 22
 _LINE_END = re.compile(rb"[\r\n]|\Z")
@@ -36,7 +37,7 @@ class Labelled:
 def read(source: Source, selection: Selection) -> Document:
     notes = ["the labels are left out"]
     features = read_labelled(source, threads=source.threads).features
-    return Document(source.name, "svmlight", [Matrix(features)], notes)
+    return Document(source.name, "svmlight", [Tensor(features)], notes)
 
 
 def read_labelled(source: Source, index_base: int | None = None, threads: int = 1) -> Labelled:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.errors import InputError
 
 

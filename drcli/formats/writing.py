@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from drcli.edges import Values
+from drcli.arrays import Values
 from drcli.errors import InputError
 from drcli.formats import convert, registry
 from drcli.formats.document import Document, Replacement
@@ -74,7 +74,7 @@ class Destination:
         if self.output.suffix == ".txt" and not self.requested and not format.is_text:
             raise InputError(f"{format.name} is not text; add --to csv, --to tsv or --to mtx")
         if format.reader:  # not a container
-            convert.sole_matrix(document.matrices, format.name)
+            convert.sole_matrix(document.tensors, format.name)
         if self.output.is_terminal and not format.is_text:
             raise InputError(
                 f"{format.name} is not for a terminal; redirect it, name a file with -o, "
@@ -103,11 +103,11 @@ class Destination:
         with self.output.open(seekable=format.seeks) as stream:
             if document.rewrite and self._rewrites(document, format):
                 return document.rewrite(replacement, stream)
-            pairs = zip(document.matrices, replacement.values, strict=True)
+            pairs = zip(document.tensors, replacement.values, strict=True)
             matrices = [replace(matrix, values=values) for matrix, values in pairs]
             assert format.writer
             notes = list(registry.load(format.writer)(matrices, replacement.step, stream))
-        labelled = any(m.row_labels is not None or m.col_labels is not None for m in matrices)
+        labelled = any(matrix.is_labelled for matrix in matrices)
         if labelled and not format.keeps_labels:
             notes.append(f"{format.name} holds no labels; the lines are in the input's order")
         if not format.is_table and format.name != "mtx" and convert.repeats_a_pair(pruned[0]):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 
 _DROPPED_BITS = 45  # of a double: 128 bins to an octave
 ENTRIES_AT_ONCE = 2**22

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.errors import InputError
 
 Shape: TypeAlias = tuple[int, ...]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from drcli import rounding
+from drcli.arrays import Array, Coordinates
 from drcli.binding.networks import balancing_moves
-from drcli.edges import Array, Edges
 from drcli.networks.layers import Shape
 from drcli.networks.tensors import seed_for
 
@@ -75,7 +75,7 @@ def _round_small(matrices: Array, round_matrix: Callable[..., Any], seed: int) -
         number, height, width = blocks.shape
         block, row, col = np.indices(blocks.shape, np.int32).reshape(3, -1)
         shape = (number * height, number * width)
-        edges = Edges(block * height + row, block * width + col, blocks.ravel(), shape)
+        edges = Coordinates((block * height + row, block * width + col), blocks.ravel(), shape)
         values = round_matrix(edges, seed=seed_for(seed, first)).data
         rounded.append(values.reshape(blocks.shape)[:, :-1, :-1])
     return np.concatenate(rounded)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from drcli import rounding
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.errors import InputError
 from drcli.networks import budget as budgets
 from drcli.networks import layers, tensors

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.errors import InputError
 from drcli.networks import layers, levels, tensors
 from drcli.networks.layers import Layer, OutputAxis, Patterns, Shape

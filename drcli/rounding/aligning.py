@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from drcli.arrays import Array, Coordinates, Values
 from drcli.binding.rounding import find_entries
-from drcli.edges import Array, Edges, Values
 from drcli.errors import InputError
 from drcli.rounding.entries import Entries, as_edges, entries_of, stored_entries
 
@@ -43,18 +43,18 @@ def _from_subset(before: Entries, after: Entries) -> Array | None:
     return results
 
 
-def _transposed(edges: Edges) -> Edges:
-    return Edges(edges.cols, edges.rows, edges.data, (edges.shape[1], edges.shape[0]))
+def _transposed(edges: Coordinates) -> Coordinates:
+    return Coordinates(edges.coords[::-1], edges.data, edges.shape[::-1])
 
 
-def _union(entries: Entries, after: Edges) -> tuple[Entries, Array]:
+def _union(entries: Entries, after: Coordinates) -> tuple[Entries, Array]:
     before = as_edges(entries)
-    rows, cols = before.rows, before.cols
-    if np.array_equal(rows, after.rows) and np.array_equal(cols, after.cols):
+    rows, cols = before.coords
+    if np.array_equal(rows, after.coords[0]) and np.array_equal(cols, after.coords[1]):
         same = entries if entries.lines else stored_entries(before, entries.input_shape)
         return same, after.data.reshape(1, -1)
 
-    rows, cols = np.concatenate([rows, after.rows]), np.concatenate([cols, after.cols])
+    rows, cols = np.concatenate([rows, after.coords[0]]), np.concatenate([cols, after.coords[1]])
     order = _by_place(rows, cols, before.shape)
     rows, cols = rows[order], cols[order]
     data = np.concatenate([before.data, np.zeros(len(after.data), before.data.dtype)])[order]
@@ -65,14 +65,16 @@ def _union(entries: Entries, after: Edges) -> tuple[Entries, Array]:
     originals = np.add.reduceat(order < len(before.data), starts, dtype=np.int64)
     if (originals > 1).any():
         kept = order < len(before.data)
-        return _with_repeats(Edges(rows, cols, data, before.shape), results, starts, kept, entries)
+        return _with_repeats(
+            Coordinates((rows, cols), data, before.shape), results, starts, kept, entries
+        )
     merged = np.add.reduceat(data, starts, dtype=data.dtype.newbyteorder("="))
-    union = Edges(rows[starts], cols[starts], merged, before.shape)
+    union = Coordinates((rows[starts], cols[starts]), merged, before.shape)
     results = np.add.reduceat(results, starts, dtype=results.dtype.newbyteorder("="))
     return stored_entries(union, entries.input_shape), results.reshape(1, -1)
 
 
-def _by_place(rows: Array, cols: Array, shape: tuple[int, int]) -> Array:
+def _by_place(rows: Array, cols: Array, shape: tuple[int, ...]) -> Array:
     if shape[0] * shape[1] >= 2**63:
         return np.lexsort((cols, rows))
     # A stable sort merges lists that are in order already, as these mostly are.
@@ -80,7 +82,7 @@ def _by_place(rows: Array, cols: Array, shape: tuple[int, int]) -> Array:
 
 
 def _with_repeats(
-    both: Edges, results: Array, starts: Array, is_original: Array, entries: Entries
+    both: Coordinates, results: Array, starts: Array, is_original: Array, entries: Entries
 ) -> tuple[Entries, Array]:
     """Match the edges of a repeated pair in the order in which each side lists them."""
     sizes = np.diff(starts, append=len(results))
@@ -91,11 +93,13 @@ def _with_repeats(
     if unmatched.any():
         at = starts[unmatched.argmax()]
         raise InputError(
-            f"the pair [{both.rows[at]}, {both.cols[at]}] is repeated, and the rounding lists it a "
-            "different number of times; round to a format that keeps repeats, such as CSV"
+            f"the pair {[int(axis[at]) for axis in both.coords]} is repeated, and the rounding "
+            "lists it a different number of times; round to a format that keeps repeats, as CSV"
         )
     moved = np.flatnonzero(~is_original & np.repeat(originals > 0, sizes))
     results[moved - np.repeat(originals, sizes)[moved]] = results[moved]
-    rows, cols, data = (np.delete(part, moved) for part in (both.rows, both.cols, both.data))
-    union = stored_entries(Edges(rows, cols, data, both.shape), entries.input_shape)
+    rows, cols, data = (
+        np.delete(part, moved) for part in (both.coords[0], both.coords[1], both.data)
+    )
+    union = stored_entries(Coordinates((rows, cols), data, both.shape), entries.input_shape)
     return union, np.delete(results, moved).reshape(1, -1)

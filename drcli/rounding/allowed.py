@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.rounding import NOT_ABOVE, NOT_BELOW, PINNED, WORST_KEPT
-from drcli.edges import Array
 
 
 def barred(flags: Array, pins_hold: bool) -> Array:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from drcli.arrays import Array, Values
 from drcli.binding.job import Progress
 from drcli.binding.rounding import WORST_KEPT
-from drcli.edges import Array, Values
 from drcli.options import resolve_threads
 from drcli.rounding import allowed
 from drcli.rounding.aligning import align

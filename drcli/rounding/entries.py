@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from drcli.arrays import Array, Coordinates, SparseArray, Values, is_sparse
 from drcli.binding.rounding import MAX_STORED
-from drcli.edges import Array, Edges, SparseArray, Values, is_sparse
 from drcli.errors import InputError
 
 
@@ -38,7 +38,7 @@ class Entries(NamedTuple):
 
 def entries_of(x: Values) -> Entries:
     if type(x) is not np.ndarray:
-        if isinstance(x, Edges):
+        if isinstance(x, Coordinates):
             edges = x
             return stored_entries(edges, x.shape, lambda data: replace(edges, data=data))
         if is_sparse(x):
@@ -50,22 +50,24 @@ def entries_of(x: Values) -> Entries:
     return Entries(values, values.shape, x.shape)
 
 
-def as_edges(entries: Entries) -> Edges:
+def as_edges(entries: Entries) -> Coordinates:
     """Every entry that is not zero, by the input's own rows and columns."""
     shape = _two_axes(entries.input_shape)
     if entries.lines is None:
         rows, cols = np.nonzero(entries.values)
-        return Edges(rows, cols, entries.values[rows, cols], shape)
+        return Coordinates((rows, cols), entries.values[rows, cols], shape)
     rows, cols = entries.lines
     if entries.line_numbers:
         rows, cols = entries.line_numbers[0][rows], entries.line_numbers[1][cols]
-    return Edges(rows, cols, entries.values[0], shape)
+    return Coordinates((rows, cols), entries.values[0], shape)
 
 
 def stored_entries(
-    edges: Edges, input_shape: tuple[int, ...], restore: Callable[[Array], Values] | None = None
+    edges: Coordinates,
+    input_shape: tuple[int, ...],
+    restore: Callable[[Array], Values] | None = None,
 ) -> Entries:
-    data, shape, lines = real_values(np.asarray(edges.data)), edges.shape, (edges.rows, edges.cols)
+    data, shape, lines = real_values(np.asarray(edges.data)), edges.shape, edges.coords
     if data.size > MAX_STORED:
         raise InputError(f"{data.size:,} stored entries are over the limit of {MAX_STORED:,}")
     for line, length in zip(lines, shape, strict=True):
@@ -137,7 +139,7 @@ def _scipy_entries(x: SparseArray) -> Entries:
             result = type(matrix)((data.take(kept), minor.take(kept), starts), shape)
         return result.reshape(x.shape).asformat(x.format)
 
-    edges = Edges(rows, cols, matrix.data[: len(rows)], shape)
+    edges = Coordinates((rows, cols), matrix.data[: len(rows)], shape)
     return stored_entries(edges, x.shape, restore)._replace(distinct=True)
 
 

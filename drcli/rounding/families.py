@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.rounding import MAX_STORED, Groups
-from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.rounding.entries import Entries
 from drcli.rounding.groups import GroupLabels, Level, levels_of, parents_of

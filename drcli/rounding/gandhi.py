@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.job import Progress
 from drcli.binding.rounding import ONE, SLACK_FREE, STAGES, Problem
-from drcli.edges import Array
 
 Floating = list[dict[int, int]]  # for each vertex: edge -> the vertex at its other end
 

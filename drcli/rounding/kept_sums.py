@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.rounding import Problem
-from drcli.edges import Array
 from drcli.rounding.entries import Entries
 from drcli.rounding.families import Arranged, Family
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from drcli.arrays import Array, Values
 from drcli.binding.job import Progress
 from drcli.binding.rounding import round_small
-from drcli.edges import Array, Values
 from drcli.errors import InputError
 from drcli.options import resolve_seed, resolve_threads
 from drcli.rounding.groups import GroupLabels

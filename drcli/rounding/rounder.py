@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from drcli.arrays import Array, Values
 from drcli.binding.job import Progress
-from drcli.edges import Array, Values
 from drcli.errors import InputError
 from drcli.options import resolve_seed, resolve_threads, whole_number
 from drcli.rounding import output_type

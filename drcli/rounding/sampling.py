@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from drcli.arrays import Values
 from drcli.binding.job import Progress
-from drcli.edges import Values
 from drcli.errors import InputError
 from drcli.options import resolve_seed, resolve_threads
 from drcli.rounding.checking import Checker

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.rounding.entries import Entries, entries_of
 from drcli.rounding.sampling_design import Chances, Design, inclusion_chances
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.job import Progress
 from drcli.binding.scaling import Weights
-from drcli.edges import Array
 from drcli.errors import MAX_NAMED, InputError, Lines, LinesError
 from drcli.rounding.entries import Entries
 from drcli.rounding.groups import NOUNS, levels_of

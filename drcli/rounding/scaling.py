@@ -6,8 +6,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.job import Progress
-from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.rounding.entries import Entries
 from drcli.rounding.groups import NOUNS

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
+from drcli.arrays import Array
 from drcli.binding.scaling import Weights, solve_band
-from drcli.edges import Array
 from drcli.rounding.scaling_sums import Sums
 
 _MAX_WIDTH = 128

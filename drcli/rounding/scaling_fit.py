@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.job import Progress
 from drcli.binding.scaling import Weights
-from drcli.edges import Array
 from drcli.errors import InputError, LinesError
 from drcli.resources import MIB, import_library, require_memory
 from drcli.rounding.footprint import hard_fit_bytes

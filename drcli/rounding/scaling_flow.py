@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
+from drcli.arrays import Array, SparseArray
 from drcli.binding.scaling import Weights
-from drcli.edges import Array, SparseArray
 from drcli.errors import Lines, LinesError
 from drcli.rounding.scaling_sums import Sums
 

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.scaling import Weights
-from drcli.edges import Array
 from drcli.errors import MAX_NAMED, EntryError, InputError, Lines, LinesError
 from drcli.rounding.entries import Entries
 from drcli.rounding.groups import NOUNS

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.job import Progress
 from drcli.binding.rounding import Problem
-from drcli.edges import Array
 from drcli.errors import EntryError, InputError
 from drcli.rounding.entries import Entries
 from drcli.rounding.families import Arranged

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.job import Progress
 from drcli.binding.rounding import SPARSE_METHODS
 from drcli.binding.streaming import Panel
-from drcli.edges import Array
 from drcli.streaming.decisions import DECIDING_BYTES
 from drcli.streaming.memory import fitting_workers, merge_bytes, usable_memory
 from drcli.streaming.sparse import Compressed, SparseStream

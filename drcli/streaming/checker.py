@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from drcli.arrays import Array, Stored, Values
 from drcli.binding.job import Progress
 from drcli.binding.rounding import WORST_KEPT
 from drcli.binding.streaming import Panel
 from drcli.cluster import World
-from drcli.edges import Array, Stored, Values
 from drcli.formats import convert
 from drcli.formats.stored import StoredArray
 from drcli.formats.stored_sparse import StoredSparse
@@ -212,7 +212,7 @@ def _pair_sparse(stream: Any, rounded: Any) -> tuple[Pairer, Sequence[Window]]:
     def pair(window: Window) -> tuple[Panel, Array]:
         entries, results = align(entries_of(stream.matrix.lines(window.cols)), lines(window.cols))
         edges = as_edges(entries)
-        places = np.asarray(edges.cols, np.int32), np.asarray(edges.rows, np.int32)
+        places = np.asarray(edges.coords[1], np.int32), np.asarray(edges.coords[0], np.int32)
         return Panel(entries.values, places, window.rows, window.cols), results
 
     return pair, stream.cut((stream.matrix.indptr + pointers) // 2)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.cluster import World
-from drcli.edges import Array
 from drcli.formats import extents
 from drcli.formats.stored import RawArray
 

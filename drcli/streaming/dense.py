@@ -5,8 +5,8 @@ from itertools import accumulate
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.streaming import OpenProblem, Panel, is_turned
-from drcli.edges import Array
 from drcli.formats import extents
 from drcli.formats.stored import RawArray, StoredArray
 from drcli.rounding.entries import real_values

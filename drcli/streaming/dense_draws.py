@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.job import Progress
 from drcli.binding.streaming import Key, Panel, Tree
-from drcli.edges import Array
 from drcli.formats.extents import Extent
 from drcli.formats.stored import Block, RawArray, StoredArray
 from drcli.streaming.decisions import Decisions

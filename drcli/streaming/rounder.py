@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.job import Progress
 from drcli.binding.streaming import Growth, Key, Panel, Tree
 from drcli.cluster import World
-from drcli.edges import Array
 from drcli.formats.extents import Extent, temporary
 from drcli.rounding import output_type
 from drcli.rounding.summary import Ledger, Outcome, Stage, Summary

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from drcli.arrays import Array, SparseArray, Values
 from drcli.binding.job import Progress
-from drcli.edges import Array, SparseArray, Values
 from drcli.errors import CannotStreamError, EntryError
 from drcli.formats.stored import BLOCK_BYTES, Block, StoredArray, block_shape, blocks_of, within
 from drcli.formats.stored_sparse import TURNING_BYTES, StoredSparse, spans_of

@@ -5,8 +5,8 @@ from importlib import import_module
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.streaming import OpenProblem, Panel, is_turned
-from drcli.edges import Array
 from drcli.errors import CannotStreamError
 from drcli.formats.stored_sparse import TURNING_BYTES, StoredSparse, spans_of
 from drcli.rounding import footprint

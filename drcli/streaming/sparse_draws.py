@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.job import Progress
 from drcli.binding.streaming import Key, Panel, Tree
-from drcli.edges import Array
 from drcli.errors import CannotStreamError
 from drcli.formats.extents import Extent
 from drcli.formats.stored import Joined, RawArray

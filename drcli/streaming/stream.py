@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.job import Progress
 from drcli.binding.streaming import TALLY, Extremes, OpenProblem, Panel
 from drcli.cluster import World
-from drcli.edges import Array
 from drcli.errors import CannotStreamError
 from drcli.formats.stored import StoredArray
 from drcli.rounding.survey import EXACT_IN_DOUBLES, first_not_finite, not_finite

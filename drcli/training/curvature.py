@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.training.dealing import irregular_places
 from drcli.training.gram import Cholesky, Gram, triangle_entries
 from drcli.training.model import softmax

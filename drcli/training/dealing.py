@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 
 RUNS = 512
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.training.curvature import Detail, Hessian
 from drcli.training.problem import dot
 

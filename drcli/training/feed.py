@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding import training as native
-from drcli.edges import Array
 from drcli.training import dealing
 from drcli.training.problem import Problem
 

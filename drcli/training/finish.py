@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding import training as native
-from drcli.edges import Array
 from drcli.training.curvature import FINAL_CHECK_WORK, Detail, Hessian, work_to_build
 from drcli.training.direction import find_direction, steepest_slope
 from drcli.training.hogwild import EXACT_FIT_RATIO

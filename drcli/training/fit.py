@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.cluster import ALONE, World
-from drcli.edges import Array
 from drcli.options import resolve_seed, resolve_threads
 from drcli.training import budget, groups, hogwild, request, scaling, signs
 from drcli.training import plain as plain_stage

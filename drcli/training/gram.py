@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 
 PANEL_ROWS = 256
 

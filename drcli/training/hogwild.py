@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from drcli.arrays import Array
 from drcli.binding import training as native
-from drcli.edges import Array
 from drcli.resources import available_cpus
 from drcli.training.feed import Feed, Groups, stretches
 from drcli.training.model import Outcome

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from drcli.edges import Array, is_sparse
+from drcli.arrays import Array, is_sparse
 from drcli.errors import InputError
 from drcli.training.samples import LARGEST, narrowest_type
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding import training as native
-from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.options import resolve_threads
 from drcli.training.ranks import Traffic

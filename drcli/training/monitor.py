@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from drcli.arrays import Array
 from drcli.binding import training as native
-from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.training.model import Checkpoint, Outcome, best_classes
 from drcli.training.problem import Problem, objective

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.training import groups
 from drcli.training.budget import Plan
 from drcli.training.dealing import deal

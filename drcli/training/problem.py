@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding import training as native
-from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.training.ranks import Ranks
 from drcli.training.rows import Rows

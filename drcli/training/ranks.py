@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.cluster import ALONE, World
-from drcli.edges import Array
 
 
 @dataclass

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.training import Samples, row_work
-from drcli.edges import Array
 from drcli.errors import EntryError
 from drcli.training.ranks import Ranks
 from drcli.training.samples import as_samples, copy_rows, dense_rows, first_unusable

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from drcli.arrays import Array, is_sparse
 from drcli.binding.training import NUMBER_TYPES, Samples
-from drcli.edges import Array, is_sparse
 from drcli.errors import EntryError, InputError
 
 MAX_FEATURES = 2**31 - 2

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding import training as native
-from drcli.edges import Array
 from drcli.training.dealing import spread_rows
 from drcli.training.problem import Problem, dot
 from drcli.training.rows import Rows

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding import training as native
-from drcli.edges import Array
 from drcli.training import hogwild
 from drcli.training.feed import Feed, Trainer, stretches
 from drcli.training.hogwild import Result, Settings

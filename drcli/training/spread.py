@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding import training as native
-from drcli.edges import Array
 from drcli.training.problem import Problem
 from drcli.training.rows import Rows
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.training.labels import Targets
 from drcli.training.model import Model
 from drcli.training.problem import Problem, dot, objective

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from drcli.arrays import Array, is_sparse
 from drcli.binding.training import Samples
-from drcli.edges import Array, is_sparse
 from drcli.training.samples import as_samples, trainable_type
 
 Selection: TypeAlias = "slice | Array"  # of rows; numbers must rise

@@ -15,7 +15,7 @@ import pytest
 from scipy import io, sparse
 
 from drcli.formats import safetensors
-from drcli.formats.document import Matrix
+from drcli.tensor import Tensor
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's accounting")
 
@@ -60,7 +60,7 @@ def scattered():
 
 def save_tensor(name, key, tensor):
     with open(name, "wb") as stream:
-        safetensors.write([Matrix(tensor, key)], 1, stream)
+        safetensors.write([Tensor(tensor, key)], 1, stream)
 
 
 def save_text(name, header, line, count):

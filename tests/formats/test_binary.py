@@ -29,7 +29,7 @@ def nearest(cli, *arguments, **more):
 
 
 def values(file):
-    return read(Location.parse(file)).matrices[0].values
+    return read(Location.parse(file)).tensors[0].values
 
 
 def save(cli, store, suffix):

@@ -24,7 +24,7 @@ REFUSED = {
 
 
 def dense(name):
-    return to_dense(read(Location.parse(str(name))).matrices[0].values)
+    return to_dense(read(Location.parse(str(name))).tensors[0].values)
 
 
 @pytest.mark.parametrize("folder", ["mtx", "hdf5", "npy", "safetensors"])
@@ -82,7 +82,7 @@ def test_anndata_opens_the_result(cli, shared, name):
         old, new = anndata.read_h5ad(path), anndata.read_h5ad("a.h5ad")
     assert repr(old) == repr(new) and old.obs.equals(new.obs) and old.var.equals(new.var)
     assert new.X.dtype.kind == "i" and abs(old.X - new.X).max() <= 0.5
-    assert list(read(Location(str(path))).matrices[0].row_labels) == list(old.obs_names)
+    assert list(read(Location(str(path))).tensors[0].labels[0]) == list(old.obs_names)
 
 
 def test_openmatrix_opens_the_result(cli, shared):

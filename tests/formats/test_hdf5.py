@@ -96,9 +96,9 @@ def test_10x_stays_genes_by_cells_except_in_anndata(cli):
         file["matrix/barcodes"] = np.array([b"AA", b"AC", b"AG"])
         file["matrix/features/id"] = np.array([b"g1", b"g2"])
     assert "genes × cells" in nearest(cli, "a.h5", "--only")
-    (copy,) = read(Location("a.rounded.h5")).matrices
+    (copy,) = read(Location("a.rounded.h5")).tensors
     assert copy.values.toarray().tolist() == ROUNDED and copy.values.nnz == 3
-    assert list(copy.row_labels) == ["g1", "g2"]
+    assert list(copy.labels[0]) == ["g1", "g2"]
     nearest(cli, "a.h5", "-o", "a.h5ad")
     data = anndata.read_h5ad("a.h5ad")
     assert data.X.T.toarray().tolist() == ROUNDED and list(data.obs_names) == ["AA", "AC", "AG"]
@@ -155,7 +155,7 @@ def test_a_virtual_dataset_without_its_source_is_not_read_as_zeros(cli, tmp_path
         file["x"] = X
     nearest(cli, "a.h5")
     (tmp_path / "part.h5").unlink()
-    assert read(Location("a.rounded.h5")).matrices[0].values.tolist() == ROUNDED
+    assert read(Location("a.rounded.h5")).tensors[0].values.tolist() == ROUNDED
 
 
 @pytest.mark.parametrize(("part", "bad"), [("indices", [0, 1, 0, 99]), ("indptr", [0, 9, 4])])

@@ -25,7 +25,7 @@ def read(text, threads=1):
 
 
 def values(text):
-    return to_dense(read(text).matrices[0].values).tolist()
+    return to_dense(read(text).tensors[0].values).tolist()
 
 
 def mtx(banner, *lines):
@@ -133,7 +133,7 @@ def test_a_file_of_many_blocks(tmp_path, threads):
     scipy.io.mmwrite(tmp_path / "a.mtx", matrix)
     text = (tmp_path / "a.mtx").read_bytes()
     assert len(text) > 2**22
-    assert (read(text, threads).matrices[0].values != matrix).nnz == 0
+    assert (read(text, threads).tensors[0].values != matrix).nnz == 0
     with pytest.raises(InputError, match=f"line {text.count(10)}: .* is not a number"):
         read(text[:-1] + b"x", threads)
 
@@ -167,7 +167,7 @@ def test_a_body_is_refused_or_read_as_python_reads_it(layout, field, lines):
     body = [f"1 {at + 1} " * sparse_file + line for at, line in enumerate(lines)]
     source = Source("a", mtx(f"{layout} {field} general", size, *body).encode())
     try:
-        data = reader.read(source, Selection()).matrices[0].values
+        data = reader.read(source, Selection()).tensors[0].values
     except InputError:
         return
     entries = [line.partition("%")[0].split() for line in "\n".join(body).splitlines()]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from drcli.arrays import Coordinates
 from drcli.binding.rounding import SPARSE_METHODS
-from drcli.edges import Edges
 from drcli.rounding import Rounder
 
 DENSE_PLANS = {
@@ -26,7 +26,7 @@ def draw_many(x, path, draws, seed=0, step=1, **options):
     method = path if plan is None else "dependent"
     given, (rows, cols) = x, np.nonzero(x)
     if path in SPARSE_PLANS:
-        given = Edges(rows, cols, x[rows, cols], x.shape)
+        given = Coordinates((rows, cols), x[rows, cols], x.shape)
     rounder = Rounder(given, step, method=method, seed=seed, plan=plan, measure=False, **options)
     drawn = rounder.stored_draws(0, draws)
     if path not in SPARSE_PLANS:

@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import drcli
-from drcli.edges import Edges
+from drcli.arrays import Coordinates
 from drcli.rounding import Violation
 from tests.rounding.oracle import faults
 
@@ -77,10 +77,10 @@ def test_a_result_must_be_a_neighbouring_multiple(result):
 
 
 def test_repeated_pairs_are_matched_in_order():
-    x = Edges(np.array([0, 1, 0]), np.array([0, 1, 0]), np.array([0.5, 2, 7.5]), (2, 2))
+    x = Coordinates((np.array([0, 1, 0]), np.array([0, 1, 0])), np.array([0.5, 2, 7.5]), (2, 2))
     reordered = (np.array([1, 0, 0]), np.array([1, 0, 0]))
-    assert drcli.check(x, Edges(*reordered, np.array([2, 1, 7]), (2, 2))).ok
-    assert not drcli.check(x, Edges(*reordered, np.array([2, 7, 1]), (2, 2))).ok
+    assert drcli.check(x, Coordinates(tuple(reordered), np.array([2, 1, 7]), (2, 2))).ok
+    assert not drcli.check(x, Coordinates(tuple(reordered), np.array([2, 7, 1]), (2, 2))).ok
     with pytest.raises(drcli.InputError, match="repeated"):
         drcli.check(x, [[8, 0], [0, 2]])
 

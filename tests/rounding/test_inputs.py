@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import drcli
-from drcli.edges import Edges
+from drcli.arrays import Coordinates
 from drcli.rounding import METHODS, round_matrix
 
 X = np.array([[0.5, 0, 1.25], [0, 2.5, -0.75]])
@@ -50,7 +50,7 @@ def test_scipy_sums_a_repeated_pair_and_edges_keep_it():
     rows, cols, data = np.zeros(2, int), np.ones(2, int), np.array([0.5, 0.5])
     x = sparse.coo_array((data, (rows, cols)), (2, 2))
     assert drcli.round(x).toarray().tolist() == [[0, 1], [0, 0]] and x.nnz == 2
-    assert sorted(drcli.round(Edges(rows, cols, data, (2, 2))).data) == [0, 1]
+    assert sorted(drcli.round(Coordinates((rows, cols), data, (2, 2))).data) == [0, 1]
 
 
 def test_a_vast_sparse_shape_costs_only_its_entries():
@@ -133,7 +133,7 @@ def test_the_result_reports_its_errors_and_stages():
         ([[1], [1, 2]], {}, "equal length"),
         (np.ma.masked_equal([1.5, 2], 2), {}, "masked"),
         (np.ones((2, 2, 2)), {}, "3 axes"),
-        (Edges(np.array([2]), np.array([0]), np.ones(1), (2, 2)), {}, "inside"),
+        (Coordinates((np.array([2]), np.array([0])), np.ones(1), (2, 2)), {}, "inside"),
         *((X, {"step": step}, "positive") for step in (0, -1, "a", "1/0", np.nan, np.inf, "")),
         (X, {"step": "1e999999999"}, "between"),
         *((X, {"tolerance": tolerance}, "tolerance") for tolerance in (-1, 0.5, np.nan)),

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from scipy.optimize import linprog
 
 import drcli
-from drcli.edges import Edges
+from drcli.arrays import Coordinates
 from drcli.errors import EntryError, InputError, LinesError
 from drcli.rounding.entries import entries_of
 from drcli.rounding.scaling import fit_totals
@@ -126,7 +126,7 @@ def test_printed_decimals_may_disagree_slightly():
 
 
 def test_totals_follow_lines_of_a_mostly_empty_matrix():
-    x = Edges(np.array([5, 900_000]), np.array([1, 0]), np.array([1.0, 3.0]), (10**6, 2))
+    x = Coordinates((np.array([5, 900_000]), np.array([1, 0])), np.array([1.0, 3.0]), (10**6, 2))
     totals = np.zeros(10**6)
     totals[[5, 900_000]] = 7, 9
     assert fitted(x, totals).data.tolist() == [7, 9]

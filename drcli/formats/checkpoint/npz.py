@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import BinaryIO
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.formats.checkpoint.shard import Change, Shard
 from drcli.formats.npz import Npz, add_arrays
 

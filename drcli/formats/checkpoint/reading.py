@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.errors import InputError
 from drcli.formats import registry
 from drcli.formats.checkpoint.shard import Shard

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.formats import npy
 from drcli.formats.checkpoint.shard import Change, Shard
 from drcli.formats.safetensors import Safetensors, Stored, describe_tensor, write_header

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.formats.container import Container
 
 

@@ -8,14 +8,14 @@ from typing import BinaryIO
 import h5py
 import numpy as np
 
-from drcli.edges import Values
+from drcli.arrays import Values
 from drcli.errors import InputError
 from drcli.formats import convert
 from drcli.formats.container import Entry
-from drcli.formats.document import Matrix
 from drcli.formats.hdf5 import arrays, plain, tenx
 from drcli.formats.hdf5.files import Node, open_to_write, text_attribute
 from drcli.formats.source import Source
+from drcli.tensor import Tensor
 
 # The frames that label the rows and the columns of what is in each folder.
 _FRAMES: dict[str, tuple[str | None, str | None]] = {
@@ -69,13 +69,13 @@ class AnnData(plain.Hdf5):
         row_frame, col_frame = _frames(key)
         return self._index(row_frame, rows), self._index(col_frame, cols)
 
-    def labelled(self, key: str, values: Values) -> Matrix:
+    def labelled(self, key: str, values: Values) -> Tensor:
         """A column of obs or var is labelled by its frame."""
         found, frame = super().labelled(key, values), key.rpartition("/")[0]
         if frame not in _AXIS_NAMES or len(found.values.shape) != 1:
             return found
         with self._reading():
-            return replace(found, row_labels=self._index(frame, found.values.shape[0]))
+            return replace(found, labels=(self._index(frame, found.values.shape[0]),))
 
     def rewrite(self, new: Mapping[str, Values], only: bool, stream: BinaryIO) -> None:
         if not only:
@@ -104,15 +104,15 @@ def _column_part(group: Node) -> Node:
     return group["values"] if encoding.startswith("nullable-") else None
 
 
-def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
-    turned = [convert.transposed(m) if m.axes == tenx.AXES else m for m in matrices]
+def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
+    turned = [m.transposed() if m.axes == tenx.AXES else m for m in matrices]
     _write(turned, stream)
     if any(matrix.axes == tenx.AXES for matrix in matrices):
         return ["the output is cells × genes, as AnnData expects"]
     return []
 
 
-def _write(matrices: Sequence[Matrix], stream: BinaryIO) -> None:
+def _write(matrices: Sequence[Tensor], stream: BinaryIO) -> None:
     """Layers stay layers. Of the others, the first is X and the rest become layers."""
     matrices = [
         replace(m, values=convert.as_two_axes(convert.storable(m.values))) for m in matrices
@@ -123,8 +123,8 @@ def _write(matrices: Sequence[Matrix], stream: BinaryIO) -> None:
     with open_to_write(stream) as file:
         _mark(file, "anndata", "0.1.0")
         _mark(file.create_group("layers"), "dict", "0.1.0")
-        _write_frame(file, "obs", first.row_labels, first.values.shape[0])
-        _write_frame(file, "var", first.col_labels, first.values.shape[1])
+        _write_frame(file, "obs", first.labels[0], first.values.shape[0])
+        _write_frame(file, "var", first.labels[1], first.values.shape[1])
         for matrix in sorted(matrices, key=lambda matrix: matrix.key != "X"):
             key = matrix.key or "X"
             if not key.startswith("layers/"):

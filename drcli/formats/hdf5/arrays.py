@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from drcli.edges import Array, SparseArray
+from drcli.arrays import Array, SparseArray
 from drcli.errors import InputError
 from drcli.formats import convert
 from drcli.formats.container import Entry

@@ -6,7 +6,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from drcli.edges import Array, Values
+from drcli.arrays import Array, Values
 from drcli.formats import convert, matlab
 from drcli.formats.container import Entry
 from drcli.formats.hdf5 import arrays

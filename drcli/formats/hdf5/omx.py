@@ -1,4 +1,4 @@
-"""Open Matrix (OMX): dense matrices of one shape under data/, and zone numbers under lookup/."""
+"""Open Tensor (OMX): dense matrices of one shape under data/, and zone numbers under lookup/."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -7,13 +7,14 @@ from typing import BinaryIO
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.errors import InputError
 from drcli.formats import convert
-from drcli.formats.document import Matrix
 from drcli.formats.hdf5 import arrays
 from drcli.formats.hdf5.files import open_to_write
 from drcli.formats.hdf5.plain import Hdf5, LabelPair
+from drcli.labels import readable
+from drcli.tensor import Tensor
 
 
 class Omx(Hdf5):
@@ -38,7 +39,7 @@ class Omx(Hdf5):
         return None
 
 
-def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
     shapes = {(*matrix.values.shape, 1, 1)[:2] for matrix in matrices}
     if len(shapes) > 1 or 0 in min(shapes):
         raise InputError("the matrices of an OMX file have one shape, and are not empty; write h5")
@@ -57,7 +58,7 @@ def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[
             }
             dataset = arrays.write_dense(data, name or "matrix", values, **storage)
             dataset.attrs["CLASS"] = np.bytes_("CARRAY")
-        rows, cols = matrices[0].row_labels, matrices[0].col_labels
+        rows, cols = (*matrices[0].labels, None, None)[:2]
         if rows is not None and cols is not None and list(rows) == list(cols):
             lookup["zones"] = _lookup(rows)
             return []
@@ -70,4 +71,4 @@ def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[
 def _lookup(labels: Sequence[str]) -> Array:
     if all(re.fullmatch("0|[1-9][0-9]{0,8}", label) for label in labels):
         return np.array([int(label) for label in labels], np.int32)
-    return np.array([convert.readable(label).encode() for label in labels])
+    return np.array([readable(label).encode() for label in labels])

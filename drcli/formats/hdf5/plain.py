@@ -10,15 +10,16 @@ from typing import BinaryIO
 import h5py
 import numpy as np
 
-from drcli.edges import Values
+from drcli.arrays import Values
 from drcli.formats import convert
 from drcli.formats.container import Container, Entry
-from drcli.formats.document import Matrix
 from drcli.formats.extents import Extent
 from drcli.formats.hdf5 import arrays, stored
 from drcli.formats.hdf5.copying import copy_file
 from drcli.formats.hdf5.files import Node, open_to_write, walk
 from drcli.formats.source import Source, damage_reported
+from drcli.labels import readable
+from drcli.tensor import Tensor
 
 _LABEL_ENDINGS = ("_row_labels", "_col_labels")
 LabelPair = tuple[Sequence[str] | None, Sequence[str] | None]
@@ -110,11 +111,11 @@ class Hdf5(Container):
             kind = stored.dense if isinstance(node, h5py.Dataset) else stored.sparse
             return kind(node, self.file, self._raw, name)
 
-    def labelled(self, key: str, values: Values) -> Matrix:
+    def labelled(self, key: str, values: Values) -> Tensor:
         if len(values.shape) != 2:
-            return Matrix(values, key)
+            return Tensor(values, key)
         with self._reading():
-            return Matrix(values, key, self.axes(key), *self.labels(key, *values.shape))
+            return Tensor(values, key, self.axes(key), self.labels(key, *values.shape))
 
     def rewrite(self, new: Mapping[str, Values], only: bool, stream: BinaryIO) -> None:
         kept = {*new, *self.label_keys()}
@@ -139,7 +140,7 @@ class Hdf5(Container):
             yield
 
 
-def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
     with open_to_write(stream) as file:
         for matrix in matrices:
             write_values(file, key_of(matrix), matrix.values)
@@ -147,12 +148,12 @@ def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[
     return []
 
 
-def key_of(matrix: Matrix) -> str:
-    return convert.readable(matrix.key or "").strip("/.") or "matrix"
+def key_of(matrix: Tensor) -> str:
+    return readable(matrix.key or "").strip("/.") or "matrix"
 
 
-def write_labels(file: Node, matrix: Matrix) -> None:
-    for ending, labels in zip(_LABEL_ENDINGS, (matrix.row_labels, matrix.col_labels), strict=True):
+def write_labels(file: Node, matrix: Tensor) -> None:
+    for ending, labels in zip(_LABEL_ENDINGS, matrix.labels, strict=False):
         if labels is not None:
             write_texts(file, key_of(matrix) + ending, labels, len(labels))
 
@@ -174,6 +175,6 @@ def write_texts(parent: Node, name: str, texts: Iterable[str], count: int) -> No
     dataset, rest = parent.create_dataset(name, (count,), h5py.string_dtype()), iter(texts)
     for first in range(0, count, arrays.LABELS_AT_ONCE):
         some = islice(rest, arrays.LABELS_AT_ONCE)
-        encoded = [convert.readable(text).encode().replace(b"\0", b"") for text in some]
+        encoded = [readable(text).encode().replace(b"\0", b"") for text in some]
         dataset[first : first + len(encoded)] = np.array(encoded, dataset.dtype)
     return dataset

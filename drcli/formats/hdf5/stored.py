@@ -6,7 +6,7 @@ from pathlib import Path
 
 import h5py
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.formats.extents import Extent
 from drcli.formats.hdf5 import arrays
 from drcli.formats.hdf5.files import Node

@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from drcli.edges import Array, Values
+from drcli.arrays import Array, Values
 from drcli.errors import InputError
 from drcli.formats import convert, matlab
 

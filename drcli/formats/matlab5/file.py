@@ -12,15 +12,15 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from drcli.edges import Values
+from drcli.arrays import Values
 from drcli.errors import InputError
 from drcli.formats import matlab, npy
 from drcli.formats.container import Container, Entry
-from drcli.formats.document import Matrix
 from drcli.formats.matlab5.elements import COMPRESSED, MATRIX, Pieces, Variable, encode, tagged
 from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source, damage_reported
 from drcli.resources import require_memory
+from drcli.tensor import Tensor
 
 _HEADER = b"MATLAB 5.0 MAT-file, written by drcli".ljust(116) + bytes(8) + b"\0\1IM"
 _OBJECTS_OFFSET = slice(116, 124)  # of the nameless variable that holds every object's data
@@ -198,7 +198,7 @@ def _emit(pieces: Pieces, stream: BinaryIO) -> None:
             stream.write(piece)
 
 
-def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
     _write_variables({matrix.key or "matrix": matrix.values for matrix in matrices}, stream)
     return []
 

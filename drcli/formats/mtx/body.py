@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.text import Fault, read_entries
-from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.formats.mtx.header import LONGEST_LINE, Header
 from drcli.formats.room import Load, require_room

@@ -4,14 +4,15 @@ from typing import BinaryIO
 
 import numpy as np
 
-from drcli.edges import Array, SparseArray
+from drcli.arrays import Array, SparseArray
 from drcli.errors import InputError
 from drcli.formats.convert import require_sparse_shape
-from drcli.formats.document import Document, Matrix, Replacement, Selection
+from drcli.formats.document import Document, Replacement, Selection
 from drcli.formats.mtx.body import read_body
 from drcli.formats.mtx.header import Header, read_header
 from drcli.formats.mtx.writer import write_matrix
 from drcli.formats.source import Source
+from drcli.tensor import Tensor
 
 
 def read(source: Source, selection: Selection) -> Document:
@@ -29,7 +30,7 @@ def read(source: Source, selection: Selection) -> Document:
         write_matrix(replacement.values[0], replacement.step, stream, comments)
         return []
 
-    return Document(source.name, "mtx", [Matrix(values)], _notes(header, data), rewrite)
+    return Document(source.name, "mtx", [Tensor(values)], _notes(header, data), rewrite)
 
 
 def _notes(header: Header, data: Array) -> list[str]:

@@ -6,15 +6,15 @@ from typing import BinaryIO
 
 import numpy as np
 
+from drcli.arrays import Array, Coordinates, Values
 from drcli.binding.text import format_entries
-from drcli.edges import Array, Edges, Values
 from drcli.formats import convert
-from drcli.formats.document import Matrix
+from drcli.tensor import Tensor
 
 _BLOCK_ENTRIES = 2**17
 
 
-def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
     write_matrix(convert.sole_matrix(matrices, "mtx").values, step, stream)
     return []
 
@@ -25,9 +25,11 @@ def write_matrix(
     if isinstance(values, np.ndarray):
         dense = convert.as_two_axes(values)
         layout, sizes, blocks = "array", dense.shape, _dense_blocks(dense)
-    elif isinstance(values, Edges):  # a repeated pair stays two lines
+    elif isinstance(values, Coordinates):  # a repeated pair stays two lines
         layout, sizes = "coordinate", (*values.shape, len(values.data))
-        blocks = _sparse_blocks(values.rows.astype(int), values.cols.astype(int), values.data)
+        blocks = _sparse_blocks(
+            values.coords[0].astype(int), values.coords[1].astype(int), values.data
+        )
     else:
         listed = convert.as_two_axes(convert.to_sparse(values)).tocoo()
         layout, sizes = "coordinate", (*listed.shape, listed.nnz)

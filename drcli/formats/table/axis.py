@@ -10,7 +10,7 @@ from typing import overload
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.formats.table import words
 from drcli.formats.table.blocks import HEAD_LINES, Name
 from drcli.formats.table.frame import Frame

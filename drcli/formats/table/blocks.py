@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.formats.table.evidence import Fit, Scale, agree, fit, slack
 
 SURE_BITS = 13

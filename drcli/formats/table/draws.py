@@ -12,11 +12,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from drcli.arrays import Array, Coordinates, Values
 from drcli.binding.table import Cells, Kind, SplitError
-from drcli.edges import Array, Edges, Values
 from drcli.errors import InputError
 from drcli.formats.convert import is_dense, sole_matrix
-from drcli.formats.document import Document, Matrix
+from drcli.formats.document import Document
 from drcli.formats.draws import Draws
 from drcli.formats.output import Output
 from drcli.formats.source import Source
@@ -33,38 +33,39 @@ from drcli.formats.table.writing import (
 )
 from drcli.formats.wanted import Wanted
 from drcli.resources import require_memory
+from drcli.tensor import Tensor
 
 DRAW, SELECTED, PROBABILITY = "draw", "selected", "probability"
 _DRAWS_SHEET, _SAMPLE_SHEET = "draws", "sample"
 _NAMES_SELECTED = re.compile(rb'[\t;|,]"?%s"?[\t;|,\r\n]' % SELECTED.encode())
 
 
-def unit_axis(matrix: Matrix) -> int | None:
+def unit_axis(matrix: Tensor) -> int | None:
     """For a table with one weight on each line, which names a unit: the axis of those units."""
     layout, values = layout_of(matrix), matrix.values
     if not layout or len(layout.data_columns) != 1 or not (layout.labels or layout.frame.header):
         return None
-    if not isinstance(values, Edges):
+    if not isinstance(values, Coordinates):
         return 0
     return next((axis for axis in (0, 1) if values.shape[axis] == len(values.data)), None)
 
 
-def _header_length(matrix: Matrix) -> int:
+def _header_length(matrix: Tensor) -> int:
     if layout := layout_of(matrix):
         return len(layout.frame.header)
-    labelled = matrix.row_labels is not None or matrix.col_labels is not None
+    labelled = matrix.is_labelled
     return int(labelled or not is_dense(matrix.values))
 
 
 def _by_line(values: Values) -> Array:
-    return np.ravel(values.data if isinstance(values, Edges) else values)
+    return np.ravel(values.data if isinstance(values, Coordinates) else values)
 
 
 class Tables:
     """Writes a document's draws in one of the table formats."""
 
     def __init__(self, document: Document, format: str, draws: Draws) -> None:
-        self._matrix = sole_matrix(document.matrices, "a table")
+        self._matrix = sole_matrix(document.tensors, "a table")
         self._layout = layout = layout_of(self._matrix)
         self._format, self._draws = format, draws
         self._delimiter = "\t" if format == "tsv" else ","
@@ -185,7 +186,7 @@ class Tables:
         return header, starts[top:], ends
 
 
-def split_draws(source: Source, original: Matrix) -> list[tuple[int, Source]] | None:
+def split_draws(source: Source, original: Tensor) -> list[tuple[int, Source]] | None:
     """Each draw as a table of its own, or None if there is no column of draws."""
     text, layout = _text_with_draws(source), layout_of(original)
     opening = re.match(rb'"?draw"?([\t;|,])("?draw\b)?', text)
@@ -236,7 +237,7 @@ def _text_with_draws(source: Source) -> bytes:
     return b""
 
 
-def read_selected(source: Source, original: Matrix) -> Values | None:
+def read_selected(source: Source, original: Tensor) -> Values | None:
     """The column `selected` of a list of units, or None if this is no such list."""
     axis, layout, values = unit_axis(original), layout_of(original), original.values
     if axis is None or layout is None or SELECTED in layout.frame.names:
@@ -248,9 +249,9 @@ def read_selected(source: Source, original: Matrix) -> Values | None:
             return None
     elif not _NAMES_SELECTED.search(source.head()):
         return None
-    labels = (original.row_labels, original.col_labels)[axis]
+    labels = (*original.labels, None, None)[axis]
     wanted = Wanted("unit", values.shape[axis], labels, numbers=True)
     selected = read_list(source, SELECTED, wanted)[0]
-    if isinstance(values, Edges):
-        return replace(values, data=selected[(values.rows, values.cols)[axis], 0])
+    if isinstance(values, Coordinates):
+        return replace(values, data=selected[values.coords[axis], 0])
     return selected

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 
 SAMPLE_LINES = 64
 MAX_DECIMALS = 6

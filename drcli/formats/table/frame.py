@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.table import Kind
-from drcli.edges import Array
 from drcli.formats.table import words
 from drcli.formats.table.grid import MARKS, NUMBERS, TEXTS, Grid, listed, shown
 from drcli.formats.table.numeric_header import is_header

@@ -11,10 +11,10 @@ from typing import overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from drcli.arrays import Array
 from drcli.binding.table import Cells, Kind
-from drcli.edges import Array
 from drcli.errors import InputError
-from drcli.formats.convert import readable
+from drcli.labels import readable
 
 # Sets of kinds, as `Cells.find_kinds` gives them.
 NUMBERS = (2 << Kind.TWOFOLD) - (1 << Kind.NONFINITE)

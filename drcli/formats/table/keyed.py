@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.formats.table import words
 from drcli.formats.table.axis import ALIKE_BITS, Key, name_lines
 from drcli.formats.table.blocks import HEAD_LINES, Block, Lines, Name, find_blocks

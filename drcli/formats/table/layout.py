@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
+from drcli.arrays import Array, Coordinates, Values
 from drcli.binding.table import Kind
-from drcli.edges import Array, Edges, Values
 from drcli.errors import InputError
-from drcli.formats.document import Matrix, Selection
+from drcli.formats.document import Selection
 from drcli.formats.table import words
 from drcli.formats.table.axis import Axis
 from drcli.formats.table.frame import Frame, find_frame
@@ -23,6 +23,8 @@ from drcli.formats.table.roles import Roles, find_roles
 from drcli.formats.table.selection import select_columns, split_list
 from drcli.formats.table.totals import Totals, nest
 from drcli.formats.table.validation import require_even_lines, require_numbers
+from drcli.sums import Grouping
+from drcli.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Layout:
 
     def published(self, values: Values, step: Fraction) -> Array:
         """The body × `columns` to write: new data and their totals, and NaN where a cell stays."""
-        data = values.data if isinstance(values, Edges) else values
+        data = values.data if isinstance(values, Coordinates) else values
         data = np.asarray(data).reshape(len(self.data_rows), len(self.data_columns))
         old = self.cells(self.grid.values)
         if data.shape == old.shape and not self.has_blanks:
@@ -106,7 +108,7 @@ def with_key_as_column(name: str, selection: Selection) -> Selection:
     return replace(selection, key=None, columns=selection.key)
 
 
-def find_layout(grid: Grid, selection: Selection) -> tuple[Layout, Matrix]:
+def find_layout(grid: Grid, selection: Selection) -> tuple[Layout, Tensor]:
     names = [*split_list(selection.index), *split_list(selection.columns)]
     frame = find_frame(grid, names, columns_given=selection.columns is not None)
     roles = find_roles(frame, selection.index, selection.columns)
@@ -158,7 +160,7 @@ def _without_ratios(frame: Frame, roles: Roles, margins: Margins) -> Roles:
     return replace(roles, data=roles.data[~ratios], others=others)
 
 
-def _wide(frame: Frame, roles: Roles, margins: Margins) -> tuple[Layout, Matrix]:
+def _wide(frame: Frame, roles: Roles, margins: Margins) -> tuple[Layout, Tensor]:
     down, across = margins.of_wide(roles.labels, roles.data)
     columns, widened = margins.beside(across, roles.data, roles.others)
     require_even_lines(frame, columns)
@@ -175,12 +177,25 @@ def _wide(frame: Frame, roles: Roles, margins: Margins) -> tuple[Layout, Matrix]
     layout = Layout(frame, roles.labels, False, columns, down, widened, rows, data, others)
     naming = _naming_columns(frame, roles)
     col_blocks = [replace(b, parts=np.intersect1d(b.parts, data)) for b in widened.totals.blocks()]
-    return layout, Matrix(
+    return layout, Tensor(
         layout.data(layout.cells(frame.grid.values)),
-        row_labels=Labels(frame.grid, frame.body[as_slice(rows)], naming) if naming else None,
-        col_labels=[frame.names[c] for c in columns[data].tolist()] if frame.header else None,
-        row_groups=nest(len(frame.body), down.totals.blocks(), rows) if len(down.totals) else None,
-        col_groups=nest(len(columns), col_blocks, data),
+        labels=(
+            Labels(frame.grid, frame.body[as_slice(rows)], naming) if naming else None,
+            [frame.names[c] for c in columns[data].tolist()] if frame.header else None,
+        ),
+        groupings=_groupings(
+            nest(len(frame.body), down.totals.blocks(), rows) if len(down.totals) else None,
+            nest(len(columns), col_blocks, data),
+        ),
+    )
+
+
+def _groupings(*levels: Array | None) -> tuple[Grouping, ...]:
+    return tuple(
+        Grouping(axis, "subtotals", int(codes.max()) + 1, codes)
+        for axis, own in enumerate(levels)
+        if own is not None
+        for codes in own.T
     )
 
 
@@ -203,7 +218,7 @@ def _naming_columns(frame: Frame, roles: Roles) -> Sequence[int]:
 
 def _long(
     frame: Frame, roles: Roles, margins: Margins, pairs: Pairs, ends: list[int]
-) -> tuple[Layout, Matrix]:
+) -> tuple[Layout, Tensor]:
     column, keys = int(roles.data[0]), [pairs.key(end) for end in ends]
     axis = Axis.of_keys(frame, keys, margins.given)
     down = margins.of_long(axis, keys, column)
@@ -223,10 +238,11 @@ def _long(
     cols, col_codes, col_labels = pairs.number(ends[-1:], lines)
     blocks = down.label_blocks or [[] for _ in keys]
     data = layout.data(layout.cells(frame.grid.values))
-    return layout, Matrix(
-        Edges(rows, cols, data, (len(row_labels), len(col_labels))),
-        row_labels=row_labels,
-        col_labels=col_labels,
-        row_groups=nest(len(keys[0].labels), blocks[0], row_codes) if len(keys) == 2 else None,
-        col_groups=nest(len(keys[-1].labels), blocks[-1], col_codes),
+    return layout, Tensor(
+        Coordinates((rows, cols), data, (len(row_labels), len(col_labels))),
+        labels=(row_labels, col_labels),
+        groupings=_groupings(
+            nest(len(keys[0].labels), blocks[0], row_codes) if len(keys) == 2 else None,
+            nest(len(keys[-1].labels), blocks[-1], col_codes),
+        ),
     )

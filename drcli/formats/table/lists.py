@@ -7,9 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from drcli.arrays import Array, Coordinates
 from drcli.binding.table import Cells, Kind, SplitError
-from drcli.edges import Array, Edges
-from drcli.formats.document import Matrix
 from drcli.formats.source import Source
 from drcli.formats.table import words
 from drcli.formats.table.dialect import DELIMITERS
@@ -19,6 +18,7 @@ from drcli.formats.table.opening import open_grid
 from drcli.formats.table.selection import select_columns, split_list
 from drcli.formats.table.writing import layout_of
 from drcli.formats.wanted import Wanted, comparable
+from drcli.tensor import Tensor
 
 _GROUP_TITLES = ("group", "groups", "stratum", "block", "batch", "institution")
 _TITLE_LINES = 20
@@ -93,7 +93,7 @@ def read_list(source: Source, key: str | None, wanted: Wanted) -> tuple[Array, l
     return wanted.arrange(contents, kept, grid.name), notes
 
 
-def read_own_columns(matrix: Matrix, key: str, wanted: Wanted) -> Array | None:
+def read_own_columns(matrix: Tensor, key: str, wanted: Wanted) -> Array | None:
     """Columns of the very table that `matrix` came from, beside its data."""
     layout, values = layout_of(matrix), matrix.values
     if layout is None or wanted.axis is None:
@@ -104,9 +104,9 @@ def read_own_columns(matrix: Matrix, key: str, wanted: Wanted) -> Array | None:
     columns = np.array(select_columns(layout.frame, rest or key))
     places = _Places(layout.grid, layout.frame.body[layout.data_rows], columns)
     contents = _contents(places, wanted)
-    if not isinstance(values, Edges):
+    if not isinstance(values, Coordinates):
         return contents
-    owners = (values.rows, values.cols)[wanted.axis]
+    owners = values.coords[wanted.axis]
     by_line: Array = contents[np.unique(owners, return_index=True)[1]]
     places.refuse(by_line[owners] != contents, f"an earlier line gives its {wanted.noun} another")
     return by_line

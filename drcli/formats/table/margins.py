@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.table import Kind
-from drcli.edges import Array
 from drcli.errors import InputError
 from drcli.formats.table.axis import Axis, Key
 from drcli.formats.table.blocks import (

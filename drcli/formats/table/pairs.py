@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.table import Kind
-from drcli.edges import Array
 from drcli.formats.table import words
 from drcli.formats.table.axis import Key
 from drcli.formats.table.frame import Frame

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.table import Kind
-from drcli.edges import Array
 from drcli.formats.table import words
 from drcli.formats.table.frame import Frame
 from drcli.formats.table.numeric_header import are_years, is_counting, is_rising

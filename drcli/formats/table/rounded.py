@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from drcli.arrays import Array, Coordinates
 from drcli.binding.table import Kind
-from drcli.edges import Array, Edges
-from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.document import Document, Selection
 from drcli.formats.source import Source
 from drcli.formats.table.evidence import NOISE
 from drcli.formats.table.frame import Frame
@@ -22,6 +22,7 @@ from drcli.formats.table.opening import open_grid
 from drcli.formats.table.selection import NONE, join_list
 from drcli.formats.table.validation import require_numbers
 from drcli.formats.table.writing import LONG_HEADER, Extract, layout_of
+from drcli.tensor import Tensor
 
 SHOWN_TOTALS = 10
 
@@ -34,7 +35,7 @@ class RoundedTable:
     wrong_totals: Sequence[str] = ()  # the worst few, worst first, one line each
 
 
-def read_rounded(source: Source, selection: Selection, original: Matrix) -> RoundedTable:
+def read_rounded(source: Source, selection: Selection, original: Tensor) -> RoundedTable:
     """`selection` has this file's own key, and the options that the original was read with."""
     layout = layout_of(original)
     grid, column = open_grid(source, selection.key, layout.grid if layout else None)
@@ -51,7 +52,7 @@ def read_rounded(source: Source, selection: Selection, original: Matrix) -> Roun
     return _verify_totals(document, own, grid, own.frame.body, own.columns)
 
 
-def _document(grid: Grid, matrix: Matrix) -> Document:
+def _document(grid: Grid, matrix: Tensor) -> Document:
     return Document(grid.name, "csv" if grid.sheet is None else "xlsx", [matrix])
 
 
@@ -95,13 +96,15 @@ class _Placement:
                 return False
         return True
 
-    def read(self, original: Matrix) -> RoundedTable:
+    def read(self, original: Tensor) -> RoundedTable:
         layout, grid = self.layout, self.grid
         columns = self.columns[layout.columns]
         require_numbers(Frame(grid, self.header, self.rows[self.rows >= 0]), columns[columns >= 0])
         data = block(grid.values, self.rows[layout.data_rows], columns[layout.data_columns])
         old = original.values
-        values = replace(old, data=data[:, 0].copy()) if isinstance(old, Edges) else data.copy()
+        values = (
+            replace(old, data=data[:, 0].copy()) if isinstance(old, Coordinates) else data.copy()
+        )
         document = _document(grid, replace(original, values=values))
         return _verify_totals(document, layout, grid, self.rows, columns)
 
@@ -155,17 +158,17 @@ def _verify_totals(
     return RoundedTable(document, int(is_total.sum()), len(wrong), messages)
 
 
-def _as_fresh(grid: Grid, original: Matrix) -> Matrix | None:
+def _as_fresh(grid: Grid, original: Tensor) -> Tensor | None:
     """A table made from another format: its size tells whether it has a header and labels."""
     lines, width = grid.filled_lines, _used_width(grid)
     if len(lines) and width == 3 and tuple(grid.texts(lines[0], np.arange(3))) == LONG_HEADER:
         frame = Frame(grid, lines[:1].tolist(), lines[1:])
         require_numbers(frame, np.array([2]))
         (rows, row_firsts), (cols, col_firsts) = (grid.cells.encode(c, frame.body) for c in (0, 1))
-        edges = Edges(rows, cols, grid.values[frame.body, 2], (len(row_firsts), len(col_firsts)))
-        return Matrix(
-            edges, row_labels=grid.texts(row_firsts, 0), col_labels=grid.texts(col_firsts, 1)
+        edges = Coordinates(
+            (rows, cols), grid.values[frame.body, 2], (len(row_firsts), len(col_firsts))
         )
+        return Tensor(edges, labels=(grid.texts(row_firsts, 0), grid.texts(col_firsts, 1)))
     shape = original.values.shape
     height, length = (*shape, 1, 1)[:2]
     top, left = len(lines) - height, width - length
@@ -174,22 +177,29 @@ def _as_fresh(grid: Grid, original: Matrix) -> Matrix | None:
     frame, columns = Frame(grid, lines[:top].tolist(), lines[top:]), np.arange(left, width)
     if top or left:  # or else this is a larger matrix of numbers alone
         margins = [grid.kinds[lines[0], :width]] * top + [grid.kinds[lines, 0]] * left
-        if all((kinds >= Kind.PLAIN).any() for kinds in margins) and original.col_labels is None:
+        if (
+            all((kinds >= Kind.PLAIN).any() for kinds in margins)
+            and (*original.labels, None, None)[1] is None
+        ):
             return None
     require_numbers(frame, columns)
     row_labels = grid.texts(frame.body, 0) if left else None
     values = block(grid.values, frame.body, columns).copy()
-    return Matrix(values, None, original.axes, row_labels, frame.names[left:width] if top else None)
+    return Tensor(
+        values, None, original.axes, (row_labels, frame.names[left:width] if top else None)
+    )
 
 
-def _renumbered(grid: Grid, matrix: Matrix, original: Matrix) -> Matrix:
+def _renumbered(grid: Grid, matrix: Tensor, original: Tensor) -> Tensor:
     """Give a long table's labels the original's numbers: it need not list every line."""
     values, (height, width) = matrix.values, (*original.values.shape, 1, 1)[:2]
-    if not isinstance(values, Edges):
+    if not isinstance(values, Coordinates):
         return matrix
-    rows = _positions(grid, matrix.row_labels, original.row_labels, height)[values.rows]
-    cols = _positions(grid, matrix.col_labels, original.col_labels, width)[values.cols]
-    return replace(original, values=Edges(rows, cols, values.data, (height, width)))
+    rows = _positions(grid, matrix.labels[0], (*original.labels, None)[0], height)[values.coords[0]]
+    cols = _positions(grid, matrix.labels[1], (*original.labels, None, None)[1], width)[
+        values.coords[1]
+    ]
+    return replace(original, values=Coordinates((rows, cols), values.data, (height, width)))
 
 
 def _positions(

@@ -11,9 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.table import Kind
-from drcli.edges import Array
-from drcli.formats.convert import readable
 from drcli.formats.source import Source
 from drcli.formats.table import words
 from drcli.formats.table.frame import Frame, find_frame
@@ -21,6 +20,7 @@ from drcli.formats.table.grid import Grid, block
 from drcli.formats.table.opening import open_grid
 from drcli.formats.table.selection import NONE, select_columns, split_list
 from drcli.formats.table.validation import require_even_lines, require_numbers
+from drcli.labels import readable
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from drcli.edges import Array
-from drcli.formats.convert import readable
+from drcli.arrays import Array
 from drcli.formats.table.frame import Frame
 from drcli.formats.table.grid import listed, shown
+from drcli.labels import readable
 
 NONE = "none"
 

@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import partial
 from typing import Any, BinaryIO, cast
 
-from drcli.formats.document import Document, Matrix, Replacement, Selection
+from drcli.formats.document import Document, Replacement, Selection
 from drcli.formats.source import Source
 from drcli.formats.table.dialect import DELIMITERS, split_text
 from drcli.formats.table.footprint import require_table_room
@@ -21,6 +21,7 @@ from drcli.formats.table.writing import (
     rewrite_whole,
     write_text,
 )
+from drcli.tensor import Tensor
 
 
 def read_grid(source: Source, like: Grid | None = None) -> Grid:
@@ -75,9 +76,9 @@ def _rewrite(layout: Layout, replacement: Replacement, stream: BinaryIO) -> list
     return copied_numbers(layout)
 
 
-def write_csv(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+def write_csv(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
     return write_text(matrices, step, stream, ",")
 
 
-def write_tsv(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+def write_tsv(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
     return write_text(matrices, step, stream, "\t")

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from drcli.edges import Array
+from drcli.arrays import Array
 from drcli.formats.table.blocks import Block
 from drcli.formats.table.grid import as_slice
 

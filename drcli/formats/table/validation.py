@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from drcli.arrays import Array
 from drcli.binding.table import Kind
-from drcli.edges import Array
 from drcli.formats.table.frame import Frame
 from drcli.formats.table.grid import NUMBERS, TEXTS, Labels, block, shown
 from drcli.formats.table.selection import spell_columns

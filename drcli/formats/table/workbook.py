@@ -18,11 +18,11 @@ import numpy as np
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
 
+from drcli.arrays import Values
 from drcli.binding.table import Cells, Kind, SplitError
-from drcli.edges import Values
 from drcli.errors import InputError
 from drcli.formats.convert import sole_matrix
-from drcli.formats.document import Document, Matrix, Replacement, Selection
+from drcli.formats.document import Document, Replacement, Selection
 from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source, damage_reported
 from drcli.formats.table.dialect import likelier_mark
@@ -39,6 +39,7 @@ from drcli.formats.table.writing import (
     numbering_notes,
 )
 from drcli.resources import require_memory
+from drcli.tensor import Tensor
 
 MAX_ROWS, MAX_COLUMNS = 1_048_576, 16_384
 GLANCE_ROWS = 200
@@ -210,7 +211,7 @@ def _notes_on_the_rest(source: Source, book: Any, own: Any) -> list[str]:
     return notes
 
 
-def write(matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO) -> list[str]:
+def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
     matrix = sole_matrix(matrices, "xlsx")
     if layout := layout_of(matrix):
         extract = Extract.with_totals(layout)

@@ -9,24 +9,24 @@ from typing import BinaryIO
 
 import numpy as np
 
+from drcli.arrays import Array, Coordinates, SparseArray, Values
 from drcli.binding.table import MAX_DECIMALS, LabelColumn, format_lines
-from drcli.edges import Array, Edges, SparseArray, Values
 from drcli.formats.convert import as_two_axes, sole_matrix
-from drcli.formats.document import Matrix
 from drcli.formats.table.grid import encode
 from drcli.formats.table.layout import Layout, exact_multiples
+from drcli.tensor import Tensor
 
 LONG_HEADER = ("row", "column", "value")
 
 
 @dataclass(frozen=True)
-class TableMatrix(Matrix):
+class TableMatrix(Tensor):
     """A matrix that knows its table, so that another table format keeps its shape and totals."""
 
     layout: Layout | None = None
 
 
-def layout_of(matrix: Matrix) -> Layout | None:
+def layout_of(matrix: Tensor) -> Layout | None:
     return matrix.layout if isinstance(matrix, TableMatrix) else None
 
 
@@ -103,16 +103,18 @@ class FreshTable:
     values: Array
 
     @staticmethod
-    def of(matrix: Matrix, step: Fraction) -> FreshTable:
+    def of(matrix: Tensor, step: Fraction) -> FreshTable:
         """Dense is wide. Sparse is long, with positions from 0 where it has no labels."""
-        values, rows, cols = matrix.values, matrix.row_labels, matrix.col_labels
-        if not isinstance(values, np.ndarray | Edges):
+        values, (rows, cols) = matrix.values, (*matrix.labels, None, None)[:2]
+        if not isinstance(values, np.ndarray | Coordinates):
             listed: SparseArray = as_two_axes(values)
             listed = listed.tocoo()
-            values = Edges(listed.row, listed.col, listed.data, listed.shape)
-        if isinstance(values, Edges):
+            values = Coordinates(listed.coords, listed.data, listed.shape)
+        if isinstance(values, Coordinates):
             data = exact_multiples(values.data, step)[:, None]
-            return FreshTable(LONG_HEADER, [(values.rows, rows), (values.cols, cols)], data)
+            return FreshTable(
+                LONG_HEADER, [(values.coords[0], rows), (values.coords[1], cols)], data
+            )
         data = exact_multiples(as_two_axes(values), step)
         if rows is None:
             return FreshTable(cols, [], data)
@@ -131,7 +133,7 @@ def conversion_notes(layout: Layout, extract: Extract) -> list[str]:
 
 
 def write_text(
-    matrices: Sequence[Matrix], step: Fraction, stream: BinaryIO, delimiter: str
+    matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO, delimiter: str
 ) -> list[str]:
     matrix = sole_matrix(matrices, "a text table")
     if layout := layout_of(matrix):

@@ -36,7 +36,7 @@ def test_shape_and_sum(name, options, shape, total, public):
 
 
 def test_states_become_groups(public):
-    assert len(np.unique(public("btw2013_kerg_latin1.csv").matrix.row_groups)) == 16
+    assert public("btw2013_kerg_latin1.csv").matrix.groupings[0].count == 16
 
 
 @pytest.mark.parametrize(

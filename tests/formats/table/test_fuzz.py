@@ -99,7 +99,7 @@ def read_write_and_read_again(content, options, read_table):
         table.document.rewrite(replacement, outputs[only])
     write_tsv([table.matrix], Fraction(1, 100), outputs[2])
     again = read_rounded(Source("r", outputs[0].getvalue()), Selection(**options), table.matrix)
-    values = again.document.matrices[0].values
+    values = again.document.tensors[0].values
     assert (values.data if table.is_long else values).tolist() == table.data
     assert again.wrong_total_count == 0
 

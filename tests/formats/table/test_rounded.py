@@ -8,10 +8,11 @@ from scipy import sparse
 
 from drcli.errors import InputError
 from drcli.formats.convert import to_dense
-from drcli.formats.document import Document, Matrix, Selection
+from drcli.formats.document import Document, Selection
 from drcli.formats.pairing import read_copies
 from drcli.formats.source import Location, Source
 from drcli.formats.table.rounded import read_rounded
+from drcli.tensor import Tensor
 
 WITH_TOTALS = "Title||z,a,b,Total|A,1.25,2.25,3.5|B,3.25,4.75,8|Total,4.5,7,11.5"
 
@@ -73,8 +74,8 @@ def test_another_label_is_refused(read_table, rounded):
 
 
 def test_tables_written_from_other_formats(rounded):
-    assert rounded(Matrix(np.ones((2, 4))), "0,1,2,3|9,4,0,1")[0] == [[0, 1, 2, 3], [9, 4, 0, 1]]
-    assert rounded(Matrix(np.ones((1, 2))), ",0,1|0,7,8")[0] == [[7, 8]]
-    assert rounded(Matrix(np.ones(2)), "1|2")[0] == [1, 2]
+    assert rounded(Tensor(np.ones((2, 4))), "0,1,2,3|9,4,0,1")[0] == [[0, 1, 2, 3], [9, 4, 0, 1]]
+    assert rounded(Tensor(np.ones((1, 2))), ",0,1|0,7,8")[0] == [[7, 8]]
+    assert rounded(Tensor(np.ones(2)), "1|2")[0] == [1, 2]
     listed = "row,column,value|1,0,3"
-    assert rounded(Matrix(sparse.eye_array(2)), listed)[0] == [[0, 0], [3, 0]]
+    assert rounded(Tensor(sparse.eye_array(2)), listed)[0] == [[0, 0], [3, 0]]

@@ -103,6 +103,10 @@ def with_ones(table):
     return stream.getvalue().decode().strip().replace("\n", "|")
 
 
+def groups(tensor, axis):
+    return [g.codes.tolist() for g in tensor.groupings if g.axis == axis]
+
+
 @pytest.mark.parametrize("name", RECOMPUTED)
 def test_recomputed(name, read_table):
     text, expected = RECOMPUTED[name]
@@ -140,11 +144,9 @@ def test_subtotals_become_nested_groups(read_table):
         "z,a|A,1|B,2|Subtotal,3|C,4|D,5|Subtotal,9|East total,12|E,20|F,30|West total,50|Total,62"
     )
     matrix = read_table(text).matrix
-    assert matrix.row_groups.T.tolist() == [[0, 0, 0, 0, 1, 1], [0, 0, 1, 1, 2, 2]]
-    assert matrix.col_groups is None
-    assert read_table(RECOMPUTED["subtotal columns"][0]).matrix.col_groups.T.tolist() == [
-        [0, 0, 1, 1]
-    ]
+    assert groups(matrix, 0) == [[0, 0, 0, 0, 1, 1], [0, 0, 1, 1, 2, 2]]
+    assert not groups(matrix, 1)
+    assert groups(read_table(RECOMPUTED["subtotal columns"][0]).matrix, 1) == [[0, 0, 1, 1]]
 
 
 def test_subtotals_in_a_long_table_become_groups(read_table):
@@ -155,7 +157,7 @@ def test_subtotals_in_a_long_table_become_groups(read_table):
     ]
     table = read_table("|".join(["area,sex,n", *lines]).replace("N,", "North,"))
     assert table.rows == ["A", "B", "C", "D"]
-    assert table.matrix.row_groups.T.tolist() == [[0, 0, 1, 1]]
+    assert groups(table.matrix, 0) == [[0, 0, 1, 1]]
 
 
 def as_text(values, labels):
@@ -188,7 +190,7 @@ def test_unnamed_subtotals_in_random_tables(blocks, first, read_table):
         table = read_table(as_text(values, made_up_names(random, len(values))))
         assert table.data == np.vstack(parts).tolist()
         sizes = [len(part) for part in parts]
-        assert table.matrix.row_groups[:, 0].tolist() == np.repeat(range(blocks), sizes).tolist()
+        assert groups(table.matrix, 0)[0] == np.repeat(range(blocks), sizes).tolist()
 
 
 def test_every_margin_of_nine_crossed_labels_is_recomputed(cli, monkeypatch):

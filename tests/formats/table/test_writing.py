@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from drcli.formats.document import Matrix
 from drcli.formats.table.text import write_csv
+from drcli.tensor import Tensor
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "households.csv"
 GERMAN = (
@@ -96,13 +96,13 @@ def test_the_example_adds_up_as_published(step, cli):
 @pytest.mark.parametrize(
     ("matrix", "expected"),
     [
-        (Matrix(np.array([[1, 2], [3, -4]])), "1,2\n3,-4\n"),
-        (Matrix(np.array([1, 2])), "1\n2\n"),
-        (Matrix(np.array([[1, 2]]), col_labels=["a", "b"]), "a,b\n1,2\n"),
-        (Matrix(np.array([[1, 2]]), row_labels=['x,"']), ',0,1\n"x,""",1,2\n'),
-        (Matrix(sparse.csr_array([[0, 2], [3, 0]])), "row,column,value\n0,1,2\n1,0,3\n"),
+        (Tensor(np.array([[1, 2], [3, -4]])), "1,2\n3,-4\n"),
+        (Tensor(np.array([1, 2])), "1\n2\n"),
+        (Tensor(np.array([[1, 2]]), labels=(None, ["a", "b"])), "a,b\n1,2\n"),
+        (Tensor(np.array([[1, 2]]), labels=(['x,"'], None)), ',0,1\n"x,""",1,2\n'),
+        (Tensor(sparse.csr_array([[0, 2], [3, 0]])), "row,column,value\n0,1,2\n1,0,3\n"),
         (
-            Matrix(sparse.csr_array([[0, 2]]), row_labels=["é"], col_labels=["", "b"]),
+            Tensor(sparse.csr_array([[0, 2]]), labels=(["é"], ["", "b"])),
             "row,column,value\né,b,2\n",
         ),
     ],

@@ -1,4 +1,4 @@
-"""The kinds of matrix that readers produce and algorithms accept."""
+"""The kinds of array that readers produce and algorithms accept."""
 
 from __future__ import annotations
 
@@ -14,13 +14,15 @@ SparseArray: TypeAlias = Any  # SciPy ships no types
 
 
 @dataclass(frozen=True)
-class Edges:
-    """A weighted bipartite graph. Unlike in SciPy, order is kept and a repeated pair stays two."""
+class Coordinates:
+    """Entries with their position on each axis, as a long table lists them.
 
-    rows: Array
-    cols: Array
+    Unlike in SciPy, order is kept and a repeated place stays two entries.
+    """
+
+    coords: tuple[Array, ...]
     data: Array
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
 
 
 class Stored(ABC):
@@ -32,7 +34,7 @@ class Stored(ABC):
     def load(self) -> Array | SparseArray: ...
 
 
-Values: TypeAlias = "Array | SparseArray | Edges"
+Values: TypeAlias = "Array | SparseArray | Coordinates"
 
 
 def is_sparse(values: object) -> bool:

@@ -1,0 +1,52 @@
+"""Values of any number of axes, with a name and labels for each axis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from drcli.arrays import Coordinates, Values
+from drcli.sums import Grouping, Sums
+
+Labels: TypeAlias = Sequence[str] | None
+
+MATRIX_AXES = ("rows", "columns")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """What a reader gives, what is rounded, and what a writer takes."""
+
+    values: Values
+    key: str | None = None  # its name in a file of several
+    axes: tuple[str, ...] = ()  # by default rows and columns, or axis 0, axis 1 and so on
+    labels: tuple[Labels, ...] = ()  # for each axis; by default none
+    # What the source itself states. Groupings are kept as those of --row-groups are.
+    groupings: tuple[Grouping, ...] = ()
+    sums: tuple[Sums, ...] = ()  # beyond the margins and the groupings' subtotals
+
+    def __post_init__(self) -> None:
+        count = len(self.shape)
+        usual = MATRIX_AXES[:count] if count <= 2 else [f"axis {axis}" for axis in range(count)]
+        object.__setattr__(self, "axes", (*self.axes, *usual[len(self.axes) :])[:count])
+        object.__setattr__(self, "labels", (*self.labels, *[None] * count)[:count])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.values.shape)
+
+    @property
+    def is_labelled(self) -> bool:
+        return any(labels is not None for labels in self.labels)
+
+    def positions(self, axis: int) -> Grouping:
+        """The grouping in which each position along `axis` stands alone."""
+        return Grouping(axis, self.axes[axis], self.shape[axis], labels=self.labels[axis])
+
+    def transposed(self) -> "Tensor":
+        """With the axes in reverse order, and without groupings or sums."""
+        values = self.values
+        if isinstance(values, Coordinates):
+            values = replace(values, coords=values.coords[::-1], shape=values.shape[::-1])
+        else:
+            values = values.T
+        return Tensor(values, self.key, self.axes[::-1], self.labels[::-1])

@@ -163,7 +163,7 @@ class Constraints:
             file.key for file in self.inputs[1:] if file.key and file.is_same_file(self.input)
         )
         units = sample and not self.given.keys() & {*_AXES, "col_groups"}
-        return Selection(None, index, columns, totals, reserved, units)
+        return Selection(None, index, columns, totals, reserved=reserved, units=units)
 
     def keywords(self, document: Document, matrix: Tensor) -> dict[str, Any]:
         """For the rounding package, with the files read and lined up with `matrix`."""

@@ -78,6 +78,51 @@ Totals = Annotated[
     ),
 ]
 
+Keep = Annotated[
+    str | None,
+    Option(
+        "--keep",
+        metavar="COLS",
+        help="Copy these columns of numbers unrounded.",
+        rich_help_panel=TABLE_PANEL,
+    ),
+]
+Header = Annotated[
+    str | None,
+    Option(
+        "--header",
+        metavar="N",
+        help="The number of header lines, or 'none'.",
+        rich_help_panel=TABLE_PANEL,
+    ),
+]
+Rows = Annotated[
+    str | None,
+    Option(
+        "--rows",
+        metavar="A-B",
+        help="The lines of the file that hold the table, from 1.",
+        rich_help_panel=TABLE_PANEL,
+    ),
+]
+Delimiter = Annotated[
+    str | None,
+    Option(
+        "--delimiter",
+        metavar="C",
+        help="Instead of what the file suggests.",
+        rich_help_panel=TABLE_PANEL,
+    ),
+]
+Decimal = Annotated[
+    str | None,
+    Option(
+        "--decimal",
+        metavar="C",
+        help="The decimal mark, instead of what the file suggests.",
+        rich_help_panel=TABLE_PANEL,
+    ),
+]
 Step = Annotated[
     str, Option("--step", metavar="S", help="The unit of rounding, such as 5, 0.1 or 1/16.")
 ]

@@ -3,26 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import BinaryIO
 
 from drcli.arrays import Values
+from drcli.selection import Selection as Selection
 from drcli.tensor import Tensor
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Which part of a file is the data: `FILE::KEY`, `--index`, `--columns` and `--totals`."""
-
-    key: str | None = None
-    index: str | None = None
-    columns: str | None = None
-    totals: str | None = None
-    # For tables: lists of columns that other options take from this file, and so are no data.
-    reserved: tuple[str, ...] = ()
-    units: bool = False  # a table with about one line for each first label is a list, not a graph
-    stored: bool = False  # leave the values on disk, where the format allows: see stored.py
 
 
 @dataclass(frozen=True)
@@ -46,3 +33,10 @@ class Document:
     rewrite: Callable[[Replacement, BinaryIO], Sequence[str]] | None = None
     main_key: str | None = None  # the matrix that is read when no key is given, if there is one
     rewriting_bytes: int = 0  # of memory, for what `rewrite` copies
+    # From new values for `tensors`, what another format is to hold. None if just those.
+    published: Callable[[Sequence[Values]], Sequence[Tensor]] | None = None
+
+    def with_values(self, values: Sequence[Values]) -> Sequence[Tensor]:
+        if self.published:
+            return self.published(values)
+        return [replace(old, values=new) for old, new in zip(self.tensors, values, strict=True)]

@@ -18,7 +18,6 @@ _FOREIGN_EXTENSIONS = (
     ".feather",
     ".json",
     ".ods",
-    ".parquet",
     ".pkl",
     ".pt",
     ".rds",
@@ -103,8 +102,7 @@ class Destination:
         with self.output.open(seekable=format.seeks) as stream:
             if document.rewrite and self._rewrites(document, format):
                 return document.rewrite(replacement, stream)
-            pairs = zip(document.tensors, replacement.values, strict=True)
-            matrices = [replace(matrix, values=values) for matrix, values in pairs]
+            matrices = document.with_values(replacement.values)
             assert format.writer
             notes = list(registry.load(format.writer)(matrices, replacement.step, stream))
         labelled = any(matrix.is_labelled for matrix in matrices)

@@ -1,0 +1,1 @@
+"""The public functions: they take arrays and labelled data, and give back the same kind."""

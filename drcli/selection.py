@@ -1,0 +1,28 @@
+"""Which part of an input is the data, and what the job will do with it."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`FILE::KEY` and the table options as they were typed, and what a reader needs of the job."""
+
+    key: str | None = None
+    index: str | None = None
+    columns: str | None = None
+    totals: str | None = None
+    keep: str | None = None
+    header: str | None = None
+    rows: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    count_by: str | None = None
+    # Lists of columns that other options take from this table, and which are no data.
+    reserved: tuple[str, ...] = ()
+    units: bool = False  # a table with about one row for each first label is a list, not a graph
+    stored: bool = False  # leave the values on disk, where the format allows
+    step: Fraction = Fraction(1)
+    keeps_sums: bool = True  # False for the methods that round each entry alone
+    as_matrix: bool = False  # a long table's last label column names columns, and the others rows
+    scaled: bool = False  # the data is fitted to totals or targets first

@@ -38,17 +38,15 @@ def show_shape(shape: Sequence[int]) -> str:
     return " × ".join(f"{length:,}" for length in shape) or "one number"
 
 
-def require_matrix(values: Values, name: str) -> None:
+def require_real(values: Values, name: str) -> None:
     kind = dtype_of(values).kind
     if kind not in REAL_KINDS:
         held = _KIND_NAMES.get(kind, "objects")
         cure = "save the real part or the magnitude" if kind == "c" else "give an array of numbers"
         raise InputError(f"{name} holds {held}, not real numbers; {cure}")
-    if len(values.shape) > 2:
-        raise InputError(
-            f"{name} has {len(values.shape)} axes ({show_shape(values.shape)}) and a matrix has "
-            "two; reshape it, or save one slice"
-        )
+
+
+require_matrix = require_real
 
 
 def require_sparse_shape(shape: Sequence[int], name: str) -> None:

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import partial
 from typing import IO, BinaryIO
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from drcli.arrays import Array, SparseArray, Values, is_sparse
 from drcli.errors import InputError
 from drcli.formats import convert, npy
-from drcli.formats.container import Container, Entry
+from drcli.formats.archive import Archive, Change, Entry
 from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source, damage_reported
 from drcli.resources import require_memory
@@ -24,7 +25,7 @@ _MOST_DEFLATED = 1032  # bytes that one byte can stand for
 _SPARSE_PARTS = {"format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets"}
 
 
-class Npz(Container):
+class Npz(Archive):
     format = "npz"
 
     def __init__(self, source: Source) -> None:
@@ -38,7 +39,10 @@ class Npz(Container):
             self._sizes = {
                 k: math.prod(h.shape) * h.dtype.itemsize for k, h in self._headers.items()
             }
-            entries = {key: Entry(h.shape, h.dtype.kind) for key, h in self._headers.items()}
+            entries = {
+                key: Entry(h.shape, h.dtype.kind, h.dtype.itemsize)
+                for key, h in self._headers.items()
+            }
             self._parts: set[str] = set()
             if self._holds_sparse(entries):
                 self._parts = (_SPARSE_PARTS | {"_is_array"}) & entries.keys()
@@ -55,13 +59,15 @@ class Npz(Container):
                 return self._sparse()
         return self._array(key)
 
-    def rewrite(self, new: Mapping[str, Values], only: bool, stream: BinaryIO) -> None:
-        arrays = {key: convert.to_dense(new[key]) for key in new if key != self.main_key}
-        dropped = set()
-        if self.main_key in new:
-            arrays |= _sparse_parts(new[SPARSE_KEY], is_array="_is_array" in self._parts)
-            dropped = self._parts
-        makers = {key: {key: array}.copy for key, array in arrays.items()}
+    def rewrite(self, changes: Mapping[str, Change], stream: BinaryIO, only: bool = False) -> None:
+        def members(key: str) -> Mapping[str, Array]:
+            arrays = changes[key].arrays()
+            if key == self.main_key:
+                return _sparse_parts(arrays[key], is_array="_is_array" in self._parts)
+            return {name: convert.to_dense(values) for name, values in arrays.items()}
+
+        dropped = self._parts if self.main_key in changes else set()
+        makers = {key: partial(members, key) for key in changes}
         self._write_copy(makers, lambda key: not only and key not in dropped, stream)
 
     def _write_copy(
@@ -169,6 +175,13 @@ def write_arrays(arrays: Mapping[str, Array], stream: BinaryIO) -> None:
     """Like `np.savez`, but the same arrays always give the same bytes."""
     with zipfile.ZipFile(stream, "w") as archive:
         add_arrays(archive, arrays, packed=False)
+
+
+def write_new(changes: Mapping[str, Change], stream: BinaryIO) -> None:
+    """A compressed file of just these arrays."""
+    with zipfile.ZipFile(stream, "w") as archive:
+        for change in changes.values():
+            add_arrays(archive, change.arrays(), packed=True)
 
 
 def add_arrays(archive: zipfile.ZipFile, arrays: Mapping[str, Array], packed: bool) -> None:

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from drcli.errors import InputError
+from drcli.formats.archive import Archive
 from drcli.formats.source import HEAD_BYTES, Source
 
 
@@ -18,10 +19,10 @@ class Format:
     extensions: tuple[str, ...] = ()
     # Given the first bytes, after unpacking. The first format that says yes reads the file.
     recognise: Callable[[bytes], object] | None = None
-    # (Source, Selection) -> Document. A format has either this or `container`.
+    # (Source, Selection) -> Document. A format has either this or `archive`.
     reader: str | None = None
-    # (Source) -> Container
-    container: str | None = None
+    # (Source) -> Archive
+    archive: str | None = None
     # (Sequence[Matrix], step: Fraction, BinaryIO) -> notes. For matrices from another format.
     writer: str | None = None
     variants: tuple[str, ...] = ()  # formats whose files are files of this one too
@@ -30,6 +31,11 @@ class Format:
     keeps_labels: bool = False
     seeks: bool = False  # its writers need to seek in the output
     streams: tuple[str, ...] = ()  # the kinds of stored matrix that they take without loading it
+    matrices_only: bool = False  # it holds no more than two axes
+
+    @property
+    def container(self) -> str | None:
+        return self.archive
 
 
 def magic(pattern: bytes) -> Callable[[bytes], object]:
@@ -102,7 +108,7 @@ FORMATS = (
         writer="npy:write",
         streams=_DENSE,
     ),
-    Format("npz", (".npz",), _is_npz, container="npz:Npz", writer="npz:write", seeks=True),
+    Format("npz", (".npz",), _is_npz, archive="npz:Npz", writer="npz:write", seeks=True),
     Format("idx", (".idx",), magic(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x08]"), reader="idx:read"),
     Format("svmlight", (".svm", ".svmlight", ".libsvm"), _is_svmlight, reader="svmlight:read"),
     Format(
@@ -111,13 +117,14 @@ FORMATS = (
         _is_mtx,
         reader="mtx.reader:read",
         writer="mtx.writer:write",
+        matrices_only=True,
         is_text=True,
     ),
     Format(
         "hdf5",
         (".h5", ".hdf5", ".hdf", ".he5"),
         _is_hdf5,
-        container="hdf5.dialects:open_container",
+        archive="hdf5.dialects:open_container",
         writer="hdf5.plain:write",
         variants=("h5ad", "omx"),
         streams=_BOTH,
@@ -128,18 +135,25 @@ FORMATS = (
         "h5ad",
         (".h5ad",),
         writer="hdf5.anndata:write",
+        matrices_only=True,
         keeps_labels=True,
         seeks=True,
         streams=_BOTH,
     ),
     Format(
-        "omx", (".omx",), writer="hdf5.omx:write", keeps_labels=True, seeks=True, streams=_DENSE
+        "omx",
+        (".omx",),
+        writer="hdf5.omx:write",
+        matrices_only=True,
+        keeps_labels=True,
+        seeks=True,
+        streams=_DENSE,
     ),
     Format(
         "mat",
         (".mat",),
         magic(rb".{124}(\x00\x01IM|\x01\x00MI)"),
-        container="matlab5.file:Matlab5",
+        archive="matlab5.file:Matlab5",
         writer="matlab5.file:write",
         seeks=True,
     ),
@@ -147,7 +161,7 @@ FORMATS = (
         "safetensors",
         (".safetensors",),
         magic(rb'.{4}\0{4}\{\s*["}]'),
-        container="safetensors:Safetensors",
+        archive="safetensors:Safetensors",
         writer="safetensors:write",
     ),
     _table("xlsx", ".xlsx", magic(rb"PK\x03\x04"), "workbook:read", "workbook:write"),
@@ -188,6 +202,12 @@ def recognise(source: Source) -> Format:
                 _refuse_misnamed_text(source)
             return format
     raise InputError(f"{source.name} is in no known format; use one of {', '.join(WRITABLE)}")
+
+
+def open_archive(source: Source) -> Archive | None:
+    """A file's named arrays. None if its format has no names."""
+    opener = recognise(source).archive
+    return load(opener)(source) if opener else None
 
 
 def _refuse_misnamed_text(source: Source) -> None:

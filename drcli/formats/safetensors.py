@@ -12,10 +12,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from drcli.arrays import Array, Values
+from drcli.arrays import Array
 from drcli.errors import InputError
 from drcli.formats import npy
-from drcli.formats.container import Container, Entry
+from drcli.formats.archive import Archive, Change, Entry
 from drcli.formats.convert import to_dense
 from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source, damage_reported
@@ -47,7 +47,7 @@ class Stored:
         return self.size // max(math.prod(self.shape), 1)
 
 
-class Safetensors(Container):
+class Safetensors(Archive):
     format = "safetensors"
 
     def __init__(self, source: Source) -> None:
@@ -62,7 +62,7 @@ class Safetensors(Container):
             if sum(tensor.size for tensor in self._tensors.values()) > source.size:
                 raise ValueError("its tensors overlap")
         self.entries = {
-            key: Entry(tensor.shape, _TYPES.get(tensor.type, np.dtype(float)).kind)
+            key: Entry(tensor.shape, _TYPES.get(tensor.type, np.dtype(float)).kind, tensor.itemsize)
             for key, tensor in self._tensors.items()
         }
 
@@ -85,15 +85,25 @@ class Safetensors(Container):
             return array.view(np.float32)
         return array
 
-    def rewrite(self, new: Mapping[str, Values], only: bool, stream: BinaryIO) -> None:
-        tensors: dict[str, Array | Stored] = {} if only else {**self._tensors}
-        tensors.update((key, to_dense(values)) for key, values in new.items())
-        _write(tensors, None if only else self._metadata, self.source, stream)
+    def as_stored(self, key: str, values: Array) -> Array:
+        if self._tensors[key].type != "BF16":
+            return values
+        return np.asarray(_nearest_bfloat16(values) << 16).view(np.float32)
+
+    def rewrite(self, changes: Mapping[str, Change], stream: BinaryIO, only: bool = False) -> None:
+        kept = {key: tensor for key, tensor in self._tensors.items() if key in changes or not only}
+        _write(kept, changes, None if only else self._metadata, self.source, stream)
 
 
-def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
-    _write({m.key or "matrix": to_dense(m.values) for m in matrices}, None, None, stream)
+def write(tensors: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
+    named = {tensor.key or "matrix": tensor.values for tensor in tensors}
+    write_new({key: Change.to(key, values) for key, values in named.items()}, stream)
     return []
+
+
+def write_new(changes: Mapping[str, Change], stream: BinaryIO) -> None:
+    """A file of just these arrays."""
+    _write({}, changes, None, None, stream)
 
 
 def _locate(key: str, fields: Any, base: int, source: Source) -> Stored:
@@ -109,15 +119,46 @@ def _locate(key: str, fields: Any, base: int, source: Source) -> Stored:
 
 
 def _write(
-    tensors: Mapping[str, Array | Stored], metadata: Any, source: Source | None, stream: BinaryIO
+    kept: Mapping[str, Stored],
+    changes: Mapping[str, Change],
+    metadata: Any,
+    source: Source | None,
+    stream: BinaryIO,
 ) -> None:
-    described = {key: describe_tensor(tensor) for key, tensor in tensors.items()}
-    for key in write_header(described, metadata, stream):
-        if isinstance(tensor := tensors[key], Stored):
-            assert source
-            source.copy_to(stream, tensor.offset, tensor.size)
-        else:
-            npy.write_values(tensor.astype(tensor.dtype.newbyteorder("<"), copy=False), stream)
+    parts = [part for change in changes.values() for part in change.parts]
+    new = {name: _describe(shape, dtype) for name, shape, dtype in parts if dtype is not None}
+    renamed = changes.keys() - {part.name for part in parts}
+    staying = {key: tensor for key, tensor in kept.items() if key not in renamed}
+    placed = write_header(staying | new, metadata, stream)
+    firsts = {change.parts[0].name: change for change in changes.values()}
+    seeks = len(parts) > len(changes)  # otherwise every tensor comes in the file's order
+    for key, place in placed.items():
+        if key in firsts:
+            for name, values in firsts[key].arrays().items():
+                if seeks:
+                    stream.seek(placed[name].offset)
+                npy.write_values(_encoded(to_dense(values), placed[name].type), stream)
+        elif key in kept and key not in changes and source:
+            if seeks:
+                stream.seek(place.offset)
+            source.copy_to(stream, kept[key].offset, place.size)
+
+
+def _encoded(array: Array, type: str) -> Array:
+    return np.asarray(_nearest_bfloat16(array) if type == "BF16" else array, _STORED_AS[type])
+
+
+def _nearest_bfloat16(values: Array) -> Array:
+    """The upper half of each float32, with ties to even."""
+    bits = np.asarray(values, np.float32).view(np.uint32)
+    return np.asarray((bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16)
+
+
+def _describe(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Stored:
+    for name, known in _TYPES.items():
+        if known == dtype.newbyteorder("<"):
+            return Stored(name, shape, 0, math.prod(shape) * dtype.itemsize)
+    raise InputError(f"safetensors cannot hold {dtype}; choose another --dtype")
 
 
 def write_header(
@@ -137,10 +178,5 @@ def write_header(
     return {key: replace(tensors[key], offset=base + start) for key, start in starts.items()}
 
 
-def describe_tensor(tensor: Array | Stored) -> Stored:
-    if isinstance(tensor, Stored):
-        return tensor
-    for name, dtype in _TYPES.items():
-        if dtype == tensor.dtype.newbyteorder("<"):
-            return Stored(name, tensor.shape, 0, tensor.nbytes)
-    raise InputError(f"safetensors cannot hold {tensor.dtype}; choose another --dtype")
+def describe_tensor(tensor: Array) -> Stored:
+    return _describe(tensor.shape, tensor.dtype)

@@ -11,7 +11,7 @@ import numpy as np
 from drcli.arrays import Values
 from drcli.errors import InputError
 from drcli.formats import convert
-from drcli.formats.container import Entry
+from drcli.formats.archive import Change, Entry
 from drcli.formats.hdf5 import arrays, plain, tenx
 from drcli.formats.hdf5.files import Node, open_to_write, text_attribute
 from drcli.formats.source import Source
@@ -77,10 +77,10 @@ class AnnData(plain.Hdf5):
         with self._reading():
             return replace(found, labels=(self._index(frame, found.values.shape[0]),))
 
-    def rewrite(self, new: Mapping[str, Values], only: bool, stream: BinaryIO) -> None:
+    def rewrite(self, changes: Mapping[str, Change], stream: BinaryIO, only: bool = False) -> None:
         if not only:
-            return super().rewrite(new, only, stream)
-        _write([self.labelled(key, values) for key, values in new.items()], stream)
+            return super().rewrite(changes, stream)
+        _write([self.labelled(key, change.make()[0]) for key, change in changes.items()], stream)
 
     def _index(self, frame_key: str | None, length: int) -> Sequence[str] | None:
         frame = frame_key and self.file.get(frame_key)

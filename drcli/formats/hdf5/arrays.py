@@ -14,7 +14,7 @@ import numpy as np
 from drcli.arrays import Array, SparseArray
 from drcli.errors import InputError
 from drcli.formats import convert
-from drcli.formats.container import Entry
+from drcli.formats.archive import Entry
 from drcli.formats.hdf5.files import Node, text_attribute
 from drcli.formats.source import damage_reported
 from drcli.formats.stored import Block, block_shape, blocks_of, within
@@ -34,7 +34,7 @@ def describe(dataset: Node) -> Entry:
         return Entry((0,), "O")
     if h5py.check_string_dtype(dtype):
         return Entry(dataset.shape, "U")
-    return Entry(dataset.shape + dtype.shape, dtype.base.kind)
+    return Entry(dataset.shape + dtype.shape, dtype.base.kind, dtype.base.itemsize)
 
 
 def read_dense(dataset: Node, name: str) -> Array:

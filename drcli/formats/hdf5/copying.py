@@ -17,7 +17,7 @@ def copy_file(
 ) -> None:
     """What a maker leaves out of its object, attributes and members alike, is copied into it."""
     makers_at = {address(old[path]): maker for path, maker in makers.items()}
-    homes = {address(old): "/"}
+    homes, moves = {address(old): "/"}, {"/": "/"}
     copy_attributes(old, new)
     for path, node, link in walk(old):
         if not wanted(path) or new.get(path, getlink=True) is not None:
@@ -29,10 +29,11 @@ def copy_file(
         elif (place := address(node)) in homes:
             parent[name] = new[homes[place]]
         else:
-            homes[place] = path
-            copy_attributes(node, makers_at.get(place, _copy_object)(parent, name, node))
-    for path in homes.values():
-        _mend_references(old[path], new[path], homes)
+            made = makers_at.get(place, _copy_object)(parent, name, node)
+            copy_attributes(node, made)
+            homes[place], moves[path] = made.name, made.name
+    for path, home in moves.items():
+        _mend_references(old[path], new[home], homes)
 
 
 def _copy_object(parent: Node, name: str, node: Node) -> Node:

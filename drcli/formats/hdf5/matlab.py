@@ -1,6 +1,6 @@
 """MATLAB 7.3: HDF5 with reversed axes, and each variable's class in an attribute."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import Any
 
 import h5py
@@ -8,7 +8,7 @@ import numpy as np
 
 from drcli.arrays import Array, Values
 from drcli.formats import convert, matlab
-from drcli.formats.container import Entry
+from drcli.formats.archive import Entry
 from drcli.formats.hdf5 import arrays
 from drcli.formats.hdf5.files import Node, text_attribute
 from drcli.formats.hdf5.plain import Hdf5
@@ -80,7 +80,7 @@ class Matlab73(Hdf5):
         _set_class(node, kind)
         return node
 
-    def tidy(self, file: Node, new: Mapping[str, Values]) -> None:
+    def tidy(self, file: Node, new: Collection[str]) -> None:
         for key in new:
             file[key].attrs.pop("MATLAB_int_decode", None)  # it marked a logical
             parent = file[key].parent

@@ -12,7 +12,7 @@ import numpy as np
 
 from drcli.arrays import Values
 from drcli.formats import convert
-from drcli.formats.container import Container, Entry
+from drcli.formats.archive import Archive, Change, Entry
 from drcli.formats.extents import Extent
 from drcli.formats.hdf5 import arrays, stored
 from drcli.formats.hdf5.copying import copy_file
@@ -25,7 +25,7 @@ _LABEL_ENDINGS = ("_row_labels", "_col_labels")
 LabelPair = tuple[Sequence[str] | None, Sequence[str] | None]
 
 
-class Hdf5(Container):
+class Hdf5(Archive):
     format = "hdf5"
 
     def __init__(self, source: Source, file: Node) -> None:
@@ -111,27 +111,41 @@ class Hdf5(Container):
             kind = stored.dense if isinstance(node, h5py.Dataset) else stored.sparse
             return kind(node, self.file, self._raw, name)
 
+    def open(self, key: str, stored: bool = False) -> Tensor:
+        return self.labelled(key, self.stored(key) if stored else self.load(key))
+
+    def distinct_keys(self) -> list[str]:
+        with self._reading():
+            firsts = {self.file[key].id: key for key in reversed(list(self.entries))}
+        return list(reversed(firsts.values()))
+
     def labelled(self, key: str, values: Values) -> Tensor:
         if len(values.shape) != 2:
             return Tensor(values, key)
         with self._reading():
             return Tensor(values, key, self.axes(key), self.labels(key, *values.shape))
 
-    def rewrite(self, new: Mapping[str, Values], only: bool, stream: BinaryIO) -> None:
+    def rewrite(self, new: Mapping[str, Change], stream: BinaryIO, only: bool = False) -> None:
         kept = {*new, *self.label_keys()}
         folders = {key[:at] for key in kept for at, letter in enumerate(key) if letter == "/"}
 
         def wanted(path: str) -> bool:
             return not only or path in kept or path in folders or path.rpartition("/")[0] in new
 
-        makers = {key: partial(self.encode, values) for key, values in new.items()}
+        def make(change: Change, parent: Node, name: str, old: Node) -> Node:
+            first, *others = change.make()
+            for part, array in zip(change.parts[1:], others, strict=True):
+                parent[part.name.rpartition("/")[2]] = array
+            return self.encode(first, parent, change.parts[0].name.rpartition("/")[2], old)
+
+        makers = {key: partial(make, change) for key, change in new.items()}
         with self.source.open() as original:
             user_block = original.read(self.file.userblock_size)
         with open_to_write(stream, user_block) as file, self._reading():
             copy_file(self.file, file, makers, wanted)
             self.tidy(file, new)
 
-    def tidy(self, file: Node, new: Mapping[str, Values]) -> None:
+    def tidy(self, file: Node, new: Collection[str]) -> None:
         """Remove from a rewritten file whatever was copied and is no longer true."""
 
     @contextmanager

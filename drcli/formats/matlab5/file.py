@@ -15,7 +15,7 @@ import numpy as np
 from drcli.arrays import Values
 from drcli.errors import InputError
 from drcli.formats import matlab, npy
-from drcli.formats.container import Container, Entry
+from drcli.formats.archive import Archive, Change, Entry
 from drcli.formats.matlab5.elements import COMPRESSED, MATRIX, Pieces, Variable, encode, tagged
 from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source, damage_reported
@@ -34,7 +34,7 @@ class _Place:
     compressed: bool
 
 
-class Matlab5(Container):
+class Matlab5(Archive):
     format = "mat"
 
     def __init__(self, source: Source) -> None:
@@ -62,7 +62,8 @@ class Matlab5(Container):
                 variable = variable.fields()[field]
             return variable.values(f"{self.source.name}::{key}")
 
-    def rewrite(self, new: Mapping[str, Values], only: bool, stream: BinaryIO) -> None:
+    def rewrite(self, changes: Mapping[str, Change], stream: BinaryIO, only: bool = False) -> None:
+        new = {key: change.make()[0] for key, change in changes.items()}
         if only:
             return _write_variables(new, stream)
         header = bytearray(self._header)

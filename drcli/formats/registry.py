@@ -75,7 +75,7 @@ def _table(
         recognise,
         reader=f"table.{reader}",
         writer=f"table.{writer}",
-        is_text=name != "xlsx",
+        is_text=name in ("csv", "tsv"),
         is_table=True,
         keeps_labels=True,
         seeks=name == "xlsx",
@@ -165,6 +165,13 @@ FORMATS = (
         writer="safetensors:write",
     ),
     _table("xlsx", ".xlsx", magic(rb"PK\x03\x04"), "workbook:read", "workbook:write"),
+    _table(
+        "parquet",
+        ".parquet",
+        magic(rb"PAR1.*[\0-\x08\x15]"),
+        "document:read",
+        "document:write_parquet",
+    ),
     _table("tsv", ".tsv", None, "text:read", "text:write_tsv"),
     # Any other text is taken for a table, so this comes last.
     _table("csv", ".csv", _is_text, "text:read", "text:write_csv"),

@@ -132,13 +132,13 @@ class Hdf5(Archive):
         def wanted(path: str) -> bool:
             return not only or path in kept or path in folders or path.rpartition("/")[0] in new
 
-        def make(change: Change, parent: Node, name: str, old: Node) -> Node:
-            first, *others = change.make()
-            for part, array in zip(change.parts[1:], others, strict=True):
-                parent[part.name.rpartition("/")[2]] = array
-            return self.encode(first, parent, change.parts[0].name.rpartition("/")[2], old)
+        def make(key: str, parent: Node, name: str, old: Node) -> Node:
+            (own, first), *others = new[key].arrays().items()
+            for part, array in others:
+                parent[part.rpartition("/")[2]] = array
+            return self.encode(first, parent, name if own == key else own.rpartition("/")[2], old)
 
-        makers = {key: partial(make, change) for key, change in new.items()}
+        makers = {key: partial(make, key) for key in new}
         with self.source.open() as original:
             user_block = original.read(self.file.userblock_size)
         with open_to_write(stream, user_block) as file, self._reading():

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from drcli.errors import InputError
 
 if TYPE_CHECKING:
+    from drcli.api.rounding import check, round
     from drcli.networks import prune, quantize
     from drcli.plotting import plot
-    from drcli.rounding import check, round
     from drcli.rounding.sampling import sample
     from drcli.training import partition, sgd
 
@@ -27,12 +27,12 @@ __all__ = [
 
 # Loaded on first use, so that the command can limit BLAS threads before NumPy starts them.
 _HOMES = {
-    "check": "drcli.rounding",
+    "check": "drcli.api.rounding",
     "partition": "drcli.training",
     "plot": "drcli.plotting",
     "prune": "drcli.networks",
     "quantize": "drcli.networks",
-    "round": "drcli.rounding",
+    "round": "drcli.api.rounding",
     "sample": "drcli.rounding.sampling",
     "sgd": "drcli.training",
 }

@@ -34,7 +34,7 @@ class Stored(ABC):
     def load(self) -> Array | SparseArray: ...
 
 
-Values: TypeAlias = "Array | SparseArray | Coordinates"
+Values: TypeAlias = Array | SparseArray | Coordinates
 
 
 def is_sparse(values: object) -> bool:

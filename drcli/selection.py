@@ -26,3 +26,6 @@ class Selection:
     keeps_sums: bool = True  # False for the methods that round each entry alone
     as_matrix: bool = False  # a long table's last label column names columns, and the others rows
     scaled: bool = False  # the data is fitted to totals or targets first
+    scaled_alike: int | None = None  # the axis, if all its positions are scaled to one number
+    only: bool = False  # nothing but the labels and the data will be written
+    bare: bool = False  # the output is no table, and so holds no totals

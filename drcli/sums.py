@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from drcli.arrays import Array
+from drcli.arrays import Array, Coordinates
+from drcli.labels import readable
 
 NO_GROUP = -1
 
@@ -25,6 +26,13 @@ class Grouping:
     # How much each position counts in its group's sum: -1 in a difference, persons in a household.
     coefficients: Array | None = None
 
+    @property
+    def all_codes(self) -> Array:
+        return np.arange(self.count) if self.codes is None else self.codes
+
+    def label(self, group: int) -> Any:
+        return group if self.labels is None else self.labels[group]
+
     def of(self, positions: Array) -> Array:
         return positions if self.codes is None else np.asarray(self.codes[positions])
 
@@ -39,10 +47,19 @@ class Sums:
 
     by: tuple[Grouping, ...] = ()
     targets: Array | None = None  # of `shape`: what the input is scaled to first; NaN for none
+    # Likewise: bounds that the scaling keeps, for sums without a target.
+    lower: Array | None = None
+    upper: Array | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(grouping.count for grouping in self.by)
+
+    def describe(self, groups: Sequence[int]) -> str:
+        """One of the sums, as in "area 'North', sex 'F'"."""
+        pairs = zip(self.by, groups, strict=True)
+        parts = [f"{own.name} {_quoted(own.label(int(group)))}" for own, group in pairs]
+        return ", ".join(parts) or "all"
 
     def members(self, coords: Sequence[Array]) -> tuple[Array, tuple[Array, ...]]:
         """For entries at `coords`: the number of each one's sum, or NO_GROUP; and for each grouping
@@ -68,3 +85,42 @@ class Sums:
         """Of the entries at `coords`. None if all are 1."""
         factors = [g.coefficients[coords[g.axis]] for g in self.by if g.coefficients is not None]
         return np.asarray(math.prod(factors)) if factors else None
+
+
+class Members:
+    """Which entries each sum of a family holds, to add them up. Coefficients are left aside."""
+
+    def __init__(self, sums: Sums, values: Array | Coordinates) -> None:
+        self._summed: tuple[int, ...] = ()
+        if isinstance(values, Coordinates):
+            numbers, self.groups = sums.members(values.coords)
+        else:
+            # A dense array is first summed over the other axes, which needs no list of entries.
+            axes = {grouping.axis for grouping in sums.by}
+            self._summed = tuple(axis for axis in range(values.ndim) if axis not in axes)
+            shape = [length if axis in axes else 1 for axis, length in enumerate(values.shape)]
+            numbers, self.groups = sums.members(
+                list(np.indices(shape or [1]).reshape(len(shape) or 1, -1))
+            )
+            numbers = numbers.reshape(shape)
+        self.count = len(self.groups[0]) if self.groups else 1
+        self._bins = numbers - NO_GROUP
+
+    def add_up(self, data: Array) -> Array:
+        """`data` is shaped like the values, or has a leading axis of draws, which stays."""
+        leading = data.shape[: data.ndim - self._bins.ndim]
+        if self._summed:
+            data = data.sum(tuple(axis + len(leading) for axis in self._summed))
+        size, bins = self.count + 1, self._bins.ravel()
+        if leading:
+            bins = (bins + size * np.arange(leading[0])[:, None]).ravel()
+        sums = np.bincount(bins, data.ravel(), size * math.prod(leading))
+        return sums.reshape(*leading, size)[..., 1:]
+
+    def spread(self, by_sum: Array, outside: float = 0) -> Array:
+        """For each entry, the number given for its sum. It broadcasts against dense values."""
+        return np.asarray(np.concatenate([[outside], by_sum])[self._bins])
+
+
+def _quoted(label: Any) -> str:
+    return repr(readable(label)) if isinstance(label, str) else str(label)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 from drcli.arrays import Coordinates, Values
@@ -23,12 +24,15 @@ class Tensor:
     # What the source itself states. Groupings are kept as those of --row-groups are.
     groupings: tuple[Grouping, ...] = ()
     sums: tuple[Sums, ...] = ()  # beyond the margins and the groupings' subtotals
+    # For each axis, how many of its last positions are remainders that no file shows.
+    hidden: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         count = len(self.shape)
         usual = MATRIX_AXES[:count] if count <= 2 else [f"axis {axis}" for axis in range(count)]
         object.__setattr__(self, "axes", (*self.axes, *usual[len(self.axes) :])[:count])
         object.__setattr__(self, "labels", (*self.labels, *[None] * count)[:count])
+        object.__setattr__(self, "hidden", (*self.hidden, *[0] * count)[:count])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -38,9 +42,19 @@ class Tensor:
     def is_labelled(self) -> bool:
         return any(labels is not None for labels in self.labels)
 
+    def shown(self, axis: int) -> tuple[int, Labels]:
+        """The number of positions that are not hidden, and their labels."""
+        count, labels = self.shape[axis] - self.hidden[axis], self.labels[axis]
+        return count, labels[:count] if labels is not None and self.hidden[axis] else labels
+
     def positions(self, axis: int) -> Grouping:
         """The grouping in which each position along `axis` stands alone."""
-        return Grouping(axis, self.axes[axis], self.shape[axis], labels=self.labels[axis])
+        return self._positions[axis]
+
+    @cached_property
+    def _positions(self) -> list[Grouping]:
+        axes = enumerate(zip(self.axes, self.shape, self.labels, strict=True))
+        return [Grouping(axis, name, count, labels=labels) for axis, (name, count, labels) in axes]
 
     def transposed(self) -> "Tensor":
         """With the axes in reverse order, and without groupings or sums."""

@@ -17,7 +17,7 @@ from scipy import sparse
 
 import drcli
 from drcli.binding.job import SUPPORTED_ISAS
-from drcli.rounding import round_matrix
+from drcli.rounding import DrawSettings, Problem, Rounder
 
 RNG = np.random.default_rng(0)
 FLOW_LIMIT_SECONDS = 20
@@ -133,7 +133,10 @@ class Bench:
             for t in cases
         ]
         x = self.matrix(USUAL_DENSE)
-        runs = [round_matrix(x, threads=1).stages for _ in range(3)]
+        rounders = [Rounder(Problem(x, threads=1), DrawSettings(0, measure=True)) for _ in range(3)]
+        for rounder in rounders:
+            rounder.draw()
+        runs = [rounder.summary().stages for rounder in rounders]
         stages = min(runs, key=lambda run: sum(stage.seconds for stage in run))
         shares = ", ".join(f"{s.name} {show(s.seconds / x.size * 1e9, 2)}" for s in stages)
         with region("dense"):

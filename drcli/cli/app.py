@@ -1,6 +1,7 @@
 """The list of commands, and the one place where a failure becomes a line and an exit status."""
 
 import os
+import shlex
 import signal
 from collections.abc import Sequence
 from importlib import import_module
@@ -12,7 +13,7 @@ from drcli import __version__
 from drcli.cli import console, ranks
 from drcli.cli.help import Command, Group
 from drcli.cli.options import examples
-from drcli.errors import InputError
+from drcli.errors import InputError, QuestionError, Reading
 from drcli.formats.output import ReaderGoneError, WriteError
 from drcli.formats.source import KEYED_STREAM, KEYED_STREAM_STAND_IN
 
@@ -74,6 +75,12 @@ def run(arguments: Sequence[str]) -> int:
             raise
         status = BAD_INPUT if isinstance(error, InputError | typer.TyperException) else failed
         message = _explain(error)
+        if isinstance(error, QuestionError):
+            commands = [(own.meaning, _with_options(arguments, own)) for own in error.readings]
+            if "--mpi" not in arguments:
+                console.question(error.problem, error.details, commands)
+                return status
+            message = "; ".join([error.problem, *(f"if {a}: {b}" for a, b in commands)])
     if "--mpi" in arguments:  # even if the rest of the line could not be parsed
         ranks.fail(status, message)
     elif message:
@@ -84,6 +91,23 @@ def run(arguments: Sequence[str]) -> int:
 def _hide_keyed_stream(word: str) -> str:
     keyed = word.startswith(KEYED_STREAM)
     return KEYED_STREAM_STAND_IN + word.removeprefix(KEYED_STREAM) if keyed else word
+
+
+def _with_options(arguments: Sequence[str], reading: Reading) -> str:
+    """The user's own command, with the options of a reading instead of any that it had."""
+    flags = {f"--{name.replace('_', '-')}": value for name, value in reading.options.items()}
+    kept, words = [], iter(arguments)
+    for word in words:
+        if word.partition("=")[0] not in flags:
+            kept.append(word)
+        elif isinstance(flags.get(word), str):
+            next(words, None)
+    added = []
+    for flag, value in flags.items():
+        if value is not False:
+            added += [flag] if value is True else [flag, value]
+    end = kept.index("--") if "--" in kept else len(kept)
+    return shlex.join(["drcli", *kept[:end], *added, *kept[end:]])
 
 
 def _explain(error: Exception) -> str:

@@ -1,17 +1,14 @@
 """`drcli check`: verify a rounding from any tool."""
 
-import time
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit
 
-from drcli.binding.job import Progress
-from drcli.cli import console, constraints, describe, options
-from drcli.cli.budget import Budget
-from drcli.cli.constraints import Constraints
-from drcli.cli.holding import Holder
+from drcli.cli import console, describe, flow, options, sum_options
 from drcli.cli.job import Job
+from drcli.cli.plan import Work
+from drcli.cli.sum_options import SumOptions
 from drcli.cli.verdict import Verdict
 from drcli.errors import InputError
 from drcli.formats.document import Document
@@ -20,6 +17,10 @@ from drcli.formats.source import STANDARD_STREAM, Location
 from drcli.rounding import Checker, parse_step
 from drcli.rounding.sampling import Sampler
 from drcli.rounding.sampling_design import Design
+from drcli.selection import Selection
+
+if TYPE_CHECKING:
+    from drcli.streaming import StreamedChecker
 
 EXAMPLES = options.examples(
     "drcli check trips.npy trips.rounded.npy",
@@ -37,7 +38,7 @@ Rounded = Annotated[
     str,
     Argument(
         metavar="ROUNDED",
-        help="Its rounding, in any format. Lines are matched by label. {draw} in the name stands "
+        help="Its rounding, in any format. It is matched by label. {draw} in the name stands "
         "for every draw's number.",
     ),
 ]
@@ -48,22 +49,31 @@ def command(
     rounded: Rounded,
     step: options.Step = "1",
     tolerance: options.Tolerance = None,
-    row_groups: constraints.RowGroups = None,
-    col_groups: constraints.ColGroups = None,
-    row_totals: constraints.RowTotals = None,
-    col_totals: constraints.ColTotals = None,
-    at_most: constraints.AtMost = False,
-    count: constraints.Count = None,
-    per_row: constraints.PerRow = None,
-    per_col: constraints.PerCol = None,
-    per_group: constraints.PerGroup = None,
-    max_per_row: constraints.MaxPerRow = None,
-    max_per_col: constraints.MaxPerCol = None,
-    max_per_group: constraints.MaxPerGroup = None,
-    repeats: constraints.Repeats = False,
+    row_groups: sum_options.RowGroups = None,
+    col_groups: sum_options.ColGroups = None,
+    row_totals: sum_options.RowTotals = None,
+    col_totals: sum_options.ColTotals = None,
+    at_most: sum_options.AtMost = False,
+    margins: sum_options.Margins = None,
+    targets: sum_options.Targets = None,
+    balance: sum_options.Balance = None,
+    symmetric: sum_options.Symmetric = False,
+    count: sum_options.Count = None,
+    per_row: sum_options.PerRow = None,
+    per_col: sum_options.PerCol = None,
+    per_group: sum_options.PerGroup = None,
+    max_per_row: sum_options.MaxPerRow = None,
+    max_per_col: sum_options.MaxPerCol = None,
+    max_per_group: sum_options.MaxPerGroup = None,
+    repeats: sum_options.Repeats = False,
     index: options.Index = None,
     columns: options.Columns = None,
     totals: options.Totals = None,
+    keep: options.Keep = None,
+    header: options.Header = None,
+    rows: options.Rows = None,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
     threads: options.Threads = None,
     memory: options.Memory = None,
     mpi: options.Mpi = False,
@@ -78,24 +88,30 @@ def command(
     Exit status: 0 if so, 1 with the worst violations if not, and 2 on any other trouble.
     """
     first, second, exact_step = Location.parse(input), Location.parse(rounded), parse_step(step)
-    sums = Constraints.parse(
+    sums = SumOptions.parse(
         first,
-        at_most,
-        row_groups=row_groups,
-        col_groups=col_groups,
-        row_totals=row_totals,
-        col_totals=col_totals,
-        per_row=per_row,
-        per_col=per_col,
-        per_group=per_group,
-        max_per_row=max_per_row,
-        max_per_col=max_per_col,
-        max_per_group=max_per_group,
+        {
+            "row_groups": row_groups,
+            "col_groups": col_groups,
+            "balance": balance,
+            "row_totals": row_totals,
+            "col_totals": col_totals,
+            "per_row": per_row,
+            "per_col": per_col,
+            "per_group": per_group,
+            "max_per_row": max_per_row,
+            "max_per_col": max_per_col,
+            "max_per_group": max_per_group,
+        },
+        at_most=at_most,
+        margins=margins,
+        targets=targets,
+        symmetric=symmetric,
     )
     if second.file == STANDARD_STREAM and any(f.file == STANDARD_STREAM for f in sums.inputs):
         raise InputError("only one of the two can be standard input; use <(...) for the other")
     is_sample = count is not None or repeats or any("per_" in name for name in sums.given)
-    if is_sample and (exact_step != 1 or tolerance is not None or sums.has_totals):
+    if is_sample and (exact_step != 1 or tolerance is not None or sums.scales):
         raise InputError("a sample has no step, tolerance or totals; leave them out")
     inputs = [*sums.inputs, second]
     job = Job(
@@ -108,36 +124,42 @@ def command(
         report=report,
         quiet=quiet,
     )
-    selection = sums.selection(index, columns, totals, sample=is_sample)
-    holder = Holder(job, Budget(sums, job.threads, copy=second, sample=is_sample))
-    if not holder.read(selection):
+    work = Work(sums, job.threads, copy=second, is_sample=is_sample)
+    selection = Selection(
+        index=index,
+        columns=columns,
+        totals=totals,
+        keep=keep,
+        header=header,
+        rows=rows,
+        delimiter=delimiter,
+        decimal=decimal,
+        step=exact_step,
+    )
+    selection = sums.selection(selection, is_sample=is_sample)
+
+    read = flow.read(job, work, selection)
+    if read is None:
         return job.finish("", [], {})
-
-    def in_memory(number: int, keywords: dict[str, Any], progress: Progress) -> Checker:
-        matrix = holder.document.tensors[number]
-        settings: dict[str, Any] = {"threads": job.threads, "progress": progress}
-        if is_sample:
-            design = Design(count, repeats=repeats, **keywords)
-            return Sampler(matrix.values, design, **settings).checker()
-        return Checker(matrix.values, exact_step, tolerance=tolerance, **keywords, **settings)
-
-    def on_disk(number: int, keywords: dict[str, Any], progress: Progress) -> Any:
-        from drcli.streaming import Settings, checker_for, resting_bytes
-
-        matrix, *others = holder.document.tensors[number:]
-        later = sum(resting_bytes(other.values) for other in others)
-        settings = Settings(exact_step, tolerance, job.threads, job.world, reserve=later)
-        return checker_for(matrix.values, settings, progress, **keywords)
-
-    checkers, document = holder.prepare(in_memory, on_disk), holder.document
+    prepared = flow.prepare(job, work, read, exact_step, tolerance)
+    document, checkers = prepared.document, _streamed_checkers(prepared)
     if job.world.rank > 0:
-        for copy in read_copies(second, document, selection) if holder.streamed else ():
-            for number, checker in holder.streamed.items():
+        for copy in read_copies(second, document, selection) if checkers else ():
+            for number, checker in checkers.items():
                 checker.check(copy.values[number])
         return job.finish("", [], {})
-    with holder.limit():
+    with prepared.limit():
+        for number, problem in prepared.held.items():
+            with flow.computing(job, document, problem.tensor) as progress:
+                if is_sample:
+                    design = Design.of(problem.tensor, count, repeats, read.quotas[number])
+                    sampler = Sampler(problem.tensor.values, design, threads=job.threads)
+                    checkers[number] = sampler.checker()
+                else:
+                    checkers[number] = Checker(problem, progress)
         copies = read_copies(second, document, selection, job.threads)
         verdict = _check_all(job, document, checkers, copies, second.name)
+
     kind = (
         f"sample of {first.name}"
         if is_sample
@@ -146,15 +168,14 @@ def command(
     title = f"{second.name} {'is not' if verdict.count else 'is'} a valid {kind}"
     if verdict.count and quiet:
         console.summary(title, verdict.violation_rows())
-    rows = [*describe.data_rows(document), *sums.rows(), *verdict.rows()]
-    rows += [("note", note) for note in holder.notes]
+    summary = [*describe.data_rows(document), *sums.rows(read), *verdict.rows()]
     job.finish(
         title,
-        rows,
+        summary + describe.note_rows(prepared.notes),
         {
             "shape": document.tensors[0].values.shape,
             "step": step,
-            "streamed": bool(holder.streamed),
+            "streamed": bool(prepared.streamed),
             **verdict.report(),
         },
     )
@@ -162,25 +183,27 @@ def command(
         raise Exit(1)
 
 
+def _streamed_checkers(prepared: flow.Prepared) -> "dict[int, Checker | StreamedChecker]":
+    if not prepared.streamed:
+        return {}
+    from drcli.streaming import StreamedChecker
+
+    return {number: StreamedChecker(problem) for number, problem in prepared.streamed.items()}
+
+
 def _check_all(
     job: Job,
     document: Document,
-    checkers: Sequence[Checker],
+    checkers: "dict[int, Checker | StreamedChecker]",
     copies: Iterable[RoundedCopy],
     name: str,
 ) -> Verdict:
-    """Draws are read one by one, so the time spent checking them is moved out of the reading."""
-    verdict, checking = Verdict(document), 0.0
+    verdict = Verdict(document)
     with job.phase("read", f"Checking {name}") as meter:
         for copy in copies:
-            start, results = time.perf_counter(), []
-            for matrix, checker, values in zip(
-                document.tensors, checkers, copy.values, strict=True
-            ):
-                with describe.errors_located(document, matrix):
-                    results.append(checker.check(values, meter))
+            results = []
+            for number, tensor in enumerate(document.tensors):
+                with job.stopwatch.phase("compute"), describe.errors_located(document, tensor):
+                    results.append(checkers[number].check(copy.values[number], meter))
             verdict.add(copy, results)
-            checking += time.perf_counter() - start
-    job.seconds["read"] -= checking
-    job.seconds["compute"] += checking
     return verdict

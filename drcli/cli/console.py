@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 BAR_DELAY_SECONDS = 0.5
 BAR_REFRESH_SECONDS = 0.1
 LOG_INTERVAL_SECONDS = 10.0
-_BOLD, _DIM, _RED = "1", "2", "1;31"
+_BOLD, _DIM, _RED, _YELLOW = "1", "2", "1;31", "1;33"
 
 Rows = Sequence[tuple[str, str]]
 
@@ -43,13 +43,29 @@ def error(message: str) -> None:
     say(f"{_styled('drcli: error:', _RED)} {printable(message)}")
 
 
+def warning(message: str) -> None:
+    say(f"{_styled('drcli: warning:', _YELLOW)} {printable(message)}")
+
+
+def question(problem: str, details: Rows, commands: Rows) -> None:
+    """Each command stands alone on its line, and is never wrapped, so that it can be pasted."""
+    error(problem)
+    lines = _aligned(details)
+    for meaning, command in commands:
+        lines += [f"If {printable(meaning)}:", f"  {_styled(printable(command), _BOLD)}"]
+    say("\n".join(lines))
+
+
 def summary(title: str, rows: Rows) -> None:
+    say("\n".join([_styled(printable(title), _BOLD), *_aligned(rows)]))
+
+
+def _aligned(rows: Rows) -> list[str]:
     width = max((len(label) for label, _ in rows), default=0)
-    lines = [
-        f"  {_styled(label.ljust(width), _DIM)}  {_wrapped(printable(text), width + 4)}"
+    return [
+        f"  {_styled(printable(label).ljust(width), _DIM)}  {_wrapped(printable(text), width + 4)}"
         for label, text in rows
     ]
-    say("\n".join([_styled(printable(title), _BOLD), *lines]))
 
 
 def printable(text: str) -> str:

@@ -15,6 +15,8 @@ from drcli.formats.output import Output
 from drcli.formats.source import Location
 from drcli.options import resolve_seed, resolve_threads
 from drcli.resources import limit_memory, peak_memory
+from drcli.stopwatch import Stopwatch
+from drcli.table import counted
 
 REPORT_FORMAT_VERSION = 1
 
@@ -53,7 +55,8 @@ class Job:
         self.seed = self.world.gather_all(resolve_seed(seed if random else seed or 0))[0]
         self.threads = resolve_threads(threads)
         self.quiet = quiet
-        self.seconds = {"read": 0.0, "compute": 0.0, "write": 0.0}
+        self.stopwatch = Stopwatch("read", "compute", "write")
+        self.seconds = self.stopwatch.seconds
         self._isa = current_isa()
         self._random = random
         self._mpi = mpi
@@ -65,10 +68,8 @@ class Job:
     @contextmanager
     def phase(self, name: str, title: str) -> Iterator[console.Meter]:
         """Add the block's time to `seconds[name]`, and show `title` with its progress."""
-        with console.progress(title, quiet=self.quiet) as meter:
-            start = time.perf_counter()
+        with console.progress(title, quiet=self.quiet) as meter, self.stopwatch.phase(name):
             yield meter
-            self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - start
 
     def finish(self, title: str, rows: console.Rows, results: Mapping[str, Any]) -> None:
         """Show the summary, with seed and time added, and write the report with `results`."""
@@ -78,9 +79,9 @@ class Job:
         total = time.perf_counter() - self._start
         if not self.quiet:
             seed_row = [("seed", str(self.seed))] if self._random else []
-            threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+            threads = counted(self.threads, "thread")
             if self._mpi:
-                threads = f"{self.world.size} rank{'s' * (self.world.size > 1)} of {threads}"
+                threads = f"{counted(self.world.size, 'rank')} of {threads}"
             time_row = ("time", f"{console.show_seconds(total)} on {threads}")
             console.summary(title, [*rows, *seed_row, time_row])
         elif self._random and self._given_seed is None:

@@ -123,6 +123,24 @@ Decimal = Annotated[
         rich_help_panel=TABLE_PANEL,
     ),
 ]
+CountBy = Annotated[
+    str | None,
+    Option(
+        "--count-by",
+        metavar="COLS",
+        help="The input has a row for each person or thing: tabulate it by these columns first. "
+        "With --columns W, add up W instead of counting.",
+        rich_help_panel=TABLE_PANEL,
+    ),
+]
+WithTotals = Annotated[
+    bool,
+    Option(
+        "--with-totals",
+        help="A long table gains a row for each kept margin, labelled Total.",
+        rich_help_panel=OUTPUT_PANEL,
+    ),
+]
 Step = Annotated[
     str, Option("--step", metavar="S", help="The unit of rounding, such as 5, 0.1 or 1/16.")
 ]

@@ -1,34 +1,28 @@
-"""`drcli round`: read, round each chosen matrix, write."""
+"""`drcli round`: read, round each chosen tensor, write."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from fractions import Fraction
-from typing import Annotated, Any
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
 from typer import Option
 
-from drcli.binding.job import Progress
-from drcli.cli import constraints, describe, drawing, options
-from drcli.cli.budget import Budget
-from drcli.cli.constraints import Constraints
-from drcli.cli.drawing import Drawer
-from drcli.cli.holding import Holder
+from drcli.cli import describe, flow, options, sum_options
 from drcli.cli.job import Job
+from drcli.cli.plan import Work
+from drcli.cli.sum_options import SumOptions
 from drcli.formats.draws import Destinations
 from drcli.formats.source import Location
-from drcli.rounding import (
-    METHODS,
-    METHODS_WITHOUT_CHANCE,
-    METHODS_WITHOUT_SUMS,
-    Rounder,
-    Summary,
-    parse_step,
-    require_chance,
-    round_matrix,
-)
-from drcli.rounding.output_type import parse_dtype
+from drcli.rounding import METHODS, DrawSettings, Rounder, Summary, parse_step
+from drcli.rounding.output_type import parse_dtype, require_holds_step
+from drcli.rounding.settings import PREFERENCES
+from drcli.rounding.survey import require_tolerance
+from drcli.selection import Selection
+from drcli.table import counted
 from drcli.tensor import Tensor
+
+if TYPE_CHECKING:
+    from drcli.streaming import StreamedRounder
 
 EXAMPLES = options.examples(
     "drcli round trips.npy",
@@ -52,6 +46,17 @@ Method = Annotated[
         autocompletion=lambda: list(METHODS),
     ),
 ]
+Prefer = Annotated[
+    str,
+    Option(
+        "--prefer",
+        metavar="WHAT",
+        help="Where sums cross and the unbiased draw misses some: sums mends them, and unbiased "
+        "leaves them.",
+        autocompletion=lambda: list(PREFERENCES),
+        rich_help_panel=sum_options.SUMS_PANEL,
+    ),
+]
 Dtype = Annotated[
     str | None,
     Option(
@@ -68,13 +73,18 @@ def command(
     step: options.Step = "1",
     method: Method = "dependent",
     tolerance: options.Tolerance = None,
-    row_groups: constraints.RowGroups = None,
-    col_groups: constraints.ColGroups = None,
-    row_totals: constraints.RowTotals = None,
-    col_totals: constraints.ColTotals = None,
-    at_most: constraints.AtMost = False,
-    draws: constraints.DrawCount = None,
-    first_draw: constraints.FirstDraw = 0,
+    row_groups: sum_options.RowGroups = None,
+    col_groups: sum_options.ColGroups = None,
+    row_totals: sum_options.RowTotals = None,
+    col_totals: sum_options.ColTotals = None,
+    at_most: sum_options.AtMost = False,
+    margins: sum_options.Margins = None,
+    targets: sum_options.Targets = None,
+    balance: sum_options.Balance = None,
+    symmetric: sum_options.Symmetric = False,
+    prefer: Prefer = "sums",
+    draws: sum_options.DrawCount = None,
+    first_draw: sum_options.FirstDraw = 0,
     output: options.OutputFile = None,
     to: options.To = None,
     dtype: Dtype = None,
@@ -83,6 +93,11 @@ def command(
     index: options.Index = None,
     columns: options.Columns = None,
     totals: options.Totals = None,
+    keep: options.Keep = None,
+    header: options.Header = None,
+    rows: options.Rows = None,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
     seed: options.Seed = None,
     threads: options.Threads = None,
     memory: options.Memory = None,
@@ -90,27 +105,34 @@ def command(
     report: options.Report = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Round a matrix, table or weighted bipartite graph and keep its sums.
+    """Round an array, a table or a weighted graph, and keep its sums.
 
-    Each entry goes up or down at random, without bias. Each row sum, each column sum and the
-    total goes to its own floor or ceiling. Without -o, a.npy gives a.rounded.npy.
+    Each entry goes up or down at random, without bias. Each row sum, each column sum, any other
+    margin and the total goes to its own floor or ceiling. Without -o, a.npy gives a.rounded.npy.
     """
     location, exact_step = Location.parse(input), parse_step(step)
-    settings: dict[str, Any] = {"method": method, "tolerance": tolerance, "dtype": dtype}
     wanted = parse_dtype(dtype, "--dtype")
-    _try_settings(exact_step, settings)
-    settings["measure"] = not quiet or report is not None
-    numbers, many = constraints.draw_numbers(draws, first_draw), draws is not None
+    require_holds_step(wanted, exact_step)
+    require_tolerance(tolerance)
+    measure = not quiet or report is not None
+    settings = DrawSettings(0, method, dtype=wanted, prefer=prefer, measure=measure)
+    numbers, many = sum_options.draw_numbers(draws, first_draw), draws is not None
     if many or first_draw:
-        require_chance(method)
+        settings.require_chance()
     location.require()
-    sums = Constraints.parse(
+    sums = SumOptions.parse(
         location,
-        at_most,
-        row_groups=row_groups,
-        col_groups=col_groups,
-        row_totals=row_totals,
-        col_totals=col_totals,
+        {
+            "row_groups": row_groups,
+            "col_groups": col_groups,
+            "balance": balance,
+            "row_totals": row_totals,
+            "col_totals": col_totals,
+        },
+        at_most=at_most,
+        margins=margins,
+        targets=targets,
+        symmetric=symmetric,
     )
     destinations = Destinations.plan(
         sums.inputs, "rounded", output, to, force=force, numbers=numbers, many=many
@@ -120,7 +142,7 @@ def command(
         inputs=sums.inputs,
         outputs=destinations.outputs,
         seed=seed,
-        random=method not in METHODS_WITHOUT_CHANCE,
+        random=settings.is_random,
         threads=threads,
         memory=memory,
         mpi=mpi,
@@ -128,71 +150,96 @@ def command(
         quiet=quiet,
     )
     itemsize = wanted.itemsize if wanted else 4 if exact_step.denominator == 1 else 8
-    budget = Budget(sums, job.threads, destinations, None, method, len(numbers), itemsize, only)
-    holder = Holder(job, budget)
-    if not holder.read(sums.selection(index, columns, totals)):
-        return job.finish("", [], {})
-    destinations.require_writable(holder.document)
-    rounders = _prepare(job, holder, budget, exact_step, settings)
-    document = holder.document
-    if job.world.rank == 0:
-        with holder.limit():
-            notes = drawing.write_draws(
-                job, document, rounders, destinations, numbers, exact_step, only
-            )
-    if holder.streamed:
-        from drcli.cli import round_streamed
+    work = Work(
+        sums,
+        job.threads,
+        destinations,
+        method=method,
+        draws=len(numbers),
+        result_itemsize=itemsize,
+        only=only,
+    )
+    selection = Selection(
+        index=index,
+        columns=columns,
+        totals=totals,
+        keep=keep,
+        header=header,
+        rows=rows,
+        delimiter=delimiter,
+        decimal=decimal,
+        step=exact_step,
+        keeps_sums=settings.keeps_sums,
+        as_matrix=destinations.take_only_matrices,
+        only=only,
+        bare=destinations.take_no_table,
+    )
 
-        round_streamed.finish(job, holder.streamed)
+    read = flow.read(job, work, sums.selection(selection))
+    if read is None:
+        return job.finish("", [], {})
+    prepared = flow.prepare(job, work, read, exact_step, tolerance)
+    document = prepared.document
+    rounders = _rounders(job, prepared, destinations, replace(settings, seed=job.seed))
     if job.world.rank > 0:
         return job.finish("", [], {})
-    notes = [*notes, *holder.notes]
+    with prepared.limit():
+        notes = [*flow.write_draws(job, work, document, rounders, numbers, exact_step)]
+    if prepared.streamed:
+        from drcli.streaming import dismiss
+
+        dismiss(job.world)
+
     results = [rounder.summary() for rounder in rounders]
-    job.seconds["score"] = sum(result.score_seconds for result in results)
-    job.seconds["compute"] -= job.seconds["score"]
-    if method in METHODS_WITHOUT_SUMS and sums.rows():
-        notes = [*notes, f"{method} keeps no sums, so subtotals and totals may be off"]
-    rows = [*describe.data_rows(document), *sums.rows(), *_summary(results, notes, sums)]
+    if not settings.keeps_sums and sums.rows(read):
+        notes.append(f"{method} keeps no sums, so subtotals and totals may be off")
     job.finish(
         f"Rounded {document.name} to multiples of {step} ({method})",
-        [*rows, *drawing.output_rows(destinations, numbers)],
+        [
+            *describe.data_rows(document),
+            *sums.rows(read),
+            *_summary(results, [*notes, *prepared.notes], sums),
+            *describe.output_rows(destinations.name, numbers),
+        ],
         {"method": method, "step": step, "draws": len(numbers), "first_draw": first_draw}
-        | {"streamed": bool(holder.streamed)}
+        | {"streamed": bool(prepared.streamed)}
         | _report(document.tensors, results),
     )
 
 
-def _try_settings(step: Fraction, settings: dict[str, Any]) -> None:
-    """Round nothing, so that a mistyped option is refused before a long read."""
-    round_matrix(np.zeros((1, 1)), step, seed=0, threads=1, **settings)
+def _rounders(
+    job: Job, prepared: flow.Prepared, destinations: Destinations, settings: DrawSettings
+) -> "list[Rounder | StreamedRounder]":
+    """One for each tensor. A rank other than the first does its part of the draws here."""
+    document, output = prepared.document, destinations.outputs[0]
+    own = [replace(settings, stream=flow.stream_of(document, t)) for t in document.tensors]
+    streamed = {}
+    if prepared.streamed:
+        from drcli import streaming
 
-
-def _prepare(
-    job: Job, holder: Holder, budget: Budget, step: Fraction, settings: dict[str, Any]
-) -> list[Any]:
-    def in_memory(number: int, keywords: dict[str, Any], progress: Progress) -> Drawer:
-        matrix = holder.document.tensors[number]
-        stream = drawing.stream_of(holder.document, matrix.key)
-        own: dict[str, Any] = settings | keywords | {"seed": job.seed, "threads": job.threads}
-        return Rounder(matrix.values, step, stream=stream, progress=progress, **own)
-
-    def on_disk(number: int, keywords: dict[str, Any], progress: Progress) -> Drawer:
-        from drcli.cli.round_streamed import prepare
-
-        return prepare(job, budget, holder.document, number, step, settings, keywords, progress)
-
-    return holder.prepare(in_memory, on_disk)
+        beside = Path("drcli" if output.is_stream else output.file).resolve()
+        for number, stored in prepared.streamed.items():
+            place = streaming.ResultPlace(number, output.name, beside)
+            with flow.computing(job, document, document.tensors[number]):
+                streamed[number] = streaming.rounder_for(stored, own[number], place, job.stopwatch)
+        if job.world.rank > 0:
+            streaming.serve(job.world, streamed)
+    rounders: dict[int, Rounder | StreamedRounder] = {**streamed}
+    for number, problem in prepared.held.items():
+        with prepared.limit(), flow.computing(job, document, problem.tensor) as progress:
+            rounders[number] = Rounder(problem, own[number], progress, stopwatch=job.stopwatch)
+    return [rounders[number] for number in sorted(rounders)]
 
 
 def _summary(
-    results: Sequence[Summary], notes: Sequence[str], sums: Constraints
+    results: Sequence[Summary], notes: Sequence[str], sums: SumOptions
 ) -> list[tuple[str, str]]:
     rows = []
     if sums.has_totals and not sums.at_most:
         count = sum(result.scaled_up for result in results)
-        advice = " (--at-most leaves those alone)" * bool(count)
-        rows.append(("scaled up", f"{count:,} line{'s' * (count != 1)}{advice}"))
-    rows += [("note", note) for note in notes]
+        advice = " (--at-most leaves those alone)" if count else ""
+        rows.append(("scaled up", counted(count, "line") + advice))
+    rows += describe.note_rows(notes)
     if missable := sum(result.missable_pins for result in results):
         problem = f"not every nearly whole sum can be met: up to {missable:,} may be one step off"
         rows.append(("note", f"{problem}; give exact sums with --row-totals or --col-totals"))
@@ -200,23 +247,23 @@ def _summary(
 
 
 def _accuracy(results: Sequence[Summary]) -> dict[str, float]:
+    counts = ("kept_sums", "missed_sums", "mended", "missable_pins", "scaled_up")
     return {
         **describe.worst_errors(results),
         "bias_bound": max(result.bias_bound for result in results),
-        "missable_pins": sum(result.missable_pins for result in results),
-        "scaled_up": sum(result.scaled_up for result in results),
+        **{name: sum(getattr(result, name) for result in results) for name in counts},
     }
 
 
-def _report(matrices: Sequence[Tensor], results: Sequence[Summary]) -> dict[str, Any]:
-    """The top level has the first matrix's shape and stages, and the worst errors of all."""
+def _report(tensors: Sequence[Tensor], results: Sequence[Summary]) -> dict[str, Any]:
+    """The top level has the first tensor's shape and stages, and the worst errors of all."""
     each = [
         {
-            "key": matrix.key,
-            "shape": matrix.values.shape,
+            "key": tensor.key,
+            "shape": tensor.shape,
             "stages": [asdict(stage) for stage in result.stages],
             **_accuracy([result]),
         }
-        for matrix, result in zip(matrices, results, strict=True)
+        for tensor, result in zip(tensors, results, strict=True)
     ]
     return {**each[0], **_accuracy(results), **({"matrices": each} if len(each) > 1 else {})}

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from drcli.cli import constraints, describe, drawing, options
-from drcli.cli.budget import Budget
-from drcli.cli.constraints import Constraints
+from drcli.cli import describe, flow, options, sum_options
 from drcli.cli.job import Job
+from drcli.cli.plan import Work
+from drcli.cli.sum_options import SumOptions
 from drcli.errors import InputError
 from drcli.formats.document import Document, Replacement
 from drcli.formats.draws import Destinations
@@ -18,6 +18,7 @@ from drcli.formats.writing import Destination
 from drcli.resources import enforced_limit
 from drcli.rounding.sampling import Sampler
 from drcli.rounding.sampling_design import Design
+from drcli.selection import Selection
 
 EXAMPLES = options.examples(
     "drcli sample weights.npy --count 1000 --probabilities chances.npy",
@@ -41,18 +42,18 @@ Probabilities = Annotated[
 
 def command(
     input: options.Input,
-    count: constraints.Count = None,
-    per_row: constraints.PerRow = None,
-    per_col: constraints.PerCol = None,
-    per_group: constraints.PerGroup = None,
-    max_per_row: constraints.MaxPerRow = None,
-    max_per_col: constraints.MaxPerCol = None,
-    max_per_group: constraints.MaxPerGroup = None,
-    repeats: constraints.Repeats = False,
-    row_groups: constraints.RowGroups = None,
-    col_groups: constraints.ColGroups = None,
-    draws: constraints.DrawCount = None,
-    first_draw: constraints.FirstDraw = 0,
+    count: sum_options.Count = None,
+    per_row: sum_options.PerRow = None,
+    per_col: sum_options.PerCol = None,
+    per_group: sum_options.PerGroup = None,
+    max_per_row: sum_options.MaxPerRow = None,
+    max_per_col: sum_options.MaxPerCol = None,
+    max_per_group: sum_options.MaxPerGroup = None,
+    repeats: sum_options.Repeats = False,
+    row_groups: sum_options.RowGroups = None,
+    col_groups: sum_options.ColGroups = None,
+    draws: sum_options.DrawCount = None,
+    first_draw: sum_options.FirstDraw = 0,
     output: options.OutputFile = None,
     to: options.To = None,
     probabilities: Probabilities = None,
@@ -72,20 +73,22 @@ def command(
     The output has 1 for each entry drawn, and a list of units gains the columns selected and
     probability. Without -o, a.npy gives a.sampled.npy.
     """
-    location, numbers = Location.parse(input), constraints.draw_numbers(draws, first_draw)
+    location, numbers = Location.parse(input), sum_options.draw_numbers(draws, first_draw)
     if (count, per_row, per_col, per_group) == (None,) * 4:
         raise InputError("say how many to draw, with --count, --per-row, --per-col or --per-group")
     location.require()
-    sums = Constraints.parse(
+    sums = SumOptions.parse(
         location,
-        row_groups=row_groups,
-        col_groups=col_groups,
-        per_row=per_row,
-        per_col=per_col,
-        per_group=per_group,
-        max_per_row=max_per_row,
-        max_per_col=max_per_col,
-        max_per_group=max_per_group,
+        {
+            "row_groups": row_groups,
+            "col_groups": col_groups,
+            "per_row": per_row,
+            "per_col": per_col,
+            "per_group": per_group,
+            "max_per_row": max_per_row,
+            "max_per_col": max_per_col,
+            "max_per_group": max_per_group,
+        },
     )
     destinations = Destinations.plan(
         sums.inputs, "sampled", output, to, force=force, numbers=numbers, many=draws is not None
@@ -102,28 +105,28 @@ def command(
         report=report,
         quiet=quiet,
     )
-    budget = Budget(sums, job.threads, destinations, draws=len(numbers), only=only, sample=True)
+    work = Work(sums, job.threads, destinations, draws=len(numbers), only=only, is_sample=True)
+    selection = Selection(index=index, columns=columns, totals=totals)
+    read = flow.read(job, work, sums.selection(selection, is_sample=True))
+    assert read
     with enforced_limit():
-        with job.phase("read", f"Reading {location.name}"):
-            document, keywords = budget.read(sums.selection(index, columns, totals, sample=True))
-            designs = [Design(count, repeats=repeats, **own) for own in keywords]
-        destinations.require_writable(document)
+        document = flow.load(job, work, read, dict(enumerate(work.plans(read, ranks=1))))
+        pairs = zip(document.tensors, read.quotas, strict=True)
+        designs = [Design.of(tensor, count, repeats, quotas) for tensor, quotas in pairs]
         if chances:
             chances.format_for(document)
         samplers = _prepare(job, document, designs)
         first_chances = samplers[0].probabilities
-        notes = drawing.write_draws(
-            job, document, samplers, destinations, numbers, Fraction(1), only, first_chances
-        )
+        notes = flow.write_draws(job, work, document, samplers, numbers, Fraction(1), first_chances)
         if chances:
             with job.phase("write", f"Writing {chances.output.name}"):
                 values = [sampler.probabilities() for sampler in samplers]
                 chances.write(document, Replacement(values, _UNROUNDED, only=True))
         size, certain = sum(s.size for s in samplers), sum(s.certain for s in samplers)
-    rows = [*describe.data_rows(document), *sums.rows(), *(("note", note) for note in notes)]
+    rows = [*describe.data_rows(document), *sums.rows(read), *(("note", note) for note in notes)]
     if certain:
         rows.append(("certain", f"{certain:,}, too heavy to be left out"))
-    rows += drawing.output_rows(destinations, numbers)
+    rows += describe.output_rows(destinations.name, numbers)
     if chances:
         rows.append(("probabilities", chances.output.name))
     results: dict[str, Any] = {
@@ -149,8 +152,8 @@ def _plan_probabilities(
 def _prepare(job: Job, document: Document, designs: Sequence[Design]) -> list[Sampler]:
     samplers = []
     for matrix, design in zip(document.tensors, designs, strict=True):
-        with drawing.preparing(job, document, matrix) as progress:
-            stream = drawing.stream_of(document, matrix.key)
+        with flow.computing(job, document, matrix) as progress:
+            stream = flow.stream_of(document, matrix)
             samplers.append(
                 Sampler(
                     matrix.values,

@@ -1,6 +1,7 @@
 """Write many draws as they are made: into one file, or each into its own."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -9,19 +10,25 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from drcli.arrays import Array, Values
+from drcli.arrays import Array, Values, is_sparse
 from drcli.errors import InputError
 from drcli.formats import convert, npy, registry
 from drcli.formats.compression import split_name
 from drcli.formats.document import Document, Replacement
 from drcli.formats.output import Output, name_beside
+from drcli.formats.room import LABEL_BYTES, Load
 from drcli.formats.source import Location
 from drcli.formats.writing import Destination
+from drcli.resources import show_size
 from drcli.tensor import Tensor
 
 PLACEHOLDER = "{draw}"
 MAX_FILES = 100_000
 _BATCH_ENTRIES = 2**22
+_DENSE_FORMATS = ("npy", "omx", "safetensors")
+_TABLE_ROW_BYTES = 300  # of a table that is put together row by row
+_WORKBOOK_CELL_BYTES = 520
+_BEST_COMPRESSION = 1000
 
 # Given the first draw and how many: for each of a document's matrices, those draws.
 Maker = Callable[[int, int], Sequence[Any]]
@@ -57,6 +64,7 @@ class Destinations:
 
     all: Sequence[Destination]
     stacked: bool  # the one file has a leading axis or a column for the draws
+    count: int  # of draws
 
     @staticmethod
     def plan(
@@ -88,21 +96,72 @@ class Destinations:
         ]
         if many and planned[0].requested:
             _require_stacking(planned[0].requested, planned[0].output)
-        return Destinations(planned, many)
+        return Destinations(planned, many, len(numbers))
 
     @property
     def outputs(self) -> list[Output]:
         return [destination.output for destination in self.all]
 
     @property
+    def take_only_matrices(self) -> bool:
+        format = self.all[0].requested
+        return format is not None and format.matrices_only
+
+    @property
+    def take_no_table(self) -> bool:
+        format = self.all[0].requested
+        return format is not None and not format.is_table
+
+    @property
     def name(self) -> str:
         first, last = self.all[0].output.name, self.all[-1].output.name
         return first if len(self.all) == 1 else f"{first} to {last}"
 
-    def require_writable(self, document: Document) -> None:
-        format = self.all[0].format_for(document)
+    def require_writable(self, document: Document, itemsize: int) -> None:
+        """`itemsize` is that of a result's entries."""
+        format, output = self.all[0].format_for(document), self.all[0].output
         if self.stacked:
-            _require_stacking(format, self.all[0].output)
+            _require_stacking(format, output)
+        if output.is_stream or self.count == 1:
+            return
+        is_compressed = bool(split_name(output.file)[2])
+        each = sum(_least_bytes(own.values, format, itemsize) for own in document.tensors)
+        least = self.count * each // (_BEST_COMPRESSION if is_compressed else 1)
+        disk = os.statvfs(os.path.dirname(os.path.realpath(output.file)))
+        if disk.f_blocks and least > (free := disk.f_bavail * disk.f_frsize):
+            raise InputError(
+                f"{self.count:,} draws take at least {show_size(int(least))}, and the disk of "
+                f"{output.name} has {show_size(free)} free; ask for fewer, or write elsewhere"
+            )
+
+    def bytes_needed(self, load: Load, itemsize: int, only: bool, is_sample: bool) -> int:
+        """The memory that writing a result of this `itemsize` adds."""
+        own = registry.named(load.format) if load.format in registry.WRITABLE else None
+        format = self.all[0].requested or own
+        if format is None:
+            return 0
+        from_table, needed = own is not None and own.is_table, 0
+        copies_labels = (format != own or self.stacked) and not (from_table and format.is_table)
+        if load.labelled and format.keeps_labels and copies_labels:
+            needed += LABEL_BYTES * sum(load.shape)
+        if not format.is_table:
+            if load.stored is None:
+                return needed
+            is_dense = format.name in _DENSE_FORMATS or self.stacked
+            return needed + (itemsize * math.prod(load.shape) if is_dense else 12 * load.entries)
+        if from_table or itemsize > 4:
+            needed += 16 * load.entries
+        rows, cols = (*load.shape, 1, 1)[:2]
+        if self.stacked or (is_sample and from_table and cols == 1):
+            row_bytes = _TABLE_ROW_BYTES + (100 if is_sample else 0)
+            needed += (
+                row_bytes * (rows if load.stored is None else load.entries) + 16 * load.entries
+            )
+        if format.name == "xlsx" and self.stacked:
+            needed += 40 * self.count * load.entries
+        elif format.name == "xlsx" and format == own and not only:
+            needed += _WORKBOOK_CELL_BYTES * load.entries
+        return needed
 
     def write(self, document: Document, draws: Draws) -> Sequence[str]:
         """Returns notes for the summary."""
@@ -137,6 +196,16 @@ def _require_stacking(format: registry.Format, output: Output) -> None:
             f"{format.name} holds one draw; put {PLACEHOLDER} in the output's name, as in "
             f"-o 'out.{PLACEHOLDER}{output.suffix or '.' + format.name}', or write npy, h5 or CSV"
         )
+
+
+def _least_bytes(values: Values, format: registry.Format, itemsize: int) -> float:
+    """Of one draw on disk. Zeros and compression can make a sparse one very small."""
+    size = math.prod(values.shape)
+    if format.name == "npy" or (format.name == "hdf5" and convert.is_dense(values)):
+        return size * itemsize
+    if format.is_text and not is_sparse(values):
+        return 2 * (convert.stored_count(values) or size)
+    return 1 + _stored(values) / _BEST_COMPRESSION
 
 
 def _stored(values: Values) -> int:

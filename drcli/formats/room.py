@@ -1,12 +1,13 @@
-"""Refuse a matrix that will not fit before it is read, with the work on it counted in."""
+"""Refuse an array that will not fit, before it is read."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+import math
 from dataclasses import dataclass
 
+from drcli.errors import InputError
 from drcli.formats.convert import show_shape
 from drcli.resources import require_memory
+
+LABEL_BYTES = 220  # as Python's string, and the copies that writing or comparing it makes
 
 
 @dataclass(frozen=True)
@@ -22,27 +23,23 @@ class Load:
     kept: int = 0  # bytes held besides the matrix, such as a table's cells
     share: float = 1  # of the bytes of all the arrays in its file
 
-
-# Gives the least that the whole job needs, matrix included, and the most that it is likely to.
-Estimate = Callable[[Load], tuple[int, int]]
-
-_estimate: ContextVar[Estimate | None] = ContextVar("estimate", default=None)
+    @property
+    def entries(self) -> int:
+        return math.prod(self.shape) if self.stored is None else self.stored
 
 
-@contextmanager
-def followed_by(estimate: Estimate) -> Iterator[None]:
-    """Tell the readers within this block what will be done with their matrix."""
-    token = _estimate.set(estimate)
-    try:
-        yield
-    finally:
-        _estimate.reset(token)
+class NoRoomError(InputError):
+    """A caller who knows the work that follows can name a limit that is enough for that too."""
+
+    def __init__(self, message: str, what: str, load: Load, reading: int) -> None:
+        super().__init__(message)
+        self.what, self.load, self.reading = what, load, reading
 
 
 def require_room(name: str, load: Load, reading: int, *, guessed: bool = False) -> None:
-    """`reading` is the reader's own peak. A `guessed` load never causes a refusal by itself."""
-    estimate = _estimate.get()
-    least, most = estimate(load) if estimate else (0, 0)
-    needed = reading if guessed else max(reading, load.kept + least)
-    what = name if guessed else f"{name}: a matrix of {show_shape(load.shape)}"
-    require_memory(needed, what, at_worst=load.kept + most)
+    """`reading` is the reader's own peak. The shape of a `guessed` load is not shown."""
+    what = name if guessed else f"{name}: an array of {show_shape(load.shape)}"
+    try:
+        require_memory(reading, what)
+    except InputError as error:
+        raise NoRoomError(str(error), what, load, reading) from None

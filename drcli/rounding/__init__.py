@@ -1,26 +1,28 @@
-"""Round matrices and check roundings. This package knows no file format."""
+"""Round tensors and check roundings. This package knows no file format."""
 
-from drcli.rounding.checking import Checker, CheckResult, Violation, check
-from drcli.rounding.methods import Rounding, require_chance, round, round_matrix
-from drcli.rounding.rounder import METHODS, METHODS_WITHOUT_CHANCE, METHODS_WITHOUT_SUMS, Rounder
+from drcli.rounding.checking import Checker
+from drcli.rounding.findings import CheckResult, Violation
+from drcli.rounding.problem import Constraints, Problem
+from drcli.rounding.rounder import Rounder, round_values
+from drcli.rounding.settings import METHODS, METHODS_WITHOUT_CHANCE, DrawSettings
 from drcli.rounding.step import StepLike, parse_step
 from drcli.rounding.summary import Stage, Summary
+
+round = round_values
 
 __all__ = [
     "METHODS",
     "METHODS_WITHOUT_CHANCE",
-    "METHODS_WITHOUT_SUMS",
     "CheckResult",
     "Checker",
+    "Constraints",
+    "DrawSettings",
+    "Problem",
     "Rounder",
-    "Rounding",
     "Stage",
     "StepLike",
     "Summary",
     "Violation",
-    "check",
     "parse_step",
-    "require_chance",
-    "round",
-    "round_matrix",
+    "round_values",
 ]

@@ -15,13 +15,13 @@ def barred(flags: Array, pins_hold: bool) -> Array:
     return np.where(pinned, np.uint8(NOT_ABOVE | NOT_BELOW), flags & (NOT_ABOVE | NOT_BELOW))
 
 
-def worst_lines(errors: Array, barred: Array) -> tuple[int, list[int]]:
+def worst_sums(errors: Array, barred: Array) -> tuple[int, list[int]]:
     """How many sums are outside what is allowed, and the worst few."""
-    bad = _bad_lines(errors, barred)
+    bad = _missed(errors, barred)
     return len(bad), bad[np.argsort(-np.abs(errors[bad]), kind="stable")[:WORST_KEPT]].tolist()
 
 
-def _bad_lines(errors: Array, barred: Array) -> Array:
+def _missed(errors: Array, barred: Array) -> Array:
     """A nearly whole sum has an error near a whole number, so halves tell its cases apart."""
     suspects = np.flatnonzero(np.abs(errors) > 0.5)
     errors, barred = errors[suspects], barred[suspects]

@@ -1,200 +1,124 @@
 """Verify a rounding, from any tool."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from drcli.arrays import Array, Values
 from drcli.binding.job import Progress
-from drcli.binding.rounding import WORST_KEPT
-from drcli.options import resolve_threads
 from drcli.rounding import allowed
 from drcli.rounding.aligning import align
-from drcli.rounding.entries import Entries, entries_of
-from drcli.rounding.families import arrange, group_levels
-from drcli.rounding.groups import GroupLabels
-from drcli.rounding.kept_sums import KeptSums, Kind, kept_sums
-from drcli.rounding.step import StepLike, error_in_units, parse_step
-from drcli.rounding.survey import fit_if_asked, require_finite, share, survey
+from drcli.rounding.entries import Entries
+from drcli.rounding.families import Family, arrange, hierarchies_of
+from drcli.rounding.findings import CheckResult, Findings, Suspect, Violation, ViolationKind
+from drcli.rounding.problem import Problem
+from drcli.rounding.survey import require_finite, subtract, survey
+
+# For each side: the sums within a row, the rows, and the sums of rows.
+_KINDS: tuple[tuple[ViolationKind, ViolationKind, ViolationKind], ...] = (
+    ("row part", "row", "row group"),
+    ("column part", "column", "column group"),
+)
 
 
-@dataclass(frozen=True)
-class Violation:
-    """An entry or a sum outside what is allowed. Numbers are in the matrix's own units.
-
-    A "row part" is a row's subtotal over the columns of `group`, and a "row group" is the total of
-    the rows of `group`; likewise for columns.
-    """
-
-    kind: Kind
-    index: tuple[int, ...]  # (row, column) of an entry, (line,) of a line or its part, else ()
-    original: float
-    rounded: float
-    allowed: tuple[float, ...]  # the one or two values that would be right
-    group: Any = None
-
-
-@dataclass(frozen=True)
-class CheckResult:
-    violation_count: int
-    violations: tuple[Violation, ...]  # the worst few, worst first
-    max_row_error: float
-    max_col_error: float
-    total_error: float
-
-    @property
-    def ok(self) -> bool:
-        return self.violation_count == 0
-
-
-def check(
-    x: Values,
-    rounded: Values,
-    step: StepLike = 1,
-    *,
-    tolerance: float | None = None,
-    threads: int | None = None,
-    row_groups: GroupLabels = None,
-    col_groups: GroupLabels = None,
-    row_totals: Any = None,
-    col_totals: Any = None,
-    at_most: bool = False,
-    progress: Progress | None = None,
-) -> CheckResult:
-    """Verify that `rounded` is a rounding of `x` to multiples of `step` that keeps its sums.
-
-    Each entry, row sum, column sum, subtotal and the total must be at its floor or its ceiling, and
-    a sum within `tolerance` steps of a whole number at that number. The options are those of
-    `drcli.round`. `rounded` may hold several draws, as it gives them; every one is checked. See the
-    result's `.ok` and `.violations`.
-    """
-    checker = Checker(
-        x,
-        step,
-        tolerance=tolerance,
-        threads=threads,
-        row_groups=row_groups,
-        col_groups=col_groups,
-        row_totals=row_totals,
-        col_totals=col_totals,
-        at_most=at_most,
-        progress=share(progress, 0, 0.4),
-    )
-    if not checker.are_draws(rounded):
-        return checker.check(rounded, share(progress, 0.4, 1))
-    draws: Any = rounded
-    return combine([checker.check(draw) for draw in draws])
-
-
-def combine(results: list[CheckResult]) -> CheckResult:
-    """The verdict on several draws."""
-    violations = [violation for result in results for violation in result.violations]
-    violations.sort(key=lambda violation: -abs(violation.rounded - violation.original))
-    return CheckResult(
-        sum(result.violation_count for result in results),
-        tuple(violations[:WORST_KEPT]),
-        max(result.max_row_error for result in results),
-        max(result.max_col_error for result in results),
-        max(result.total_error for result in results),
-    )
+class _Level(NamedTuple):
+    kind: ViolationKind
+    number: int
+    errors: Array
+    flags: Array
 
 
 class Checker:
-    """Takes the options of `drcli.check`, and prepares once for any number of roundings."""
+    """Prepares once for any number of roundings."""
 
-    def __init__(
-        self,
-        x: Values,
-        step: StepLike = 1,
-        *,
-        tolerance: float | None = None,
-        threads: int | None = None,
-        row_groups: GroupLabels = None,
-        col_groups: GroupLabels = None,
-        row_totals: Any = None,
-        col_totals: Any = None,
-        at_most: bool = False,
-        progress: Progress | None = None,
-    ) -> None:
-        self._step, self._threads = parse_step(step), resolve_threads(threads)
-        totals = (row_totals, col_totals, at_most)
-        self._input, self._tolerance, _ = fit_if_asked(
-            entries_of(x), self._step, tolerance, totals, self._threads, progress
-        )
-        self._levels = group_levels(self._input, row_groups, col_groups)
-        self._survey(self._input, progress)
-
-    def are_draws(self, rounded: Any) -> bool:
-        if isinstance(rounded, list):
-            return len(rounded) > 0 and len(getattr(rounded[0], "shape", ())) == 2
-        shape = getattr(rounded, "shape", ())
-        return (
-            type(rounded) is np.ndarray
-            and shape[1:] == self._input.input_shape
-            and shape[:1] > (0,)
-        )
+    def __init__(self, problem: Problem, progress: Progress | None = None) -> None:
+        self.problem = problem
+        self._hierarchies = hierarchies_of(problem.tensor) if problem.is_matrix else ([], [])
+        self._survey(problem.entries, progress)
 
     def check(self, rounded: Values, progress: Progress | None = None) -> CheckResult:
-        entries, results = align(self._input, rounded)
+        entries, results = align(self.problem.entries, rounded)
         if entries is not self._entries:
             self._survey(entries, None)
-        problem, shape = self._problem, self._arranged.entries.shape
-        compared = results.reshape(problem.values.shape)
+        surveyed, findings = self._surveyed, Findings()
+        compared = results.reshape(surveyed.values.shape)
         if self._set_aside is not None:
-            compared = _subtract(compared, self._set_aside)
-        errors = (np.empty(shape[0]), np.empty(shape[1]))
-        found = problem.compare(compared, errors, progress)
-
-        count, largest = found.bad_entries, {}
-        suspects: list[tuple[float, Callable[[], Violation]]] = [
-            (error, partial(self._bad_entry, results, row * problem.values.shape[1] + col))
+            compared = subtract(compared, self._set_aside)
+        errors = (np.empty(surveyed.shape[0]), np.empty(surveyed.shape[1]))
+        found = surveyed.compare(compared, errors, progress)
+        worst = [
+            (error, self._wrong_entry(results, row * surveyed.values.shape[1] + col))
             for row, col, error in found.worst_entries
         ]
-        for sums in kept_sums(entries, self._arranged, problem, errors, found.total_error):
-            sizes, barred = (
-                np.abs(sums.errors),
-                allowed.barred(sums.flags, problem.survey.pins_hold),
-            )
-            largest[sums.kind] = error_in_units(float(sizes.max(initial=0)), self._step)
-            bad_count, worst_lines = allowed.worst_lines(sums.errors, barred)
-            count += bad_count
-            for at in worst_lines:
-                suspects.append((sizes[at], partial(self._bad_sum, results, sums, at, barred[at])))
-        suspects.sort(key=lambda suspect: -suspect[0])
-        worst = tuple(describe() for _, describe in suspects[:WORST_KEPT])
-        return CheckResult(count, worst, largest["row"], largest["column"], largest["total"])
+        findings.add_entries(found.bad_entries, worst)
+        total = _Level(
+            "total", 0, np.array([found.total_error]), np.array([surveyed.survey.total_flags])
+        )
+        for level in (*self._levels(0, errors[0]), *self._levels(1, errors[1]), total):
+            barred = allowed.barred(level.flags, surveyed.survey.pins_hold)
+            findings.add_sums(level.kind, level.errors, barred, family=level.number)
+        return findings.result(self.problem.step, lambda suspect: self._wrong_sum(results, suspect))
 
     def _survey(self, entries: Entries, progress: Progress | None) -> None:
-        self._entries = entries
-        self._arranged = arrange(entries, self._levels, stored=any(self._levels))
-        self._problem, self._set_aside = survey(
-            self._arranged, self._step, self._tolerance, self._threads, progress
+        problem, self._entries = self.problem, entries
+        self._arranged = arrange(entries, self._hierarchies, listed=any(self._hierarchies))
+        self._surveyed, self._set_aside = survey(
+            self._arranged, problem.step, problem.tolerance, problem.threads, progress
         )
-        require_finite(self._problem, entries)
+        require_finite(self._surveyed, entries)
 
-    def _bad_entry(self, results: Array, flat_index: int) -> Violation:
+    def _family(self, side: int) -> Family:
+        if self._arranged.families:
+            return self._arranged.families[side]
+        return Family.without_groups(self._entries.shape[side])
+
+    def _levels(self, side: int, errors: Array) -> Iterator[_Level]:
+        """`errors` are those of the smallest sums, which add up to the others'."""
+        family, flags = self._family(side), self._surveyed.flags(side)
+        for number, level in enumerate(family.levels[:-1]):
+            if number:
+                errors = np.bincount(family.parents[number - 1], errors, level.size)
+            kind = _KINDS[side][int(np.sign(number - family.own_level)) + 1]
+            yield _Level(kind, number, errors, flags[: level.size])
+            flags = flags[level.size :]
+
+    def _wrong_entry(self, results: Array, flat_index: int) -> Violation:
         place = divmod(flat_index, results.shape[1])
         entry, index = self._entries.values[place], self._entries.position(*place)
-        right = allowed.of_entry(entry, self._step)
+        right = allowed.of_entry(entry, self.problem.step)
         return Violation("entry", index, entry.item(), results[place].item(), right)
 
-    def _bad_sum(self, results: Array, sums: KeptSums, at: int, barred: int) -> Violation:
+    def _wrong_sum(self, results: Array, suspect: Suspect) -> Violation:
         with np.errstate(all="ignore"):
             original, rounded = (
-                float(sums.members(values, at).sum(dtype=np.float64))
+                float(self._members(values, suspect).sum(dtype=np.float64))
                 for values in (self._entries.values, results)
             )
-        index, group = sums.name(at)
-        right = allowed.of_sum(original, int(barred), self._step)
-        return Violation(sums.kind, index, original, rounded, right, group)
+        right = allowed.of_sum(original, suspect.barred, self.problem.step)
+        index, group = self._name(suspect)
+        return Violation(suspect.kind, index, original, rounded, right, group)
 
+    def _members(self, values: Array, suspect: Suspect) -> Array:
+        side, lines = int(suspect.kind in _KINDS[1]), self._arranged.entries.lines
+        if suspect.kind == "total":
+            return values
+        if not lines:
+            return values.take([suspect.number], side)
+        owners = lines[side]
+        for parents in self._family(side).parents[: suspect.family]:
+            owners = parents[owners]
+        return values.ravel().compress(owners == suspect.number)
 
-def _subtract(results: Array, set_aside: Array) -> Array:
-    """Exact wherever the difference is small. Integers wrap, so doubles tell where it is not."""
-    rough = results.astype(np.float64) - set_aside
-    with np.errstate(invalid="ignore"):
-        exact = (results.astype(set_aside.dtype) - set_aside).astype(np.int64)
-        return np.where((np.abs(rough - exact) < 2**32) & (results % 1 == 0), exact, rough)
+    def _name(self, suspect: Suspect) -> tuple[tuple[int, ...], object]:
+        """The row or column that a sum lies in, and its group."""
+        if suspect.kind == "total":
+            return (), None
+        side = int(suspect.kind in _KINDS[1])
+        level = self._family(side).levels[suspect.family]
+        if level.grouping is None:
+            return (self._entries.input_line(side, suspect.number),), None
+        if level.keys is None:
+            return (), level.grouping.label(suspect.number)
+        group, line = divmod(int(level.keys[suspect.number]), self._entries.shape[side])
+        return (self._entries.input_line(side, line),), level.grouping.label(group)

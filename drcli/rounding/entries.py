@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,90 +12,42 @@ import numpy as np
 from drcli.arrays import Array, Coordinates, SparseArray, Values, is_sparse
 from drcli.binding.rounding import MAX_STORED
 from drcli.errors import InputError
+from drcli.sums import Grouping, Sums
 
 
 class Entries(NamedTuple):
-    """A dense matrix, or one row of stored entries with the lines that they are on."""
+    """A dense matrix, or one row of listed entries with their rows and columns.
+
+    Of more than two axes, the last gives the columns, and the others together the rows.
+    """
 
     values: Array
     shape: tuple[int, ...]  # rows and columns, as the C library sees them
     input_shape: tuple[int, ...]
     lines: tuple[Array, Array] | None = None
-    # The input's number for each line, where empty ones were dropped.
+    # The input's number for each row and column, where empty ones were dropped.
     line_numbers: tuple[Array, Array] | None = None
-    # Gives stored entries the input's kind again.
+    # Gives listed entries the input's kind again.
     restore: Callable[[Array], Values] | None = None
-    distinct: bool = False  # known to store no pair twice
+    distinct: bool = False  # known to list no pair twice
+    coords: tuple[Array, ...] = ()  # of listed entries with more than two axes
 
     def input_line(self, axis: int, line: int) -> int:
         return int(self.line_numbers[axis][line]) if self.line_numbers else int(line)
 
-    def position(self, row: int, col: int) -> tuple[int, int]:
-        """The input's row and column for a place in `values`."""
-        if not self.lines:
-            return row, col
-        return self.input_line(0, self.lines[0][col]), self.input_line(1, self.lines[1][col])
+    def position(self, row: int, col: int) -> tuple[int, ...]:
+        """The input's index for a place in `values`. A vector counts as one row."""
+        if self.coords:
+            return tuple(int(axis[col]) for axis in self.coords)
+        if self.lines:
+            return self.input_line(0, self.lines[0][col]), self.input_line(1, self.lines[1][col])
+        return (*map(int, np.unravel_index(row, self.input_shape[:-1] or (1,))), col)
 
 
-def entries_of(x: Values) -> Entries:
-    if type(x) is not np.ndarray:
-        if isinstance(x, Coordinates):
-            edges = x
-            return stored_entries(edges, x.shape, lambda data: replace(edges, data=data))
-        if is_sparse(x):
-            return _scipy_entries(x)
-        x = _as_array(x)
-    values = real_values(x)
-    if values.ndim != 2:
-        values = values.reshape(_two_axes(x.shape))
-    return Entries(values, values.shape, x.shape)
-
-
-def as_edges(entries: Entries) -> Coordinates:
-    """Every entry that is not zero, by the input's own rows and columns."""
-    shape = _two_axes(entries.input_shape)
-    if entries.lines is None:
-        rows, cols = np.nonzero(entries.values)
-        return Coordinates((rows, cols), entries.values[rows, cols], shape)
-    rows, cols = entries.lines
-    if entries.line_numbers:
-        rows, cols = entries.line_numbers[0][rows], entries.line_numbers[1][cols]
-    return Coordinates((rows, cols), entries.values[0], shape)
-
-
-def stored_entries(
-    edges: Coordinates,
-    input_shape: tuple[int, ...],
-    restore: Callable[[Array], Values] | None = None,
-) -> Entries:
-    data, shape, lines = real_values(np.asarray(edges.data)), edges.shape, edges.coords
-    if data.size > MAX_STORED:
-        raise InputError(f"{data.size:,} stored entries are over the limit of {MAX_STORED:,}")
-    for line, length in zip(lines, shape, strict=True):
-        if line.shape != data.shape or (data.size and not 0 <= line.min() <= line.max() < length):
-            raise InputError(f"every stored entry needs a row and a column inside {shape}")
-    numbers = None
-    if is_mostly_empty_lines(shape, data.size):
-        (row_numbers, rows), (col_numbers, cols) = (np.unique_inverse(line) for line in lines)
-        numbers, lines = (row_numbers, col_numbers), (rows, cols)
-        shape = (len(row_numbers), len(col_numbers))
-    lines = (np.ascontiguousarray(lines[0], np.int32), np.ascontiguousarray(lines[1], np.int32))
-    return Entries(data.reshape(1, -1), shape, input_shape, lines, numbers, restore)
-
-
-def is_mostly_empty_lines(shape: tuple[int, ...], stored: int, most: int = MAX_STORED) -> bool:
-    return max(shape) > min(4 * stored + 100_000, most)
-
-
-def _two_axes(shape: tuple[int, ...]) -> tuple[int, int]:
-    if len(shape) > 2:
-        size = " × ".join(map(str, shape))
-        raise InputError(f"it has {len(shape)} axes ({size}); reshape it to one or two")
-    rows, cols = (1, 1, *shape)[-2:]
-    return rows, cols
-
-
-def _as_array(x: Any) -> Array:
+def as_values(x: Any) -> Values:
+    """Anything that NumPy takes for an array becomes one."""
+    if isinstance(x, Coordinates) or is_sparse(x):
+        return x
     if getattr(x, "mask", None) is not None and np.ma.is_masked(x):
         raise InputError("it has masked entries; fill them in first, as with x.filled(0)")
     try:
@@ -102,6 +55,63 @@ def _as_array(x: Any) -> Array:
         return array.astype(float) if array.dtype == object else array
     except (TypeError, ValueError, OverflowError):
         raise InputError("it is not a matrix of numbers; give rows of equal length") from None
+
+
+def entries_of(x: Values) -> Entries:
+    x = as_values(x)
+    if isinstance(x, Coordinates):
+        return listed_entries(x, x.shape, lambda data: replace(x, data=data))
+    if is_sparse(x):
+        return _scipy_entries(x)
+    values = real_values(x)
+    if values.ndim != 2:
+        values = values.reshape(matrix_shape(x.shape))
+    return Entries(values, values.shape, x.shape)
+
+
+def as_coordinates(entries: Entries) -> Coordinates:
+    """Every listed entry, or every dense one that is not zero. A vector counts as one row."""
+    shape = (1, 1, *entries.input_shape)[-max(len(entries.input_shape), 2) :]
+    if entries.lines is None:
+        values = entries.values.reshape(shape)
+        coords = np.nonzero(values)
+        return Coordinates(coords, values[coords], shape)
+    rows, cols = entries.lines
+    if entries.line_numbers:
+        rows, cols = entries.line_numbers[0][rows], entries.line_numbers[1][cols]
+    return Coordinates(entries.coords or (rows, cols), entries.values[0], shape)
+
+
+def listed_entries(
+    listed: Coordinates,
+    input_shape: tuple[int, ...],
+    restore: Callable[[Array], Values] | None = None,
+) -> Entries:
+    data, shape, coords = real_values(np.asarray(listed.data)), listed.shape, listed.coords
+    if data.size > MAX_STORED:
+        raise InputError(f"{data.size:,} stored entries are over the limit of {MAX_STORED:,}")
+    for axis, length in zip(coords, shape, strict=True):
+        if axis.shape != data.shape or (data.size and not 0 <= axis.min() <= axis.max() < length):
+            raise InputError(f"every stored entry needs a place inside {shape}")
+    rows, cols, numbers = coords[0], coords[-1], None
+    if len(shape) != 2:
+        leading = [Grouping(axis, "", length) for axis, length in enumerate(shape[:-1])]
+        rows, groups = Sums(tuple(leading)).members(coords)
+        shape = (len(groups[0]) if groups else 1, shape[-1])
+    if is_mostly_empty_lines(shape, data.size):
+        (row_numbers, rows), (col_numbers, cols) = np.unique_inverse(rows), np.unique_inverse(cols)
+        numbers, shape = (row_numbers, col_numbers), (len(row_numbers), len(col_numbers))
+    lines = (np.ascontiguousarray(rows, np.int32), np.ascontiguousarray(cols, np.int32))
+    entries = Entries(data.reshape(1, -1), shape, input_shape, lines, numbers, restore)
+    return entries._replace(coords=coords) if len(coords) > 2 else entries
+
+
+def is_mostly_empty_lines(shape: tuple[int, ...], stored: int, most: int = MAX_STORED) -> bool:
+    return max(shape) > min(4 * stored + 100_000, most)
+
+
+def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    return math.prod(shape[:-1]), (1, *shape)[-1]
 
 
 def real_values(values: Array) -> Array:
@@ -117,7 +127,9 @@ def real_values(values: Array) -> Array:
 
 def _scipy_entries(x: SparseArray) -> Entries:
     """Repeated pairs are summed, as SciPy does. The result stores no zeros."""
-    shape = _two_axes(x.shape)
+    if x.ndim > 2:
+        return _scipy_tensor_entries(x.copy())
+    shape = matrix_shape(x.shape)
     matrix = x if x.ndim == 2 else x.reshape(shape)
     if not (matrix.format == "coo" and _is_in_order(matrix)):
         matrix = _without_repeats(matrix)
@@ -140,7 +152,18 @@ def _scipy_entries(x: SparseArray) -> Entries:
         return result.reshape(x.shape).asformat(x.format)
 
     edges = Coordinates((rows, cols), matrix.data[: len(rows)], shape)
-    return stored_entries(edges, x.shape, restore)._replace(distinct=True)
+    return listed_entries(edges, x.shape, restore)._replace(distinct=True)
+
+
+def _scipy_tensor_entries(x: SparseArray) -> Entries:
+    x.sum_duplicates()
+
+    def restore(data: Array) -> SparseArray:
+        require_sparse_type(data.dtype)
+        kept = data != 0
+        return type(x)((data[kept], tuple(axis[kept] for axis in x.coords)), x.shape)
+
+    return listed_entries(Coordinates(x.coords, x.data, x.shape), x.shape, restore)
 
 
 def require_sparse_type(dtype: np.dtype[Any]) -> None:

@@ -9,6 +9,11 @@ a guess.
 import math
 from collections.abc import Sequence
 
+from drcli.rounding.entries import matrix_shape
+from drcli.rounding.families import MIN_BLOCK_ENTRIES
+from drcli.rounding.problem import Constraints, is_matrix_problem
+from drcli.tensor import Tensor
+
 Grouped = bool | tuple[int, int]
 
 _USUAL_GROUPS = (10, 10)
@@ -18,7 +23,6 @@ _ALIGNMENT_BYTES = 40 * 2**20  # the graph has some twenty arrays, each aligned 
 # As native/round/sparse.c chooses between blocks of columns and the whole graph.
 _FEW_ROWS, MAX_BLOCK_ROWS, _MIN_EDGES_PER_ROW, _BLOCK_EDGES_PER_ROW = 256, 65536, 48, 64
 _MIN_BLOCK = 65536
-_MIN_GROUP_BLOCK = 48  # as families.py chooses between dense blocks and a list of entries
 
 
 def input_bytes(shape: Sequence[int], stored: int | None, itemsize: int) -> int:
@@ -52,7 +56,7 @@ def rounding_bytes(
     elif method == "closest":
         work = 84 * entries + 160 * lines + (50 * entries + 220 * parts) * bool(grouped)
     elif grouped:
-        in_blocks = stored is None and entries >= _MIN_GROUP_BLOCK * _block_count(grouped)
+        in_blocks = stored is None and entries >= MIN_BLOCK_ENTRIES * _block_count(grouped)
         per_entry = 2 * (itemsize + result_itemsize) if in_blocks else 120
         work = per_entry * entries + 220 * parts + 170 * lines
     elif stored is None:
@@ -86,6 +90,16 @@ def checking_bytes(
     )
 
 
+def margins_bytes(
+    tensor: Tensor, constraints: Constraints, stored: int | None, threads: int
+) -> int:
+    """What sums other than a matrix's own add."""
+    if is_matrix_problem(tensor, constraints):
+        return 0
+    entries = math.prod(tensor.shape) if stored is None else stored
+    return 200 * entries
+
+
 def chances_bytes(shape: Sequence[int], stored: int | None, per_line: bool, grouped: bool) -> int:
     """What a sample adds to a rounding. With `per_line`, it has numbers or caps for lines."""
     rows, cols, entries = _sizes(shape, stored)
@@ -99,7 +113,7 @@ def hard_fit_bytes(entries: int, positive: int, lines: int) -> int:
 
 
 def _sizes(shape: Sequence[int], stored: int | None) -> tuple[int, int, int]:
-    rows, cols = (1, 1, *shape)[-2:]
+    rows, cols = matrix_shape(tuple(shape))
     return rows, cols, math.prod(shape) if stored is None else stored
 
 

@@ -1,75 +1,113 @@
-"""Nested groups of rows or columns, from labels as users give them."""
+"""Groupings of rows or columns, from labels as users give them."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from drcli.arrays import Array
 from drcli.errors import InputError
+from drcli.sums import NO_GROUP, Grouping
+from drcli.tensor import Tensor
 
-GroupLabels: TypeAlias = Any  # one label for each line, or lines × levels of them
+GroupLabels: TypeAlias = Any  # a label for each row, or rows × groupings of them
+
 NOUNS = ("row", "column")
 
 
-class Level(NamedTuple):
-    codes: Array  # of each line's group, numbered by first appearance
-    labels: list[Any]
+def axis_of(side: int, shape: Sequence[int]) -> int:
+    """Rows (side 0) lie along the first axis, and columns along the last."""
+    return max(len(shape) - 1, 0) if side else 0
 
 
-def levels_of(given: GroupLabels, line_count: int, axis: int) -> list[Level]:
-    """The levels, widest first. The numbering makes a rounding independent of the groups' names."""
+def with_groups(tensor: Tensor, side: int, given: GroupLabels, names: Sequence[str] = ()) -> Tensor:
+    """The tensor with these groupings of its rows (side 0) or columns, before its own."""
     if given is None:
-        return []
-    noun = NOUNS[axis]
+        return tensor
+    if not tensor.shape:
+        raise InputError("one number has no groups; leave them out")
+    axis = axis_of(side, tensor.shape)
+    found = []
+    for grouping in groupings_of(given, tensor.shown(axis)[0], side, names):
+        if hidden := tensor.hidden[axis]:
+            codes = np.append(grouping.all_codes, [grouping.count] * hidden)
+            labels = [*(grouping.labels or ()), "the remainder"]
+            grouping = replace(grouping, count=len(labels), codes=codes, labels=labels)
+        found.append(replace(grouping, axis=axis))
+    return replace(tensor, groupings=(*found, *tensor.groupings))
+
+
+def groupings_of(
+    given: GroupLabels, length: int, side: int, names: Sequence[str] = ()
+) -> list[Grouping]:
+    """Widest first. Groups are numbered as they appear, so that their names change no result."""
+    noun = NOUNS[side]
     table = np.asarray(given, None if hasattr(given, "dtype") else object)
     if table.ndim == 1 and table.dtype == object and len(table) and isinstance(table[0], list):
         raise InputError(f"the {noun} groups must give every {noun} the same number of levels")
-    if table.ndim not in (1, 2) or len(table) != line_count:
+    if table.ndim not in (1, 2) or len(table) != length:
         found = len(table) if table.ndim in (1, 2) else f"an array of shape {table.shape}"
-        raise InputError(f"give a group for each of the {line_count:,} {noun}s, not {found}")
+        raise InputError(f"give a group for each of the {length:,} {noun}s, not {found}")
     columns = table.T if table.ndim == 2 else [table]
-    levels = sorted((_number(column, noun) for column in columns), key=lambda at: len(at.labels))
-    for wide, narrow in pairwise(levels):
-        _require_nested(wide, narrow, noun)
-    return levels
+    groupings = []
+    for number, column in enumerate(columns):
+        name = f"{noun} group" if len(columns) == 1 else f"{noun} group {number + 1}"
+        codes, labels = _number(column, noun)
+        groupings.append(
+            Grouping(
+                side, names[number] if names and names[number] else name, len(labels), codes, labels
+            )
+        )
+    return sorted(groupings, key=lambda grouping: grouping.count)
 
 
-def parents_of(narrow: Level, wide: Level) -> Array:
-    parents = np.zeros(len(narrow.labels), np.int64)
-    parents[narrow.codes[::-1]] = wide.codes[::-1]
+def along(tensor: Tensor, axis: int) -> list[Grouping]:
+    """The tensor's groupings of one axis, widest first."""
+    own = [grouping for grouping in tensor.groupings if grouping.axis == axis]
+    return sorted(own, key=lambda grouping: grouping.count)
+
+
+def parents_of(narrow: Grouping, wide: Grouping) -> Array:
+    """For each narrow group, the wide group of its first position."""
+    parents = np.zeros(narrow.count, np.int64)
+    parents[narrow.all_codes[::-1]] = wide.all_codes[::-1]
     return parents
 
 
-def _number(labels: Array, noun: str) -> Level:
+def nests_in(narrow: Grouping, wide: Grouping) -> bool:
+    """Whether each wide group is made of whole narrow ones."""
+    if narrow.axis != wide.axis:
+        return False
+    if narrow is wide or narrow.codes is None:
+        return True
+    inside, wide_codes = narrow.codes != NO_GROUP, wide.all_codes
+    parents = np.full(narrow.count, NO_GROUP)
+    parents[narrow.codes[inside]] = wide_codes[inside]
+    return bool((np.where(inside, parents[narrow.codes], NO_GROUP) == wide_codes).all())
+
+
+def is_hierarchy(groupings: Sequence[Grouping]) -> bool:
+    """Whether these groupings, widest first, nest and leave no position out."""
+    is_complete = all(NO_GROUP not in grouping.all_codes for grouping in groupings)
+    return is_complete and all(nests_in(narrow, wide) for wide, narrow in pairwise(groupings))
+
+
+def _number(labels: Array, noun: str) -> tuple[Array, list[Any]]:
     if labels.dtype == object:
         seen: dict[Any, int] = {}
         try:
             codes = np.array([seen.setdefault(label, len(seen)) for label in labels], np.int64)
         except TypeError:
             raise InputError(f"each {noun}'s group must be a name or a number") from None
-        level = Level(codes, list(seen))
+        distinct = list(seen)
     else:
         found = np.unique_all(labels)
         order = np.argsort(found.indices)
-        level = Level(np.argsort(order)[found.inverse_indices], found.values[order].tolist())
-    for code, label in enumerate(level.labels):
+        codes, distinct = np.argsort(order)[found.inverse_indices], found.values[order].tolist()
+    for code, label in enumerate(distinct):
         if isinstance(label, float) and np.isnan(label):
-            line = int((level.codes == code).argmax())
-            raise InputError(f"the group of {noun} {line} is NaN; give every {noun} a group")
-    return level
-
-
-def _require_nested(wide: Level, narrow: Level, noun: str) -> None:
-    strays = parents_of(narrow, wide)[narrow.codes] != wide.codes
-    if not strays.any():
-        return
-    inner = narrow.codes[strays.argmax()]
-    met = np.unique(wide.codes[narrow.codes == inner])
-    # Best named is a group that also has lines outside this one: neither then holds the other.
-    crossing = np.intersect1d(met, wide.codes[narrow.codes != inner])
-    outer = (crossing if len(crossing) else met)[0]
-    raise InputError(
-        f"the {noun} groups {narrow.labels[inner]!r} and {wide.labels[outer]!r} cross: they share "
-        f"some {noun}s but not all; only nested groups can be kept, so split or rename one"
-    )
+            position = int((codes == code).argmax())
+            raise InputError(f"the group of {noun} {position} is NaN; give every {noun} a group")
+    return codes, distinct

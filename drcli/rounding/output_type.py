@@ -64,6 +64,11 @@ def parse_dtype(dtype: Any, option: str = "dtype") -> DType | None:
     )
 
 
+def require_holds_step(dtype: DType | None, step: Fraction) -> None:
+    if dtype is not None and dtype.kind != "f" and step.denominator != 1:
+        raise InputError(f"{dtype} cannot hold multiples of {float(step):g}; use float64")
+
+
 def _default_type(step: Fraction, least: float, most: float) -> DType:
     """`least` and `most` are the input's extremes."""
     if step.denominator == 1:
@@ -79,8 +84,7 @@ def _step_limits(
     dtype: DType, step: Fraction, least: float, most: float, source: DType
 ) -> tuple[float, float]:
     """The least and most steps that `dtype` holds, having made sure that the input is within."""
-    if dtype.kind != "f" and step.denominator != 1:
-        raise InputError(f"{dtype} cannot hold multiples of {float(step):g}; use float64")
+    require_holds_step(dtype, step)
     if dtype.kind == "f" and source.kind == "f" and dtype.itemsize >= source.itemsize:
         # The input's own precision is enough where it can tell neighbouring multiples apart.
         powers_of_two = step.numerator.bit_count() == step.denominator.bit_count() == 1

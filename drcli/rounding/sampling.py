@@ -12,10 +12,14 @@ from drcli.errors import InputError
 from drcli.options import resolve_seed, resolve_threads
 from drcli.rounding.checking import Checker
 from drcli.rounding.entries import entries_of
+from drcli.rounding.groups import with_groups
+from drcli.rounding.problem import Problem
 from drcli.rounding.rounder import Rounder
 from drcli.rounding.sampling_blocks import Blocks
 from drcli.rounding.sampling_design import Chances, Design, inclusion_chances
 from drcli.rounding.scaling_sums import Totals
+from drcli.rounding.settings import DrawSettings
+from drcli.tensor import Tensor
 
 
 def sample(
@@ -105,14 +109,16 @@ class Sampler:
         drawn = self._rounder.draws(first, count, progress)
         if self._blocks is None:
             return drawn
-        samples = np.zeros((count, self._entries.values.size), drawn.dtype)
+        samples = np.zeros((count, self._entries.values.size), self._rounder.dtype)
         for index, (units, out) in enumerate(zip(drawn, samples, strict=True)):
-            self._blocks.expand(units, (self.seed, self._stream, int(first) + index), out)
+            self._blocks.expand(
+                np.asarray(units), (self.seed, self._stream, int(first) + index), out
+            )
         return samples.reshape(count, *self._entries.input_shape)
 
     def checker(self) -> Checker:
         """A sample is valid if it is a rounding of the probabilities."""
-        return Checker(self.probabilities(), 1, **self._settings(self._chances))
+        return Checker(self._problem(self.probabilities(), self._chances))
 
     @cached_property
     def _chances(self) -> Chances:
@@ -122,10 +128,10 @@ class Sampler:
     def _rounder(self) -> Rounder:
         chances = self._rounded
         values = chances.values[0] if self._blocks else self.probabilities()
-        return Rounder(
-            values, 1, seed=self.seed, stream=self._stream, measure=False, **self._settings(chances)
-        )
+        settings = DrawSettings(self.seed, stream=self._stream)
+        return Rounder(self._problem(values, chances), settings)
 
-    def _settings(self, chances: Chances) -> dict[str, Any]:
-        groups = {"row_groups": self._design.row_groups, "col_groups": self._design.col_groups}
-        return {**groups, "tolerance": chances.tolerance, "threads": self.threads}
+    def _problem(self, values: Values, chances: Chances) -> Problem:
+        tensor = with_groups(Tensor(values), 0, self._design.row_groups)
+        tensor = with_groups(tensor, 1, self._design.col_groups)
+        return Problem(tensor, tolerance=chances.tolerance, threads=self.threads)

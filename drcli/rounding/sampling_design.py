@@ -12,7 +12,7 @@ from drcli.binding.job import Progress
 from drcli.binding.scaling import Weights
 from drcli.errors import MAX_NAMED, InputError, Lines, LinesError
 from drcli.rounding.entries import Entries
-from drcli.rounding.groups import NOUNS, levels_of
+from drcli.rounding.groups import NOUNS, along, groupings_of, is_hierarchy
 from drcli.rounding.scaling import MAX_TOTAL_STEPS
 from drcli.rounding.scaling_fit import fit
 from drcli.rounding.scaling_sums import (
@@ -23,6 +23,7 @@ from drcli.rounding.scaling_sums import (
     refuse_unusable,
     weights_of,
 )
+from drcli.tensor import Tensor
 
 # Probabilities are not noisy, so even the least of them must keep its chance.
 _LEAST_TOLERANCE = 1e-11
@@ -42,6 +43,17 @@ class Design:
     repeats: bool = False
     row_groups: Any = None
     col_groups: Any = None
+
+    @staticmethod
+    def of(tensor: Tensor, count: int | None, repeats: bool, quotas: Mapping[str, Any]) -> "Design":
+        """With the tensor's own groupings."""
+        rows, cols = (
+            np.array([[g.label(code) for code in g.all_codes] for g in own], object).T
+            if own
+            else None
+            for own in (along(tensor, 0), along(tensor, 1))
+        )
+        return Design(count, **quotas, repeats=repeats, row_groups=rows, col_groups=cols)
 
     def __post_init__(self) -> None:
         per_line = self.per_row is not None or self.per_col is not None
@@ -121,12 +133,14 @@ def inclusion_chances(
 def _strata(entries: Entries, axis: int, groups: Any) -> _Strata | None:
     if groups is None:
         return None
-    levels = levels_of(groups, (1, 1, *entries.input_shape)[-2:][axis], axis)
+    levels = groupings_of(groups, (1, 1, *entries.input_shape)[-2:][axis], axis)
     if not levels:
         raise InputError(f"the {NOUNS[axis]} groups have no level; give each {NOUNS[axis]} a group")
-    codes = levels[-1].codes.astype(np.int32)
+    if not is_hierarchy(levels):
+        raise InputError(f"the {NOUNS[axis]} groups cross; give groups that nest")
+    codes = levels[-1].all_codes.astype(np.int32)
     codes = codes[entries.line_numbers[axis]] if entries.line_numbers else codes
-    return _Strata(axis, codes, levels[-1].labels)
+    return _Strata(axis, codes, list(levels[-1].labels or ()))
 
 
 def _chain(entries: Entries, design: Design, axis: int, strata: _Strata | None) -> list[Sums]:

@@ -18,14 +18,15 @@ class Stage:
 
 @dataclass(frozen=True)
 class Summary:
-    seed: int
-    threads: int
     stages: tuple[Stage, ...]
     # The worst of any draw, measured on the result in the matrix's own units.
     max_row_error: float
     max_col_error: float
     total_error: float
-    score_seconds: float  # that measuring them took
+    kept_sums: int
+    missed_sums: int  # over all draws
+    worst_sum_error: float
+    mended: int  # entries, over all draws
     # In steps: what meeting the pinned sums can add to any entry's bias.
     bias_bound: float
     # Sums within the tolerance of a whole number that cannot all be met: at most this many miss.
@@ -54,14 +55,23 @@ class Ledger:
     def __init__(self, survey: Stage, scaled_up: int = 0) -> None:
         self._survey, self._scaled_up = survey, scaled_up
         self.outcomes: list[tuple[int, Any]] = []  # a number of draws, and their dr_outcome
-        self._errors, self._score_seconds = [0.0, 0.0, 0.0], 0.0
+        self._errors = [0.0, 0.0, 0.0]
+        self._kept, self._missed, self._worst, self._mended = 0, 0, 0.0, 0
 
-    def add_errors(self, errors: Sequence[float], seconds: float) -> None:
+    def add_errors(self, errors: Sequence[float]) -> None:
         """Of a row, of a column and of the total, in steps."""
         self._errors = list(map(max, self._errors, errors))
-        self._score_seconds += seconds
 
-    def summary(self, seed: int, threads: int, step: Fraction) -> Summary:
+    def add_sums(
+        self, kept: int, worst: float | None = None, missed: int = 0, mended: int = 0
+    ) -> None:
+        """`worst` is in steps. By default the sums are the rows, the columns and the total."""
+        self._kept = kept
+        self._worst = max(self._worst, max(self._errors) if worst is None else worst)
+        self._missed += missed
+        self._mended += mended
+
+    def summary(self, step: Fraction) -> Summary:
         stages, draws = [self._survey], sum(count for count, _ in self.outcomes)
         for index, name in enumerate(STAGES):
             if seconds := sum(outcome.seconds[index] for _, outcome in self.outcomes):
@@ -69,5 +79,16 @@ class Ledger:
                 stages.append(Stage(name, seconds, floating // draws))
         miss = max((outcome.miss for _, outcome in self.outcomes), default=0.0)
         row, col, total = (error_in_units(error, step) for error in self._errors)
-        errors = (row, col, total, self._score_seconds)
-        return Summary(seed, threads, tuple(stages), *errors, miss, int(miss), self._scaled_up)
+        return Summary(
+            stages=tuple(stages),
+            max_row_error=row,
+            max_col_error=col,
+            total_error=total,
+            kept_sums=self._kept,
+            missed_sums=self._missed,
+            worst_sum_error=error_in_units(self._worst, step),
+            mended=self._mended,
+            bias_bound=miss,
+            missable_pins=int(miss),
+            scaled_up=self._scaled_up,
+        )

@@ -20,33 +20,14 @@ EXACT_IN_DOUBLES = 2**53
 _SEARCH_ENTRIES = 2**20
 
 
-def fit_if_asked(
-    entries: Entries,
-    step: Fraction,
-    tolerance: float | None,
-    totals: tuple[Any, Any, bool],
-    threads: int,
-    progress: Progress | None,
-) -> tuple[Entries, float, int]:
-    """`totals` are the rows', the columns' and `at_most`. Returns the entries to round, their
-    tolerance, and how many lines were scaled up.
-    """
-    least, scaled_up = 0.0, 0
-    if totals[0] is not None or totals[1] is not None or totals[2]:
-        from drcli.rounding.scaling import fit_totals
-
-        fitted = fit_totals(entries, step, *totals, threads, progress)
-        entries, scaled_up = entries._replace(values=fitted.values), fitted.scaled_up
-        least = min(fitted.tolerance, MAX_TOLERANCE)
-    return entries, max(tolerance_for(entries.values.dtype, tolerance), least), scaled_up
+def require_tolerance(given: float | None) -> None:
+    if given is not None and not 0 <= given <= MAX_TOLERANCE:
+        raise InputError(f"the tolerance must be from 0 to {MAX_TOLERANCE}, not {given}")
 
 
 def tolerance_for(dtype: np.dtype[Any], given: float | None) -> float:
-    if given is None:
-        return _NARROW_FLOAT_TOLERANCES.get(dtype.char, DEFAULT_TOLERANCE)
-    if not 0 <= given <= MAX_TOLERANCE:
-        raise InputError(f"the tolerance must be from 0 to {MAX_TOLERANCE}, not {given}")
-    return given
+    require_tolerance(given)
+    return _NARROW_FLOAT_TOLERANCES.get(dtype.char, DEFAULT_TOLERANCE) if given is None else given
 
 
 def survey(
@@ -79,10 +60,18 @@ def survey(
     return Problem(remainders, *settings), values - remainders
 
 
+def subtract(results: Array, set_aside: Array) -> Array:
+    """Exact wherever the difference is small. Integers wrap, so doubles tell where it is not."""
+    rough = results.astype(np.float64) - set_aside
+    with np.errstate(invalid="ignore"):
+        exact = (results.astype(set_aside.dtype) - set_aside).astype(np.int64)
+        return np.where((np.abs(rough - exact) < 2**32) & (results % 1 == 0), exact, rough)
+
+
 def require_finite(problem: Problem, entries: Entries) -> None:
     if not problem.survey.finite:
         place = first_not_finite(entries.values)
-        index = entries.position(*place)[2 - len(entries.input_shape) :]
+        index = entries.position(*place)[max(2 - len(entries.input_shape), 0) :]
         raise not_finite(index, entries.values[place])
 
 

@@ -12,13 +12,15 @@ from drcli.binding.streaming import Panel
 from drcli.streaming.decisions import DECIDING_BYTES
 from drcli.streaming.memory import fitting_workers, merge_bytes, usable_memory
 from drcli.streaming.sparse import Compressed, SparseStream
-from drcli.streaming.stream import Settings, Window, as_slice, share_of
+from drcli.streaming.stream import StreamSettings, Window, as_slice, share_of
 
 
 class Blocks:
     """Each has the columns that start within one stretch of the floating entries."""
 
-    def __init__(self, stream: SparseStream, settings: Settings, progress: Progress | None) -> None:
+    def __init__(
+        self, stream: SparseStream, settings: StreamSettings, progress: Progress | None
+    ) -> None:
         self._stream = stream
         self.pointers = pointers = self._count_floating(progress)
         plan, floating = stream.problem.plan(), int(pointers[-1])

@@ -37,8 +37,8 @@ class Decisions:
         """With the last entries, which may be any rank's. Every rank calls this."""
         risen = np.sort(risen)
         ranks, firsts = np.unique(risen >> self._rank_shift, return_index=True)
-        letters = dict(zip(ranks.tolist(), np.split(risen, firsts)[1:], strict=True))
-        self._pending += self._world.exchange(letters).values()
+        messages = dict(zip(ranks.tolist(), np.split(risen, firsts)[1:], strict=True))
+        self._pending += self._world.exchange(messages).values()
         self._flush(len(self.bytes))
 
     def _flush(self, stored_bytes: int) -> None:

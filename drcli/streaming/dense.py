@@ -13,7 +13,7 @@ from drcli.rounding.entries import real_values
 from drcli.rounding.survey import tolerance_for
 from drcli.streaming.decisions import DECIDING_BYTES
 from drcli.streaming.memory import merge_bytes, usable_memory
-from drcli.streaming.stream import Settings, Stream, Window, owner_of, share_of
+from drcli.streaming.stream import Stream, StreamSettings, Window, owner_of, share_of
 
 SLAB = 64  # windows start at multiples of this, as words of decisions do
 # Where memory allows. With less, calls to Python and to the system take a large share of the time.
@@ -33,10 +33,10 @@ class DenseStream(Stream):
     the other passes take it in any shape.
     """
 
-    def __init__(self, values: StoredArray, settings: Settings) -> None:
-        turned = is_turned(values.shape, sparse=False)
+    def __init__(self, values: StoredArray, settings: StreamSettings) -> None:
+        transposed = is_turned(values.shape, sparse=False)
         dtype = real_values(np.empty(0, values.dtype)).dtype
-        super().__init__(values.shape, dtype, turned, settings.world)
+        super().__init__(values.shape, dtype, transposed, settings.world)
         self.matrix = self.oriented(values)
         tolerance = tolerance_for(dtype, settings.tolerance)
         self.problem = OpenProblem(
@@ -58,7 +58,7 @@ class DenseStream(Stream):
     def oriented(self, array: StoredArray) -> StoredArray:
         """For any array of the input's shape."""
         matrix = array if array.ndim == 2 else array.with_axis(0)
-        return matrix.T if self.turned else matrix
+        return matrix.T if self.transposed else matrix
 
     def tile_windows(self, band: Window) -> Iterator[Window]:
         strips = -(-len(band.cols) // self.width)

@@ -1,6 +1,5 @@
 """Draws of a stored dense matrix, which go straight into an npy file if they can."""
 
-import time
 from bisect import bisect_left
 from functools import cached_property
 from itertools import accumulate
@@ -13,23 +12,28 @@ from drcli.binding.job import Progress
 from drcli.binding.streaming import Key, Panel, Tree
 from drcli.formats.extents import Extent
 from drcli.formats.stored import Block, RawArray, StoredArray
+from drcli.rounding import DrawSettings
+from drcli.stopwatch import Stopwatch
 from drcli.streaming.decisions import Decisions
 from drcli.streaming.dense import SLAB, DenseStream
-from drcli.streaming.rounder import Request, StreamedRounder
-from drcli.streaming.stream import Settings, Window, as_slice
+from drcli.streaming.problem import StreamedProblem
+from drcli.streaming.rounder import ResultPlace, StreamedRounder
+from drcli.streaming.stream import Window, as_slice
 
 
 class DenseRounder(StreamedRounder):
     stream: DenseStream
 
     def __init__(
-        self, values: StoredArray, settings: Settings, request: Request, progress: Progress | None
+        self,
+        problem: StreamedProblem,
+        settings: DrawSettings,
+        place: ResultPlace,
+        stopwatch: Stopwatch,
     ) -> None:
-        stream = DenseStream(values, settings)
-        self.strips, self.tiers = stream.strips, stream.tiers
-        self.decisions = Decisions(stream.first_bytes[-1], settings.world)
-        stream.survey(progress)
-        super().__init__(stream, settings, request)
+        super().__init__(problem, settings, place, stopwatch)
+        self.strips, self.tiers = self.stream.strips, self.stream.tiers
+        self.decisions = Decisions(self.stream.first_bytes[-1], self.world)
 
     def draw(self, number: int, progress: Progress | None) -> StoredArray:
         return _Draw(self, number, progress)
@@ -90,7 +94,7 @@ class _Draw(StoredArray):
     def write_to(self, stream: BinaryIO) -> None:
         if not stream.seekable():
             return super().write_to(stream)
-        target = Extent(stream, self._rounder.request.output_name, stream.tell())
+        target = Extent(stream, self._rounder.place.output_name, stream.tell())
         stream.truncate(target.offset + self.nbytes)
         self._make(target)
         stream.seek(self.nbytes, 1)
@@ -100,7 +104,5 @@ class _Draw(StoredArray):
         return self._make(self._rounder.spare_target(self.nbytes))
 
     def _make(self, target: Extent) -> StoredArray:
-        start = time.perf_counter()
         result: StoredArray = self._rounder.order(self._number, target, self._progress)
-        self._rounder.late_seconds += time.perf_counter() - start
         return result

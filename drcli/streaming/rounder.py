@@ -3,7 +3,6 @@
 Rank 0 asks for draws as it writes the output, and the other ranks `serve` it.
 """
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,28 +16,24 @@ from drcli.binding.job import Progress
 from drcli.binding.streaming import Growth, Key, Panel, Tree
 from drcli.cluster import World
 from drcli.formats.extents import Extent, temporary
-from drcli.rounding import output_type
+from drcli.rounding import DrawSettings, output_type
 from drcli.rounding.summary import Ledger, Outcome, Stage, Summary
 from drcli.rounding.survey import share
+from drcli.stopwatch import Stopwatch
 from drcli.streaming import targets
 from drcli.streaming.decisions import Decisions
-from drcli.streaming.stream import Settings, Stream, Window, as_slice, owner_of, share_of
+from drcli.streaming.problem import StreamedProblem
+from drcli.streaming.stream import Window, as_slice, owner_of, share_of
 from drcli.streaming.targets import Address
 
 _TREE_SHARE = 0.7  # of the progress bar; the output takes the rest
 
 
 @dataclass(frozen=True)
-class Request:
-    method: str
-    seed: int
-    stream: int  # of random numbers
-    dtype: Any
-    measure: bool
+class ResultPlace:
     matrix: int  # its number in the document, by which the ranks know it
     output_name: str
     beside: Path  # a name in a folder that they all can write to
-    scaled_up: int = 0
 
 
 class Order(NamedTuple):
@@ -56,17 +51,22 @@ class StreamedRounder(ABC):
     tiers: int
     decisions: Decisions
 
-    def __init__(self, stream: Stream, settings: Settings, request: Request) -> None:
-        """`stream` has been surveyed."""
-        self.stream, self.settings, self.request = stream, settings, request
-        self.world, found = settings.world, stream.problem.survey
-        wanted = output_type.parse_dtype(request.dtype)
-        self.type = output_type.choose(wanted, settings.step, found.least, found.most, stream.dtype)
-        self.ledger = Ledger(
-            Stage("survey", stream.survey_seconds, found.floating), request.scaled_up
+    def __init__(
+        self,
+        problem: StreamedProblem,
+        settings: DrawSettings,
+        place: ResultPlace,
+        stopwatch: Stopwatch,
+    ) -> None:
+        self.stream, self.settings, self.place = problem.stream, settings, place
+        self.world, self._step = problem.settings.world, problem.settings.step
+        self._stopwatch, found = stopwatch, self.stream.problem.survey
+        self.type = output_type.choose(
+            settings.dtype, self._step, found.least, found.most, self.stream.dtype
         )
+        survey = Stage("survey", self.stream.survey_seconds, found.floating)
+        self.ledger = Ledger(survey, problem.scaled_up)
         self._outcome = Outcome()  # of the draw in progress, at this rank
-        self.late_seconds = 0.0  # spent on draws that were made only once they were being written
 
     @abstractmethod
     def draw(self, number: int, progress: Progress | None) -> Any:
@@ -89,15 +89,16 @@ class StreamedRounder(ABC):
         return [self.draw(first + at, share(progress, *end)) for at, end in enumerate(ends)]
 
     def summary(self) -> Summary:
-        return self.ledger.summary(self.request.seed, self.settings.threads, self.settings.step)
+        return self.ledger.summary(self._step)
 
     def spare_target(self, size: int) -> Extent:
         """Only the output's folder is sure to be one that other ranks can see."""
-        return temporary(size, "the result", self.request.beside if self.world.size > 1 else None)
+        return temporary(size, "the result", self.place.beside if self.world.size > 1 else None)
 
     def order(self, number: int, target: Extent, progress: Progress | None) -> Any:
-        self.world.broadcast(Order(self.request.matrix, number, Address.of(target)))
-        made = self.make(number, target, progress)
+        self.world.broadcast(Order(self.place.matrix, number, Address.of(target)))
+        with self._stopwatch.phase("compute"):  # a writer may be waiting for it
+            made = self.make(number, target, progress)
         self.world.gather_all(None)  # see `serve`
         if self.world.size > 1:
             targets.see_others_writes(target)
@@ -105,9 +106,9 @@ class StreamedRounder(ABC):
 
     def make(self, number: int, target: Extent, progress: Progress | None) -> Any:
         """At every rank."""
-        key = (self.request.seed, self.request.stream, number)
+        key = (self.settings.seed, self.settings.stream, number)
         self._outcome = Outcome()
-        if self.request.method == "dependent":
+        if self.settings.method == "dependent":
             tree = Tree(self.stream.problem, key, self.strips, self.tiers)
             self.grow(tree, share(progress, 0, _TREE_SHARE))
             self._join_ranks(tree)
@@ -143,25 +144,22 @@ class StreamedRounder(ABC):
         progress: Progress | None,
     ) -> None:
         """`put` gets each window's number, panel and results."""
-        stream, request, outcomes, scoring = self.stream, self.request, [], []
+        stream, settings, outcomes = self.stream, self.settings, []
 
         def write(at: int, window: Window) -> tuple[Array, Array]:
             panel = stream.read_flagged(window)
-            if request.method == "dependent":
+            if settings.method == "dependent":
                 panel.ups = decisions_of(window)
-            order = "F" if stream.turned else "C"  # as the output has them
+            order = "F" if stream.transposed else "C"  # as the output has them
             results = stream.buffer("results", panel.values.shape, self.type.written, order)
-            outcome = stream.problem.write(panel, results, self.type.limits, request.method, key)
+            outcome = stream.problem.write(panel, results, self.type.limits, settings.method, key)
             if outcome.overflowed:
                 raise self.type.too_small()
             outcomes.append(outcome)
             put(at, panel, results)
-            if not request.measure:
+            if not settings.measure:
                 return np.empty(0), np.empty(0)
-            start = time.perf_counter()
-            errors = stream.problem.compare(panel, results)[:2]
-            scoring.append(time.perf_counter() - start)
-            return errors
+            return stream.problem.compare(panel, results)[:2]
 
         errors = self._measured(write, windows, progress)
         for outcome in outcomes:
@@ -169,7 +167,8 @@ class StreamedRounder(ABC):
         whole = Outcome()
         for own, own_errors in self.world.gather_all((self._outcome, errors)):
             whole.add(own, 1 / self.world.size)
-            self.ledger.add_errors(own_errors, sum(scoring) / stream.workers / self.world.size)
+            self.ledger.add_errors(own_errors)
+        self.ledger.add_sums(stream.rows + stream.cols + 1)
         self.ledger.outcomes.append((1, whole))
 
     def _measured(
@@ -185,23 +184,23 @@ class StreamedRounder(ABC):
             nonlocal worst_col
             worst_col = max(worst_col, float(np.abs(errors).max()))
 
-        if not self.request.measure:
+        if not self.settings.measure:
             for _ in self.stream.each(write, windows, progress):
                 pass
             return 0, 0, 0
         rows = self.stream.sweep(write, windows, np.dtype(float), close, progress)
-        worst = (float(np.abs(rows).max()), worst_col)[:: -1 if self.stream.turned else 1]
+        worst = (float(np.abs(rows).max()), worst_col)[:: -1 if self.stream.transposed else 1]
         return worst[0], worst[1], abs(float(rows.sum()))
 
     def _join_ranks(self, tree: Tree) -> None:
         """A forest with siblings on earlier ranks goes to the first of those, level by level."""
         leaves, risen = self.strips * self.tiers, [np.empty(0, np.int64)]
         for _ in range(tree.height * (self.world.size > 1)):
-            letters: dict[int, list[Any]] = {}
+            messages: dict[int, list[Any]] = {}
             for forest in tree.give_up(share_of(leaves, self.world).start):
-                letters.setdefault(owner_of(forest.home, leaves, self.world), []).append(forest)
-            for letter in self.world.exchange(letters).values():
-                for forest in letter:
+                messages.setdefault(owner_of(forest.home, leaves, self.world), []).append(forest)
+            for message in self.world.exchange(messages).values():
+                for forest in message:
                     growth = tree.graft(forest, self.strip_for(forest.home))
                     self._outcome.add(growth.outcome, 1)
                     risen.append(growth.risen)

@@ -13,12 +13,13 @@ from drcli.binding.job import Progress
 from drcli.errors import CannotStreamError, EntryError
 from drcli.formats.stored import BLOCK_BYTES, Block, StoredArray, block_shape, blocks_of, within
 from drcli.formats.stored_sparse import TURNING_BYTES, StoredSparse, spans_of
+from drcli.rounding import Constraints
 from drcli.rounding.entries import Entries, entries_of
 from drcli.rounding.scaling import fit_totals
 from drcli.rounding.scaling_sums import line_sums, weights_of
 from drcli.rounding.survey import tolerance_for
 from drcli.streaming.memory import fitting_workers, usable_memory
-from drcli.streaming.stream import Settings, as_slice, share_of
+from drcli.streaming.stream import StreamSettings, as_slice, share_of
 
 _FLOAT64 = np.dtype(np.float64)
 _SPAN_ENTRIES = 2**18
@@ -34,12 +35,12 @@ class Scaled(NamedTuple):
 
 def scale(
     values: Any,
-    settings: Settings,
-    progress: Progress | None,
-    row_totals: Any = None,
-    col_totals: Any = None,
-    at_most: bool = False,
+    settings: StreamSettings,
+    constraints: Constraints,
+    progress: Progress | None = None,
 ) -> Scaled:
+    row_totals, col_totals = constraints.row_totals, constraints.col_totals
+    at_most = constraints.at_most
     if row_totals is None and col_totals is None:
         return Scaled(values, 0)
     if values.ndim != 2:
@@ -64,7 +65,9 @@ def scale(
     return Scaled(kind(values, axis, factors), scaled_up)
 
 
-def _add_lines(values: Any, axis: int, settings: Settings, progress: Progress | None) -> Array:
+def _add_lines(
+    values: Any, axis: int, settings: StreamSettings, progress: Progress | None
+) -> Array:
     count, length = values.shape[axis], values.shape[1 - axis]
     fixed = values.working_bytes + _LINE_BYTES * count
     fitting_workers(1, fixed, _ENTRY_BYTES[values.is_dense] * max(_SPAN_ENTRIES, length))
@@ -126,8 +129,8 @@ class _ScaledArray(StoredArray):
     def fill(self, block: Block, out: Array) -> None:
         # In pieces, since the base's own type needs room beside `out`.
         turn = slice(None, None, -1 if self.fortran_order else 1)
-        for turned in blocks_of(out.shape[turn], block_shape(out.shape[turn], None, 64)):
-            self._base.read(within(block, turned[turn]), out[turned[turn]])
+        for transposed in blocks_of(out.shape[turn], block_shape(out.shape[turn], None, 64)):
+            self._base.read(within(block, transposed[turn]), out[transposed[turn]])
         out *= np.expand_dims(self._factors[block[self._axis]], 1 - self._axis)
 
     def expect(self, block: Block) -> None:

@@ -14,11 +14,11 @@ from drcli.rounding.entries import is_mostly_empty_lines, real_values
 from drcli.rounding.survey import tolerance_for
 from drcli.streaming.decisions import DECIDING_BYTES
 from drcli.streaming.memory import SPARSE_COLUMN_BYTES, fitting_workers, merge_bytes, usable_memory
-from drcli.streaming.stream import Settings, Stream, Window, share_of
+from drcli.streaming.stream import Stream, StreamSettings, Window, share_of
 
 WINDOW_ENTRIES = 2**18
 _ROUNDING_BYTES, _CHECKING_BYTES = 80, 220  # for each entry of a window
-_MOST_TURNED = 2**24
+_MOST_TRANSPOSED = 2**24
 _MAX_LINES = 2**31 - 2
 
 
@@ -35,12 +35,14 @@ class SparseStream(Stream):
     flags: Array
     assured_bytes: int  # for rounding a block
 
-    def __init__(self, values: StoredSparse, settings: Settings, checked: bool = False) -> None:
-        turned = is_turned(values.shape, sparse=True)
+    def __init__(
+        self, values: StoredSparse, settings: StreamSettings, checked: bool = False
+    ) -> None:
+        transposed = is_turned(values.shape, sparse=True)
         if checked and values.place_count <= max(WINDOW_ENTRIES, values.line_count):
-            turned = values.format == "csr"
+            transposed = values.format == "csr"
         dtype = real_values(np.empty(0, values.dtype)).dtype
-        super().__init__(values.shape, dtype, turned, settings.world)
+        super().__init__(values.shape, dtype, transposed, settings.world)
         if is_mostly_empty_lines(values.shape, values.nnz, _MAX_LINES):
             raise CannotStreamError("nearly all of its lines are empty")
         if not checked and self.rows > footprint.MAX_BLOCK_ROWS:
@@ -66,13 +68,13 @@ class SparseStream(Stream):
 
     def by_columns(self, values: StoredSparse) -> StoredSparse:
         """For any matrix of the input's shape: one whose lines are the library's columns."""
-        return self.reformatted(values, "csr" if self.turned else "csc")
+        return self.reformatted(values, "csr" if self.transposed else "csc")
 
     def reformatted(self, values: StoredSparse, format: str) -> StoredSparse:
         if values.format == format:
             return values
         room = usable_memory() - self._fixed_bytes - SPARSE_COLUMN_BYTES * self.cols
-        return values.turned(max(min(room // TURNING_BYTES, _MOST_TURNED), WINDOW_ENTRIES))
+        return values.turned(max(min(room // TURNING_BYTES, _MOST_TRANSPOSED), WINDOW_ENTRIES))
 
     def cut(self, pointers: Array, cols: range | None = None) -> list[Window]:
         """Windows over these columns, or else over this rank's share of the entries."""

@@ -5,17 +5,17 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.binding.job import Progress
 from drcli.binding.streaming import Key, Panel, Tree
-from drcli.errors import CannotStreamError
 from drcli.formats.extents import Extent
 from drcli.formats.stored import Joined, RawArray
 from drcli.formats.stored_sparse import StoredSparse
+from drcli.rounding import DrawSettings
 from drcli.rounding.entries import require_sparse_type
-from drcli.rounding.survey import share
-from drcli.streaming.blocks import Blocks
+from drcli.stopwatch import Stopwatch
 from drcli.streaming.decisions import Decisions
-from drcli.streaming.rounder import Request, StreamedRounder
+from drcli.streaming.problem import StreamedProblem
+from drcli.streaming.rounder import ResultPlace, StreamedRounder
 from drcli.streaming.sparse import Compressed, SparseStream
-from drcli.streaming.stream import Settings, Window, as_slice
+from drcli.streaming.stream import Window, as_slice
 
 _INDEX = np.dtype(np.int32)
 
@@ -24,17 +24,18 @@ class SparseRounder(StreamedRounder):
     stream: SparseStream
 
     def __init__(
-        self, values: StoredSparse, settings: Settings, request: Request, progress: Progress | None
+        self,
+        problem: StreamedProblem,
+        settings: DrawSettings,
+        place: ResultPlace,
+        stopwatch: Stopwatch,
     ) -> None:
-        if request.method == "stochastic":  # its random numbers go by an entry's place in the file
-            raise CannotStreamError("stochastic rounds a sparse matrix whole")
-        stream = SparseStream(values, settings)
-        stream.survey(share(progress, 0, 0.6))
-        super().__init__(stream, settings, request)
+        super().__init__(problem, settings, place, stopwatch)
         require_sparse_type(self.type.dtype)
-        self._blocks = blocks = Blocks(stream, settings, share(progress, 0.6, 1))
+        assert problem.blocks
+        self._blocks = blocks = problem.blocks
         self.strips, self.tiers = blocks.count, 1
-        self.decisions = Decisions(len(blocks.decisions_of(blocks.cols)), settings.world)
+        self.decisions = Decisions(len(blocks.decisions_of(blocks.cols)), self.world)
 
     def draw(self, number: int, progress: Progress | None) -> StoredSparse:
         size = self.stream.matrix.nnz * (self.type.dtype.itemsize + _INDEX.itemsize)
@@ -70,8 +71,8 @@ class SparseRounder(StreamedRounder):
 
         self.write_panels(key, windows, decisions_of, put, progress)
         self.world.add_up(counts)
-        letters = self.world.exchange({0: stretches})
-        joined = [stretch for letter in letters.values() for stretch in letter]
+        messages = self.world.exchange({0: stretches})
+        joined = [stretch for message in messages.values() for stretch in message]
         pointers = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
         parts = (Joined(data, joined), Joined(indices, joined), pointers)
         return StoredSparse(matrix.format, matrix.shape, parts, "the result")

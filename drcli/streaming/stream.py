@@ -27,7 +27,7 @@ ColumnCloser = Callable[[range, Array, bool], None]
 
 
 @dataclass(frozen=True)
-class Settings:
+class StreamSettings:
     step: Fraction
     tolerance: float | None
     threads: int
@@ -69,9 +69,11 @@ class Stream(ABC):
     workers: int
     worker_bytes: int
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], turned: bool, world: World):
-        self.input_shape, self.dtype, self.turned, self.world = shape, dtype, turned, world
-        self.rows, self.cols = (1, *shape)[-2:][:: -1 if turned else 1]
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], transposed: bool, world: World
+    ):
+        self.input_shape, self.dtype, self.transposed, self.world = shape, dtype, transposed, world
+        self.rows, self.cols = (1, *shape)[-2:][:: -1 if transposed else 1]
         self.survey_seconds = 0.0
         self._buffers = threading.local()
 
@@ -107,7 +109,7 @@ class Stream(ABC):
         if panel.lines:
             row, col = int(panel.lines[0][col]), int(panel.lines[1][col])
         place = panel.rows.start + row, panel.cols.start + col
-        return (place[1], place[0]) if self.turned else place
+        return (place[1], place[0]) if self.transposed else place
 
     def each(
         self,
@@ -203,16 +205,16 @@ class Stream(ABC):
 
     def _close_shared(self, shared: Sequence[tuple[Window, Array]], close: ColumnCloser) -> None:
         """Each rank that has a part of some columns learns the sums of the others' parts."""
-        letters: dict[int, dict[range, Array]] = {}
+        messages: dict[int, dict[range, Array]] = {}
         for window, sums in shared:
             for rank in window.sharers:
-                letters.setdefault(rank, {})[window.band] = sums
-        received = self.world.exchange(letters)
+                messages.setdefault(rank, {})[window.band] = sums
+        received = self.world.exchange(messages)
         for window, sums in shared:
             total = np.zeros_like(sums)
-            for letter in received.values():
-                if window.band in letter:
-                    _add(total, letter[window.band])
+            for message in received.values():
+                if window.band in message:
+                    _add(total, message[window.band])
             close(window.band, total, self.world.rank == window.sharers.start)
 
 

@@ -4,8 +4,6 @@ import common
 import numpy as np
 import reference
 
-from drcli.rounding import round_matrix
-
 SHAPES = [(32, 32), (32, 256), (32, 2048), (32, 16384), (256, 256), (256, 2048)]
 SHAPES += [(256, 16384), (2048, 2048), (2048, 16384)]
 
@@ -18,7 +16,7 @@ def edges_left(shape, seed):
         assert np.isin(rounded, (0, 1)).all()
         assert all(np.abs((rounded - x).sum(axis)).max() < 1 for axis in (0, 1))
         counts.append(stages["butterflies"][1])
-    ours = {stage.name: stage.floating_edges for stage in round_matrix(x, seed=seed).stages}
+    ours = {stage.name: stage.floating_edges for stage in common.stages_of(x, seed)}
     return *counts, stages["cycles"][1], ours.get("butterflies", ours["survey"])
 
 

@@ -5,6 +5,8 @@ import time
 
 import numpy as np
 
+from drcli.rounding import DrawSettings, Problem, Rounder
+
 
 def parser_for(description: str, seeds: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -58,3 +60,10 @@ def timed(function, *arguments, **keywords):
     """The result, and the seconds that it took."""
     start = time.perf_counter()
     return function(*arguments, **keywords), time.perf_counter() - start
+
+
+def stages_of(x, seed=0, threads=None):
+    """Of one dependent rounding, with their times and the edges that each leaves."""
+    rounder = Rounder(Problem(x, threads=threads), DrawSettings(seed, measure=True))
+    rounder.draw()
+    return rounder.summary().stages

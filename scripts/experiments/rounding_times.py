@@ -11,7 +11,6 @@ import numpy as np
 import reference
 
 import drcli
-from drcli.rounding import round_matrix
 
 STAGES = ("butterflies", "cycles", "forest")
 METHODS = {
@@ -24,7 +23,7 @@ METHODS = {
 
 def stage_seconds(method, x, seed):
     if method == "drcli":
-        return {stage.name: stage.seconds for stage in round_matrix(x, seed=seed).stages}
+        return {stage.name: stage.seconds for stage in common.stages_of(x, seed)}
     result = METHODS[method](x, seed=seed)
     return {} if method == "Original" else {name: found[0] for name, found in result[1].items()}
 

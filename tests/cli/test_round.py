@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import drcli
 from drcli.cli import round as round_command
-from drcli.rounding import Rounder, round_matrix
+from drcli.rounding import Rounder
 
 X = np.random.default_rng(0).random((6, 9)) * 5
 
@@ -61,7 +62,7 @@ def test_each_key_has_its_own_stream_whatever_else_is_chosen(run):
 
 def test_a_sole_matrix_rounds_alike_in_every_format(run):
     np.savez("a.npz", p=X)
-    expected = round_matrix(X, method="stochastic", seed=1).values
+    expected = drcli.round(X, method="stochastic", seed=1)
     for name in ("a.npy", "a.npz", "a.npz::p"):
         run(name, "--seed", 1, "-o", "b.npy", "--force")
         assert (np.load("b.npy") == expected).all()
@@ -78,10 +79,9 @@ def test_an_existing_output_needs_force_and_keeps_its_mode(run):
 
 
 def test_an_output_that_appears_meanwhile_is_not_replaced(run, monkeypatch):
-    def rival(x, *arguments, **options):
-        if x.shape == X.shape:
-            Path("b.npy").write_text("theirs")
-        return Rounder(x, *arguments, **options)
+    def rival(*arguments, **options):
+        Path("b.npy").write_text("theirs")
+        return Rounder(*arguments, **options)
 
     monkeypatch.setattr(round_command, "Rounder", rival)
     assert run("a.npy", "-o", "b.npy").status == 2
@@ -97,7 +97,7 @@ def test_an_output_that_appears_meanwhile_is_not_replaced(run, monkeypatch):
         ("empty.npy", "is empty"),
         ("nan.npy", "nan.npy: row 1, column 2 (index [0, 1])"),
         ("complex.npy", "complex numbers"),
-        ("cube.npy", "3 axes"),
+        ("cube.npy -o b.mtx", "3 axes"),
         ("a.npy::x", "leave out ::x"),
         ("a.npy --step 0", "positive"),
         ("a.npy --step=-1", "positive"),
@@ -109,7 +109,7 @@ def test_an_output_that_appears_meanwhile_is_not_replaced(run, monkeypatch):
         ("a.npy --columns 2", "is for tables"),
         ("a.npy --to doc", "unknown format"),
         ("a.npy --to npz -o b.npy", "contradicts"),
-        ("a.npy -o b.parquet", "cannot write a .parquet file"),
+        ("a.npy -o b.feather", "cannot write a .feather file"),
         ("a.npy -o b.txt", "--to csv"),
         ("two.npz::* -o b.npy", "npy holds one matrix and 2 were chosen"),
         ("two.npz", "several arrays: p (1×2), q (1×2)"),

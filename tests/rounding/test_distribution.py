@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import drcli
-from drcli.rounding import Rounder
-from tests.rounding.paths import PATHS, doubly_stochastic, draw_many
+from tests.rounding.paths import PATHS, doubly_stochastic, draw_many, rounder_of
 from tests.rounding.statistics import LIMIT, worst_bias, worst_pair, worst_subset
 
 HALVES = np.full((2, 4), 0.5)
@@ -63,7 +62,7 @@ def test_negative_entries_are_unbiased_at_any_step(method, step):
 def test_seeds_and_streams_are_independent():
     x = np.full((40, 200), 0.5)
     keys = [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1), (2**63, 0, 0)]
-    signs = [Rounder(x, seed=seed, stream=at).draws(draw, 1).ravel() for seed, at, draw in keys]
+    signs = [rounder_of(x, seed=seed, stream=at).draws(draw, 1).ravel() for seed, at, draw in keys]
     assert np.abs(np.corrcoef(signs) - np.eye(len(keys))).max() < 0.1
 
 

@@ -5,8 +5,7 @@ import pytest
 from scipy import sparse
 
 import drcli
-from drcli.rounding import round_matrix
-from tests.rounding.paths import draw_many
+from tests.rounding.paths import draw_many, measured
 from tests.rounding.statistics import LIMIT, worst_bias, worst_pair
 
 PATHS = ["dense", "small tiles", "one block", "bits", "closest"]
@@ -100,13 +99,13 @@ def test_sparse_input_with_many_groups_and_empty_lines():
     rng, size = np.random.default_rng(5), 10**6
     x = sparse.coo_array((rng.random(9000), rng.integers(0, 3000, (2, 9000)) * 300), (size, size))
     groups = nested(rng, size, [100_000, 1000], shuffle=False)
-    result = round_matrix(x, seed=1, row_groups=groups, col_groups=groups)
-    errors = (result.values - x).tocoo()
+    rounded, result = measured(x, seed=1, row_groups=groups, col_groups=groups)
+    errors = (rounded - x).tocoo()
     for level in groups.T:
         for pair in ((level[errors.row], errors.col), (errors.row, level[errors.col])):
             assert abs(sparse.csr_array((errors.data, pair))).max() < 1
     assert result.max_row_error == pytest.approx(abs(errors.sum(1)).max())
-    assert drcli.check(x, result.values, row_groups=groups, col_groups=groups).ok
+    assert drcli.check(x, rounded, row_groups=groups, col_groups=groups).ok
 
 
 def test_check_names_the_subtotal():

@@ -6,7 +6,8 @@ from scipy import sparse
 
 import drcli
 from drcli.arrays import Coordinates
-from drcli.rounding import METHODS, round_matrix
+from drcli.rounding import METHODS
+from tests.rounding.paths import measured
 
 X = np.array([[0.5, 0, 1.25], [0, 2.5, -0.75]])
 
@@ -110,8 +111,8 @@ def test_nearest_agrees_with_numpy():
 
 def test_the_result_reports_its_errors_and_stages():
     x = np.random.default_rng(1).random((700, 300)) * 9
-    result = round_matrix(x, 5, seed=1)
-    errors = result.values - x
+    rounded, result = measured(x, 5, seed=1)
+    errors = rounded - x
     assert result.max_row_error == pytest.approx(abs(errors.sum(1)).max())
     assert result.max_col_error == pytest.approx(abs(errors.sum(0)).max())
     assert result.total_error == pytest.approx(abs(errors.sum()))

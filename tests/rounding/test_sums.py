@@ -8,9 +8,15 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import sparse
 
 import drcli
-from drcli.rounding import round_matrix
 from tests.rounding.oracle import faults
-from tests.rounding.paths import DENSE_PLANS, PATHS, SPARSE_PLANS, doubly_stochastic, draw_many
+from tests.rounding.paths import (
+    DENSE_PLANS,
+    PATHS,
+    SPARSE_PLANS,
+    doubly_stochastic,
+    draw_many,
+    measured,
+)
 
 SHAPES = array_shapes(min_dims=2, max_dims=2, max_side=7)
 STEPS = st.sampled_from(["1", "5", "0.1", "1/16", "1/3", "2.5", "1000"])
@@ -111,11 +117,11 @@ def test_a_million_tiny_entries_are_mass():
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
 def test_pins_that_cannot_all_hold_are_counted(kind):
     x = np.tile([0.3, 0.7 + 8e-6], (200_000, 1))
-    result = round_matrix(kind(x), seed=1)
+    rounded, result = measured(kind(x), seed=1)
     assert result.bias_bound == pytest.approx(1.6)
     assert result.missable_pins == 1
-    assert (result.values.sum(1) != 1).sum() == 1
-    assert drcli.check(x, result.values).ok
+    assert (rounded.sum(1) != 1).sum() == 1
+    assert drcli.check(x, rounded).ok
 
 
 @pytest.mark.parametrize("name", ["lp_noise.csv", "lp_six_digits.csv"])

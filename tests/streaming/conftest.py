@@ -7,8 +7,8 @@ def streamed(cli, monkeypatch):
 
     def call(*arguments, **keywords):
         with monkeypatch.context() as patch:
-            patch.setattr("drcli.cli.holding._SURELY_FITS", -1)
-            patch.setattr("drcli.cli.holding.spare_memory", lambda: 0)
+            patch.setattr("drcli.cli.plan._SURELY_FITS", -1)
+            patch.setattr("drcli.cli.plan.spare_memory", lambda: 0)
             patch.setattr("drcli.streaming.sparse.WINDOW_ENTRIES", 3000)
             patch.setattr("drcli.streaming.sparse._MOST_TURNED", 3000)
             patch.setattr("drcli.streaming.decisions._MOST_PENDING", 500)

@@ -14,10 +14,12 @@ from drcli import streaming
 from drcli.binding.rounding import SPARSE_METHODS
 from drcli.formats.stored import RawArray
 from drcli.formats.stored_sparse import StoredSparse
-from drcli.rounding import Rounder
+from drcli.rounding import Constraints
 from drcli.rounding.entries import entries_of
 from drcli.rounding.scaling import fit_totals
+from drcli.stopwatch import Stopwatch
 from drcli.streaming.scaling import scale
+from tests.rounding.paths import rounder_of
 from tests.streaming.ranks import on_ranks
 
 KINDS = ("uniform", "noisy", "pinned columns", "conflicting pins", "mostly whole", "integers")
@@ -52,12 +54,15 @@ def on_disk(x):
 
 def round_both_ways(x, kind, ranks, threads, plan, folder, method="dependent"):
     step, tolerance = options_for(kind)
-    held = Rounder(x, step, method=method, seed=7, stream=3, tolerance=tolerance, plan=plan)
-    request = streaming.Request(method, 7, 3, None, True, 0, "out", folder / "out")
+    held = rounder_of(
+        x, step, method=method, seed=7, stream=3, tolerance=tolerance, plan=plan, measure=True
+    )
+    place = streaming.ResultPlace(0, "out", folder / "out")
 
     def work(world):
-        own = streaming.Settings(step, tolerance, threads, world, plan)
-        rounder = streaming.rounder_for(stored, own, request)
+        own = streaming.StreamSettings(step, tolerance, threads, world, plan)
+        problem = streaming.StreamedProblem(stored, Constraints(), own, method)
+        rounder = streaming.rounder_for(problem, held.settings, place, Stopwatch())
         if world.rank:
             return streaming.serve(world, {0: rounder})
         draws = [draw.load() for draw in rounder.draws(2, 2)]
@@ -79,16 +84,16 @@ def round_both_ways(x, kind, ranks, threads, plan, folder, method="dependent"):
 @given(
     shape=st.tuples(st.sampled_from([1, 3, 40, 64, 130, 333]), st.sampled_from([1, 70, 333, 900])),
     kind=st.sampled_from(KINDS),
-    turned=st.booleans(),
+    transposed=st.booleans(),
     order=st.sampled_from("CF"),
     ranks=st.integers(1, 7),
     threads=st.integers(1, 3),
     fan_in=st.sampled_from([2, 3, 8]),
     method=st.sampled_from(["dependent"] * 4 + ["stochastic", "nearest"]),
 )
-def test_dense(tmp_path_factory, shape, kind, turned, order, ranks, threads, fan_in, method):
+def test_dense(tmp_path_factory, shape, kind, transposed, order, ranks, threads, fan_in, method):
     x = matrix(kind, shape, ranks)
-    x = np.asarray(x.T if turned else x, order=order)
+    x = np.asarray(x.T if transposed else x, order=order)
     plan = {"tile_rows": 64, "tile_cols": 64, "fan_in": fan_in}
     folder = tmp_path_factory.mktemp("ranks")
     with pytest.MonkeyPatch.context() as patch:
@@ -117,7 +122,7 @@ def test_sparse(tmp_path_factory, shape, kind, format, ranks, threads, block, wi
     plan, folder = blocks if block and block * 200 > x.nnz else None, tmp_path_factory.mktemp("r")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("drcli.streaming.sparse.WINDOW_ENTRIES", max(window, x.nnz // 12))
-        patch.setattr("drcli.streaming.sparse._MOST_TURNED", 1)
+        patch.setattr("drcli.streaming.sparse._MOST_TRANSPOSED", 1)
         pairs = round_both_ways(x, kind, ranks, threads, plan, folder, method)
     for drawn, expected in pairs:
         assert (drawn.format, drawn.dtype) == (expected.format, expected.dtype)
@@ -144,7 +149,9 @@ def test_scaled_values_agree_to_the_last_bit(shape, format, dtype, axis, at_most
 
     def work(world):
         return scale(
-            stored, streaming.Settings(Fraction(1), None, 1, world), None, *totals, at_most
+            stored,
+            streaming.StreamSettings(Fraction(1), None, 1, world),
+            Constraints(None, *totals, at_most),
         )
 
     with pytest.MonkeyPatch.context() as patch:
@@ -192,8 +199,9 @@ def test_check_gives_the_same_verdict(shape, kind, formats, is_stored, fault, ra
     stored, copy = on_disk(x), on_disk(rounded) if is_stored else rounded
 
     def work(world):
-        own = streaming.Settings(step, tolerance, 2, world, plan)
-        return streaming.checker_for(stored, own).check(copy)
+        own = streaming.StreamSettings(step, tolerance, 2, world, plan)
+        problem = streaming.StreamedProblem(stored, Constraints(), own, None)
+        return streaming.StreamedChecker(problem).check(copy)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("drcli.streaming.sparse.WINDOW_ENTRIES", 2000)

@@ -1,0 +1,361 @@
+"""Groups, totals and numbers to sample: the options, and what the files that they name say."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Option
+
+from drcli.arrays import Array
+from drcli.cli import describe
+from drcli.errors import InputError
+from drcli.formats.document import Document
+from drcli.formats.source import STANDARD_STREAM, Location
+from drcli.formats.wanted import Wanted
+from drcli.labels import readable
+from drcli.rounding import Constraints, groups
+from drcli.rounding.groups import NOUNS
+from drcli.selection import Selection
+from drcli.sums import Grouping
+from drcli.table import split_list
+from drcli.tensor import Tensor
+
+SUMS_PANEL, DRAWS_PANEL, SAMPLE_PANEL = "Groups and totals", "Draws", "How many to sample"
+_GROUPS = ("row_groups", "col_groups")
+_FILES = (*_GROUPS, "balance")
+_SIDES = {
+    "balance": 0,
+    "row_totals": 0,
+    "per_row": 0,
+    "max_per_row": 0,
+    "col_totals": 1,
+    "per_col": 1,
+    "max_per_col": 1,
+}
+
+
+def _option(name: str, metavar: str | None, text: str, panel: str) -> Any:
+    return Option(name, metavar=metavar, help=text, rich_help_panel=panel)
+
+
+RowGroups = Annotated[
+    str | None,
+    _option(
+        "--row-groups",
+        "FILE",
+        "Keep subtotals too. A line for each row: its label, if it has one, and its groups, "
+        "which may nest or cross. FILE::COLUMN takes them from a table or from AnnData.",
+        SUMS_PANEL,
+    ),
+]
+ColGroups = Annotated[
+    str | None, _option("--col-groups", "FILE", "The same for columns.", SUMS_PANEL)
+]
+RowTotals = Annotated[
+    str | None,
+    _option(
+        "--row-totals",
+        "X",
+        "Scale the rows to these sums first: a number, or a file with one for each row.",
+        SUMS_PANEL,
+    ),
+]
+ColTotals = Annotated[str | None, _option("--col-totals", "X", "The same for columns.", SUMS_PANEL)]
+AtMost = Annotated[
+    bool,
+    _option("--at-most", None, "Leave alone the lines that are below their total.", SUMS_PANEL),
+]
+Margins = Annotated[
+    list[str] | None,
+    _option(
+        "--margins",
+        "AXES",
+        "Keep only this margin and those under it, such as area,sex or 0,2. Repeatable. "
+        "Default: every margin.",
+        SUMS_PANEL,
+    ),
+]
+Targets = Annotated[
+    list[str] | None,
+    _option(
+        "--targets",
+        "FILE",
+        "Fit to the sums in this long table first. Its label columns are named like axes or "
+        "groups. Repeatable.",
+        SUMS_PANEL,
+    ),
+]
+Balance = Annotated[
+    str | None,
+    _option(
+        "--balance",
+        "FILE::COLS",
+        "Numbers for each row, such as persons in a household. Their weighted sums in each column "
+        "are kept as nearly as possible.",
+        SUMS_PANEL,
+    ),
+]
+Symmetric = Annotated[
+    bool,
+    _option("--symmetric", None, "An undirected graph: the result is symmetric too.", SUMS_PANEL),
+]
+DrawCount = Annotated[
+    int | None,
+    _option(
+        "--draws",
+        "N",
+        "Make N independent draws: a leading axis in npy and HDF5, a draw column in a table, "
+        "or a file each with {draw} in the output's name.",
+        DRAWS_PANEL,
+    ),
+]
+FirstDraw = Annotated[
+    int,
+    _option(
+        "--first-draw", "K", "Start at draw K, so that a job array can share one seed.", DRAWS_PANEL
+    ),
+]
+
+Count = Annotated[int | None, _option("--count", "M", "Exactly M entries in all.", SAMPLE_PANEL)]
+PerRow = Annotated[
+    str | None,
+    _option(
+        "--per-row",
+        "K",
+        "Exactly K in each row: a number, or a file with one for each.",
+        SAMPLE_PANEL,
+    ),
+]
+PerCol = Annotated[str | None, _option("--per-col", "K", "Exactly K in each column.", SAMPLE_PANEL)]
+PerGroup = Annotated[
+    str | None, _option("--per-group", "K", "Exactly K in each group.", SAMPLE_PANEL)
+]
+MaxPerRow = Annotated[
+    str | None, _option("--max-per-row", "K", "At most K in a row.", SAMPLE_PANEL)
+]
+MaxPerCol = Annotated[
+    str | None, _option("--max-per-col", "K", "At most K in a column.", SAMPLE_PANEL)
+]
+MaxPerGroup = Annotated[
+    str | None,
+    _option(
+        "--max-per-group",
+        "K",
+        "At most K in a group. With --per-row, that is within each row for column groups, "
+        "and likewise with --per-col.",
+        SAMPLE_PANEL,
+    ),
+]
+Repeats = Annotated[
+    bool, _option("--repeats", None, "Let a heavy entry count more than once.", SAMPLE_PANEL)
+]
+
+
+def _flag(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
+
+
+def draw_numbers(draws: int | None, first_draw: int) -> range:
+    if draws is not None and not 1 <= draws < 2**62:
+        raise InputError(f"--draws {draws}: give a number from 1 to 2^62-1")
+    if not 0 <= first_draw < 2**62:
+        raise InputError(f"--first-draw {first_draw}: give a number from 0 to 2^62-1")
+    return range(first_draw, first_draw + (draws or 1))
+
+
+@dataclass(frozen=True)
+class Input:
+    """A document whose tensors have the user's groups, and what else is asked of each."""
+
+    document: Document
+    constraints: Sequence[Constraints]
+    quotas: Sequence[Mapping[str, Any]]  # the numbers to sample, by their keywords
+    notes: Sequence[str]
+
+    @property
+    def tensors(self) -> Sequence[Tensor]:
+        return self.document.tensors
+
+
+@dataclass(frozen=True)
+class SumOptions:
+    """Make it before reading anything."""
+
+    input: Location
+    given: Mapping[str, float | Location]  # the options that take a number or a file, by keyword
+    at_most: bool = False
+    margins: Sequence[str] = ()
+    targets: Sequence[Location] = ()
+    symmetric: bool = False
+
+    @staticmethod
+    def parse(
+        input: Location,
+        texts: Mapping[str, str | None],
+        *,
+        at_most: bool = False,
+        margins: Sequence[str] | None = None,
+        targets: Sequence[str] | None = None,
+        symmetric: bool = False,
+    ) -> "SumOptions":
+        given = {name: _parse(name, text) for name, text in texts.items() if text is not None}
+        files = [_existing(text) for text in targets or ()]
+        options = SumOptions(input, given, at_most, margins or (), files, symmetric)
+        if at_most and not options.has_totals:
+            raise InputError(
+                "--at-most needs --row-totals or --col-totals; add one, or leave it out"
+            )
+        if [location.file for location in options.inputs].count(STANDARD_STREAM) > 1:
+            raise InputError("only one file can be standard input; use <(...) for the others")
+        return options
+
+    @property
+    def has_totals(self) -> bool:
+        return "row_totals" in self.given or "col_totals" in self.given
+
+    @property
+    def has_groups(self) -> bool:
+        return "row_groups" in self.given or "col_groups" in self.given
+
+    @property
+    def scales(self) -> bool:
+        return self.has_totals or bool(self.targets)
+
+    @property
+    def inputs(self) -> list[Location]:
+        files = [file for file in self.given.values() if isinstance(file, Location)]
+        return [self.input, *files, *self.targets]
+
+    def selection(self, table: Selection, *, is_sample: bool = False) -> Selection:
+        """`table` has the table options, and gains what these options mean for a reader."""
+        own = [file for file in self.inputs[1:] if file.is_same_file(self.input)]
+        return replace(
+            table,
+            reserved=tuple(file.key for file in own if file.key),
+            units=is_sample and not self.given.keys() & {*_SIDES, "col_groups"},
+            as_matrix=table.as_matrix or is_sample or bool(self.given) or self.symmetric,
+            scaled=self.scales,
+            scaled_alike=self._side_scaled_alike(),
+        )
+
+    def read(self, document: Document) -> Input:
+        """Read the files that the options name, in the order of each tensor's labels."""
+        tensors, constraints, quotas, notes = [], [], [], list[str]()
+        for tensor in document.tensors:
+            grouped = self._with_groups(document, tensor, notes)
+            numbers = {
+                name: self._numbers(name, grouped, notes)
+                for name in self.given
+                if name not in _GROUPS
+            }
+            tensors.append(grouped)
+            constraints.append(
+                Constraints(
+                    margins=[split_list(margin) for margin in self.margins] or None,
+                    row_totals=numbers.pop("row_totals", None),
+                    col_totals=numbers.pop("col_totals", None),
+                    at_most=self.at_most,
+                    balance=numbers.pop("balance", None),
+                    symmetric=self.symmetric,
+                )
+            )
+            quotas.append(numbers)
+        return Input(replace(document, tensors=tensors), constraints, quotas, notes)
+
+    def rows(self, input: Input) -> list[tuple[str, str]]:
+        """For the summary."""
+        rows, tensor = [], input.tensors[0]
+        for axis in range(len(tensor.shape)):
+            if groupings := groups.along(tensor, axis):
+                noun = NOUNS[axis] if len(tensor.shape) <= 2 else tensor.axes[axis]
+                rows.append((f"{noun} groups", _show_groupings(groupings)))
+        for name, given in self.given.items():
+            if name not in _GROUPS:
+                shown = f"as in {_show(given)}" if isinstance(given, Location) else f"{given:,.15g}"
+                title = name.replace("_", " ").replace("col", "column")
+                rows.append((title, f"at most {shown}" if self.at_most else shown))
+        if self.targets:
+            rows.append(("targets", ", ".join(map(_show, self.targets))))
+        return rows + describe.note_rows(input.notes)
+
+    def _side_scaled_alike(self) -> int | None:
+        totals = [self.given.get(name) for name in ("row_totals", "col_totals")]
+        if self.at_most or self.targets or totals.count(None) != 1:
+            return None
+        return next((side for side, own in enumerate(totals) if isinstance(own, float)), None)
+
+    def _with_groups(self, document: Document, tensor: Tensor, notes: list[str]) -> Tensor:
+        if self.has_groups and {"per_group", "max_per_group"} & self.given.keys():
+            # A number per group is meant for the groups that the user named.
+            tensor = replace(tensor, groupings=())
+        for side, name in enumerate(_GROUPS):
+            if isinstance(file := self.given.get(name), Location):
+                labels = self._read(file, _wanted(tensor, side, numbers=False), tensor, notes)
+                with describe.errors_located(document, tensor):
+                    tensor = groups.with_groups(tensor, side, labels)
+        return tensor
+
+    def _numbers(self, name: str, tensor: Tensor, notes: list[str]) -> Any:
+        given = self.given[name]
+        if not isinstance(given, Location):
+            return given
+        if name in _SIDES:
+            return self._read(given, _wanted(tensor, _SIDES[name], numbers=True), tensor, notes)
+        narrowest = [own[-1] for axis in (0, 1) if (own := groups.along(tensor, axis))]
+        labels = list(dict.fromkeys(own.label(at) for own in narrowest for at in range(own.count)))
+        if not labels:
+            return given
+        wanted = Wanted("group", len(labels), [str(label) for label in labels], True)
+        return dict(zip(labels, self._read(given, wanted, tensor, notes), strict=True))
+
+    def _read(self, file: Location, wanted: Wanted, tensor: Tensor, notes: list[str]) -> Array:
+        from drcli.formats.lists import read_list
+
+        contents, more = read_list(file, wanted, self.input, tensor)
+        notes += more
+        return contents
+
+
+def _existing(text: str) -> Location:
+    location = Location.parse(text)
+    location.require()
+    return location
+
+
+def _parse(name: str, text: str) -> float | Location:
+    if name in _FILES:
+        return _existing(text)
+    try:
+        number = float(text)
+    except ValueError:
+        location = Location.parse(text)
+        if location.file == STANDARD_STREAM or os.path.exists(location.file):
+            return location
+        raise InputError(f"{_flag(name)} {text}: give a number, or a file that exists") from None
+    if not 0 <= number < np.inf:
+        raise InputError(f"{_flag(name)} {text}: give a finite number, 0 or more")
+    return number
+
+
+def _wanted(tensor: Tensor, side: int, *, numbers: bool) -> Wanted:
+    shape = tensor.shape
+    if len(shape) < 2:  # one row, whose entries either kind of groups is for
+        length = 1 if numbers and side == 0 else max(shape, default=1)
+        return Wanted("value", length, None, numbers)
+    axis = groups.axis_of(side, shape)
+    return Wanted(NOUNS[side], *tensor.shown(axis), numbers, axis, tensor.axes[axis])
+
+
+def _show(location: Location) -> str:
+    return f"{location.name}::{location.key}" if location.key else location.name
+
+
+def _show_groupings(groupings: Sequence[Grouping]) -> str:
+    if not groups.is_hierarchy(groupings):
+        return ", ".join(f"{own.name} ({own.count:,})" for own in groupings)
+    narrowest = groupings[-1]
+    counts = " within ".join(f"{own.count:,}" for own in reversed(groupings))
+    names = [readable(str(narrowest.label(at))) for at in range(min(narrowest.count, 3))]
+    return f"{counts} ({', '.join(names if narrowest.count <= 3 else [*names, '…'])})"

@@ -62,3 +62,11 @@ def solve_band(band: Array, values: Array) -> Array:
     arguments = (pointer(band, "double"), *band.shape, pointer(values, "double"))
     run(lib.dr_band_solve, *arguments, threads=1, brief=band.size < _BRIEF_ENTRIES // 64)
     return values
+
+
+def capped_scale(weights: Array, size: int, threads: int) -> float:
+    """For contiguous doubles; see dr_capped_scale."""
+    scale = ffi.new("double *")
+    arguments = pointer(weights, "double"), weights.size, size, scale
+    run(lib.dr_capped_scale, *arguments, threads=threads, brief=weights.size < _BRIEF_ENTRIES)
+    return float(scale[0])

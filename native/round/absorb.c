@@ -129,7 +129,8 @@ static int choose_grid(absorber *self, uint8_t *bearable) {
     loads[bearable[i]] += self->branches[i].load;
   }
   int grid = 0;
-  while (grid < DR_GRID_BITS - 1 && (cut_load += loads[grid]) <= self->graph->count / CUT_SHARE)
+  int coarsest = DR_GRID_BITS - (int)dr_max(self->draw->problem->plan.fewest_bits, 1);
+  while (grid < coarsest && (cut_load += loads[grid]) <= self->graph->count / CUT_SHARE)
     grid++;
 
   int32_t kept = 0;

@@ -45,6 +45,7 @@ typedef struct {
   int fan_in;               // at most 64
   int64_t block_entries;
   dr_sparse_method sparse_method;
+  int fewest_bits; // that rounding bit by bit leaves to its random pairs
 } dr_plan;
 
 // Nested sums to keep. One family is: a row's part in a group of columns, the row, a group of rows,

@@ -23,6 +23,11 @@ dr_status dr_weights_add(dr_job *job, const dr_weights *weights, int axis, const
 dr_status dr_weights_multiply(dr_job *job, const dr_weights *weights, int axis,
                               const double *factors);
 
+// The scale at which weights, each held to at most 1, add up to `size`. It is 0 for any list that
+// needs more care: with a weight that is negative or not finite, too few weights, or extreme ones.
+dr_status dr_capped_scale(dr_job *job, const double *weights, int64_t count, int64_t size,
+                          double *scale);
+
 // Solve a symmetric positive definite system in place. Row i of `band` holds the matrix's entries
 // (i, i) to (i, i + width - 1), and is overwritten. `values` go in as the right-hand side.
 dr_status dr_band_solve(dr_job *job, double *band, int64_t size, int64_t width, double *values);

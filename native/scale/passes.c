@@ -1,9 +1,8 @@
-// Sums carry their rounding errors along (Knuth's two-sum), since a line of a million entries must
-// meet its total to a small fraction of one step.
+// Add up and multiply the rows or the columns of a dense or sparse matrix.
 #include "runtime/job.h"
 #include "runtime/team.h"
 #include "scale/api.h"
-#include <math.h>
+#include "scale/two_sum.h"
 #include <stdlib.h>
 
 enum { LANES = 8, STRIP = 512, TASK_ENTRIES = 1 << 18 };
@@ -24,16 +23,6 @@ static inline double lesser(double a, double b) {
 
 static inline int64_t end_of(int64_t first, int64_t length, int64_t limit) {
   return first + length < limit ? first + length : limit;
-}
-
-static inline void add_to(double *sum, double *carry, double term) {
-  double before = *sum, after = before + term, taken = after - before;
-  *carry += (before - (after - taken)) + (term - taken);
-  *sum = after;
-}
-
-static inline double with_carry(double sum, double carry) {
-  return isfinite(sum) ? sum + carry : sum;
 }
 
 static inline double growth_of(double value, double cap, double slope) {
@@ -59,15 +48,15 @@ static double add_row(const pass *p, int64_t row) {
     fetch_terms(p, row, first, count, terms);
     for (; i + LANES <= count; i += LANES)
       for (int lane = 0; lane < LANES; lane++)
-        add_to(&sums[lane], &carries[lane], terms[i + lane]);
+        dr_two_sum(&sums[lane], &carries[lane], terms[i + lane]);
     for (; i < count; i++)
-      add_to(&sum, &carry, terms[i]);
+      dr_two_sum(&sum, &carry, terms[i]);
   }
   for (int lane = 0; lane < LANES && p->weights.cols >= LANES; lane++) {
-    add_to(&sum, &carry, sums[lane]);
+    dr_two_sum(&sum, &carry, sums[lane]);
     carry += carries[lane];
   }
-  return with_carry(sum, carry);
+  return dr_with_carry(sum, carry);
 }
 
 static void add_rows(void *context, int64_t index, int worker) {
@@ -87,10 +76,10 @@ static void add_columns(void *context, int64_t index, int worker) {
   for (int64_t row = 0; row < p->weights.rows && !dr_job_cancelled(p->job); row++) {
     fetch_terms(p, row, first, count, terms);
     for (int i = 0; i < count; i++)
-      add_to(&sums[i], &carries[i], terms[i]);
+      dr_two_sum(&sums[i], &carries[i], terms[i]);
   }
   for (int i = 0; i < count; i++)
-    p->sums[first + i] = with_carry(sums[i], carries[i]);
+    p->sums[first + i] = dr_with_carry(sums[i], carries[i]);
 }
 
 static dr_status add_stored(const pass *p) {
@@ -105,10 +94,10 @@ static dr_status add_stored(const pass *p) {
     if (p->row_slopes)
       term = growth_of(w.values[i], w.cap,
                        p->row_slopes[w.entry_rows[i]] + p->col_slopes[w.entry_cols[i]]);
-    add_to(&tallies[lines[i]][0], &tallies[lines[i]][1], term);
+    dr_two_sum(&tallies[lines[i]][0], &tallies[lines[i]][1], term);
   }
   for (int64_t line = 0; line < length; line++)
-    p->sums[line] = with_carry(tallies[line][0], tallies[line][1]);
+    p->sums[line] = dr_with_carry(tallies[line][0], tallies[line][1]);
   free(tallies);
   return dr_job_cancelled(p->job) ? DR_CANCELLED : DR_OK;
 }

@@ -1,0 +1,133 @@
+"""Lay families of sums out as the C library takes them: for each entry, the sums that hold it."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from drcli.arrays import Array, Coordinates
+from drcli.binding.crossing import Membership
+from drcli.errors import InputError
+from drcli.sums import NO_GROUP, Sums
+
+LARGEST_COUNT = 2**30  # of entries, of sums, and of what one sum's coefficients add up to
+
+
+@dataclass(frozen=True)
+class Members:
+    """One family's entries. The arrays of a layer broadcast to the shape of the values."""
+
+    # Each entry's sum or NO_GROUP, and its coefficient. A symmetric matrix has a second layer, for
+    # each entry's mirror image.
+    layers: list[tuple[Array, Array | None]]
+    groups: tuple[Array, ...]  # for each grouping, the group of each sum
+
+    @property
+    def count(self) -> int:
+        return len(self.groups[0]) if self.groups else 1
+
+    def add_up(self, values: Array) -> Array:
+        totals = np.zeros(self.count + 1)
+        for numbers, coefficients in self.layers:
+            terms = values if coefficients is None else values * coefficients.astype(float)
+            shared = tuple(axis for axis, size in enumerate(numbers.shape) if size == 1)
+            terms = terms.sum(shared, dtype=float) if shared else terms
+            totals += np.bincount(numbers.ravel() + 1, terms.ravel(), len(totals))
+        return totals[1:]
+
+    def occupied(self) -> int:
+        """How many of the sums hold an entry."""
+        held = np.zeros(self.count + 1, bool)
+        for numbers, _ in self.layers:
+            held[numbers] = True
+        return int(held[:-1].sum())
+
+
+def members_of(sums: Sums, values: Array | Coordinates, symmetric: bool = False) -> Members:
+    if not isinstance(values, Coordinates):
+        # Only the axes that the family is split by need coordinates.
+        split = {grouping.axis for grouping in sums.by}
+        shape = [size if axis in split else 1 for axis, size in enumerate(values.shape)]
+        coords = [np.broadcast_to(along, shape).ravel() for along in np.indices(shape, sparse=True)]
+    elif symmetric and sums.by:
+        return _mirrored_members(sums, *values.coords)
+    else:
+        coords, shape = list(values.coords), [len(values.data)]
+    numbers, groups = sums.members(coords)
+    coefficients = sums.coefficients(coords)
+    if coefficients is not None:
+        coefficients = coefficients.reshape(shape)
+        numbers[coefficients.ravel() == 0] = NO_GROUP
+    return Members([(numbers.astype(np.int32).reshape(shape), coefficients)], groups)
+
+
+def _mirrored_members(sums: Sums, rows: Array, cols: Array) -> Members:
+    """The sums are those of the whole matrix, of which the entries are one triangle."""
+    coords = (np.concatenate([rows, cols]), np.concatenate([cols, rows]))
+    numbers, groups = sums.members(coords)
+    own, mirror = numbers.astype(np.int32).reshape(2, -1)
+    mirror[rows == cols] = NO_GROUP
+    twice = (own == mirror) & (own != NO_GROUP)
+    coefficients = sums.coefficients(coords)
+    if coefficients is None and not twice.any():
+        return Members([(own, None), (mirror, None)], groups)
+    first, second = (np.ones(len(numbers)) if coefficients is None else coefficients).reshape(2, -1)
+    mirror[twice] = NO_GROUP
+    return Members([(own, first + second * twice), (mirror, second)], groups)
+
+
+def identity(sums: Sums, symmetric: bool) -> Hashable:
+    """Equal for two families that hold the same sums."""
+
+    def seen_from(mirror: int) -> Hashable:
+        return frozenset(
+            (g.axis ^ mirror, g.count, _content(g.codes), _content(g.coefficients)) for g in sums.by
+        )
+
+    return frozenset([seen_from(0), seen_from(symmetric)])
+
+
+def _content(array: Array | None) -> bytes | None:
+    return None if array is None else np.asarray(array, float).tobytes()
+
+
+def lay_out(
+    families: Sequence[Members], shape: tuple[int, ...], own_slots: int, kind: type
+) -> Membership:
+    """The first `own_slots` families get a slot each. Others share one where they are disjoint."""
+    starts = np.cumsum([1, *(family.count for family in families)])
+    if max(starts[-1], math.prod(shape)) >= LARGEST_COUNT:
+        raise InputError(f"sums that cross take under {LARGEST_COUNT:,} entries, and as many sums")
+    layers = [
+        (start, *layer)
+        for start, family in zip(starts, families, strict=False)
+        for layer in family.layers
+    ]
+    slots = [*range(own_slots)]
+    slots += [own_slots + slot for slot in _share_slots([own[1] for own in layers[own_slots:]])]
+    sums = np.zeros((*shape, max(slots, default=-1) + 1), np.int32)
+    weighted = any(coefficients is not None for _, _, coefficients in layers)
+    factors: Array | None = np.zeros(sums.shape, kind) if weighted else None
+    for slot, (start, numbers, coefficients) in zip(slots, layers, strict=True):
+        inside = numbers != NO_GROUP
+        where = True if inside.all() else inside
+        np.copyto(sums[..., slot], numbers + int(start), where=where)
+        if factors is not None:
+            own = 1 if coefficients is None else coefficients
+            np.copyto(factors[..., slot], own, casting="unsafe", where=where)
+    return Membership(
+        starts.astype(np.int32), sums.reshape(math.prod(shape), sums.shape[-1]), factors
+    )
+
+
+def _share_slots(layers: Sequence[Array]) -> list[int]:
+    slots: list[int] = []
+    taken: list[Array] = []
+    for numbers in layers:
+        inside = numbers != NO_GROUP
+        free = (slot for slot, used in enumerate(taken) if not (used & inside).any())
+        slot = len(taken) if inside.all() else next(free, len(taken))
+        taken[slot : slot + 1] = [taken[slot] | inside if slot < len(taken) else inside]
+        slots.append(slot)
+    return slots

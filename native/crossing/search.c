@@ -1,0 +1,262 @@
+// Local search on sums of entries. A step picks a missed sum, weighs some of the entries that would
+// bring it nearer, and flips the best by Metropolis's rule. A sum that stays missed gains weight
+// (Morris's breakout method, 1993), which moves the miss to where there is room for it.
+#include "crossing/search.h"
+
+enum { VALUE = 1, TABU = 2, LISTED = 4, CHANGED = 8 }; // bits of a state
+enum { TRIES = 64, TENURE = 2, LONGEST_CHAIN = 12, NO_ENTRY = -1 };
+
+// Missing one sum by two is worse than missing several by one.
+static inline int64_t penalty_of(int32_t excess) {
+  return excess > 1 ? 4 * (int64_t)excess - 3 : excess;
+}
+
+static inline float cost_of(const dr_range *range, int32_t move) {
+  int64_t now = penalty_of(dr_excess(range, range->value));
+  return range->weight * (float)(penalty_of(dr_excess(range, range->value + move)) - now);
+}
+
+static inline void set_costs(dr_search *self, int32_t sum) {
+  self->costs[sum][0] = cost_of(&self->ranges[sum], 1);
+  self->costs[sum][1] = cost_of(&self->ranges[sum], -1);
+}
+
+static inline void note_excess(dr_search *self, int32_t sum, int32_t before, int32_t after) {
+  self->penalty += penalty_of(after) - penalty_of(before);
+  self->firm_excess += self->crossing->vertices[sum].side ? after - before : 0;
+  if (!before) {
+    self->ranges[sum].place = self->missed_count;
+    self->missed[self->missed_count++] = sum;
+  } else if (!after) {
+    int32_t last = self->missed[--self->missed_count], place = self->ranges[sum].place;
+    self->missed[place] = last;
+    self->ranges[last].place = place;
+  }
+}
+
+// A large sum has many ways to be put right, so it weighs less.
+static float first_weight(const dr_search *self, int32_t sum) {
+  float weight = 1 / sqrtf(sqrtf((float)self->ranges[sum].size + 1));
+  return self->crossing->vertices[sum].side ? weight * (float)TUNE(FIRMW, 1) : weight;
+}
+
+void dr_search_start(dr_search *self) {
+  self->ranges[0] = (dr_range){.low = INT32_MIN / 2, .high = INT32_MAX / 2};
+  self->costs[0][0] = self->costs[0][1] = 0;
+  self->missed_count = 0;
+  self->penalty = self->firm_excess = 0;
+  for (int32_t sum = 1; sum < self->crossing->sum_count; sum++) {
+    dr_range *range = &self->ranges[sum];
+    range->weight = first_weight(self, sum);
+    set_costs(self, sum);
+    if (dr_excess(range, range->value))
+      note_excess(self, sum, 0, dr_excess(range, range->value));
+  }
+}
+
+void dr_search_list(dr_search *self) {
+  const dr_crossing *crossing = self->crossing;
+  int64_t *ends = self->list_starts + 1, count = 0;
+  for (int32_t sum = 1; sum < crossing->sum_count; sum++) {
+    ends[sum] = count;
+    count += self->ranges[sum].size;
+  }
+  ends[0] = 0;
+  int32_t *restrict lists = self->lists;
+  for (int32_t i = 0, width = crossing->width; i < self->active_count; i++) {
+    int32_t entry = self->active[i];
+    const int32_t *sums = dr_sums_of(crossing, entry);
+    for (int slot = 0; slot < width; slot++)
+      if (sums[slot])
+        lists[ends[sums[slot]]++] = 2 * entry + (dr_coefficient(crossing, entry, slot) < 0);
+  }
+}
+
+void dr_flip(dr_search *self, int32_t entry) {
+  const dr_crossing *crossing = self->crossing;
+  const int32_t *sums = dr_sums_of(crossing, entry);
+  int move = (self->states[entry] ^= VALUE) & VALUE ? 1 : -1;
+  for (int slot = 0; slot < crossing->width; slot++) {
+    if (!sums[slot])
+      continue;
+    dr_range *range = &self->ranges[sums[slot]];
+    int32_t before = dr_excess(range, range->value);
+    range->value += move * dr_coefficient(crossing, entry, slot);
+    int32_t after = dr_excess(range, range->value);
+    set_costs(self, sums[slot]);
+    if (after != before)
+      note_excess(self, sums[slot], before, after);
+  }
+  dr_add_amounts(self, entry, move);
+  self->work += 4;
+}
+
+// What a flip adds to the prices and the imbalance.
+static inline double loss_of(const dr_search *self, int32_t entry) {
+  int move = self->states[entry] & VALUE ? -1 : 1;
+  return (self->prices ? (float)move * self->prices[entry] : 0) + dr_imbalance(self, entry, move);
+}
+
+static inline float cost_of_flip(const dr_search *self, int32_t entry) {
+  const dr_crossing *crossing = self->crossing;
+  const int32_t *sums = dr_sums_of(crossing, entry);
+  int falls = self->states[entry] & VALUE;
+  float cost = 0;
+  if (crossing->input.coefficients)
+    for (int slot = 0; slot < crossing->width; slot++)
+      cost += cost_of(&self->ranges[sums[slot]],
+                      (1 - 2 * falls) * dr_coefficient(crossing, entry, slot));
+  else
+    for (int slot = 0; slot < crossing->width; slot++)
+      cost += self->costs[sums[slot]][falls];
+  if (self->prices)
+    cost += self->price_weight * (float)(1 - 2 * falls) * self->prices[entry];
+  if (crossing->input.balanced.width) {
+    // Bounded, so that the counted sums come first.
+    float imbalance = (float)dr_imbalance(self, entry, 1 - 2 * falls);
+    cost += (float)TUNE(BALW, 0.2) * imbalance / (1 + fabsf(imbalance));
+  }
+  return cost;
+}
+
+// The cheapest of some entries whose flip would bring a missed sum nearer its range.
+static int32_t choose_entry(dr_search *self, int32_t sum, float *least) {
+  const int32_t *list = self->lists + self->list_starts[sum];
+  int32_t size = self->ranges[sum].size, found = 0, looked = 0;
+  int wanted = self->ranges[sum].value > self->ranges[sum].high;
+  int32_t candidates[TRIES], at = (int32_t)dr_random_below(&self->random, (uint64_t)size);
+  for (int32_t most = (int32_t)dr_min(size, 16 * TRIES); looked < most && found < TRIES; looked++) {
+    candidates[found] = list[at] >> 1;
+    found += ((self->states[list[at] >> 1] ^ (list[at] & 1)) & (VALUE | TABU)) == wanted;
+    at = at + 1 == size ? 0 : at + 1;
+  }
+  self->work += 4 + found + looked / 8;
+  int32_t best = NO_ENTRY;
+  float best_cost = INFINITY;
+  for (int32_t i = 0; i < found; i++) {
+    float cost = cost_of_flip(self, candidates[i]);
+    best = cost < best_cost ? candidates[i] : best;
+    best_cost = cost < best_cost ? cost : best_cost;
+  }
+  *least = best_cost;
+  return best;
+}
+
+// Roughly exponential, with mean 1.5. It needs no logarithm, whose last bit may vary by machine.
+static float exponential(uint64_t *random) {
+  uint64_t bits = dr_random(random);
+  return (float)__builtin_ctzll(bits | (uint64_t)1 << 40) + (float)(bits >> 48) * 0x1p-16f;
+}
+
+static void log_change(dr_search *self, int32_t entry) {
+  if (!(self->states[entry] & LISTED))
+    self->changed[self->changed_count++] = entry;
+  self->states[entry] = (self->states[entry] | LISTED) ^ CHANGED;
+}
+
+static void clear_log(dr_search *self, bool undo) {
+  while (self->changed_count) {
+    int32_t entry = self->changed[--self->changed_count];
+    if (undo && self->states[entry] & CHANGED)
+      dr_flip(self, entry);
+    self->states[entry] &= VALUE | TABU;
+  }
+}
+
+// A firm sum that is missed will be met by a path, which disturbs other sums.
+static int64_t badness(const dr_search *self) {
+  return self->penalty + self->firm_excess * (int64_t)(self->crossing->width * TUNE(FIRMB, 0.5));
+}
+
+static void fade_weights(dr_search *self) {
+  for (int32_t sum = 1; sum < self->crossing->sum_count; sum++) {
+    float first = first_weight(self, sum);
+    self->ranges[sum].weight = first + (self->ranges[sum].weight - first) * (float)TUNE(KEEP, 0.7);
+    set_costs(self, sum);
+  }
+}
+
+void dr_reduce_misses(dr_search *self, dr_effort effort) {
+  int64_t best = badness(self), end = self->work + effort.most, last_gain = self->work, raises = 0;
+  int32_t recent[TENURE] = {0};
+  for (int64_t step = 0; self->missed_count && self->work < end; step++) {
+    if (self->work - last_gain > effort.patience || dr_job_cancelled(self->job))
+      break;
+    int32_t sum = self->missed[dr_random_below(&self->random, (uint64_t)self->missed_count)];
+    float cost;
+    int32_t entry = choose_entry(self, sum, &cost);
+    self->states[recent[step % TENURE]] &= ~TABU;
+    if (entry == NO_ENTRY)
+      continue;
+    float first = first_weight(self, sum);
+    if (cost > 0 && cost > effort.heat * first * exponential(&self->random)) {
+      self->ranges[sum].weight += effort.growth * first;
+      set_costs(self, sum);
+      if (++raises % (int64_t)(1 + self->crossing->sum_count * TUNE(FADE, 1)) == 0)
+        fade_weights(self);
+      continue;
+    }
+    dr_flip(self, entry);
+    log_change(self, entry);
+    self->states[recent[step % TENURE] = entry] |= TABU;
+    if (badness(self) < best) {
+      best = badness(self);
+      last_gain = self->work;
+      clear_log(self, false);
+    }
+  }
+  for (int i = 0; i < TENURE; i++)
+    self->states[recent[i]] &= ~TABU;
+  clear_log(self, true);
+}
+
+// Of the sums that the chain's flips have left missed, the one with the fewest entries. The sums
+// missed before it began are mostly at the front of the list.
+static int32_t hardest_missed(const dr_search *self, int32_t missed_before) {
+  int32_t best = self->missed[self->missed_count - 1];
+  for (int32_t place = missed_before; place < self->missed_count; place++)
+    if (self->ranges[self->missed[place]].size < self->ranges[best].size)
+      best = self->missed[place];
+  return best;
+}
+
+// Flip an entry, then others to put right the sums that this breaks. Keep them all if that gains.
+static bool try_chain(dr_search *self, int32_t entry) {
+  int64_t penalty = self->penalty;
+  int32_t chain[LONGEST_CHAIN], length = 0, missed_before = self->missed_count;
+  double loss = 0;
+  bool gains = false;
+  while (entry != NO_ENTRY) {
+    loss += loss_of(self, entry);
+    dr_flip(self, entry);
+    self->states[chain[length++] = entry] |= TABU;
+    if (self->penalty <= penalty && !self->firm_excess) {
+      gains = self->penalty < penalty || loss < -1e-6;
+      break;
+    }
+    if (length == LONGEST_CHAIN)
+      break;
+    float cost;
+    entry = choose_entry(self, hardest_missed(self, missed_before), &cost);
+  }
+  while (length--) {
+    self->states[chain[length]] &= ~TABU;
+    if (!gains)
+      dr_flip(self, chain[length]);
+  }
+  return gains;
+}
+
+void dr_polish(dr_search *self, int64_t most, int idle_rounds) {
+  dr_search_start(self);
+  int64_t end = self->work + most, idle = 0;
+  int32_t count = self->active_count;
+  int32_t at = (int32_t)dr_random_below(&self->random, (uint64_t)count);
+  while (self->work < end && idle++ < (int64_t)idle_rounds * count) {
+    if (dr_job_cancelled(self->job))
+      return;
+    at = at + 1 == count ? 0 : at + 1;
+    if (loss_of(self, self->active[at]) < 0 && try_chain(self, self->active[at]))
+      idle = 0;
+  }
+}

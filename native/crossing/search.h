@@ -1,0 +1,111 @@
+// The one problem that halving, mending and `closest` all pose: set each active entry to 0 or 1, so
+// that every sum is within its range.
+#ifndef DR_CROSSING_SEARCH_H
+#define DR_CROSSING_SEARCH_H
+
+#include "crossing/crossing.h"
+
+typedef struct {
+  int32_t value, low, high;
+  int32_t size;  // its active entries
+  int32_t place; // in the list of missed sums, if it is there
+  float weight;  // of a miss by one
+} dr_range;
+
+// How the greedy start sees a sum: its signs so far, and how much more of them it can absorb.
+typedef struct {
+  float tilt, spread;
+} dr_lean;
+
+typedef struct {
+  int32_t visit;       // the last search for a path that reached it
+  int32_t from, entry; // the vertex before it, and the entry between them or -1
+} dr_trace;
+
+typedef struct {
+  dr_job *job;
+  const dr_crossing *crossing;
+  uint64_t random;
+  int64_t work; // entries weighed
+
+  int32_t *active, active_count;
+  uint8_t *states;  // of each entry: bit 0 is its value, and others mark it during a search
+  dr_range *ranges; // sum 0 is never missed
+  double *errors;   // of the balanced sums
+  float *prices;    // of each entry being 1 rather than 0, or NULL
+  float price_weight;
+
+  // Set by dr_search_start.
+  float (*costs)[2]; // of each sum rising by one, and falling
+  int32_t *missed, missed_count;
+  int64_t penalty, firm_excess;
+  // Set by dr_search_list: each sum's active entries, doubled, plus 1 for a negative coefficient.
+  int64_t *list_starts;
+  int32_t *lists;
+
+  int32_t *changed, changed_count; // since the best state
+  dr_trace *traces;
+  int32_t *queue, visit;
+
+  // Halving only.
+  uint16_t *grid;
+  int64_t *grid_totals;
+  dr_lean *leans;
+  float *price_room;
+} dr_search;
+
+// When to give up, in entries weighed: in all, and since the best state.
+typedef struct {
+  int64_t most, patience;
+  float heat, growth;
+} dr_effort;
+
+static inline int32_t dr_excess(const dr_range *range, int32_t value) {
+  return value < range->low ? range->low - value : value > range->high ? value - range->high : 0;
+}
+
+// Add `times` an entry's amounts to the balanced sums' errors.
+static inline void dr_add_amounts(dr_search *search, int32_t entry, double times) {
+  const dr_crossing_input *input = &search->crossing->input;
+  int64_t first = (int64_t)entry * input->balanced.width;
+  for (int64_t slot = first; slot < first + input->balanced.width; slot++)
+    search->errors[input->balanced.sums[slot]] += times * input->amounts[slot];
+}
+
+// What moving an entry by `move` adds to the balanced sums' squared errors.
+static inline double dr_imbalance(const dr_search *search, int32_t entry, int move) {
+  const dr_crossing_input *input = &search->crossing->input;
+  int64_t first = (int64_t)entry * input->balanced.width;
+  double change = 0;
+  for (int64_t slot = first; slot < first + input->balanced.width; slot++)
+    change += input->amounts[slot] *
+              (2 * move * search->errors[input->balanced.sums[slot]] + input->amounts[slot]);
+  return change;
+}
+
+// search.c
+// Given the active entries, and each range's value, limits and size.
+void dr_search_start(dr_search *search);
+void dr_search_list(dr_search *search);
+void dr_flip(dr_search *search, int32_t entry);
+// Lower the penalty, and end in the best state met.
+void dr_reduce_misses(dr_search *search, dr_effort effort);
+// Lower the prices and the imbalance, and never raise the penalty. Chains of flips start at active
+// entries in turn, for at most `most` work or until `idle_rounds` rounds have gained nothing.
+void dr_polish(dr_search *search, int64_t most, int idle_rounds);
+
+// paths.c: bring every firm sum into its range, which must be possible.
+void dr_meet_firm_sums(dr_search *search);
+
+// halving.c: from `states` as dr_move_onto_grid leaves them, to each entry's decision.
+void dr_halve(dr_search *search);
+
+// mending.c
+// Pose the problem of the whole rounding, with `states` as its decisions.
+void dr_pose_rounding(dr_search *search);
+// Returns how many entries it moved.
+int64_t dr_mend(dr_search *search);
+void dr_approach_input(dr_search *search);
+
+#define TUNE(name, usual) (usual)
+#endif

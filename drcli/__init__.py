@@ -3,18 +3,23 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from drcli.errors import InputError
+from drcli.errors import InputError, MissedSumsWarning, QuestionError
 
 if TYPE_CHECKING:
     from drcli.api.rounding import check, round
     from drcli.networks import prune, quantize
     from drcli.plotting import plot
+    from drcli.rounding import CheckResult, Violation
     from drcli.rounding.sampling import sample
     from drcli.training import partition, sgd
 
 __version__ = "0.2.0"
 __all__ = [
+    "CheckResult",
     "InputError",
+    "MissedSumsWarning",
+    "QuestionError",
+    "Violation",
     "check",
     "partition",
     "plot",
@@ -27,6 +32,8 @@ __all__ = [
 
 # Loaded on first use, so that the command can limit BLAS threads before NumPy starts them.
 _HOMES = {
+    "CheckResult": "drcli.rounding",
+    "Violation": "drcli.rounding",
     "check": "drcli.api.rounding",
     "partition": "drcli.training",
     "plot": "drcli.plotting",

@@ -38,6 +38,10 @@ class QuestionError(InputError):
         return f"{self.problem}; give {'; or '.join(choices)}"
 
 
+class MissedSumsWarning(UserWarning):
+    """Sums that cross could not all be kept."""
+
+
 class CannotStreamError(Exception):
     """Only the whole matrix will do, for the reason given. Every rank raises it at once."""
 

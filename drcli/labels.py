@@ -22,6 +22,8 @@ def readable(label: str) -> str:
 
 def comparable(label: object) -> str:
     """Labels match as text, whatever the blanks around them and the encoding of their accents."""
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        label = int(label)
     return unicodedata.normalize("NFC", readable(str(label)).strip())
 
 

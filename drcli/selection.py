@@ -18,6 +18,7 @@ class Selection:
     delimiter: str | None = None
     decimal: str | None = None
     count_by: str | None = None
+    with_totals: bool = False
     # Lists of columns that other options take from this table, and which are no data.
     reserved: tuple[str, ...] = ()
     units: bool = False  # a table with about one row for each first label is a list, not a graph

@@ -46,10 +46,11 @@ class Sums:
     """
 
     by: tuple[Grouping, ...] = ()
-    targets: Array | None = None  # of `shape`: what the input is scaled to first; NaN for none
+    targets: Array | None = None  # of `shape`: what the input is scaled to first; NaN where missing
     # Likewise: bounds that the scaling keeps, for sums without a target.
     lower: Array | None = None
     upper: Array | None = None
+    source: str = ""  # of the targets, as messages name it
 
     @property
     def shape(self) -> tuple[int, ...]:

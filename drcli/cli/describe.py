@@ -94,3 +94,7 @@ def worst_errors(results: Sequence[CheckResult | Summary]) -> dict[str, float]:
 
 def errors(worst: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {worst[field]:.6g}" for name, field in _ERROR_FIELDS.items())
+
+
+def sums(kept: int, missed: int, worst: float) -> str:
+    return f"{kept:,} to keep, {missed:,} missed, worst error {worst:.6g}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from drcli.arrays import Coordinates, Stored
+from drcli.cli import describe
 from drcli.cli.sum_options import Input, SumOptions
 from drcli.formats import convert, registry
 from drcli.formats.compression import split_name
@@ -101,7 +102,9 @@ class Work:
     def _need(self, document: Document, tensor: Tensor, constraints: Constraints) -> int:
         load = _load_of(document, tensor)
         grouped = _narrowest_counts(tensor) if is_matrix_problem(tensor, constraints) else False
-        more = footprint.margins_bytes(tensor, constraints, load.stored, self.threads)
+        with describe.errors_located(document, tensor):
+            workers = min(self.threads, self.draws)
+            more = footprint.margins_bytes(tensor, constraints, load.stored, workers)
         return self._bytes(load, grouped) + more + self.copying_bytes(document)
 
     def _bytes(self, load: Load, grouped: Grouped) -> int:

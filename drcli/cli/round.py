@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from drcli.cli import describe, flow, options, sum_options
+from drcli.cli import console, describe, flow, options, sum_options
 from drcli.cli.job import Job
 from drcli.cli.plan import Work
 from drcli.cli.sum_options import SumOptions
 from drcli.formats.draws import Destinations
 from drcli.formats.source import Location
-from drcli.rounding import METHODS, DrawSettings, Rounder, Summary, parse_step
+from drcli.rounding import METHODS, DrawSettings, Problem, Rounder, Summary, parse_step
 from drcli.rounding.output_type import parse_dtype, require_holds_step
 from drcli.rounding.settings import PREFERENCES
 from drcli.rounding.survey import require_tolerance
@@ -193,18 +193,30 @@ def command(
     results = [rounder.summary() for rounder in rounders]
     if not settings.keeps_sums and sums.rows(read):
         notes.append(f"{method} keeps no sums, so subtotals and totals may be off")
+    if not quiet and not symmetric and any(map(_could_be_symmetric, prepared.held.values())):
+        notes.append("the input is symmetric; --symmetric keeps it so, as an undirected graph")
     job.finish(
         f"Rounded {document.name} to multiples of {step} ({method})",
         [
             *describe.data_rows(document),
             *sums.rows(read),
             *_summary(results, [*notes, *prepared.notes], sums),
+            *_crossing_rows(prepared, results),
             *describe.output_rows(destinations.name, numbers),
         ],
         {"method": method, "step": step, "draws": len(numbers), "first_draw": first_draw}
         | {"streamed": bool(prepared.streamed)}
         | _report(document.tensors, results),
     )
+    for tensor, result in zip(document.tensors, results, strict=True):
+        if result.warning:
+            console.warning(f"{describe.full_name(document, tensor)}: {result.warning}")
+
+
+def _could_be_symmetric(problem: Problem) -> bool:
+    from drcli.rounding.symmetric import is_symmetric
+
+    return is_symmetric(problem.tensor, problem.entries)
 
 
 def _rounders(
@@ -244,6 +256,20 @@ def _summary(
         problem = f"not every nearly whole sum can be met: up to {missable:,} may be one step off"
         rows.append(("note", f"{problem}; give exact sums with --row-totals or --col-totals"))
     return [*rows, ("worst error", describe.errors(describe.worst_errors(results)))]
+
+
+def _crossing_rows(prepared: flow.Prepared, results: Sequence[Summary]) -> list[tuple[str, str]]:
+    rows = []
+    for number, problem in prepared.held.items():
+        result = results[number]
+        if not problem.is_matrix:
+            text = describe.sums(result.kept_sums, result.missed_sums, result.worst_sum_error)
+            rows.append(("sums", f"{text}; {result.mended:,} of the entries mended"))
+        if result.balance_errors:
+            pairs = zip(problem.constraints.balance, result.balance_errors, strict=True)
+            errors = ", ".join(f"{name} {error:.4g}" for name, error in pairs)
+            rows.append(("balance", f"worst error: {errors}"))
+    return rows
 
 
 def _accuracy(results: Sequence[Summary]) -> dict[str, float]:

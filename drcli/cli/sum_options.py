@@ -12,13 +12,13 @@ from drcli.arrays import Array
 from drcli.cli import describe
 from drcli.errors import InputError
 from drcli.formats.document import Document
-from drcli.formats.source import STANDARD_STREAM, Location
+from drcli.formats.source import STANDARD_STREAM, Location, open_source
 from drcli.formats.wanted import Wanted
 from drcli.labels import readable
 from drcli.rounding import Constraints, groups
 from drcli.rounding.groups import NOUNS
 from drcli.selection import Selection
-from drcli.sums import Grouping
+from drcli.sums import Grouping, Sums
 from drcli.table import split_list
 from drcli.tensor import Tensor
 
@@ -257,7 +257,7 @@ class SumOptions:
                     row_totals=numbers.pop("row_totals", None),
                     col_totals=numbers.pop("col_totals", None),
                     at_most=self.at_most,
-                    balance=numbers.pop("balance", None),
+                    targets=[_read_targets(file, grouped) for file in self.targets],
                     symmetric=self.symmetric,
                 )
             )
@@ -316,6 +316,14 @@ class SumOptions:
         contents, more = read_list(file, wanted, self.input, tensor)
         notes += more
         return contents
+
+
+def _read_targets(file: Location, tensor: Tensor) -> Sums:
+    from drcli.formats.table.opening import open_table
+    from drcli.rounding.targets import targets_in
+
+    table, column = open_table(open_source(file), Selection(file.key, header="1"))
+    return targets_in(table, tensor, column)
 
 
 def _existing(text: str) -> Location:

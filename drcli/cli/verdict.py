@@ -85,6 +85,10 @@ def _place(matrix: Tensor, violation: Violation) -> str:
     noun, _, extent = violation.kind.partition(" ")
     if noun == "entry":
         return describe.entry(matrix, violation.index)
+    if noun == "mirror":
+        return f"{describe.entry(matrix, violation.index)}, unlike its mirror image,"
+    if noun == "sum":
+        return f"the sum for {violation.group}"
     if noun == "total":
         return "the total"
     group = f"group {readable(str(violation.group))!r}"

@@ -29,7 +29,7 @@ def _missed(errors: Array, barred: Array) -> Array:
     return suspects.compress(bad_side | (np.abs(errors) >= np.where(barred != 0, 1.5, 1)))
 
 
-def _multiples(steps: set[int], step: Fraction) -> tuple[float, ...]:
+def multiples(steps: set[int], step: Fraction) -> tuple[float, ...]:
     exact = sorted(count * step for count in steps)
     return tuple(int(value) if step.denominator == 1 else float(value) for value in exact)
 
@@ -37,8 +37,8 @@ def _multiples(steps: set[int], step: Fraction) -> tuple[float, ...]:
 def of_entry(entry: np.generic, step: Fraction) -> tuple[float, ...]:
     steps = Fraction(entry.item()) / step
     if entry.dtype.kind == "f" and entry == float(round(steps) * step):
-        return _multiples({round(steps)}, step)
-    return _multiples({math.floor(steps), math.ceil(steps)}, step)
+        return multiples({round(steps)}, step)
+    return multiples({math.floor(steps), math.ceil(steps)}, step)
 
 
 def of_sum(original: float, barred: int, step: Fraction) -> tuple[float, ...]:
@@ -46,9 +46,9 @@ def of_sum(original: float, barred: int, step: Fraction) -> tuple[float, ...]:
         return ()
     steps = Fraction(original) / step
     if not barred:
-        return _multiples({math.floor(steps), math.ceil(steps)}, step)
+        return multiples({math.floor(steps), math.ceil(steps)}, step)
     lowest, highest = (
         round(steps) - (not barred & NOT_BELOW),
         round(steps) + (not barred & NOT_ABOVE),
     )
-    return _multiples({lowest, highest}, step)
+    return multiples({lowest, highest}, step)

@@ -1,12 +1,13 @@
 """Verify a rounding, from any tool."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from drcli.arrays import Array, Values
 from drcli.binding.job import Progress
+from drcli.options import whole_number
 from drcli.rounding import allowed
 from drcli.rounding.aligning import align
 from drcli.rounding.entries import Entries
@@ -14,6 +15,9 @@ from drcli.rounding.families import Family, arrange, hierarchies_of
 from drcli.rounding.findings import CheckResult, Findings, Suspect, Violation, ViolationKind
 from drcli.rounding.problem import Problem
 from drcli.rounding.survey import require_finite, subtract, survey
+
+if TYPE_CHECKING:
+    from drcli.rounding.crossed import MarginChecker
 
 # For each side: the sums within a row, the rows, and the sums of rows.
 _KINDS: tuple[tuple[ViolationKind, ViolationKind, ViolationKind], ...] = (
@@ -30,7 +34,24 @@ class _Level(NamedTuple):
 
 
 class Checker:
-    """Prepares once for any number of roundings."""
+    """For any number of roundings. Sums that cross may be `slack` steps further off."""
+
+    def __init__(self, problem: Problem, progress: Progress | None = None, slack: int = 0) -> None:
+        self.problem, slack = problem, whole_number("the slack", slack, 0, 2**20)
+        self._sums: MatrixChecker | MarginChecker
+        if problem.is_matrix or not problem.entries.values.size:
+            self._sums = MatrixChecker(problem, progress)
+        else:
+            from drcli.rounding import crossed
+
+            self._sums = crossed.MarginChecker(problem, slack)
+
+    def check(self, rounded: Values, progress: Progress | None = None) -> CheckResult:
+        return self._sums.check(rounded, progress)
+
+
+class MatrixChecker:
+    """For rows, columns and nested groups, which the C library adds up in one pass."""
 
     def __init__(self, problem: Problem, progress: Progress | None = None) -> None:
         self.problem = problem
@@ -58,7 +79,8 @@ class Checker:
         for level in (*self._levels(0, errors[0]), *self._levels(1, errors[1]), total):
             barred = allowed.barred(level.flags, surveyed.survey.pins_hold)
             findings.add_sums(level.kind, level.errors, barred, family=level.number)
-        return findings.result(self.problem.step, lambda suspect: self._wrong_sum(results, suspect))
+        described = {suspect: self._wrong_sum(results, suspect) for suspect in findings.suspects}
+        return findings.result(self.problem.step, described)
 
     def _survey(self, entries: Entries, progress: Progress | None) -> None:
         problem, self._entries = self.problem, entries

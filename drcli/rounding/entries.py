@@ -43,6 +43,10 @@ class Entries(NamedTuple):
             return self.input_line(0, self.lines[0][col]), self.input_line(1, self.lines[1][col])
         return (*map(int, np.unravel_index(row, self.input_shape[:-1] or (1,))), col)
 
+    def input_index(self, row: int, col: int) -> tuple[int, ...]:
+        """The same, as NumPy would index the input."""
+        return self.position(row, col)[max(2 - len(self.input_shape), 0) :]
+
 
 def as_values(x: Any) -> Values:
     """Anything that NumPy takes for an array becomes one."""
@@ -80,6 +84,14 @@ def as_coordinates(entries: Entries) -> Coordinates:
     if entries.line_numbers:
         rows, cols = entries.line_numbers[0][rows], entries.line_numbers[1][cols]
     return Coordinates(entries.coords or (rows, cols), entries.values[0], shape)
+
+
+def along_axes(entries: Entries) -> Array | Coordinates:
+    """The entries in their own order, with the input's axes."""
+    if not entries.lines:
+        return entries.values.reshape(entries.input_shape)
+    listed = as_coordinates(entries)
+    return Coordinates(listed.coords[-len(entries.input_shape) :], listed.data, entries.input_shape)
 
 
 def listed_entries(

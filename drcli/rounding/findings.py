@@ -1,7 +1,7 @@
 """What a check finds: how many entries and sums are wrong, and the worst few."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, NamedTuple, TypeAlias, get_args
@@ -165,11 +165,11 @@ class Findings:
             self._widen(kind, error)
         self._keep(other._worst)
 
-    def result(self, step: Fraction, describe: Callable[[Suspect], Violation]) -> CheckResult:
+    def result(self, step: Fraction, described: Mapping[Suspect, Violation]) -> CheckResult:
         largest = {kind: error_in_units(error, step) for kind, error in self.largest.items()}
         return CheckResult(
             violation_count=self.wrong_entries + self.missed_sums,
-            violations=tuple(describe(f) if isinstance(f, Suspect) else f for _, f in self._worst),
+            violations=tuple(described[f] if isinstance(f, Suspect) else f for _, f in self._worst),
             max_row_error=largest.get("row", 0.0),
             max_col_error=largest.get("column", 0.0),
             total_error=largest.get("total", 0.0),

@@ -11,13 +11,15 @@ from collections.abc import Sequence
 
 from drcli.rounding.entries import matrix_shape
 from drcli.rounding.families import MIN_BLOCK_ENTRIES
-from drcli.rounding.problem import Constraints, is_matrix_problem
+from drcli.rounding.margins import two_chains
+from drcli.rounding.problem import Constraints, balanced_sums, is_matrix_problem, kept_sums
 from drcli.tensor import Tensor
 
 Grouped = bool | tuple[int, int]
 
 _USUAL_GROUPS = (10, 10)
 _BATCH_ENTRIES = 2**22  # small draws are made this many entries at a time
+_RAKING_BYTES, _LISTING_BYTES = 48, 200  # for each entry
 _THREAD_BYTES = 2**21
 _ALIGNMENT_BYTES = 40 * 2**20  # the graph has some twenty arrays, each aligned to a huge page
 # As native/round/sparse.c chooses between blocks of columns and the whole graph.
@@ -97,7 +99,18 @@ def margins_bytes(
     if is_matrix_problem(tensor, constraints):
         return 0
     entries = math.prod(tensor.shape) if stored is None else stored
-    return 200 * entries
+    sums, needed = (
+        kept_sums(tensor, constraints),
+        _RAKING_BYTES * entries if constraints.scales else 0,
+    )
+    if two_chains(sums) and not constraints.symmetric and not constraints.balance:
+        return needed + _LISTING_BYTES * entries
+    from drcli.crossing import bytes_needed
+
+    is_listed = stored is not None or constraints.symmetric
+    balanced = balanced_sums(tensor, constraints)
+    needed += bytes_needed(entries, sums, balanced, stored=is_listed, workers=threads)
+    return needed + (_LISTING_BYTES * entries if constraints.symmetric else 0)
 
 
 def chances_bytes(shape: Sequence[int], stored: int | None, per_line: bool, grouped: bool) -> int:

@@ -22,7 +22,7 @@ def kept_margins(tensor: Tensor, margins: Sequence[Margin] | None) -> list[Sums]
     """Every sum over one or more axes, or just those of `margins` and the ones under them."""
     positions = [tensor.positions(axis) for axis in range(len(tensor.shape))]
     levels = [_distinct([own, *groups.along(tensor, own.axis)]) for own in positions]
-    tops = [positions] if margins is None else [_named(tensor, margin) for margin in margins]
+    tops = [positions] if margins is None else [find_all(tensor, margin) for margin in margins]
     found: dict[tuple[Grouping, ...], None] = {}
     for top in tops:
         choices = [_under(top, own) for own in levels]
@@ -62,6 +62,17 @@ def find_grouping(tensor: Tensor, name: int | str) -> Grouping | None:
     if wanted.removeprefix("-").isdecimal() and -count <= int(wanted) < count:
         return candidates[int(wanted) % count]
     return None
+
+
+def find_all(tensor: Tensor, margin: Margin) -> list[Grouping]:
+    found = []
+    for name in margin:
+        if (grouping := find_grouping(tensor, name)) is None:
+            raise InputError(
+                f"it has no axis or grouping {name!r}; use {show_names(tensor)}, or numbers from 0"
+            )
+        found.append(grouping)
+    return found
 
 
 def show_names(tensor: Tensor) -> str:
@@ -155,18 +166,6 @@ def _under(top: Sequence[Grouping], levels: list[Grouping]) -> list[tuple[Groupi
     named = tuple(level for level in under if any(_are_alike(own, level) for own in top))
     choices: list[tuple[Grouping, ...]] = [(), *((level,) for level in under)]
     return [*choices, named] if len(named) > 1 else choices
-
-
-def _named(tensor: Tensor, margin: Margin) -> list[Grouping]:
-    found = []
-    for name in margin:
-        if (grouping := find_grouping(tensor, name)) is None:
-            raise InputError(
-                f"the margins name an axis {name!r} that it lacks; use {show_names(tensor)}, "
-                "or numbers from 0"
-            )
-        found.append(grouping)
-    return found
 
 
 def _is_single(by: tuple[Grouping, ...], entries: Sequence[Grouping]) -> bool:

@@ -32,8 +32,9 @@ class NestedSolver:
         options = (problem.step, problem.tolerance, problem.threads, progress, plan)
         self.surveyed, self.set_aside = survey(self.arranged, *options)
         require_finite(self.surveyed, problem.entries)
+        self.survey = self.surveyed.survey
         values, long_integers = problem.entries.values, self.set_aside is not None
-        least, most = self.surveyed.survey.least, self.surveyed.survey.most
+        least, most = self.survey.least, self.survey.most
         if long_integers:
             least, most = int(values.min()), int(values.max())
         self.type: OutputType = choose(

@@ -1,19 +1,22 @@
 """A tensor, its sums, a step and a tolerance. Rounding, sampling and checking start here."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from drcli.arrays import Array, Coordinates, Values
 from drcli.binding.job import Progress
+from drcli.errors import EntryError, InputError
 from drcli.options import resolve_threads
 from drcli.rounding import groups, margins
-from drcli.rounding.entries import as_coordinates, as_values, entries_of
+from drcli.rounding.entries import along_axes, as_values, entries_of
 from drcli.rounding.margins import Margin
 from drcli.rounding.step import StepLike, parse_step
-from drcli.rounding.survey import MAX_TOLERANCE, tolerance_for
-from drcli.sums import Sums
+from drcli.rounding.survey import MAX_TOLERANCE, not_finite_in, tolerance_for
+from drcli.sums import Grouping, Sums
 from drcli.tensor import Tensor
 
 
@@ -26,7 +29,7 @@ class Constraints:
     col_totals: Any = None
     at_most: bool = False
     targets: Sequence[Sums] = ()
-    balance: Array | None = None  # rows × numbers
+    balance: Mapping[str, Array] = field(default_factory=dict)  # a number for each row, by name
     symmetric: bool = False
 
     @property
@@ -45,7 +48,7 @@ def is_matrix_problem(tensor: Tensor, constraints: Constraints) -> bool:
     """Whether the sums are just the rows, the columns, their nested groups and the total."""
     if len(tensor.shape) > 2 or tensor.sums or constraints.targets or constraints.symmetric:
         return False
-    if constraints.margins is not None or constraints.balance is not None:
+    if constraints.margins is not None or constraints.balance:
         return False
     return all(groups.is_hierarchy(groups.along(tensor, axis)) for axis in (0, 1))
 
@@ -53,7 +56,37 @@ def is_matrix_problem(tensor: Tensor, constraints: Constraints) -> bool:
 def kept_sums(tensor: Tensor, constraints: Constraints) -> list[Sums]:
     """Every family of sums, once. It needs no values."""
     kept = margins.kept_margins(tensor, constraints.margins)
-    return margins.without_repeats([*kept, *tensor.sums, *constraints.targets])
+    return margins.without_repeats([*kept, *tensor.sums, *all_targets(tensor, constraints)])
+
+
+def all_targets(tensor: Tensor, constraints: Constraints) -> list[Sums]:
+    """With the totals for the first axis and the last, unless those are a matrix's only targets."""
+    targets = list(constraints.targets)
+    if targets or len(tensor.shape) > 2:
+        from drcli.rounding.targets import targets_of
+
+        for side, totals in enumerate((constraints.row_totals, constraints.col_totals)):
+            if totals is not None:
+                axis = groups.axis_of(side, tensor.shape)
+                source = f"the {groups.NOUNS[side]} totals"
+                targets.append(targets_of([axis], totals, tensor, source))
+    return targets
+
+
+def balanced_sums(tensor: Tensor, constraints: Constraints) -> list[Sums]:
+    """For each amount: its weighted sum over the rows, in every column."""
+    columns = (tensor.positions(len(tensor.shape) - 1),) if len(tensor.shape) > 1 else ()
+    found = []
+    for name, amounts in constraints.balance.items():
+        rows = tensor.shown(0)[0] if tensor.shape else 1
+        if np.shape(amounts) != (rows,):
+            raise InputError(f"give {name} to balance for each of the {rows:,} rows")
+        if not (finite := np.isfinite(amounts)).all():
+            raise InputError(f"{name} to balance is missing for row {finite.argmin()}; fill it in")
+        padded = np.append(amounts, np.zeros(tensor.hidden[0]))
+        together = Grouping(0, name, 1, np.zeros(len(padded), np.int64), coefficients=padded)
+        found.append(Sums((together, *columns)))
+    return found
 
 
 class Problem:
@@ -83,28 +116,47 @@ class Problem:
     def sums(self) -> list[Sums]:
         return kept_sums(self.tensor, self.constraints)
 
+    @property
+    def crosses(self) -> bool:
+        """Whether the sums are more than the exact method can keep."""
+        return not self.is_matrix and self.entries.values.size > 0 and self.chains is None
+
     @cached_property
     def chains(self) -> margins.Chains | None:
         """The sums as two nested chains, unless they cross."""
-        if self.constraints.symmetric or self.constraints.balance is not None:
+        if self.constraints.symmetric or self.constraints.balance:
             return None
         return margins.two_chains(self.sums)
 
     @cached_property
     def values(self) -> Array | Coordinates:
         """The entries along the tensor's own axes."""
-        shape = self.tensor.shape
-        if not self.entries.lines:
-            return self.entries.values.reshape(shape)
-        listed = as_coordinates(self.entries)
-        return Coordinates(listed.coords[-len(shape) :], listed.data, shape)
+        return along_axes(self.entries)
 
     def _scale(self, progress: Progress | None) -> float:
         """Returns the least tolerance with which whole totals count as whole."""
+        wanted = self.constraints
+        if wanted.targets or len(self.tensor.shape) > 2:
+            return self._rake(progress)
         from drcli.rounding.scaling import fit_totals
 
-        wanted = self.constraints
         totals = (wanted.row_totals, wanted.col_totals, wanted.at_most)
         fitted = fit_totals(self.entries, self.step, *totals, self.threads, progress)
         self.entries, self.scaled_up = self.entries._replace(values=fitted.values), fitted.scaled_up
         return fitted.tolerance
+
+    def _rake(self, progress: Progress | None) -> float:
+        from drcli.rounding.raking import rake
+
+        entries, tensor = self.entries, self.tensor
+        if self.constraints.at_most:
+            raise InputError("only a matrix's own totals can be upper limits; leave out at most")
+        if not np.isfinite(entries.values).all():
+            raise not_finite_in(entries)
+        if (negative := entries.values < 0).any():
+            index = entries.input_index(*divmod(int(negative.argmax()), negative.shape[1]))
+            raise EntryError(index, "is negative, so it cannot be scaled; make it 0 or more")
+        targets, step = all_targets(tensor, self.constraints), float(self.step)
+        data, error = rake(along_axes(entries), targets, tensor.groupings, step, progress)
+        self.entries = entries._replace(values=data.reshape(entries.values.shape))
+        return 2 * error

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from drcli.arrays import Array, Values
+from drcli.arrays import Array, Coordinates, Values
 from drcli.binding import rounding as binding
 from drcli.binding.job import Progress
+from drcli.errors import InputError
 from drcli.options import whole_number
 from drcli.rounding.families import Arranged
 from drcli.rounding.nested import NestedSolver
@@ -20,6 +22,11 @@ from drcli.rounding.summary import Ledger, Stage, Summary
 from drcli.rounding.survey import share, subtract, survey, tolerance_for
 from drcli.stopwatch import Stopwatch
 from drcli.sums import Members
+
+if TYPE_CHECKING:
+    from drcli.rounding.crossed import CrossingSolver
+
+SameValues = TypeVar("SameValues", Array, Coordinates)
 
 _ROUNDING_SHARE = 0.85  # of the progress bar; measuring the errors takes the rest
 _SMALL_ENTRIES = 2**16  # below this the C library takes one thread anyway
@@ -38,8 +45,16 @@ class Rounder:
         plan: Mapping[str, int] | None = None,
     ) -> None:
         self.problem, self.settings, self._stopwatch = problem, settings, stopwatch or Stopwatch()
-        self._solver = NestedSolver(problem, settings, progress, plan)
-        found = self._solver.surveyed.survey
+        self._solver: NestedSolver | CrossingSolver
+        if problem.constraints.symmetric and not settings.keeps_sums:
+            raise InputError(f"{settings.method} keeps no symmetry; use dependent or closest")
+        if problem.crosses and settings.keeps_sums:
+            from drcli.rounding import crossed
+
+            self._solver = crossed.CrossingSolver(problem, settings)
+        else:
+            self._solver = NestedSolver(problem, settings, progress, plan)
+        found = self._solver.survey
         self._ledger = Ledger(Stage("survey", found.seconds, found.floating), problem.scaled_up)
 
     @property
@@ -67,34 +82,40 @@ class Rounder:
         if count * self.problem.entries.values.size >= 2**59:
             raise MemoryError(f"{count:,} draws do not fit in memory")
         results, outcome = self._solver.draw(first, count, share(progress, 0, _ROUNDING_SHARE))
+        if not isinstance(self._solver, NestedSolver):
+            self._ledger.add_crossing(outcome)
+        elif self.settings.measure:
+            self._ledger.outcomes.append((count, outcome))
         if self.settings.measure:
             with self._stopwatch.phase("score"):
-                self._ledger.outcomes.append((count, outcome))
                 self._measure(results, share(progress, _ROUNDING_SHARE, 1))
         return np.ascontiguousarray(results, self.dtype)
 
     def summary(self) -> Summary:
-        """Of the draws so far, if the settings ask to measure them."""
+        """Of the draws so far, if the settings ask to measure them. Misses are counted anyway."""
         return self._ledger.summary(self.problem.step)
 
     def _measure(self, results: Array, progress: Progress | None) -> None:
         problem, (surveyed, set_aside) = self.problem, self._matrix
         compared = results if set_aside is None else subtract(results, set_aside)
         self._ledger.add_errors(surveyed.measure(compared, progress))
+        if not isinstance(self._solver, NestedSolver):
+            return
         if problem.is_matrix and not problem.tensor.groupings:
             self._ledger.add_sums(sum(problem.entries.shape) + 1)
             return
         values = problem.values
         shape = values.shape if isinstance(values, np.ndarray) else values.data.shape
         changes = (compared - surveyed.values.astype(np.float64)).reshape(len(results), *shape)
-        worst = max(np.abs(own.add_up(changes)).max(initial=0) for own in self._members)
-        self._ledger.add_sums(sum(own.count for own in self._members), worst / problem.step)
+        errors = [np.abs(own.add_up(changes)) / float(problem.step) for own in self._members]
+        worst = max(own.max(initial=0) for own in errors)
+        self._ledger.add_sums(sum(own.count for own in self._members), worst)
 
     @cached_property
     def _matrix(self) -> tuple[binding.Problem, Array | None]:
         """The input's own rows and columns, whatever the solver made of them."""
         problem, solver = self.problem, self._solver
-        if solver.arranged.entries is problem.entries:
+        if isinstance(solver, NestedSolver) and solver.arranged.entries is problem.entries:
             return solver.surveyed, solver.set_aside
         return survey(Arranged(problem.entries), problem.step, problem.tolerance, problem.threads)
 
@@ -104,7 +125,7 @@ class Rounder:
 
 
 def round_values(
-    x: Values,
+    x: SameValues,
     step: StepLike = 1,
     *,
     seed: int,
@@ -112,7 +133,7 @@ def round_values(
     threads: int | None = None,
     tolerance: float | None = None,
     dtype: DTypeLike | None = None,
-) -> Values:
+) -> SameValues:
     """The first draw of a problem with no constraints of its own."""
     is_plain = method == "dependent" and dtype is None
     if is_plain and isinstance(x, np.ndarray) and x.ndim == 2 and x.size < _SMALL_ENTRIES:
@@ -121,4 +142,5 @@ def round_values(
         if rounded is not None:
             return rounded
     problem = Problem(x, step, tolerance=tolerance, threads=threads)
-    return Rounder(problem, DrawSettings(seed, method, dtype=parse_dtype(dtype))).draw()
+    settings = DrawSettings(seed, method, dtype=parse_dtype(dtype))
+    return cast(SameValues, Rounder(problem, settings).draw())

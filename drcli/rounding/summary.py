@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from drcli.binding.rounding import STAGES
 from drcli.rounding.step import error_in_units
+
+if TYPE_CHECKING:
+    from drcli.crossing import Outcome as CrossingOutcome
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,25 @@ class Summary:
     missed_sums: int  # over all draws
     worst_sum_error: float
     mended: int  # entries, over all draws
+    balance_errors: tuple[float, ...]  # of each amount, in its worst column
     # In steps: what meeting the pinned sums can add to any entry's bias.
     bias_bound: float
     # Sums within the tolerance of a whole number that cannot all be met: at most this many miss.
     missable_pins: int
     scaled_up: int  # lines whose target total is above their sum
+
+    @property
+    def warning(self) -> str | None:
+        return missed_warning(self.missed_sums, self.kept_sums, self.worst_sum_error)
+
+
+def missed_warning(missed: int, kept: int, worst: float) -> str | None:
+    if not missed:
+        return None
+    return (
+        f"{missed:,} of the {kept:,} sums went beyond their floor or ceiling, since they cross; "
+        f"the worst error is {worst:.6g}"
+    )
 
 
 @dataclass
@@ -57,19 +74,24 @@ class Ledger:
         self.outcomes: list[tuple[int, Any]] = []  # a number of draws, and their dr_outcome
         self._errors = [0.0, 0.0, 0.0]
         self._kept, self._missed, self._worst, self._mended = 0, 0, 0.0, 0
+        self._searching, self._balance = 0.0, list[float]()
 
     def add_errors(self, errors: Sequence[float]) -> None:
         """Of a row, of a column and of the total, in steps."""
         self._errors = list(map(max, self._errors, errors))
 
-    def add_sums(
-        self, kept: int, worst: float | None = None, missed: int = 0, mended: int = 0
-    ) -> None:
+    def add_sums(self, kept: int, worst: float | None = None) -> None:
         """`worst` is in steps. By default the sums are the rows, the columns and the total."""
         self._kept = kept
         self._worst = max(self._worst, max(self._errors) if worst is None else worst)
-        self._missed += missed
-        self._mended += mended
+
+    def add_crossing(self, outcome: "CrossingOutcome") -> None:
+        self.add_sums(outcome.kept_sums, float(outcome.worst_errors.max(initial=0)))
+        self._missed += int(outcome.missed_sums.sum())
+        self._mended += int(outcome.mended.sum())
+        self._searching += outcome.seconds
+        worst = outcome.balance_errors.max(axis=0).tolist()
+        self._balance = list(map(max, worst, self._balance or worst))
 
     def summary(self, step: Fraction) -> Summary:
         stages, draws = [self._survey], sum(count for count, _ in self.outcomes)
@@ -77,6 +99,8 @@ class Ledger:
             if seconds := sum(outcome.seconds[index] for _, outcome in self.outcomes):
                 floating = sum(outcome.floating[index] for _, outcome in self.outcomes)
                 stages.append(Stage(name, seconds, floating // draws))
+        if self._searching:
+            stages.append(Stage("halving", self._searching, 0))
         miss = max((outcome.miss for _, outcome in self.outcomes), default=0.0)
         row, col, total = (error_in_units(error, step) for error in self._errors)
         return Summary(
@@ -88,6 +112,7 @@ class Ledger:
             missed_sums=self._missed,
             worst_sum_error=error_in_units(self._worst, step),
             mended=self._mended,
+            balance_errors=tuple(error_in_units(error, step) for error in self._balance),
             bias_bound=miss,
             missable_pins=int(miss),
             scaled_up=self._scaled_up,

@@ -54,10 +54,20 @@ def survey(
     found = problem.survey
     if values.dtype.kind == "f" or max(-found.least, found.most) < EXACT_IN_DOUBLES:
         return problem, None
+    remainders, set_aside = split_long_integers(values, step)
+    return Problem(remainders, *settings), set_aside
+
+
+def split_long_integers(values: Array, step: Fraction) -> tuple[Array, Array | None]:
+    """Integers that doubles cannot hold are rounded as remainders, with their multiples aside."""
+    if values.dtype.kind == "f" or values.itemsize < 8:
+        return values, None
+    if max(-int(values.min(initial=0)), int(values.max(initial=0))) < EXACT_IN_DOUBLES:
+        return values, None
     if step.denominator != 1 or step >= 2**63:
         raise InputError("integers above 2^53 would lose digits; use a whole step below 2^63")
     remainders = np.fmod(values, step.numerator)
-    return Problem(remainders, *settings), values - remainders
+    return remainders, values - remainders
 
 
 def subtract(results: Array, set_aside: Array) -> Array:
@@ -70,9 +80,12 @@ def subtract(results: Array, set_aside: Array) -> Array:
 
 def require_finite(problem: Problem, entries: Entries) -> None:
     if not problem.survey.finite:
-        place = first_not_finite(entries.values)
-        index = entries.position(*place)[max(2 - len(entries.input_shape), 0) :]
-        raise not_finite(index, entries.values[place])
+        raise not_finite_in(entries)
+
+
+def not_finite_in(entries: Entries) -> EntryError:
+    place = first_not_finite(entries.values)
+    return not_finite(entries.input_index(*place), entries.values[place])
 
 
 def share(progress: Progress | None, start: float, end: float) -> Progress | None:

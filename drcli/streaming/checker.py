@@ -71,7 +71,7 @@ class StreamedChecker:
         findings.add_sums(self._kinds[0], rows, barred(stream.problem.row_flags()))
         findings.add_sums("total", np.array([rows.sum()]), barred(np.array([survey.total_flags])))
         violations = self._wrong_sums(findings.suspects, pair, windows)
-        return findings.result(self._step, violations.__getitem__)
+        return findings.result(self._step, violations)
 
     def _wrong_entry(self, panel: Panel, results: Array, row: int, col: int) -> Violation:
         entry, index = panel.values[row, col], self._stream.input_place(panel, row, col)

@@ -169,7 +169,6 @@ def test_closest_has_no_seed_and_no_draws(cli):
         ("--row-groups", [*pairs("{},{}"), "E,West"], "'E' twice"),
         ("--row-groups", pairs("x{},{}"), "no line starts with a row's label"),
         ("--row-groups", [*pairs("{},{}")[:5], "F,"], "line 6, column 2 is blank"),
-        ("--col-groups", ["a,x,1", "b,x,2", "c,y,2", "d,y,3"], "cross"),
         ("--col-totals", ["a,1", "b,lots", "c,1", "d,1"], "line 2, column 2 has 'lots'"),
         ("--col-totals", ["a,1", "b,-1", "c,1", "d,1"], "column 'b'"),
         ("--col-totals", ["total", 1, 2, 3], "lists 3"),

@@ -123,7 +123,6 @@ def test_check_names_the_subtotal():
 @pytest.mark.parametrize(
     ("groups", "message"),
     [
-        ([("n", "a"), ("n", "b"), ("s", "b"), ("s", "c")], "groups 'b' and 'n' cross"),
         (["a", "b"], "each of the 4 rows, not 2"),
         ([["a"], ["a", "b"], ["c"], ["d"]], "same number of levels"),
         ([1.0, np.nan, 2, 2], "row 1 is NaN"),

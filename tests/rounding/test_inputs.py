@@ -133,7 +133,6 @@ def test_the_result_reports_its_errors_and_stages():
         (["a"], {}, "not real numbers"),
         ([[1], [1, 2]], {}, "equal length"),
         (np.ma.masked_equal([1.5, 2], 2), {}, "masked"),
-        (np.ones((2, 2, 2)), {}, "3 axes"),
         (Coordinates((np.array([2]), np.array([0])), np.ones(1), (2, 2)), {}, "inside"),
         *((X, {"step": step}, "positive") for step in (0, -1, "a", "1/0", np.nan, np.inf, "")),
         (X, {"step": "1e999999999"}, "between"),

@@ -1,0 +1,114 @@
+"""From the keywords of `drcli.round` and `drcli.check` to a Problem."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from drcli.api.labelled import ArrayData, is_frame, is_xarray
+from drcli.arrays import Array
+from drcli.errors import InputError
+from drcli.rounding import Constraints
+from drcli.rounding.groups import NOUNS, with_groups
+from drcli.rounding.margins import Margin
+from drcli.selection import Selection
+from drcli.sums import Sums
+from drcli.table import join_list, split_list
+from drcli.tensor import Tensor
+
+ColumnList: TypeAlias = str | Sequence[str]  # as in the options, or a list of names
+
+
+@dataclass(frozen=True)
+class SumKeywords:
+    """As the user gave them."""
+
+    groups: tuple[Any, Any]  # of the rows, and of the columns
+    totals: tuple[Any, Any]
+    at_most: bool
+    margins: Sequence[Margin | int | str] | None
+    targets: Any
+    balance: Any
+    symmetric: bool
+
+    def selection(self, table: Selection) -> Selection:
+        """`table` has the table keywords, and gains what these mean for reading a frame."""
+        given = [own for own in (*self.groups, *self.totals, self.balance) if own is not None]
+        has_totals = [own is not None for own in self.totals]
+        scaled_alike = None
+        if sum(has_totals) == 1 and not self.at_most and self.targets is None:
+            side = has_totals.index(True)
+            scaled_alike = side if np.isscalar(self.totals[side]) else None
+        return replace(
+            table,
+            reserved=tuple(own for own in given if isinstance(own, str)),
+            as_matrix=bool(given) or self.symmetric,
+            scaled=any(has_totals) or self.targets is not None,
+            scaled_alike=scaled_alike,
+        )
+
+    def apply(self, data: ArrayData) -> tuple[Tensor, Constraints]:
+        tensor, totals = data.tensor, []
+        for side, noun in enumerate(NOUNS):
+            tensor = with_groups(
+                tensor, side, *data.in_order(self.groups[side], side, f"{noun[:3]}_groups")
+            )
+            totals.append(data.in_order(self.totals[side], side, f"{noun[:3]}_totals")[0])
+        return tensor, Constraints(
+            margins=None if self.margins is None else [*map(_margin, _several(self.margins))],
+            row_totals=totals[0],
+            col_totals=totals[1],
+            at_most=self.at_most,
+            targets=() if self.targets is None else _targets(self.targets, tensor),
+            balance={}
+            if self.balance is None
+            else _amounts(*data.in_order(self.balance, 0, "balance")),
+            symmetric=self.symmetric,
+        )
+
+
+def column_list(given: ColumnList | None) -> str | None:
+    if given is None or isinstance(given, str):
+        return given
+    return join_list([*map(str, given)]) if np.ndim(given) else str(given)
+
+
+def _several(given: Any) -> Sequence[Any]:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+def _margin(axes: Any) -> Margin:
+    return split_list(axes) if isinstance(axes, str) else _several(axes)
+
+
+def _amounts(given: Any, names: Sequence[str]) -> dict[str, Array]:
+    try:
+        amounts = np.asarray(given, np.float64)
+    except (TypeError, ValueError):
+        raise InputError("balance must be numbers; give categories as row groups") from None
+    columns = amounts.T if amounts.ndim == 2 else [amounts]
+    if len(set(filter(None, names))) != len(columns):
+        names = [f"number {at + 1}" for at in range(len(columns))]
+    return dict(zip(names, columns, strict=True))
+
+
+def _targets(given: Any, tensor: Tensor) -> list[Sums]:
+    from drcli.rounding.targets import targets_in, targets_of
+
+    found = []
+    pairs = (
+        given.items() if isinstance(given, Mapping) else [(None, own) for own in _several(given)]
+    )
+    for number, (axes, wanted) in enumerate(pairs):
+        source = f"targets[{number if axes is None else axes!r}]"
+        if is_frame(wanted) or is_xarray(wanted) or isinstance(wanted, Mapping):
+            from drcli.api.frames import long_table_of
+
+            names = None if axes is None else [*map(str, _margin(axes))]
+            found.append(targets_in(long_table_of(wanted, names, source), tensor))
+        elif axes is None:
+            raise InputError(f"{source} has no labels; give a mapping such as {{(0, 1): sums}}")
+        else:
+            found.append(targets_of(_margin(axes), wanted, tensor, source))
+    return found

@@ -1,0 +1,145 @@
+"""Arrays, data frames and xarray's arrays as a Tensor, and results as the same kind again.
+
+No package is imported here: an object of one shows that it is loaded already.
+"""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from drcli.arrays import Array, Values
+from drcli.errors import InputError
+from drcli.labels import comparable, find_labels
+from drcli.rounding import groups
+from drcli.rounding.entries import as_values
+from drcli.selection import Selection
+from drcli.tensor import Tensor
+
+DRAW_AXIS = "draw"
+
+
+class Copy(NamedTuple):
+    """A rounding to check, in the order of its original."""
+
+    values: Values
+    wrong_total_count: int = 0
+    wrong_totals: Sequence[str] = ()
+
+
+class ArrayData:
+    """A NumPy or SciPy array, which has no labels. The other kinds of data extend it."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def restore(self, values: Values) -> Any:
+        return values
+
+    def restore_draws(self, draws: Array | Sequence[Values], first: int) -> Any:
+        return draws
+
+    def copies(self, rounded: Any) -> Iterator[Copy]:
+        """One for each draw that `rounded` holds."""
+        shape = self.tensor.shape
+        if isinstance(rounded, list):
+            has_draws = len(rounded) > 0 and getattr(rounded[0], "shape", ()) == shape != ()
+        else:
+            own = getattr(rounded, "shape", ())
+            has_draws = type(rounded) is np.ndarray and own[1:] == shape and own[:1] > (0,)
+        return map(Copy, rounded if has_draws else [rounded])
+
+    def in_order(self, given: Any, side: int, what: str) -> tuple[Any, Sequence[str]]:
+        """Values for the rows (side 0) or the columns, matched by label where both have labels.
+
+        Also returns the names of their columns, if they have any.
+        """
+        labels, names, contents = labels_and_contents(given)
+        if labels is None or not self.tensor.shape:
+            return contents, names
+        count, wanted = self.tensor.shown(groups.axis_of(side, self.tensor.shape))
+        if wanted is None and not isinstance(given, Mapping):
+            return contents, names
+        own = range(count) if wanted is None else wanted
+        found = find_labels(own, labels, noun=groups.NOUNS[side], source=what, contents=contents)
+        return contents[found], names
+
+
+class XarrayData(ArrayData):
+    def __init__(self, array: Any) -> None:
+        super().__init__(tensor_of_xarray(array))
+        self._array = array
+
+    def restore(self, values: Values) -> Any:
+        result = self._array.copy(deep=False, data=values)
+        result.encoding = {}  # the input's packing and type would change the result when saved
+        return result
+
+    def restore_draws(self, draws: Array | Sequence[Values], first: int) -> Any:
+        if DRAW_AXIS in self._array.dims:
+            raise InputError(f"it has an axis called {DRAW_AXIS} already; rename that")
+        numbers = {DRAW_AXIS: np.arange(first, first + len(draws))}
+        result = self._array.expand_dims(numbers).copy(deep=False, data=draws)
+        result.encoding = {}
+        return result
+
+    def copies(self, rounded: Any) -> Iterator[Copy]:
+        if not is_xarray(rounded):
+            return super().copies(rounded)
+        dims = self._array.dims
+        leading = [dim for dim in rounded.dims if dim not in dims]
+        if leading not in ([], [DRAW_AXIS]) or len(rounded.dims) - len(leading) != len(dims):
+            raise InputError(f"the input has the axes {dims} but the rounding {rounded.dims}")
+        copy = tensor_of_xarray(rounded.transpose(*leading, *dims))
+        values = np.asarray(copy.values)
+        for axis, wanted in enumerate(self.tensor.labels, len(leading)):
+            own = copy.labels[axis]
+            if wanted is not None and own is not None and len(own) == len(wanted):
+                order = find_labels(wanted, own, noun=copy.axes[axis], source="the rounding")
+                values = values.take(order, axis)
+        return super().copies(values)
+
+
+def data_of(x: Any, selection: Selection) -> ArrayData:
+    if is_frame(x):
+        from drcli.api.frames import FrameData
+
+        return FrameData(x, selection)
+    for name in ("index", "columns", "totals", "keep", "count_by"):
+        if getattr(selection, name) not in (None, "none"):
+            raise InputError(f"{name} is for data frames; leave it out")
+    return XarrayData(x) if is_xarray(x) else ArrayData(Tensor(as_values(x)))
+
+
+def is_frame(x: object) -> bool:
+    """A frame or a series, of pandas or Polars."""
+    packages = filter(None, map(sys.modules.get, ("pandas", "polars")))
+    return any(isinstance(x, package.DataFrame | package.Series) for package in packages)
+
+
+def is_xarray(x: object) -> bool:
+    xarray = sys.modules.get("xarray")
+    return xarray is not None and isinstance(x, xarray.DataArray)
+
+
+def tensor_of_xarray(array: Any) -> Tensor:
+    labels = [list(array.indexes[dim]) if dim in array.indexes else None for dim in array.dims]
+    texts = [None if own is None else [*map(comparable, own)] for own in labels]
+    return Tensor(as_values(array.data), None, tuple(map(str, array.dims)), tuple(texts))
+
+
+def labels_and_contents(given: Any) -> tuple[Sequence[object] | None, Sequence[str], Any]:
+    """The labels of some values, the names of their columns, and the bare values."""
+    if isinstance(given, Mapping):
+        return list(given), (), np.array(list(given.values()), object)
+    if is_xarray(given) and given.ndim:
+        names = [str(given.name or "")] if given.ndim == 1 else given.indexes.get(given.dims[1], ())
+        return tensor_of_xarray(given).labels[0], [*map(str, names)], given.to_numpy()
+    if not is_frame(given):
+        return None, (), given
+    names = given.columns if len(given.shape) == 2 else [given.name or ""]
+    labels = getattr(given, "index", None)
+    if labels is not None and labels.nlevels > 1:
+        labels = [" ".join(map(comparable, parts)) for parts in labels]
+    return labels, [*map(str, names)], given.to_numpy()

@@ -1,0 +1,112 @@
+"""Wanted sums, from a long table or an array, matched to a tensor's axes and groupings by label."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from drcli.arrays import Array
+from drcli.errors import InputError
+from drcli.labels import comparable
+from drcli.resources import require_memory
+from drcli.rounding import margins
+from drcli.rounding.groups import nests_in
+from drcli.sums import Grouping, Sums
+from drcli.table import Kind, Table, listed, shown
+from drcli.tensor import Tensor
+
+_TOTAL = -1  # a row that adds up others
+
+
+def targets_in(table: Table, tensor: Tensor, column: str | None = None) -> Sums:
+    """From a table with a column of labels for each axis or grouping, and one of numbers."""
+    chosen = table.select(column) if column else []
+    others = [at for at in range(table.width) if at not in chosen]
+    found = {at: own for at in others if (own := _grouping_of(table, at, tensor)) is not None}
+    rest = [at for at in others if at not in found]
+    numbers = chosen or [at for at in rest if not table.counts[at, Kind.TEXT]]
+    if strays := [at for at in rest if table.counts[at, Kind.TEXT] and not (chosen and found)]:
+        raise table.error(
+            f"{table.title(strays[0])} is no axis or grouping of the input; "
+            f"name it like one of: {margins.show_names(tensor)}"
+        )
+    if len(numbers) != 1:
+        raise table.error(
+            f"it needs one column of targets, and has {listed([*map(table.title, numbers)]) or 0}; "
+            f"name label columns like {margins.show_names(tensor)}, or choose with ::COLUMN"
+        )
+    values = table.column(numbers[0])
+    table.refuse(~((values >= 0) & (values < np.inf))[:, None], numbers, "give a number, 0 or more")
+    groups = {own: _groups_of(table, at, own, values) for at, own in found.items()}
+    is_used = np.all([np.ones(table.height, bool), *(own >= 0 for own in groups.values())], axis=0)
+    by = _narrowest(list(groups))
+    sums = Sums(by, source=table.name)
+    require_memory(9 * math.prod(sums.shape), f"{table.name}: every combination of its labels")
+    places = np.zeros(table.height, np.int64)
+    for grouping in by:
+        places = places * grouping.count + groups[grouping]
+    targets = np.full(math.prod(sums.shape), np.nan)
+    targets[places[is_used]] = values[is_used]
+    is_repeat = is_used.copy()
+    is_repeat[np.flatnonzero(is_used)[np.unique(places[is_used], return_index=True)[1]]] = False
+    table.refuse(is_repeat[:, None], numbers, "an earlier row has the same labels, so keep one")
+    return replace(sums, targets=targets.reshape(sums.shape))
+
+
+def targets_of(margin: margins.Margin, given: ArrayLike, tensor: Tensor, source: str) -> Sums:
+    """From one number for all, or an array in the order of the margin's axes and groups."""
+    sums = Sums(tuple(margins.find_all(tensor, margin)), source=source)
+    try:
+        targets = np.asarray(given, np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{source} must be numbers") from None
+    if targets.ndim and targets.shape != sums.shape:
+        raise InputError(f"{source} must have the shape {sums.shape}, not {targets.shape}")
+    if not ((targets >= 0) & (targets < np.inf)).all():
+        raise InputError(f"{source} must be finite numbers, 0 or more")
+    return replace(sums, targets=np.broadcast_to(targets, sums.shape))
+
+
+def _labels(grouping: Grouping) -> dict[str, int]:
+    return {comparable(grouping.label(group)): group for group in range(grouping.count)}
+
+
+def _grouping_of(table: Table, column: int, tensor: Tensor) -> Grouping | None:
+    """The one of the column's name, or else the only one whose labels the column holds."""
+    if (named := margins.find_grouping(tensor, table.names[column])) is not None:
+        return named
+    if column == table.width - 1 and not table.counts[column, Kind.TEXT]:
+        return None
+    own = {comparable(label) for label in table.coded(column).levels if not _is_total(label)}
+    candidates = [*map(tensor.positions, range(len(tensor.shape))), *tensor.groupings]
+    alike = [g for g in candidates if g.count == len(own) and _labels(g).keys() == own]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _groups_of(table: Table, column: int, grouping: Grouping, values: Array) -> Array:
+    """For each row. A label that the input lacks may only be asked for 0."""
+    codes, levels = table.coded(column)
+    known = _labels(grouping)
+    if len(known) < grouping.count:
+        raise table.error(f"the input repeats a label of {grouping.name}; make them distinct")
+    groups = np.array(
+        [known.get(comparable(own), _TOTAL if _is_total(own) else _TOTAL - 1) for own in levels]
+    )[codes]
+    cure = f"the input has no such {shown(grouping.name)}, so spell it alike or leave it out"
+    table.refuse(((groups < _TOTAL) & (values > 0))[:, None], [column], cure)
+    return np.asarray(groups)
+
+
+def _is_total(label: str) -> bool:
+    return label.casefold() == "total"
+
+
+def _narrowest(groupings: Sequence[Grouping]) -> tuple[Grouping, ...]:
+    """A region beside each of its areas adds nothing."""
+    kept: list[Grouping] = []
+    for grouping in sorted(groupings, key=lambda own: (own.codes is not None, -own.count)):
+        if not any(nests_in(other, grouping) for other in kept):
+            kept.append(grouping)
+    return tuple(sorted(kept, key=lambda own: own.axis))

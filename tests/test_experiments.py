@@ -66,9 +66,9 @@ def test_every_update_classifies(rows):
 
 
 def test_more_bits_move_a_network_less(rows):
-    pytest.importorskip("torch")
-    found = rows("after_training", "--bits", "2", "6")[1:]
-    assert len(found) == 10
+    pytest.importorskip("onnxruntime")
+    _, *found, sizes = rows("after_training", "--levels", "3/4", "7", "--seeds", "1")
+    assert len(found) == 3 and all(float(size) < 1 for size in sizes[1:])
     assert all(float(fine) < float(coarse) for _, coarse, fine in found)
 
 

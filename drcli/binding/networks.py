@@ -1,4 +1,6 @@
-"""The C library's data-free rounding of filters. native/networks/api.h explains it."""
+"""The C library's data-free quantising of filters. native/networks/api.h explains it."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -7,20 +9,44 @@ from drcli.arrays import Array
 from drcli.binding.job import pointer, run
 
 _ENTRIES_PER_THREAD = 2**15
-_BRIEF_ENTRIES = 2**21
+_BRIEF_ENTRIES = 2**22
 
 
-def balancing_moves(errors: Array, correlation: Array | None, threads: int) -> Array:
-    """What to add to the nearest levels, given their `errors` as outputs × inputs × positions."""
-    errors = np.ascontiguousarray(errors, np.float32)
-    alike = None if correlation is None else np.ascontiguousarray(correlation, np.float64)
-    moves = np.empty(errors.shape, np.int8)
-    fields = (*errors.shape, pointer(errors, "float"), pointer(alike, "double"))
+class Quantized(NamedTuple):
+    codes: Array
+    values: Array  # (codes - zero_points) × scales
+    scales: Array  # for each group of each output
+    zero_points: Array
+
+
+def quantize_filters(
+    filters: Array,
+    levels: str,
+    top: int,
+    *,
+    group_size: int,
+    balance: bool,
+    correlation: Array | None,
+    threads: int,
+) -> Quantized:
+    """`filters` are outputs × inputs × positions, and `levels` names one of dr_levels."""
+    outputs, inputs, _ = filters.shape
+    matrix = filters.reshape(outputs, -1)
+    matrix = np.require(matrix, np.float32, ["A", "F" if matrix.flags.f_contiguous else "C"])
+    codes, values = np.empty_like(matrix, np.int16), np.empty_like(matrix)
+    scales = np.empty((outputs, -(-inputs // group_size), 1), np.float32)
+    zero_points = np.empty(scales.shape, np.int16)
+    alike = None if correlation is None else np.ascontiguousarray(correlation, np.float32)
+    strides = (matrix.shape[1], 1) if matrix.flags.c_contiguous else (1, outputs)
+    layer = (*filters.shape, *strides, pointer(matrix, "float"), group_size)
+    rule = (getattr(lib, f"DR_LEVELS_{levels.upper()}"), top, balance, pointer(alike, "float"))
+    result = map(pointer, (codes, values, scales, zero_points))
     run(
-        lib.dr_balance_filters,
-        ffi.new("dr_filters *", fields),
-        pointer(moves, "int8_t"),
-        threads=min(threads, len(errors), 1 + errors.size // _ENTRIES_PER_THREAD),
-        brief=errors.size < _BRIEF_ENTRIES,
+        lib.dr_quantize_filters,
+        ffi.new("dr_filters *", layer + rule),
+        ffi.new("dr_quantized *", list(result)),
+        threads=min(threads, 1 + filters.size // _ENTRIES_PER_THREAD),
+        brief=filters.size < _BRIEF_ENTRIES,
     )
-    return moves
+    shape = filters.shape
+    return Quantized(codes.reshape(shape), values.reshape(shape), scales, zero_points)

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import numpy as np
 from typer import Option
@@ -12,21 +12,20 @@ from drcli.cli import network, options
 from drcli.cli.job import Job
 from drcli.errors import InputError
 from drcli.formats import registry
+from drcli.formats.archive import Change, Part
+from drcli.formats.checkpoint.reading import Checkpoint
+from drcli.formats.checkpoint.writing import Destination
 from drcli.formats.output import Output
+from drcli.networks.layers import Layer, choose
+from drcli.networks.pruning import Pruner
 from drcli.resources import enforced_limit
-
-if TYPE_CHECKING:
-    from drcli.networks.layers import Layer
-    from drcli.networks.pruning import Pruner
+from drcli.table import listed
 
 EXAMPLES = options.examples(
     "drcli prune model.safetensors --keep 0.1 --masks masks.safetensors",
     "drcli prune model.h5 --keep 0.02 --method dependent --keep-units",
 )
-_MASK_WRITERS = {
-    ".safetensors": "checkpoint.safetensors:write_new",
-    ".npz": "checkpoint.npz:write_new",
-}
+_MASK_WRITERS = {".safetensors": "safetensors:write_new", ".npz": "npz:write_new"}
 
 Keep = Annotated[
     float, Option("--keep", metavar="FRACTION", help="The share of weights to keep, such as 0.1.")
@@ -85,10 +84,6 @@ def command(
     The result loads wherever MODEL did. Biases, norms and embeddings are left alone.
     Without -o, a.safetensors gives a.pruned.safetensors.
     """
-    from drcli.formats.checkpoint.writing import Destination
-    from drcli.networks.footprint import pruning_bytes
-    from drcli.networks.pruning import Pruner
-
     pruner = Pruner(keep, method, budget, rescale, keep_units)
     location = network.locate(model)
     destination = Destination(location, output, "pruned", force)
@@ -108,45 +103,55 @@ def command(
         report=report,
         quiet=quiet,
     )
-    net = network.Network(job, location, destination, include, exclude, output_axis)
+    net = network.Network(job, location, destination)
+    checkpoint, axes = net.file, network.parse_axes(output_axis)
+    if not isinstance(checkpoint, Checkpoint):
+        raise InputError(f"{net.name} is ONNX; prune the checkpoint, and export it again")
+    with net.errors_located():
+        choice = choose(checkpoint.float_shapes, include, exclude, axes)
+    mask_bytes = sum(layer.size // 8 for layer in choice.layers.values()) if mask_file else 0
+    net.work_on(
+        choice,
+        lambda layer: checkpoint.read(layer.name),
+        lambda layer: pruner.peak_bytes(layer, checkpoint.itemsize(layer.name)) + mask_bytes,
+    )
     passes = 2 if (method, budget) == ("magnitude", "global") else 1
-    net.require_memory(partial(pruning_bytes, pruner), net.weight_count // 8 if mask_file else 0)
     with enforced_limit():
         with net.phase("compute", "Weighing", passes):
             shares = pruner.shares(net.layers, net.read, job.seed)
-        run = _Run(net, pruner, shares, mask_file)
+        run = _Pruning(net, checkpoint, pruner, shares, mask_file)
         run.write()
     run.finish()
 
 
 @dataclass
-class _Run:
+class _Pruning:
     net: network.Network
-    pruner: "Pruner"
+    checkpoint: Checkpoint
+    pruner: Pruner
     shares: dict[str, int]
     mask_file: Output | None
     found: dict[str, Any] = field(default_factory=dict)
     packed_masks: dict[str, Array] = field(default_factory=dict)
 
     def write(self) -> None:
-        from drcli.formats.checkpoint.shard import Change, Part
-
         def changes(make: Any, dtype: np.dtype[Any] | None) -> dict[str, Change]:
             return {
                 name: Change([Part(name, layer.shape, dtype)], partial(make, layer))
                 for name, layer in self.net.layers.items()
             }
 
-        self.net.write("Pruning", changes(self._prune, None))
+        with self.net.phase("write", "Pruning"):
+            self.net.destination.write(self.checkpoint, changes(self._prune, None))
         if self.mask_file:
             write_masks = registry.load(_MASK_WRITERS[self.mask_file.suffix])
             title = f"Writing {self.mask_file.name}"
             with self.net.job.phase("write", title), self.mask_file.open(seekable=True) as stream:
                 write_masks(changes(self._mask, np.dtype(bool)), stream)
 
-    def _prune(self, layer: "Layer") -> list[Array]:
+    def _prune(self, layer: Layer) -> list[Array]:
         tensor, job = self.net.read(layer), self.net.job
-        with self.net.aside("compute"):
+        with job.stopwatch.phase("compute"):
             pruned = self.pruner.apply(
                 layer, tensor, self.shares[layer.name], job.seed, job.threads
             )
@@ -157,15 +162,13 @@ class _Run:
             "dead_outputs": pruned.dead_outputs,
             "dead_inputs": pruned.dead_inputs,
         }
-        return [self.net.as_stored(layer, pruned.values)]
+        return [pruned.values]
 
-    def _mask(self, layer: "Layer") -> list[Array]:
+    def _mask(self, layer: Layer) -> list[Array]:
         bits = np.unpackbits(self.packed_masks[layer.name], count=layer.size)
         return [bits.view(bool).reshape(layer.shape)]
 
     def finish(self) -> None:
-        from drcli.formats.container import brief_list
-
         keys, size = ("kept", "dead_outputs", "dead_inputs"), self.net.weight_count
         totals = {key: sum(tensor[key] for tensor in self.found.values()) for key in keys}
         kept, outputs, inputs = totals.values()
@@ -176,7 +179,7 @@ class _Run:
             [
                 ("kept", f"{kept:,} ({100 * kept / size:.4g}%)"),
                 ("dead units", f"{outputs:,} outputs and {inputs:,} inputs have no weight left"),
-                ("emptied", brief_list(emptied) + cure if emptied else ""),
+                ("emptied", listed(emptied) + cure if emptied else ""),
                 ("masks", self.mask_file.name if self.mask_file else ""),
             ],
             {**asdict(self.pruner), "weights": size, **totals},

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from numbers import Integral
@@ -25,6 +25,8 @@ _OPTIMIZER = re.compile(r"(^|[/.])(optimizer(_weights)?[/.]|exp_avg|momentum_buf
 _EMBEDDING = re.compile(r"embed|(^|[/._])(emb|wte|wpe|lm_head)($|[/._])|(^|\.)shared\.weight")
 _BUFFER = re.compile(r"(^|[._])(pe|pos_enc\w*|positional_encoding|freqs_ci?s|cached)$|mask$")
 _NORM = re.compile(r"norm|(^|[/._])(ln|bn)\d*($|[/._])")
+_EXPERTS = re.compile(r"(experts|moe)[./](?!\d|.*experts[./]\d)")
+_ROUTER = re.compile(r"(.*[./])?(gate|router)([./](layer|classifier))?[./](weight|kernel)")
 _BIAS_NAMES = (
     (r"weight(?=[^./]*$)", "bias"),
     (r"(\w+_)?kernel(?=(:\d+)?$)", "bias"),
@@ -57,17 +59,25 @@ class Layer:
         return "convolution" if self._position_axes else "linear"
 
     @property
-    def scale_shape(self) -> Shape:
-        """Of one number for each output, ready to broadcast against the tensor."""
-        return tuple(n if axis in self.output_axes else 1 for axis, n in enumerate(self.shape))
+    def filters_shape(self) -> tuple[int, int, int]:
+        """Outputs × inputs × positions."""
+        outputs = math.prod(self.shape[axis] for axis in self.output_axes)
+        positions = math.prod(self.kernel_shape)
+        return outputs, self.size // outputs // positions, positions
+
+    def scale_shape(self, group_size: int | None) -> Shape:
+        """Of one number for each output, or for each group of its inputs."""
+        shape = [n if axis in self.output_axes else 1 for axis, n in enumerate(self.shape)]
+        if group_size and self.input_axes:
+            shape[self.input_axes[0]] = -(-self.filters_shape[1] // group_size)
+        return tuple(shape)
 
     def to_filters(self, tensor: Array) -> Array:
-        """As outputs × inputs × positions."""
-        outputs, positions = math.prod(self.scale_shape), math.prod(self.kernel_shape)
-        return tensor.transpose(self._order).reshape(outputs, -1, positions)
+        return tensor.transpose(self._order).reshape(self.filters_shape)
 
-    def from_filters(self, filters: Array) -> Array:
-        ordered = filters.reshape([self.shape[axis] for axis in self._order])
+    def from_filters(self, filters: Array, shape: Shape | None = None) -> Array:
+        """Back in the tensor's order of axes, and in its shape unless another is given."""
+        ordered = filters.reshape([(shape or self.shape)[axis] for axis in self._order])
         return ordered.transpose(np.argsort(self._order).tolist())
 
     @property
@@ -87,41 +97,41 @@ class Choice:
 
 
 def choose(shapes: Shapes, include: Patterns, exclude: Patterns, output_axis: OutputAxis) -> Choice:
-    """`shapes` are those of the floating-point tensors.
-
-    A pattern in `include` picks the weights that it matches or, if it matches none, whatever it
-    does match: "layer1.*" spares that layer's norms, and "*embed*" reaches the embeddings.
-    """
+    """`shapes` are those of the floating-point tensors."""
     shapes = {name: shape for name, shape in shapes.items() if math.prod(shape)}
     roles = {name: _role(name, shape) for name, shape in shapes.items()}
-    picked = set() if include else {name for name in shapes if roles[name] == "weight"}
+    routers = _routers(shapes)
+    roles |= dict.fromkeys(routers, "router")
+    picked, given = pick(roles, include, exclude), _given_axes(output_axis, shapes)
+    habits = _Habits(shapes, [name for name in shapes if roles[name] == "weight"], routers)
+    layers = {name: _layer(name, shapes, roles[name], given.get(name), habits) for name in picked}
+    return Choice(layers, {name: role for name, role in roles.items() if name not in layers})
+
+
+def pick(roles: Mapping[str, str], include: Patterns, exclude: Patterns) -> list[str]:
+    """A pattern in `include` picks the weights that it matches or, if it matches none, whatever it
+    does match: "layer1.*" spares that layer's norms, and "*embed*" reaches the embeddings.
+    """
+    picked = set() if include else {name for name in roles if roles[name] == "weight"}
     for pattern in _listed(include):
-        matches = _matches(pattern, shapes, "--include")
+        matches = _matches(pattern, roles, "--include")
         picked.update([name for name in matches if roles[name] == "weight"] or matches)
     for pattern in _listed(exclude):
-        picked.difference_update(_matches(pattern, shapes, "--exclude"))
+        picked.difference_update(_matches(pattern, roles, "--exclude"))
     if not picked:
         cure = "loosen --exclude" if exclude else "name tensors with --include"
         raise InputError(f"no floating-point weights are left to work on; {cure}")
-    given = _given_axes(output_axis, shapes)
-    habits = _Habits(shapes, [name for name in shapes if roles[name] == "weight"])
-    layers = {
-        name: _layer(name, shapes, roles[name], given.get(name), habits)
-        for name in shapes
-        if name in picked
-    }
-    rest = {name: role for name, role in roles.items() if name not in picked}
-    return Choice(layers, rest)
+    return [name for name in roles if name in picked]
 
 
 def _listed(patterns: Patterns) -> Sequence[str]:
     return [patterns] if isinstance(patterns, str) else patterns or ()
 
 
-def _matches(pattern: str, shapes: Shapes, option: str) -> list[str]:
-    matches = [name for name in shapes if name == pattern or fnmatchcase(name, pattern)]
+def _matches(pattern: str, names: Collection[str], option: str) -> list[str]:
+    matches = [name for name in names if name == pattern or fnmatchcase(name, pattern)]
     if not matches:
-        near = [name for name in shapes if pattern.strip("*") in name] or list(shapes)
+        near = [name for name in names if pattern.strip("*") in name] or list(names)
         raise InputError(
             f"{option} {pattern!r} matches no floating-point tensor; a pattern must match a "
             f"whole name, such as {', '.join(near[:3]) or '(there are none)'}"
@@ -163,6 +173,18 @@ def _role(name: str, shape: Shape) -> str:
     return "weight"
 
 
+def _routers(shapes: Shapes) -> list[str]:
+    """The gates of mixtures of experts, in which a small error sends a token to another expert."""
+    found = filter(None, map(_ROUTER.fullmatch, shapes))
+    mixtures = {name.partition("experts")[0] for name in shapes if "experts" in name}
+    gates = (gate for gate in found if gate[2] == "router" or (gate[1] or "") in mixtures)
+    return [gate[0] for gate in gates if len(shapes[gate[0]]) == 2]
+
+
+def _is_fused_experts(name: str, shape: Shape) -> bool:
+    return len(shape) == 3 and bool(_EXPERTS.search(name))
+
+
 def _bias_shape(name: str, shapes: Shapes) -> Shape | None:
     siblings = [re.sub(pattern, word, name) for pattern, word in _BIAS_NAMES]
     if numbered := re.fullmatch(r"arr_(\d+)", name):  # np.savez(file, *model.get_weights())
@@ -183,13 +205,18 @@ def _axis_by_bias(name: str, shapes: Shapes) -> int | None:
 class _Habits:
     """What the file's telling tensors say about its square ones."""
 
-    def __init__(self, shapes: Shapes, weights: Sequence[str]) -> None:
+    def __init__(self, shapes: Shapes, weights: Sequence[str], routers: Sequence[str]) -> None:
         # Some models share GPT-2's names but not its order. These two layers always widen.
         widening = [shapes[name] for name in weights if re.search(r"c_(attn|fc)\.weight$", name)]
         self.gpt2_order = any(len(shape) == 2 and shape[1] > shape[0] for shape in widening)
         axes = {name: _axis_by_bias(name, shapes) for name in weights if not _GPT2.search(name)}
         at_the_end = sum(axis == len(shapes[name]) - 1 for name, axis in axes.items())
         self.outputs_last = at_the_end > list(axes.values()).count(0)
+        # A router has as many inputs as each expert's first layer.
+        widths = {shapes[name][1] for name in routers}
+        fused = (name for name in weights if _is_fused_experts(name, shapes[name]))
+        firsts = [shapes[name] for name in fused if re.search(r"up_proj|input_linear", name)]
+        self.experts_inputs_first = any(a in widths and b not in widths for _, a, b in firsts)
 
 
 def _layer(name: str, shapes: Shapes, role: str, given: int | None, habits: _Habits) -> Layer:
@@ -199,6 +226,10 @@ def _layer(name: str, shapes: Shapes, role: str, given: int | None, habits: _Hab
         return Layer(name, shape, (), tuple(range(len(shape))), "one scale")
     if given is not None and not -len(shape) <= given <= last:
         raise InputError(f"--output-axis {given}: {name} has only the axes 0 to {last}")
+    if _is_fused_experts(name, shape) and given not in (0, -3):
+        outputs_last = habits.experts_inputs_first or _KERAS.search(name)
+        axis = given % 3 if given else 2 if outputs_last else 1
+        return Layer(name, shape, (0, axis), (3 - axis,), "given" if given else "fused experts")
     if given is not None:
         axis, evidence = given % len(shape), "given"
     elif role == "embedding":

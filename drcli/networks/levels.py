@@ -1,4 +1,4 @@
-"""Round filters (outputs × inputs × positions, in steps) to whole levels, by each method."""
+"""Round filters (outputs × inputs × positions, in steps) by the methods of `drcli.round`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,39 +8,18 @@ import numpy as np
 
 from drcli import rounding
 from drcli.arrays import Array, Coordinates
-from drcli.binding.networks import balancing_moves
-from drcli.networks.layers import Shape
+from drcli.networks.layers import Layer
 from drcli.networks.tensors import seed_for
+from drcli.rounding.footprint import rounding_bytes
 
-METHODS = ("correlated", "balanced", *rounding.METHODS)
-RANDOM_METHODS = tuple(m for m in rounding.METHODS if m not in rounding.METHODS_WITHOUT_CHANCE)
 LAYOUTS = ("filter", "kernel", "position", "flat")
-
-# The correlation taken for the values under two neighbouring positions of a kernel.
-NEIGHBOUR_CORRELATION = 0.8
-# The search in a kernel costs the cube of its size; larger ones are only balanced.
-MOST_CORRELATED_POSITIONS = 128
-ENTRIES_AT_ONCE = 2**20
+_ENTRIES_AT_ONCE = 2**20
 
 
 def round_filters(
-    filters: Array,
-    kernel: Shape,
-    method: str,
-    layout: str,
-    dtype: np.dtype[Any],
-    seed: int,
-    threads: int,
+    filters: Array, layer: Layer, *, method: str, layout: str, seed: int, threads: int
 ) -> Array:
-    if method == "nearest":
-        return np.asarray(np.rint(filters), dtype)
-    if method in ("balanced", "correlated"):
-        nearest = np.rint(filters)
-        modelled = method == "correlated" and 1 < filters.shape[2] <= MOST_CORRELATED_POSITIONS
-        correlation = position_correlation(kernel) if modelled else None
-        moves = balancing_moves(nearest - filters, correlation, threads)
-        return np.asarray(nearest.astype(dtype) + moves)
-    round_matrix = partial(rounding.round, method=method, threads=threads, dtype=dtype)
+    round_matrix = partial(rounding.round_values, method=method, threads=threads, dtype=np.int32)
     if method == "stochastic" or layout == "flat" or filters.shape[2] == 1:
         flat = filters.reshape(len(filters), -1)
         if flat.flags.c_contiguous:
@@ -48,17 +27,25 @@ def round_filters(
         # Outputs are stored last. Rounding in that order spares two slow transposed passes.
         return np.asarray(round_matrix(flat.T, seed=seed)).T.reshape(filters.shape)
     if layout == "kernel":
-        kernels = filters.reshape(-1, filters.shape[2] // kernel[-1], kernel[-1])
+        width = layer.kernel_shape[-1]
+        kernels = filters.reshape(-1, filters.shape[2] // width, width)
         return _round_small(kernels, round_matrix, seed).reshape(filters.shape)
     axis = 0 if layout == "filter" else 2
     matrices = enumerate(np.moveaxis(filters, axis, 0))
-    return np.stack([round_matrix(m, seed=seed_for(seed, index)) for index, m in matrices], axis)
+    rounded = [np.asarray(round_matrix(m, seed=seed_for(seed, index))) for index, m in matrices]
+    return np.stack(rounded, axis)
 
 
-def position_correlation(kernel: Shape) -> Array:
-    places = np.indices(kernel).reshape(len(kernel), -1).T
-    distances = np.linalg.norm(places[:, None] - places, axis=2)
-    return np.asarray(NEIGHBOUR_CORRELATION**distances)
+def working_bytes(layer: Layer, method: str, layout: str, threads: int) -> int:
+    """That `round_filters` needs at most. No layout's matrix is larger than the flat one."""
+    outputs, inputs, positions = layer.filters_shape
+    shape, stored = (outputs, inputs * positions), None
+    if positions > 1 and layout == "filter":
+        shape = (inputs, positions)
+    elif positions > 1 and layout == "kernel":
+        stored = 4 * min(layer.size, _ENTRIES_AT_ONCE)
+        shape = (stored // 3, stored // 3)
+    return rounding_bytes(shape, stored, 0, threads=threads, method=method, result_itemsize=0)
 
 
 def _round_small(matrices: Array, round_matrix: Callable[..., Any], seed: int) -> Array:
@@ -67,7 +54,7 @@ def _round_small(matrices: Array, round_matrix: Callable[..., Any], seed: int) -
     Each gets a last row and column that make its sums whole, which keeps its own total too.
     """
     rounded = []
-    count = max(1, ENTRIES_AT_ONCE // matrices[0].size)
+    count = max(1, _ENTRIES_AT_ONCE // matrices[0].size)
     for first in range(0, len(matrices), count):
         blocks = matrices[first : first + count].astype(np.float64)
         for axis in (1, 2):

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drcli import rounding
 from drcli.arrays import Array
@@ -14,6 +15,7 @@ from drcli.networks import budget as budgets
 from drcli.networks import layers, tensors
 from drcli.networks.layers import Layer, OutputAxis, Patterns
 from drcli.options import resolve_seed, resolve_threads
+from drcli.rounding.footprint import chances_bytes
 from drcli.rounding.sampling import sample
 
 METHODS = ("magnitude", "dependent", "independent")
@@ -83,10 +85,19 @@ class Pruner:
         mask = kept.reshape(filters.shape) | reserved
         return Pruned(
             tensors.narrowed(layer, np.where(mask, filters, 0), tensor.dtype),
-            layer.from_filters(mask),
+            np.ascontiguousarray(layer.from_filters(mask)),
             int((~mask.any((1, 2))).sum()),
             int((~mask.any((0, 2))).sum()),
         )
+
+    def peak_bytes(self, layer: Layer, itemsize: int) -> int:
+        """Of the work on one tensor, the tensor included. Measured, and rounded up."""
+        copies = layer.size * (34 if itemsize > 4 else 18 if itemsize == 4 else 28)
+        applying = layer.size * (20 if self.rescale else 4)
+        if self.method != "magnitude":
+            outputs = layer.filters_shape[0]
+            applying += chances_bytes((outputs, layer.size // outputs), None, False, False) // 2
+        return copies + max(24 * min(layer.size, budgets.ENTRIES_AT_ONCE), applying)
 
     def _share(self, name: str, group: list[Layer], read: Reader, seed: int) -> Array:
         size = sum(layer.size for layer in group)
@@ -110,10 +121,10 @@ class Pruner:
             at_cut = [budgets.values_in_bin(magnitudes, cut) for magnitudes in again]
             return budgets.shares_of_largest(histograms, count, cut, at_cut)
         shares = budgets.proportional_shares(histograms, count)
-        return np.asarray(rounding.round(shares, seed=seed, threads=1, tolerance=1e-3))
+        return np.asarray(rounding.round_values(shares, seed=seed, threads=1, tolerance=1e-3))
 
     def _candidates(self, layer: Layer, tensor: Array) -> _Candidates:
-        filters, _ = tensors.filters_of(layer, tensor)
+        filters = tensors.filters_of(layer, tensor)
         magnitudes, reserved = np.abs(filters, order="C"), np.zeros(filters.shape, bool)
         if self.keep_units:
             _reserve_for_units(magnitudes, reserved)
@@ -144,12 +155,12 @@ def _sample(matrix: Array, count: int, method: str, seed: int, threads: int) -> 
     """Which entries are drawn, and the probability of each."""
     kept, chances = sample(matrix, count, seed=seed, threads=threads, return_probabilities=True)
     if method == "independent":
-        kept = rounding.round(chances, method="stochastic", seed=seed, threads=threads)
+        kept = rounding.round_values(chances, method="stochastic", seed=seed, threads=threads)
     return kept > 0, chances
 
 
 def prune(
-    weights: Any,
+    weights: Mapping[str, ArrayLike] | ArrayLike,
     keep: float,
     *,
     method: str = "magnitude",
@@ -162,25 +173,48 @@ def prune(
     masks: bool = False,
     seed: int | None = None,
     threads: int | None = None,
-) -> Any:
+) -> dict[str, Array] | Array:
     """Keep the share `keep` of a network's weights, and set the rest to zero.
 
-    `weights` maps names to arrays, as a checkpoint does, or is one layer's array; the result has
-    the same form, shapes and types. With `masks`, the result is instead a boolean array for each
-    pruned tensor. The other keywords are the options of `drcli prune`.
+    Parameters
+    ----------
+    weights : mapping of names to arrays, or array
+        A checkpoint's tensors, or one layer's.
+    keep : float
+        Above 0 and at most 1.
+    method : {"magnitude", "dependent", "independent"}
+        Keep the largest, or draw in proportion to magnitude: in exact numbers, or one by one.
+    budget : {"global", "layer"}
+        Whether the layers compete, or each keeps that share.
+    rescale : bool
+        Divide each drawn weight by its probability, which keeps its mean.
+    keep_units : bool
+        Leave every output and every input at least one weight.
+    include, exclude, output_axis, seed, threads
+        As in `quantize`.
+    masks : bool
+        Return a boolean array for each pruned tensor instead, true where a weight is kept.
+
+    Returns
+    -------
+    dict of arrays, or array
+        A copy in the form, shapes and types of `weights`.
+
+    Examples
+    --------
+    >>> import drcli
+    >>> drcli.prune([[0.1, -2.0], [3.0, 0.4]], keep=0.5).tolist()
+    [[0.0, -2.0], [3.0, 0.0]]
     """
     pruner = Pruner(keep, method, budget, rescale, keep_units)
     seed, threads = resolve_seed(seed), resolve_threads(threads)
     named = tensors.named(weights)
     chosen = layers.choose(tensors.float_shapes(named), include, exclude, output_axis).layers
     shares = pruner.shares(chosen, lambda layer: named[layer.name], seed)
-
-    def new(name: str) -> Array | None:
-        if name not in chosen:
-            return None
-        pruned = pruner.apply(chosen[name], named[name], shares[name], seed, threads)
-        return pruned.mask if masks else pruned.values
-
-    return tensors.replaced(
-        weights, {name: named[name] for name in chosen} if masks else named, new
-    )
+    new = {}
+    for name, layer in chosen.items():
+        pruned = pruner.apply(layer, named[name], shares[name], seed, threads)
+        new[name] = pruned.mask if masks else pruned.values
+    if not isinstance(weights, Mapping):
+        return new[tensors.LONE_NAME]
+    return new if masks else tensors.replaced(named, new)

@@ -1,18 +1,38 @@
-// Quantising without data: choose which weights leave their nearest level, so that errors cancel.
+// Quantising without data: choose the levels, then which weights leave their nearest one, so that
+// errors cancel.
 #ifndef DR_NETWORKS_API_H
 #define DR_NETWORKS_API_H
 
 #include "dr.h"
 
+typedef enum {
+  DR_LEVELS_WHOLE,     // -top to top, with a scale of 1
+  DR_LEVELS_SYMMETRIC, // -top to top, with each group's largest magnitude on an end
+  DR_LEVELS_COVERING,  // -top-1 to top less a zero point, with every weight between the ends
+  DR_LEVELS_FITTED     // likewise, but for a small squared error: under a step may be clipped
+} dr_levels;
+
+// A filter holds one output's weights: inputs x positions entries.
 typedef struct {
   int64_t outputs, inputs, positions;
-  const float *errors; // outputs x inputs x positions: the nearest level less the weight, in steps
+  int64_t output_stride, entry_stride; // in items, of the weights, the codes and the values
+  const float *weights;
+  int64_t group_size; // inputs that share a scale; the last group may have fewer
+  dr_levels levels;
+  int top;     // from 1 to 32767
+  int balance; // 0 takes each weight to its nearest level
   // Positions x positions, with ones on the diagonal: how alike the values under a kernel are.
   // NULL stands for all but equal.
-  const double *correlation;
+  const float *correlation;
 } dr_filters;
 
-// Fill `moves`, shaped like the errors, with the -1, 0 or 1 to add to each nearest level.
-dr_status dr_balance_filters(dr_job *job, const dr_filters *filters, int8_t *moves);
+typedef struct {
+  int16_t *codes;
+  float *values;        // (code - zero point) x scale
+  float *scales;        // outputs x groups
+  int16_t *zero_points; // likewise
+} dr_quantized;
+
+dr_status dr_quantize_filters(dr_job *job, const dr_filters *filters, const dr_quantized *result);
 
 #endif

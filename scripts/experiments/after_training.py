@@ -1,119 +1,194 @@
 """Rounding after training (thesis, section 4.3): how far each method moves a network's outputs.
 
     after_training.py --resnet resnet18/model.safetensors --cifar cifar10.npz
-    after_training.py --gpt2 distilgpt2/ --text some.txt
+    after_training.py --encoder all-MiniLM-L6-v2/ --text some.txt
 
-The ResNet has torchvision's or timm's names. Needs PyTorch, and transformers for GPT-2.
+Each model is quantised by the command, and run in ONNX Runtime with its default options. The ResNet
+has torchvision's or timm's names. The encoder's folder holds onnx/model.onnx and tokenizer.json; it
+needs the packages tokenizers and, for ONNX Runtime's own quantisers, onnx_ir.
 """
 
+import logging
+import tempfile
 from pathlib import Path
 
 import common
 import numpy as np
-import torch
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
 from safetensors.numpy import load_file
-from torch.nn import functional
+from scipy import ndimage, special
 
-import drcli
-from drcli.networks.levels import LAYOUTS, RANDOM_METHODS
+from drcli.cli.app import run
+from drcli.networks.quantizing import RANDOM_METHODS
 
-PLAIN_METHODS = ["nearest", "stochastic", "closest", "balanced", "correlated", "default"]
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-CONTEXT = 256
+BATCH, TOKENS = 10, 32
 
 
-def resnet(weights, x):
+def resnet(weights):
+    """With each batch norm folded into its convolution, as exporters do."""
+    nodes, tensors = [], {name: weights[name] for name in ("fc.weight", "fc.bias")}
+
+    def node(operator, *inputs, **settings):
+        nodes.append(helper.make_node(operator, inputs, [f"t{len(nodes)}"], **settings))
+        return nodes[-1].output[0]
+
     def unit(x, convolution, norm, stride=1):
-        kernel = weights[f"{convolution}.weight"]
-        x = functional.conv2d(x, kernel, None, stride, kernel.shape[-1] // 2)
         parts = ("running_mean", "running_var", "weight", "bias")
-        return functional.batch_norm(x, *(weights[f"{norm}.{part}"] for part in parts))
+        mean, variance, gain, shift = (weights[f"{norm}.{part}"] for part in parts)
+        gain = gain / np.sqrt(variance + 1e-5)
+        kernel, bias = f"{convolution}.weight", f"{convolution}.bias"
+        tensors[kernel] = weights[kernel] * gain[:, None, None, None]
+        tensors[bias] = shift - mean * gain
+        pads = [weights[kernel].shape[-1] // 2] * 4
+        return node("Conv", x, kernel, bias, strides=[stride] * 2, pads=pads)
 
-    x = functional.max_pool2d(unit(x, "conv1", "bn1", 2).relu_(), 3, 2, 1)
+    x = node("Relu", unit("x", "conv1", "bn1", 2))
+    x = node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     for block in sorted(name[:-13] for name in weights if name.endswith(".conv1.weight")):
         stride = 2 if block.endswith(".0") and block != "layer1.0" else 1
         depth = 3 if f"{block}.conv3.weight" in weights else 2
         y = x
         for i in range(1, depth + 1):
             y = unit(y, f"{block}.conv{i}", f"{block}.bn{i}", stride if i == depth - 1 else 1)
-            y = y.relu_() if i < depth else y
+            y = node("Relu", y) if i < depth else y
         if f"{block}.downsample.0.weight" in weights:
             x = unit(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
-        x = (x + y).relu_()
-    return functional.linear(x.mean((2, 3)), weights["fc.weight"], weights["fc.bias"])
+        x = node("Relu", node("Add", x, y))
+    x = node("Flatten", node("GlobalAveragePool", x))
+    y = node("Gemm", x, "fc.weight", "fc.bias", transB=1)
+    inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [None, 3, None, None])]
+    outputs = [helper.make_tensor_value_info(y, onnx.TensorProto.FLOAT, [None, None])]
+    stored = [numpy_helper.from_array(tensor, name) for name, tensor in tensors.items()]
+    graph = helper.make_graph(nodes, "resnet", inputs, outputs, stored)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
-def made_up_resnet():
-    random = np.random.default_rng(0)
-    shapes = {"conv1": (8, 3, 3, 3), "layer1.0.conv1": (8, 8, 3, 3), "layer1.0.conv2": (8, 8, 3, 3)}
-    weights = {"fc.weight": random.normal(size=(10, 8)), "fc.bias": np.zeros(10)}
+def made_up_weights(widths=(16,), depth=1):
+    """Widths of 64, 128, 256 and 512 at a depth of 2 give ResNet-18's shapes, nearly."""
+    random, shapes, inputs = np.random.default_rng(0), {"conv1": (widths[0], 3, 3, 3)}, widths[0]
+    for stage, width in enumerate(widths, 1):
+        for block in range(depth):
+            shapes[f"layer{stage}.{block}.conv1"] = (width, inputs, 3, 3)
+            shapes[f"layer{stage}.{block}.conv2"] = (width, width, 3, 3)
+            if width != inputs:
+                shapes[f"layer{stage}.{block}.downsample.0"] = (width, inputs, 1, 1)
+            inputs = width
+    weights = {"fc.weight": random.normal(size=(10, inputs)), "fc.bias": np.zeros(10)}
     for name, shape in shapes.items():
-        weights[f"{name}.weight"] = random.normal(size=shape) / 8
+        weights[f"{name}.weight"] = random.normal(size=shape) / np.sqrt(np.prod(shape[1:]))
+        norm = name.replace("conv", "bn").replace("downsample.0", "downsample.1")
         for part, value in (("running_mean", 0), ("running_var", 1), ("weight", 1), ("bias", 0)):
-            weights[f"{name.replace('conv', 'bn')}.{part}"] = np.full(8, value)
+            weights[f"{norm}.{part}"] = np.full(shape[0], value)
     return {name: tensor.astype(np.float32) for name, tensor in weights.items()}
 
 
-def image_task(options):
-    pixels = common.images(options.cifar, 3072)[2][options.first :][: options.count]
-    x = torch.tensor(pixels).reshape(-1, 32, 32, 3) / 255
-    x = ((x - torch.tensor(IMAGENET_MEAN)) / torch.tensor(IMAGENET_DEVIATION)).permute(0, 3, 1, 2)
-    x = functional.interpolate(x, 32 if options.quick else 224, mode="bilinear")
-    weights = load_file(options.resnet) if options.resnet else made_up_resnet()
-
-    def predict(weights):
-        return torch.cat([resnet(weights, batch) for batch in x.split(10)])
-
-    return weights, predict, ["conv1.weight", "fc.weight"]
+def outputs_of(file, batches):
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(file, settings)
+    return np.concatenate([session.run(None, batch)[0] for batch in batches]).astype(np.float64)
 
 
-def text_task(options):
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+def image_task(options, folder):
+    pixels = common.images(options.cifar, 3072)[2][: options.count].reshape(-1, 32, 32, 3)
+    x = ((pixels / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION).transpose(0, 3, 1, 2)
+    zoom = ndimage.zoom(np.eye(32), (1 if options.quick else 7, 1), order=1)
+    x = (zoom @ x @ zoom.T).astype(np.float32)
+    model = folder / "resnet.onnx"
+    onnx.save(resnet(load_file(options.resnet) if options.resnet else made_up_weights()), model)
 
-    model = AutoModelForCausalLM.from_pretrained(options.gpt2).eval()
-    text = " ".join(Path(options.text).read_text(encoding="utf-8").split())
-    tokens = AutoTokenizer.from_pretrained(options.gpt2)(text).input_ids
-    count = min(options.count, len(tokens) // CONTEXT)
-    passages = torch.tensor(tokens[: count * CONTEXT]).reshape(count, 1, CONTEXT)
+    def divergence(exact, found):
+        exact, found = special.log_softmax(exact, 1), special.log_softmax(found, 1)
+        return (np.exp(exact) * (exact - found)).sum(1).mean()
 
-    def predict(weights):
-        model.load_state_dict(weights, strict=False)
-        return torch.cat([model(passage).logits[0] for passage in passages])
-
-    return {name: tensor.numpy().copy() for name, tensor in model.state_dict().items()}, predict, []
+    batches = [{"x": x[start : start + BATCH]} for start in range(0, len(x), BATCH)]
+    return model, batches, divergence, "KL divergence from the float network"
 
 
-@torch.no_grad()
+def text_task(options, folder):
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(options.encoder / "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(TOKENS)
+    words = Path(options.text).read_text(encoding="utf-8").split()
+    passages = [" ".join(words[at : at + TOKENS]) for at in range(0, len(words) - TOKENS, TOKENS)]
+    ids = np.array([passage.ids for passage in tokenizer.encode_batch(passages[: options.count])])
+    batches = [
+        {"input_ids": row, "attention_mask": row * 0 + 1, "token_type_ids": row * 0}
+        for row in np.split(ids, range(BATCH, len(ids), BATCH))
+    ]
+
+    def distance(exact, found):
+        exact, found = exact.mean(1), found.mean(1)
+        lengths = np.linalg.norm(exact, axis=1) * np.linalg.norm(found, axis=1)
+        return 1 - np.mean((exact * found).sum(1) / lengths)
+
+    return options.encoder / "onnx/model.onnx", batches, distance, "1 - cosine of the embeddings"
+
+
+def quantize_by_peer(model, output, bits, group_size, variant):
+    from onnxruntime import quantization
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    logging.disable(logging.WARNING)
+    if not group_size:
+        assert bits == "8", "without groups, ONNX Runtime's quantiser takes only 8 bits"
+        quantization.quantize_dynamic(model, output, ["MatMul"], per_channel=True)
+        return
+    settings = {"bits": int(bits), "block_size": int(group_size)}
+    peer = MatMulNBitsQuantizer(onnx.load(model), is_symmetric=variant == "symmetric", **settings)
+    peer.process()
+    onnx.save(peer.model.model, output)
+
+
+def quantize(model, output, level, choice, seed):
+    (bits, _, group_size), (method, _, variant) = level.partition("/"), choice.partition("/")
+    if method == "onnxruntime":
+        quantize_by_peer(model, output, bits, group_size, variant)
+        return
+    line = ["quantize", model, "-o", output, "--force", "-q", "--threads", 1, "--seed", seed]
+    line += ["--bits", bits, *(["--group-size", group_size] if group_size else [])]
+    line += [] if method == "default" else ["--method", method]
+    line += {"": [], "symmetric": ["--no-zero-points"]}.get(variant, ["--layout", variant])
+    if run([str(word) for word in line]):
+        raise SystemExit(1)
+
+
 def main():
     parser = common.parser_for(__doc__, seeds=3)
-    for name in ("resnet", "cifar", "gpt2", "text"):
-        parser.add_argument(f"--{name}")
-    parser.add_argument("--first", type=int, default=0, help="the first test image")
-    parser.add_argument("--count", type=int, default=100, help="of images, or passages")
-    parser.add_argument("--bits", type=int, nargs="+", default=[4, 5, 6])
-    methods = [*PLAIN_METHODS, *(f"dependent/{layout}" for layout in LAYOUTS)]
-    parser.add_argument("--methods", nargs="+", default=methods, metavar="METHOD[/LAYOUT]")
-    needed = ("gpt2", "text") if parser.parse_args().gpt2 else ("resnet", "cifar")
+    for name in ("resnet", "cifar", "encoder", "text"):
+        parser.add_argument(f"--{name}", type=Path)
+    parser.add_argument("--count", type=int, default=200, help="of images, or passages")
+    parser.add_argument("--levels", nargs="+", default=["8", "4/32"], metavar="BITS[/GROUP]")
+    parser.add_argument(
+        "--methods",
+        nargs="+",
+        default=["nearest/symmetric", "nearest", "default"],
+        metavar="METHOD[/LAYOUT or /symmetric]",
+        help="also default, and onnxruntime for its own quantisers",
+    )
+    needed = ("encoder", "text") if parser.parse_args().encoder else ("resnet", "cifar")
     options = common.parse(parser, *needed)
-    weights, predict, left_float = (text_task if options.gpt2 else image_task)(options)
+    with tempfile.TemporaryDirectory() as folder:
+        task = text_task if options.encoder else image_task
+        model, batches, score, title = task(options, Path(folder))
+        exact, output, sizes = outputs_of(model, batches), Path(folder, "quantized.onnx"), {}
 
-    def log_chances(weights):
-        return predict({name: torch.from_numpy(w) for name, w in weights.items()}).log_softmax(1)
+        def measure(level, choice, seed):
+            quantize(model, output, level, choice, seed)
+            sizes[level] = f"{output.stat().st_size / model.stat().st_size:.3f}"
+            return score(exact, outputs_of(output, batches))
 
-    exact = log_chances(weights)
-
-    def divergence(bits, method, layout, seed):
-        method = None if method == "default" else method
-        settings = {"method": method, "layout": layout or "filter", "exclude": left_float}
-        found = log_chances(drcli.quantize(weights, bits, seed=seed, threads=1, **settings))
-        return functional.kl_div(found, exact, reduction="batchmean", log_target=True).item()
-
-    columns = (f"{bits} bits" for bits in options.bits)
-    common.heading("KL divergence from the float network", "Method", *columns)
-    for method, _, layout in (choice.partition("/") for choice in options.methods):
-        seeds = options.seeds if method in RANDOM_METHODS else [0]
-        cells = ([divergence(b, method, layout, seed) for seed in seeds] for b in options.bits)
-        common.row(f"{method} {layout}".strip(), *map(common.spread, cells))
+        common.heading(title, "Method", *options.levels)
+        for choice in options.methods:
+            seeds = options.seeds if choice.partition("/")[0] in RANDOM_METHODS else [0]
+            cells = ([measure(level, choice, seed) for seed in seeds] for level in options.levels)
+            common.row(choice, *map(common.spread, cells))
+        common.row("Size of the last, over the float file's", *sizes.values())
 
 
 if __name__ == "__main__":

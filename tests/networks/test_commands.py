@@ -18,6 +18,12 @@ def assert_same(found, wanted):
         np.testing.assert_array_equal(found[name], tensor, strict=True)
 
 
+def coded(net, **settings):
+    """As --codes stores it: under a shape that the float model's loader refuses."""
+    tensors = drcli.quantize(net, codes=True, **settings)
+    return tensors | {name: tensors[name][None] for name in net if f"{name}_scale" in tensors}
+
+
 def save_hdf5(tensors, path):
     with h5py.File(path, "w") as file:
         file.attrs["model_config"] = "{}"
@@ -55,9 +61,24 @@ def test_commands_write_what_the_functions_give(cli, net, suffix, dtype):
     assert cli("quantize", model, "--bits", 4, "--method", "dependent", "--seed", 5).status == 0
     assert_same(read(f"a.quantized.{suffix}"), drcli.quantize(net, 4, method="dependent", seed=5))
     assert cli("quantize", model, "--codes", "-o", f"codes.{suffix}").status == 0
-    assert_same(read(f"codes.{suffix}"), drcli.quantize(net, codes=True))
+    assert_same(read(f"codes.{suffix}"), coded(net))
     assert cli("prune", model, "--keep", 0.2, "--method", "dependent", "--seed", 5).status == 0
     assert_same(read(f"a.pruned.{suffix}"), drcli.prune(net, 0.2, method="dependent", seed=5))
+
+
+def test_codes_in_groups_are_smaller_and_fail_to_load_as_floats(cli):
+    net = {"weight": np.random.default_rng(0).normal(size=(64, 100)).astype(np.float32)}
+    save_file(net, "a.safetensors")
+    line = "quantize a.safetensors --codes --bits 4 --group-size 32 --zero-points -o b.safetensors"
+    assert "25.1 KiB before, 7.7 KiB after" in cli(*line.split()).err
+    found, groups = load_file("b.safetensors"), np.arange(100) // 32
+    steps = found["weight"][0] - found["weight_zero_point"][:, groups]
+    wanted = drcli.quantize(net["weight"], 4, group_size=32, zero_points=True)
+    np.testing.assert_array_equal(steps * found["weight_scale"][:, groups], wanted)
+    torch = pytest.importorskip("torch")
+    tensors = {name: torch.tensor(tensor) for name, tensor in found.items()}
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        torch.nn.Linear(100, 64).load_state_dict(tensors, strict=False)
 
 
 def test_keras_weights_keep_their_ending(cli, net):
@@ -110,7 +131,7 @@ def test_a_folder_gives_a_folder(cli, net, sharded):
 
 def test_an_index_lists_the_scales(cli, net, sharded):
     cli("quantize", "model/model.safetensors.index.json", "--codes", "-o", "out")
-    assert_same(found := load_sharded("out"), drcli.quantize(net, codes=True))
+    assert_same(found := load_sharded("out"), coded(net))
     index = json.loads(Path("out/model.safetensors.index.json").read_text())
     assert index["metadata"]["total_size"] == sum(tensor.nbytes for tensor in found.values())
 

@@ -48,6 +48,20 @@ MODELS = {
         "layers/multi_head_attention/query_dense/vars/1": ((2, 4), None),
         "optimizer/vars/2": ((8, 8), None),
     },
+    "fused experts": {
+        "0.mlp.experts.gate_up_proj": ((4, 16, 8), (0, 1)),
+        "0.mlp.experts.down_proj": ((4, 8, 8), (0, 1)),
+        "0.mlp.gate.weight": ((4, 8), None),
+        "0.mlp.shared_experts.gate_proj.weight": ((16, 8), (0,)),
+        "1.mlp.gate.weight": ((16, 8), (0,)),
+        "2.moe.experts.0.conv.weight": ((4, 8, 3), (0,)),
+    },
+    "fused experts with their inputs first": {
+        "0.mlp.experts.gate_up_proj": ((4, 8, 16), (0, 2)),
+        "0.mlp.experts.gate_up_proj_bias": ((4, 16), None),
+        "0.mlp.experts.down_proj": ((4, 8, 8), (0, 2)),
+        "0.mlp.router.weight": ((4, 8), None),
+    },
     "numpy": {"W1": ((20, 8), (1,)), "b1": ((8,), None), "W2": ((8, 8), (1,)), "b2": ((8,), None)},
 }
 

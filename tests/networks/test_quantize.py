@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import drcli
-from drcli.networks.levels import LAYOUTS, METHODS, position_correlation
+from drcli.networks.levels import LAYOUTS
+from drcli.networks.quantizing import METHODS, position_correlation
 
 CONVOLUTION = np.random.default_rng(1).normal(size=(6, 20, 3, 3)) * 3
 # The axes of outputs × inputs × height × width over which each layout keeps sums.
@@ -100,6 +101,48 @@ def test_tensors_draw_apart_and_by_name():
     np.testing.assert_array_equal(both["b.weight"], alone["b.weight"])
 
 
+@pytest.mark.parametrize("zero_points", [False, True])
+@pytest.mark.parametrize(("method", "bits"), list(itertools.product(METHODS, (4, 16))))
+def test_each_group_of_inputs_has_its_own_levels(method, bits, zero_points):
+    groups = np.arange(20) // 8
+    x = (CONVOLUTION * 10.0 ** groups[:, None, None]).astype(np.float32)
+    x[0], x[1, :8], x[2, 3] = np.abs(x[0]), 0, 0
+    settings = {"method": method, "group_size": 8, "zero_points": zero_points, "seed": 1}
+    coded = drcli.quantize(x, bits, codes=True, **settings)
+    assert coded["weight_scale"].shape == (6, 3, 1, 1)
+    codes, scales = coded["weight"].astype(np.float32), coded["weight_scale"][:, groups]
+    assert -(2 ** (bits - 1)) + (not zero_points) <= codes.min() < codes.max() < 2 ** (bits - 1)
+    if zero_points:
+        codes -= coded["weight_zero_point"][:, groups]
+    np.testing.assert_array_equal(values := drcli.quantize(x, bits, **settings), codes * scales)
+    assert (np.abs(values - x) < 1.01 * scales).all() and not values[x == 0].any()
+    assert np.abs(values - x)[:, :8].max() < 2
+
+
+def test_fitted_levels_beat_those_that_span_each_group():
+    x = np.random.default_rng(3).normal(size=(200, 32))
+    step = np.ptp(x, axis=1, keepdims=True) / 15
+    lowest = np.rint(x.min(1, keepdims=True) / step)
+    spanning = np.square(np.clip(np.rint(x / step), lowest, lowest + 15) * step - x).sum(1)
+    fitted = np.square(drcli.quantize(x, 4, zero_points=True) - x).sum(1)
+    assert (fitted < spanning * 1.001).all() and fitted.sum() < 0.92 * spanning.sum()
+
+
+def test_random_methods_clip_nothing_under_zero_points():
+    x = np.tile([-1.0, 0.3, 2.3], (4000, 1))
+    values = drcli.quantize(x, 3, zero_points=True, method="stochastic", seed=0)
+    np.testing.assert_allclose(values.mean(0), x[0], atol=0.02)
+
+
+def test_fused_experts_have_a_scale_for_each_output_of_each():
+    experts = np.random.default_rng(4).normal(size=(3, 32, 16)) * np.geomspace(1, 99, 32)[:, None]
+    net = {"mlp.experts.gate_up_proj": experts, "mlp.gate.weight": experts[:, 0]}
+    found = drcli.quantize(net, 4)
+    steps = np.abs(experts).max(2, keepdims=True) / 7
+    assert (np.abs(found["mlp.experts.gate_up_proj"] - experts) < 0.501 * steps).all()
+    np.testing.assert_array_equal(found["mlp.gate.weight"], experts[:, 0])
+
+
 @pytest.mark.parametrize(
     ("x", "settings", "message"),
     [
@@ -108,6 +151,13 @@ def test_tensors_draw_apart_and_by_name():
         ([[1.0]], {"bits": 4, "step": 1}, "only one"),
         ([[1.0]], {"step": 1e-12}, "raise --step"),
         (np.float16([[65000]]), {"step": 40000}, "overflow float16"),
+        ([[1e300, 1.0]], {}, "scale of weight overflows"),
+        ([[3e38, -3e38]], {"zero_points": True}, "scale of weight overflows"),
+        ([[1000.0, 1, 2, -1]], {}, "75% of the weights of weight would become zero"),
+        ([[1e-50, 1e-50]], {}, "100% of the weights"),
+        ([[0.1, 0.2]], {"step": 1}, "100% of the weights"),
+        ([[1.0]], {"group_size": 0}, "--group-size must be"),
+        ([[1.0]], {"group_size": 2, "step": 1}, "only one"),
         ([1.0], {}, "two or more axes"),
     ],
 )

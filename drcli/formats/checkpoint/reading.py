@@ -1,4 +1,4 @@
-"""Open a checkpoint: one file, an index of shards, or a model's folder."""
+"""Open a checkpoint: one file, an index of shards, or a model's folder; or an ONNX file."""
 
 import json
 import os
@@ -14,15 +14,12 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.errors import InputError
 from drcli.formats import registry
-from drcli.formats.checkpoint.shard import Shard
+from drcli.formats.archive import Archive
+from drcli.formats.checkpoint.onnx import OnnxFile, is_onnx
 from drcli.formats.source import Location, Source, damage_reported, open_source
 
 INDEX_ENDING = ".index.json"
-_SHARDS = {
-    "safetensors": "checkpoint.safetensors:SafetensorsShard",
-    "npz": "checkpoint.npz:NpzShard",
-    "hdf5": "checkpoint.hdf5:Hdf5Shard",
-}
+_FORMATS = ("safetensors", "npz", "hdf5")
 # Other copies of the weights, which would stay as they were and might be loaded instead.
 _OTHER_WEIGHTS = re.compile(
     r"\.(safetensors|bin|pt|pth|ckpt|h5|keras|npz|msgpack|onnx|tflite|ot|gguf)(\.index\.json)?$"
@@ -34,18 +31,18 @@ _PICKLE_CURE = "load it in PyTorch and save it with safetensors.torch.save_file"
 class Checkpoint:
     """In a folder, files go by their paths within it."""
 
-    shards: Mapping[str, Shard]
+    shards: Mapping[str, Archive]
     folder: Path | None = None
     index: tuple[str, dict[str, Any]] | None = None  # its file and content
     companions: list[str] = field(default_factory=list)  # configuration, tokenizer and the like
     left_out: list[str] = field(default_factory=list)
 
     @cached_property
-    def homes(self) -> dict[str, Shard]:
+    def homes(self) -> dict[str, Archive]:
         """The shard of each tensor."""
-        homes: dict[str, Shard] = {}
+        homes: dict[str, Archive] = {}
         for shard in self.shards.values():
-            for name in shard.entries:
+            for name in shard.distinct_keys():
                 if homes.setdefault(name, shard) is not shard:
                     files = f"{homes[name].source.name} and {shard.source.name}"
                     raise InputError(f"{name} is in both {files}; save the checkpoint again")
@@ -55,6 +52,13 @@ class Checkpoint:
     def float_shapes(self) -> dict[str, tuple[int, ...]]:
         entries = {name: shard.entries[name] for name, shard in self.homes.items()}
         return {name: entry.shape for name, entry in entries.items() if entry.kind == "f"}
+
+    @property
+    def size(self) -> int:
+        return sum(shard.source.size for shard in self.shards.values())
+
+    def itemsize(self, name: str) -> int:
+        return self.homes[name].entries[name].itemsize
 
     def read(self, name: str) -> Array:
         tensor = self.homes[name].load(name)
@@ -67,9 +71,12 @@ def is_folder_like(location: Location) -> bool:
     return os.path.isdir(location.file) or location.file.endswith(INDEX_ENDING)
 
 
-def open_checkpoint(location: Location) -> Checkpoint:
+def open_checkpoint(location: Location) -> Checkpoint | OnnxFile:
     if not is_folder_like(location):
-        return Checkpoint({"": _open_shard(location)})
+        source = open_source(location)
+        if is_onnx(source.head()):
+            return OnnxFile(source, os.path.dirname(location.file))
+        return Checkpoint({"": _open_shard(source)})
     path = Path(location.file)
     if not path.is_dir():
         return Checkpoint(*_open_index(path))
@@ -77,7 +84,7 @@ def open_checkpoint(location: Location) -> Checkpoint:
     if main.name.endswith(INDEX_ENDING):
         shards, _, index = _open_index(main)
     else:
-        shards = {main.name: _open_shard(Location(str(main)))}
+        shards = {main.name: _open_shard(open_source(Location(str(main))))}
     inside = (file.relative_to(path) for file in sorted(path.rglob("*")) if file.is_file())
     shown = (str(file) for file in inside if not any(part[0] == "." for part in file.parts))
     others = [file for file in shown if file not in shards and file != main.name]
@@ -98,7 +105,7 @@ def _main_file(folder: Path) -> Path:
     raise InputError(f"{folder} holds no safetensors or HDF5 file; name the checkpoint itself")
 
 
-def _open_index(path: Path) -> tuple[dict[str, Shard], Path, tuple[str, dict[str, Any]]]:
+def _open_index(path: Path) -> tuple[dict[str, Archive], Path, tuple[str, dict[str, Any]]]:
     text = open_source(Location(str(path))).read_bytes()
     with damage_reported(str(path), "index of shards", AttributeError):
         index = json.loads(text)
@@ -107,21 +114,19 @@ def _open_index(path: Path) -> tuple[dict[str, Shard], Path, tuple[str, dict[str
         strays = [file for file in files if os.path.basename(file) != file]
     if strays:
         raise InputError(f"{path} names {strays[0]}, in another folder; keep the shards beside it")
-    shards = {file: _open_shard(Location(str(path.parent / file))) for file in files}
+    shards = {file: _open_shard(open_source(Location(str(path.parent / file)))) for file in files}
     for name, file in homes.items():
         if name not in shards[file].entries:
             raise InputError(f"{path} puts {name} in {file}, which lacks it; copy the model again")
     return shards, path.parent, (path.name, index)
 
 
-def _open_shard(location: Location) -> Shard:
-    source = open_source(location)
+def _open_shard(source: Source) -> Archive:
     head = source.head()
-    for name, shard_type in _SHARDS.items():
-        recognise = registry.named(name).recognise
-        if recognise and recognise(head) and not head.startswith(b"MATLAB"):
-            shard: Shard = registry.load(shard_type)(source)
-            return shard
+    tests = (registry.named(name).recognise for name in _FORMATS)
+    is_known = any(test and test(head) for test in tests) and not head.startswith(b"MATLAB")
+    if is_known and (archive := registry.open_archive(source)):
+        return archive
     raise _refusal(source, head)
 
 
@@ -134,7 +139,9 @@ def _refusal(source: Source, head: bytes) -> InputError:
         return InputError(f"{source.name} is a Keras archive; {cure}")
     if head.startswith(b"version https://git-lfs"):
         return InputError(f"{source.name} is only a Git LFS pointer; run git lfs pull")
-    return InputError(f"{source.name} is not a checkpoint; use safetensors, npz or Keras HDF5")
+    return InputError(
+        f"{source.name} is not a checkpoint; use ONNX, safetensors, npz or Keras HDF5"
+    )
 
 
 def _pickle_error(name: str) -> InputError:

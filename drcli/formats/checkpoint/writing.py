@@ -6,12 +6,13 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from drcli.errors import InputError
 from drcli.formats import compression, registry
+from drcli.formats.archive import Change
+from drcli.formats.checkpoint.onnx import OnnxFile
 from drcli.formats.checkpoint.reading import Checkpoint, is_folder_like
-from drcli.formats.checkpoint.shard import Change
 from drcli.formats.output import Output, name_beside
 from drcli.formats.source import STANDARD_STREAM, Location, open_source
 
@@ -22,7 +23,7 @@ class Destination:
     """Making one checks that it can be written, so make it before the work starts."""
 
     def __init__(self, model: Location, given: str | None, tag: str, force: bool) -> None:
-        self._force = force
+        self.force = force
         self.file: Output | None = None
         if is_folder_like(model):
             self.name = given or _folder_beside(Path(model.file), tag)
@@ -33,35 +34,43 @@ class Destination:
         if self.file.is_terminal:
             raise InputError("a checkpoint cannot go to a terminal; name a file with -o")
 
-    def require_format(self, checkpoint: Checkpoint) -> None:
+    def require_format(self, checkpoint: Checkpoint | OnnxFile) -> None:
         """Refuse a name that promises a conversion."""
-        claimed = self.file and registry.for_extension(self.file.suffix)
-        for shard in checkpoint.shards.values():
-            if claimed and claimed.name != shard.format:
-                wanted = registry.named(shard.format).extensions[0]
-                raise InputError(f"a checkpoint keeps its format; end {self.name} in {wanted}")
+        if self.file is None:
+            return
+        own: tuple[str, ...] = (".onnx",)
+        if isinstance(checkpoint, Checkpoint):
+            own = registry.named(checkpoint.shards[""].format).extensions
+        suffix = self.file.suffix
+        if suffix not in own and (suffix == ".onnx" or registry.for_extension(suffix)):
+            raise InputError(f"a checkpoint keeps its format; end {self.name} in {own[0]}")
 
-    def write(self, checkpoint: Checkpoint, changes: Mapping[str, Change]) -> None:
-        """No file gets its name until all are written."""
+    def write(self, checkpoint: Checkpoint, changes: Mapping[str, Change]) -> int:
+        """Returns the shards' bytes. No file gets its name until all are written."""
         with self._removed_on_failure(), ExitStack() as pending:
 
             def create(file: str) -> BinaryIO:
                 return pending.enter_context((self.file or self._inside(file)).open(seekable=True))
 
-            size = 0
+            size = headers = 0
             for file, shard in checkpoint.shards.items():
                 own = {name: changes[name] for name in shard.entries if name in changes}
-                shard.write(own, stream := create(file))
-                size += _data_bytes(stream) if checkpoint.index else 0
+                shard.rewrite(own, stream := create(file))
+                size += stream.seek(0, os.SEEK_END)
+                if checkpoint.index:
+                    stream.seek(0)
+                    headers += 8 + int.from_bytes(stream.read(8), "little")
             if checkpoint.index:
-                create(checkpoint.index[0]).write(_index_text(checkpoint, changes, size))
+                text = _index_text(checkpoint.index[1], changes, size - headers)
+                create(checkpoint.index[0]).write(text)
             for file in checkpoint.companions:
                 assert checkpoint.folder
-                if compression.split_name(file)[2]:
-                    _copy_packed(checkpoint.folder / file, create(file))
+                if compression.split_name(file)[2]:  # the output will compress it again
+                    open_source(Location(str(checkpoint.folder / file))).copy_to(create(file))
                     continue
                 with (checkpoint.folder / file).open("rb") as original:
                     shutil.copyfileobj(original, create(file))
+        return size
 
     def _check_folder(self, model: Path) -> None:
         folder, source = Path(self.name), model if model.is_dir() else model.parent
@@ -72,7 +81,7 @@ class Destination:
             Output(str(folder))
         elif folder.samefile(source):
             raise InputError(f"{folder} is also the input; write to another folder")
-        elif any(folder.iterdir()) and not self._force:
+        elif any(folder.iterdir()) and not self.force:
             raise InputError(f"{folder} exists; add --force to write in it, or -o to name another")
 
     @contextmanager
@@ -91,12 +100,7 @@ class Destination:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_symlink():  # as in a download cache, where it may lead to the input
             raise InputError(f"{path} is a link; remove it, or write to another folder")
-        return Output(str(path), force=self._force)
-
-
-def _copy_packed(original: Path, stream: BinaryIO) -> None:
-    """An output with such a name packs what it is given."""
-    open_source(Location(str(original))).copy_to(stream)
+        return Output(str(path), force=self.force)
 
 
 def _file_beside(model: Location, tag: str) -> str:
@@ -111,23 +115,11 @@ def _folder_beside(model: Path, tag: str) -> str:
     return str(model.with_name(f"{model.name.partition('.')[0]}.{tag}"))
 
 
-def _data_bytes(safetensors: BinaryIO) -> int:
-    safetensors.seek(0)
-    header = 8 + int.from_bytes(safetensors.read(8), "little")
-    return safetensors.seek(0, os.SEEK_END) - header
-
-
-def _index_text(checkpoint: Checkpoint, changes: Mapping[str, Change], size: int) -> bytes:
-    assert checkpoint.index
-    index = dict(checkpoint.index[1])
-    added = {
-        part.name: file
-        for file, shard in checkpoint.shards.items()
-        for name in shard.entries
-        if name in changes
-        for part in changes[name].parts[1:]
-    }
+def _index_text(index: dict[str, Any], changes: Mapping[str, Change], size: int) -> bytes:
+    homes = index["weight_map"]
+    listed = homes.keys() & changes.keys()
+    added = {part.name: homes[name] for name in sorted(listed) for part in changes[name].parts[1:]}
     if added:
-        index["weight_map"] = index["weight_map"] | added
-        index["metadata"] = {**(index.get("metadata") or {}), "total_size": size}
+        metadata = {**(index.get("metadata") or {}), "total_size": size}
+        index = {**index, "weight_map": homes | added, "metadata": metadata}
     return json.dumps(index, indent=2).encode() + b"\n"

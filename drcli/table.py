@@ -10,9 +10,10 @@ import csv
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
+from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -27,6 +28,9 @@ Declared: TypeAlias = Literal["index", "category", "text"]
 LARGEST_EXACT = 2**53
 MAX_DECIMALS = 22
 NO_COLUMNS = "none"
+_BLOCK = 1 << 15
+# Dashes alone and signed numbers are no formulas.
+_FORMULA = re.compile(r"'*\s*(?!-+$|[-+][$€£¥]?[\d.,' ]+([eE][-+]?\d+)?[%$€£¥]?$)[=+\-@]")
 
 
 class Kind(IntEnum):
@@ -59,6 +63,7 @@ class Table(ABC):
     headings: Sequence[Sequence[str]] = ()
     # Columns whose type in the source says that they are no numbers. "text" may still hold some.
     declared: Mapping[int, Declared] = {}
+    format: str | None = None  # of its file: csv, tsv, xlsx or parquet
 
     @abstractmethod
     def kinds(self, columns: Positions) -> Array:
@@ -73,6 +78,14 @@ class Table(ABC):
 
     @abstractmethod
     def coded(self, column: int) -> Coded: ...
+
+    def coded_columns(self, columns: Positions) -> list[Coded]:
+        """As `coded`, on several threads where the source allows."""
+        return [self.coded(column) for column in columns]
+
+    @abstractmethod
+    def take(self, rows: Positions) -> Table:
+        """Some rising rows, to read. They keep their places in messages."""
 
     @abstractmethod
     def texts(self, column: int, rows: Positions) -> list[str]:
@@ -96,8 +109,10 @@ class Table(ABC):
     @cached_property
     def counts(self) -> Array:
         """How many cells of each Kind there are: columns × kinds."""
-        kinds = self.kinds(range(self.width))
-        return np.stack([np.count_nonzero(kinds == kind, axis=0) for kind in Kind], axis=1)
+        return self._count_kinds()
+
+    @abstractmethod
+    def _count_kinds(self) -> Array: ...
 
     @cached_property
     def names(self) -> list[str]:
@@ -232,6 +247,7 @@ class MemoryTable(Table):
 
     def __init__(self, name: str, parts: Sequence[Part], *, header: bool = True) -> None:
         self.name, self.parts = name, parts
+        self._rows: Array | None = None  # of the table that these were taken from
         names = [[part.name] if isinstance(part, Texts) else part.names for part in parts]
         self._starts = np.cumsum([0, *map(len, names)])
         self.width = int(self._starts[-1])
@@ -265,6 +281,19 @@ class MemoryTable(Table):
             for piece in self.pieces(columns)
         ]
         return self._joined(blocks, np.float64)
+
+    def _count_kinds(self) -> Array:
+        return np.concatenate([np.zeros((0, len(Kind)), int), *map(_count_kinds, self.parts)])
+
+    def take(self, rows: Positions) -> Table:
+        chosen = np.asarray(rows, np.int64)
+        taken = MemoryTable(self.name, [rows_of(part, chosen) for part in self.parts])
+        taken.headings, taken.declared = self.headings, self.declared
+        taken._rows = chosen if self._rows is None else self._rows[chosen]
+        return taken
+
+    def row_number(self, row: int) -> int:
+        return 1 + (row if self._rows is None else int(self._rows[row]))
 
     def _joined(self, blocks: list[Array], dtype: type) -> Array:
         if len(blocks) == 1:
@@ -315,6 +344,30 @@ class Edit:
     only: bool = False  # leave out all that is around the table: titles, notes, other sheets
 
 
+def rows_of(part: Part, rows: Array | slice) -> Part:
+    if isinstance(part, Texts):
+        return replace(part, codes=part.codes[rows])
+    return replace(part, values=part.values[rows])
+
+
+def _count_kinds(part: Part) -> Array:
+    if isinstance(part, Texts):
+        uses = np.bincount(part.codes, minlength=len(part.levels))
+        return np.bincount(_parsed(part)[0], uses, len(Kind)).astype(int)[None]
+    values = part.values
+    counts = np.zeros((values.shape[1], len(Kind)), int)
+    # In blocks that stay in the cache, along whichever axis lies together in memory.
+    height = _BLOCK // max(1, values.shape[1]) + 1 if values.flags.c_contiguous else _BLOCK
+    width = _BLOCK // max(1, min(height, len(values))) + 1
+    for top, left in product(range(0, len(values), height), range(0, len(counts), width)):
+        kinds = _kinds_of(values[top : top + height, left : left + width])
+        for kind in range(kinds.min(), kinds.max() + 1):
+            found = kinds == kind
+            if found.any():
+                counts[left : left + width, kind] += len(found) if found.all() else found.sum(0)
+    return counts
+
+
 def _parsed(texts: Texts) -> tuple[Array, Array]:
     if texts.parsed:
         return texts.parsed
@@ -325,9 +378,10 @@ def _parsed(texts: Texts) -> tuple[Array, Array]:
 def _kinds_of(values: Array) -> Array:
     kinds = np.full_like(values, Kind.INTEGER, np.uint8)
     if values.dtype.kind == "f":
-        kinds[values != np.rint(values)] = Kind.DECIMAL
-        kinds[np.isinf(values)] = Kind.NONFINITE
-        kinds[np.isnan(values)] = Kind.BLANK
+        kinds += (values != np.rint(values)) * np.uint8(Kind.DECIMAL - Kind.INTEGER)
+        if not np.isfinite(values).all():
+            kinds[np.isinf(values)] = Kind.NONFINITE
+            kinds[np.isnan(values)] = Kind.BLANK
     elif values.itemsize == 8:
         kinds[(values > LARGEST_EXACT) | (values < -LARGEST_EXACT)] = Kind.LONG
     return kinds
@@ -377,6 +431,15 @@ def split_list(text: str | None) -> list[str]:
 
 def join_list(items: Sequence[str]) -> str:
     return ",".join('"' + i.replace('"', '""') + '"' if re.search('[,"]', i) else i for i in items)
+
+
+def as_text_cell(text: str) -> str:
+    """A label for CSV that no spreadsheet will run as a formula. Reading removes the apostrophe."""
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def from_text_cell(text: str) -> str:
+    return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
 
 
 def shown(text: str, limit: int = 40) -> str:

@@ -226,7 +226,9 @@ class LineWriter:
             if field.values is None:
                 continue
             room += count * field.width * len(encode(field.prefix + field.suffix))
-            if field.values.dtype.kind in "iu" and not (field.decimals or field.prefix + field.suffix):
+            if field.values.dtype.kind in "iu" and not (
+                field.decimals or field.prefix + field.suffix
+            ):
                 alive.append(field.values[rows].astype(np.int64, order="C"))
                 native.integers = _int64s(alive[-1])
                 native.is_unsigned = field.values.dtype.kind == "u"

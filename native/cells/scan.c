@@ -31,7 +31,8 @@ static inline bool read_short_number(uint64_t word, int length, char decimal, dr
   uint64_t others = (word | (word + 0x76 * DR_EACH_BYTE)) & DR_HIGH_BITS;
   int whole = __builtin_ctzll(others | 0x80ull << 8 * length) >> 3;
   bool pointed = others != 0, zero_first = (uint8_t)word == 0;
-  if (!whole | (others & (others - 1)) | (pointed & ((char)(word >> 8 * whole) != (decimal ^ '0'))))
+  bool is_other_sign = pointed & ((char)(word >> 8 * whole) != (decimal ^ '0'));
+  if ((whole == 0) | (others & (others - 1)) | is_other_sign)
     return false;
   int digits = length - pointed;
   word = ((word & low_bytes(whole)) | (word >> 8 & ~low_bytes(whole))) << 8 * (8 - digits);

@@ -1,8 +1,17 @@
 """A table's cells, whichever format holds them."""
 
+from dataclasses import replace
+
+from drcli.formats import registry
+from drcli.formats.cells.body import find_copy, find_table
+from drcli.formats.cells.dialect import split_text
+from drcli.formats.cells.grid import Grid as NewGrid
+from drcli.formats.cells.grid import GridTable
 from drcli.formats.source import Source
 from drcli.formats.table import text
 from drcli.formats.table.grid import Grid
+from drcli.selection import Selection
+from drcli.table import Table
 
 
 def is_workbook(source: Source) -> bool:
@@ -16,3 +25,35 @@ def open_grid(source: Source, key: str | None, like: Grid | None = None) -> tupl
     from drcli.formats.table import workbook
 
     return workbook.read_grid(source, key, like.sheet if like else None)
+
+
+def open_table(
+    source: Source,
+    selection: Selection = Selection(),  # noqa: B008
+    *,
+    like: Table | None = None,
+    records: bool = False,
+) -> tuple[Table, str | None]:
+    """Also returns what is left of the selection's key once it has named a sheet: a column.
+
+    `like` is the table that this one is a rounding of. In `records`, such as training data, every
+    line among the rows is one, however little it holds.
+    """
+    if registry.recognise(source).name == "parquet":
+        from drcli.formats.cells import parquet
+
+        return parquet.read_table(source), selection.key
+    grid, key = open_cells(source, selection, like.grid if isinstance(like, GridTable) else None)
+    if like is not None:
+        return find_copy(grid, like), key
+    return find_table(grid, replace(selection, key=key), records=records), key
+
+
+def open_cells(
+    source: Source, selection: Selection, like: NewGrid | None = None
+) -> tuple[NewGrid, str | None]:
+    if not is_workbook(source):
+        return split_text(source, selection, like), selection.key
+    from drcli.formats.cells import workbook
+
+    return workbook.read_grid(source, selection, like)

@@ -1,0 +1,1 @@
+"""Table files as cells: where the table lies in them, and how it is written back."""

@@ -1,0 +1,192 @@
+"""Find a text table's delimiter and decimal mark, and split it into cells."""
+
+import codecs
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from drcli.arrays import Array
+from drcli.binding.cells import Cells, SplitError, decode
+from drcli.errors import InputError, QuestionError, Reading
+from drcli.formats.cells.grid import Grid, line_number
+from drcli.formats.source import Source
+from drcli.selection import Selection
+from drcli.table import Kind
+
+SAMPLE_BYTES = 1 << 16
+DELIMITERS = "\t;|,"  # a tie goes to the earlier: a comma may be a decimal mark, the others not
+OTHER_MARK = {".": ",", ",": "."}
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "blank": " "}
+_WIDEST_BY_COLUMN = 64
+# One name over numbers such as 1,5: the comma cannot be a delimiter.
+_ONE_COLUMN_WITH_COMMAS = re.compile(
+    rb"(?=.*,)[^\d\s,#-][^\r\n,; ]*(?:\r\n?|\n)(?:-?\d++(?:,\d++)?+(?:[\r\n]++|\Z))++", re.DOTALL
+)
+
+
+def split_text(source: Source, selection: Selection, like: Grid | None = None) -> Grid:
+    """`like` is the file that this is a rounding of: rounding can remove every clue."""
+    utf8 = source.as_utf8()
+    text = utf8.read_array(0, np.dtype(np.uint8), (utf8.size,)).data
+    head = bytes(text[:SAMPLE_BYTES])
+    if 4 * head.count(0) > len(head):
+        raise InputError(
+            f"{source.name}: this text has zero bytes in it; save the table as CSV UTF-8"
+        )
+    mark = codecs.BOM_UTF8 if head.startswith(codecs.BOM_UTF8) else b""
+    text, decimal = text[len(mark) :], stated_decimal(selection)
+    top = _first_lines(text)
+    try:
+        sample = _split_like(top, like)
+        if sample is None and selection.delimiter is not None:
+            sample = _split_sample(top, _stated_delimiter(selection.delimiter))
+        sample = sample or _find_delimiter(top)
+        cells = Cells(
+            text,
+            sample.delimiter,
+            decimal or _likelier_mark(sample),
+            name=source.name,
+            threads=source.threads,
+            by_column=_is_read_by_column(sample),
+        )
+    except SplitError as error:
+        raise InputError(f"{source.name}: line {line_number(text, error.offset)} {error}") from None
+    if decimal is None:
+        usual = cells.decimal
+        is_alike = like is not None and (like.sheet or like.cells.delimiter == cells.delimiter)
+        if like and is_alike:
+            usual = like.cells.decimal
+        is_open = not is_alike and cells.delimiter != ","
+        cells.read_numbers(find_decimal(cells, source.name, usual, is_open=is_open))
+    return Grid(source, cells, byte_order_mark=mark)
+
+
+def stated_decimal(selection: Selection) -> str | None:
+    if selection.decimal not in (None, *OTHER_MARK):
+        raise InputError(f"--decimal {selection.decimal}: give a point or a comma")
+    return selection.decimal
+
+
+def _stated_delimiter(text: str) -> str:
+    delimiter = _DELIMITER_NAMES.get(text.lower(), text)
+    if len(delimiter) != 1 or not delimiter.isascii() or re.match(r'[\w".\r\n\0-]', delimiter):
+        raise InputError(f"--delimiter {text}: give one sign such as ';', or tab, or space")
+    return delimiter
+
+
+def _first_lines(text: memoryview) -> memoryview:
+    """Enough to get past the titles, however long each line is."""
+    end = SAMPLE_BYTES
+    while end < len(text):
+        head = bytes(text[:end])
+        if max(head.count(b"\n"), head.count(b"\r")) >= 8:
+            return text[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
+        end *= 4
+    return text
+
+
+def _split_sample(sample: memoryview, delimiter: str, decimal: str = "") -> Cells:
+    decimal = decimal or ("," if delimiter == ";" else ".")
+    try:
+        return Cells(sample, delimiter, decimal)
+    except SplitError as error:  # the sample may end inside a quoted cell
+        with suppress(SplitError):
+            return Cells(sample[: error.offset], delimiter, decimal)
+        return Cells(sample[:0], delimiter, decimal)
+
+
+def _split_like(sample: memoryview, like: Grid | None) -> Cells | None:
+    """The other file's split, if it gives as many cells on each line."""
+    if like is None or like.sheet is not None:
+        return None
+    cells = _split_sample(sample, like.cells.delimiter, like.cells.decimal)
+    same = np.array_equal(cells.counts, like.cells.counts[: len(cells.counts)])
+    return cells if same and len(cells.counts) else None
+
+
+def _find_delimiter(sample: memoryview) -> Cells:
+    """The split that yields the most numbers, or where few lines have one, the most even lines."""
+    head = bytes(sample)
+    if stated := re.match(rb'"?sep=([\t;|,])"?[\r\n]', head):
+        return _split_sample(sample, stated[1].decode())
+    if _ONE_COLUMN_WITH_COMMAS.fullmatch(head):
+        return _split_sample(sample, ";")
+    present = [mark for mark in DELIMITERS if mark == "," or mark.encode() in head]
+    splits = [_split_sample(sample, delimiter) for delimiter in present]
+    best = max(splits, key=lambda cells: (_numbered_lines(cells), _even_lines(cells)))
+    if not _numbered_lines(best) and not _even_lines(best):
+        best = splits[-1]
+    if b" " in head:
+        spaced = _split_sample(sample, " ")
+        # Prose holds numbers between blanks too, but not the same count of words on every line.
+        counts = spaced.counts[_has_number(spaced)]
+        is_even = len(counts) and 2 * np.bincount(counts).max() > len(counts)
+        if is_even and 2 * np.count_nonzero(_has_number(best)) < len(counts):
+            return spaced if 2 * _even_lines(best) <= len(counts) else best
+    return best
+
+
+def _has_number(cells: Cells) -> Array:
+    """For each line, with either decimal mark."""
+    found = np.zeros(cells.shape[0], bool)
+    for _ in OTHER_MARK:
+        cells.read_numbers(OTHER_MARK[cells.decimal])
+        found |= (cells.kinds >= Kind.NONFINITE).any(axis=1)
+    return found
+
+
+def _numbered_lines(cells: Cells) -> int:
+    """The lines that are split and have a number, unless they are a few among lines of words."""
+    count = int(np.count_nonzero(_has_number(cells) & (cells.counts > 1)))
+    return count if 10 * count > np.count_nonzero(cells.counts > 1) else 0
+
+
+def _even_lines(cells: Cells) -> int:
+    """How many lines have the commonest count of cells. 0 if that count is one."""
+    tally = np.bincount(cells.counts[cells.kinds.any(axis=1)], minlength=2)
+    return int(tally[2:].max()) if tally[2:].max(initial=0) > tally[1] else 0
+
+
+def _is_read_by_column(sample: Cells) -> bool:
+    """Records are, which have several columns of text. A matrix is read by row."""
+    worded = 2 * np.count_nonzero(sample.kinds == Kind.TEXT, axis=0) > sample.shape[0]
+    return worded.sum() >= 2 and sample.shape[1] <= _WIDEST_BY_COLUMN
+
+
+def _likelier_mark(cells: Cells) -> str:
+    is_other = cells.evidence.other_mark > cells.evidence.own_mark
+    return OTHER_MARK[cells.decimal] if is_other else cells.decimal
+
+
+def find_decimal(cells: Cells, name: str, usual: str | None, *, is_open: bool = True) -> str:
+    """The decimal mark that the numbers show. Where all look like 1.234, the `usual` one.
+
+    If that `is_open` to doubt, the table must agree: a column with thousands separators has bare
+    small numbers too, and one with three decimals has none.
+    """
+    evidence = cells.evidence
+    if evidence.own_mark or evidence.other_mark:
+        return _likelier_mark(cells)
+    if not is_open or evidence.twofold > len(cells.text):
+        return usual or cells.decimal
+    found = re.search(r"\d+([.,])\d+", decode(cells.text[evidence.twofold :][:500]))
+    assert found
+    text, mark = found.group(0, 1)
+    line = int(np.searchsorted(cells.line_starts, evidence.twofold, "right")) - 1
+    kinds, sizes = cells.kinds[line:], np.abs(cells.values[line:])
+    columns = ((kinds == Kind.DECIMAL) | (sizes >= 1000)).any(axis=0)
+    bare = sizes[:, columns][kinds[:, columns] == Kind.INTEGER]
+    shows_thousands = bool(((bare >= 10) & (bare < 1000)).any())
+    decimal = OTHER_MARK[mark] if shows_thousands else mark
+    if decimal == usual or (usual is None and shows_thousands):
+        return decimal
+    readings = [
+        Reading(f"{text} has three decimals", {"decimal": mark}),
+        Reading(f"{text} is {text.replace(mark, '')}", {"decimal": OTHER_MARK[mark]}),
+    ]
+    raise QuestionError(
+        f"{name}: {text} on line {line_number(cells.text, evidence.twofold)} may have three "
+        "decimals or a thousands separator",
+        readings[::-1] if shows_thousands else readings,
+    )

@@ -8,6 +8,8 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.binding.rounding import NOT_ABOVE, NOT_BELOW, PINNED, WORST_KEPT
 
+_NARROW_REACH = 1e-4  # see dr_scale_for
+
 
 def barred(flags: Array, pins_hold: bool) -> Array:
     """The sides of the nearest whole number on which each sum may not end."""
@@ -36,7 +38,8 @@ def multiples(steps: set[int], step: Fraction) -> tuple[float, ...]:
 
 def of_entry(entry: np.generic, step: Fraction) -> tuple[float, ...]:
     steps = Fraction(entry.item()) / step
-    if entry.dtype.kind == "f" and entry == float(round(steps) * step):
+    is_near = entry.itemsize == 8 or abs(steps - round(steps)) <= _NARROW_REACH
+    if entry.dtype.kind == "f" and is_near and entry == float(round(steps) * step):
         return multiples({round(steps)}, step)
     return multiples({math.floor(steps), math.ceil(steps)}, step)
 

@@ -132,6 +132,7 @@ dr_status dr_problem_compare(dr_job *job, const dr_problem *problem, const dr_ar
       .col_errors = problem->transposed ? result->row_errors : result->col_errors,
       .found = DR_TAKE_ZEROED(&arena, dr_comparison, dr_team_size(team)),
   };
+  self.scales[1].farthest = INFINITY; // a result is as near its multiple as its type allows
   dr_tally *rows = DR_TAKE_ZEROED(&arena, dr_tally, problem->rows);
   dr_sweeper sweeper = {compare_piece, close_columns, &self, rows};
   dr_status status = arena.failed            ? DR_NO_MEMORY

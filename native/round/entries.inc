@@ -43,6 +43,7 @@ ALWAYS_INLINE parts split_by_step(vec entries, const dr_scale *scale) {
 
   vec power = (vec)((bits)(steps * step->size) & (bits)splat(INFINITY));
   vec reach = larger(power, splat(scale->least_normal)) * scale->relative_error;
+  reach = smaller(reach, splat(scale->farthest));
   bits beyond = beyond_fractions(entries, scale);
   offset = keep(~(WHERE(magnitude(offset) * step->size <= reach) | beyond), offset);
   vec borrow = keep(WHERE(offset < 0), splat(1));

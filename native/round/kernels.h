@@ -34,6 +34,7 @@ typedef struct {
   dr_step step;
   double relative_error; // an entry this near a multiple, over the power of two below it, is whole
   double least_normal;
+  double farthest; // from its multiple that a whole entry may be, whatever its precision
 } dr_scale;
 
 // A rectangle of an array: at most DR_PATCH_LINES lines of `count` entries.

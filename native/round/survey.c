@@ -1,16 +1,21 @@
 // What comes before rounding: which sums are pinned, and whether noise is snapped.
 #include "round/census.h"
 #include <float.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+// In steps. Were a narrow float that barely resolves the step taken for its nearest multiple, the
+// sums that are kept would drift from those of the stored values.
+#define NARROW_REACH 1e-4
 
 dr_scale dr_scale_for(dr_step step, dr_entry_type type, double ulps) {
   double slack = ulps * (1 + 0x1p-30); // so that a tie counts as whole
   if (type == DR_ENTRY_F16)
-    return (dr_scale){step, 0x1p-10 * slack, 0x1p-14};
+    return (dr_scale){step, 0x1p-10 * slack, 0x1p-14, NARROW_REACH * step.size};
   if (type == DR_ENTRY_F32)
-    return (dr_scale){step, FLT_EPSILON * slack, FLT_MIN};
-  return (dr_scale){step, DBL_EPSILON * slack, 0x1p-900};
+    return (dr_scale){step, FLT_EPSILON * slack, FLT_MIN, NARROW_REACH * step.size};
+  return (dr_scale){step, DBL_EPSILON * slack, 0x1p-900, INFINITY};
 }
 
 void dr_census_close(const dr_problem *problem, dr_census *census, const dr_tally *cols,

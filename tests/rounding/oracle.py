@@ -10,7 +10,8 @@ GRID_DOUBT = Fraction(1, 2**40)
 
 
 def in_steps(matrix, step):
-    """Each entry over the step. One that is its type's nearest value to a multiple is whole."""
+    """Each entry over the step. One that is its type's nearest value to a multiple is whole,
+    in a narrow type only if it is within 1e-4 steps of it."""
 
     def convert(entry):
         steps = Fraction(entry.item()) / step
@@ -20,6 +21,8 @@ def in_steps(matrix, step):
                 gap = min(entry - np.nextafter(entry, -np.inf), np.nextafter(entry, np.inf) - entry)
                 wide = np.nextafter(entry, np.inf if nearest > steps else -np.inf) - entry
             reach = abs(Fraction((wide if np.isfinite(wide) else gap).item())) / 2
+            if entry.itemsize < 8:
+                reach = min(reach, step / 10_000)
             if abs(nearest - steps) * step <= reach:
                 return Fraction(nearest)
         return steps

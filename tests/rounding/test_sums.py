@@ -146,3 +146,12 @@ def test_long_cycles_bands_and_stars_keep_their_sums():
         errors = drcli.round(x, seed=1) - x
         assert max(abs(errors).max(), abs(errors.sum())) < 1
         assert max(abs(errors.sum(axis)).max() for axis in (0, 1)) < 1
+
+
+@pytest.mark.parametrize(("dtype", "size", "step"), [("f4", 50_000, 0.01), ("f2", 50, 0.1)])
+def test_a_type_that_barely_resolves_the_step_keeps_its_stored_sums(dtype, size, step):
+    x = (size + np.random.default_rng(0).random((300, 400))).astype(dtype)
+    rounded = drcli.round(x, step, seed=1)
+    errors = (rounded - x.astype(float)) / step
+    assert max(abs(errors.sum(0)).max(), abs(errors.sum(1)).max(), abs(errors.sum())) < 1
+    assert drcli.check(x, rounded, step).ok

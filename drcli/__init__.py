@@ -7,10 +7,10 @@ from drcli.errors import InputError, MissedSumsWarning, QuestionError
 
 if TYPE_CHECKING:
     from drcli.api.rounding import check, round
+    from drcli.api.sampling import sample
     from drcli.networks import prune, quantize
     from drcli.plotting import plot
     from drcli.rounding import CheckResult, Violation
-    from drcli.rounding.sampling import sample
     from drcli.training import partition, sgd
 
 __version__ = "0.2.0"
@@ -40,7 +40,7 @@ _HOMES = {
     "prune": "drcli.networks",
     "quantize": "drcli.networks",
     "round": "drcli.api.rounding",
-    "sample": "drcli.rounding.sampling",
+    "sample": "drcli.api.sampling",
     "sgd": "drcli.training",
 }
 

@@ -21,7 +21,9 @@ def whitened(probabilities: Array, numbers: Array) -> Array:
 
 def balance_error(drawn: Array, probabilities: Array, numbers: Array) -> float:
     """The root mean square error of the estimates over all draws, in a unit's deviations."""
-    return float(np.sqrt((((drawn - probabilities) @ whitened(probabilities, numbers)) ** 2).mean()))
+    return float(
+        np.sqrt((((drawn - probabilities) @ whitened(probabilities, numbers)) ** 2).mean())
+    )
 
 
 def cube(probabilities: Array, numbers: Array, rng: np.random.Generator) -> Array:

@@ -15,8 +15,7 @@ from drcli.formats.document import Document
 from drcli.formats.pairing import RoundedCopy, read_copies
 from drcli.formats.source import STANDARD_STREAM, Location
 from drcli.rounding import Checker, parse_step
-from drcli.rounding.sampling import Sampler
-from drcli.rounding.sampling_design import Design
+from drcli.sampling import Design, Sampler
 from drcli.selection import Selection
 
 if TYPE_CHECKING:
@@ -152,8 +151,9 @@ def command(
         for number, problem in prepared.held.items():
             with flow.computing(job, document, problem.tensor) as progress:
                 if is_sample:
-                    design = Design.of(problem.tensor, count, repeats, read.quotas[number])
-                    sampler = Sampler(problem.tensor.values, design, threads=job.threads)
+                    counted = {} if count is None else {"count": count}
+                    design = Design({**read.quotas[number], **counted}, repeats=repeats)
+                    sampler = Sampler(problem.tensor, design, threads=job.threads)
                     checkers[number] = sampler.checker()
                 else:
                     checkers[number] = Checker(problem, progress)

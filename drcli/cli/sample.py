@@ -16,8 +16,7 @@ from drcli.formats.draws import Destinations
 from drcli.formats.source import Location
 from drcli.formats.writing import Destination
 from drcli.resources import enforced_limit
-from drcli.rounding.sampling import Sampler
-from drcli.rounding.sampling_design import Design
+from drcli.sampling import Design, Sampler
 from drcli.selection import Selection
 
 EXAMPLES = options.examples(
@@ -111,8 +110,8 @@ def command(
     assert read
     with enforced_limit():
         document = flow.load(job, work, read, dict(enumerate(work.plans(read, ranks=1))))
-        pairs = zip(document.tensors, read.quotas, strict=True)
-        designs = [Design.of(tensor, count, repeats, quotas) for tensor, quotas in pairs]
+        counted = {} if count is None else {"count": count}
+        designs = [Design({**quotas, **counted}, repeats=repeats) for quotas in read.quotas]
         if chances:
             chances.format_for(document)
         samplers = _prepare(job, document, designs)
@@ -156,7 +155,7 @@ def _prepare(job: Job, document: Document, designs: Sequence[Design]) -> list[Sa
             stream = flow.stream_of(document, matrix)
             samplers.append(
                 Sampler(
-                    matrix.values,
+                    matrix,
                     design,
                     seed=job.seed,
                     threads=job.threads,

@@ -15,8 +15,9 @@ from drcli.networks import budget as budgets
 from drcli.networks import layers, tensors
 from drcli.networks.layers import Layer, OutputAxis, Patterns
 from drcli.options import resolve_seed, resolve_threads
+from drcli.rounding.entries import entries_of
 from drcli.rounding.footprint import chances_bytes
-from drcli.rounding.sampling import sample
+from drcli.sampling import Design, inclusion_probabilities
 
 METHODS = ("magnitude", "dependent", "independent")
 BUDGETS = ("global", "layer")
@@ -153,10 +154,13 @@ def _largest(matrix: Array, count: int) -> Array:
 
 def _sample(matrix: Array, count: int, method: str, seed: int, threads: int) -> tuple[Array, Array]:
     """Which entries are drawn, and the probability of each."""
-    kept, chances = sample(matrix, count, seed=seed, threads=threads, return_probabilities=True)
+    found = inclusion_probabilities(entries_of(matrix), Design({"count": count}), threads=threads)
     if method == "independent":
-        kept = rounding.round_values(chances, method="stochastic", seed=seed, threads=threads)
-    return kept > 0, chances
+        kept = rounding.round_values(found.values, method="stochastic", seed=seed, threads=threads)
+    else:
+        tolerance = found.tolerance
+        kept = rounding.round_values(found.values, seed=seed, threads=threads, tolerance=tolerance)
+    return np.asarray(kept) > 0, found.values
 
 
 def prune(

@@ -16,7 +16,7 @@ from drcli.formats.stored_sparse import TURNING_BYTES, StoredSparse, spans_of
 from drcli.rounding import Constraints
 from drcli.rounding.entries import Entries, entries_of
 from drcli.rounding.scaling import fit_totals
-from drcli.rounding.scaling_sums import line_sums, weights_of
+from drcli.rounding.scaling.bounds import bounds_of, line_sums, weights_of
 from drcli.rounding.survey import tolerance_for
 from drcli.streaming.memory import fitting_workers, usable_memory
 from drcli.streaming.stream import StreamSettings, as_slice, share_of
@@ -52,7 +52,7 @@ def scale(
     if not np.isfinite(found).all():
         raise CannotStreamError("its sums are too large")
     scaled_up = fit_totals(sums, settings.step, row_totals, col_totals, at_most, 1).scaled_up
-    targets = line_sums(sums, axis, totals, not at_most, "totals").targets
+    targets = bounds_of(line_sums(sums, axis, "targets", totals, "totals"))
     factors = np.divide(targets, found, out=np.ones(len(found)), where=found > 0)
     factors = np.minimum(factors, 1) if at_most else factors
     sizes = np.concatenate([found, factors])

@@ -1,9 +1,13 @@
 """Proportional fitting: the nearest matrix in relative entropy whose sums meet their targets.
 
-Each entry ends as its weight times one factor for each set that holds it, or as the cap if that is
-less. A limit's factor is at most 1, and below 1 only if the limit is reached. Sweeps that meet one
-family at a time (Deming and Stephan, 1940) solve most problems. Where they slow down, a maximum
-flow finds what is impossible or must vanish, and damped Newton steps on the factors finish.
+Each entry ends as its weight times one factor for each sum that holds it, or as the cap if that is
+less. An upper bound's factor is at most 1 and a lower bound's at least 1, and they differ from 1
+only where the bound is reached. Sweeps that meet one family at a time (Deming and Stephan, 1940)
+solve most problems. Where they slow down, a maximum flow finds what is impossible or must vanish,
+and damped Newton steps on the factors finish.
+
+Weights can span more than doubles hold at one scale. Their fourth roots are then fitted first.
+The squares of a fit are again the weights' powers times factors, and start the next.
 
 The last bit of a value can change a draw. So nothing here uses BLAS, or NumPy's exp and log, whose
 results depend on the processor.
@@ -23,10 +27,11 @@ from drcli.binding.scaling import Weights
 from drcli.errors import InputError, LinesError
 from drcli.resources import MIB, import_library, require_memory
 from drcli.rounding.footprint import hard_fit_bytes
-from drcli.rounding.scaling_sums import Sums, refuse_empty
+from drcli.rounding.scaling.bounds import bounds_of, gather, measure, named, refuse_empty, spread
+from drcli.sums import Sums
 
 if TYPE_CHECKING:  # it loads SciPy, which most fits never need
-    from drcli.rounding.scaling_band import Band
+    from drcli.rounding.scaling.band import Band
 
 # A sum is met when its miss is within this share of its target plus this share of a step.
 _RELATIVE_GOAL, _STEP_GOAL = 1e-15, 1e-12
@@ -35,6 +40,8 @@ _SWEEPS_TO_HALVE = 8
 _MAX_LONE_SWEEPS = 2200  # each caps an entry or all but ends the fit, and doubles span 2^2100
 _MAX_NEWTON_STEPS = 500
 _MAX_FACTOR, _FAR_ABOVE_CAP = 1e100, 1e200
+_LARGEST = 1e300
+_WIDEST_SPAN, _ROOTS = 1e250, 2
 _SCIPY_BYTES = 24 * MIB
 _MAX_LOG_STEP = 30
 _EXP_SERIES = [1 / math.factorial(power) for power in range(13, -1, -1)]
@@ -53,19 +60,19 @@ def fit(
 
     Returns a tolerance, in steps, with which rounding takes every whole target for whole.
     """
-    _refuse_short_sets(weights, families, cure)
+    _refuse_short_sums(weights, families)
     with np.errstate(all="ignore"):
         state = _Fit(weights, families, step, progress)
-        if not state.sweep_while_quick():
-            _make_room_for_hard_fit(weights)
-            if len(families) > 1 and any(sums.exact for sums in families):
-                state.settle_forced_entries(cure)
-            state.finish(cure)
+        roots = state.normalise()
+        state.solve(cure)
+        for _ in range(roots):
+            state.square()
+            state.solve(cure)
     if weights.cap < math.inf:
         np.minimum(weights.values, weights.cap, out=weights.values)
     if state.misses.sum() > step / 10:
         raise InputError("the totals cannot be met to within a step; use a larger step")
-    reached = state.targets[~state.is_limit | (state.headroom > 1)]
+    reached = state.targets[state.headroom > 1]
     return float(2 * state.misses.max(initial=0) + 2**-50 * reached.max(initial=0)) / step
 
 
@@ -78,53 +85,79 @@ def _make_room_for_hard_fit(weights: Weights) -> None:
     import_library("scipy.sparse.csgraph")
 
 
-def _refuse_short_sets(weights: Weights, families: Sequence[Sums], cure: str) -> None:
-    exact = [sums for sums in families if sums.exact]
+def _refuse_short_sums(weights: Weights, families: Sequence[Sums]) -> None:
     if weights.cap < math.inf:
         weights = replace(weights, values=np.sign(weights.values))
-    for sums in exact:
-        found = sums.measure(weights)
+    for sums in (sums for sums in families if sums.upper is None):
+        found, asked = measure(sums, weights), bounds_of(sums)
         refuse_empty(sums, found, "ask for 0 there")
-        if weights.cap < math.inf and len(short := np.flatnonzero(found < sums.targets)):
-            first = f"{sums.targets[short[0]]:,.15g} asked of {found[short[0]]:,.0f}"
-            detail = f" ({first}{', in the first' * (len(short) > 1)}); {cure}"
-            raise LinesError("too few weights are above zero in ", sums.name(short), detail)
+        if weights.cap < math.inf and len(short := np.flatnonzero(found < asked)):
+            first = f"{asked[short[0]]:,.15g} asked of {found[short[0]]:,.0f}"
+            first += ", in the first" if len(short) > 1 else ""
+            detail = f" ({first}); ask for fewer, or take all that there are with --take-all"
+            raise LinesError("too few weights are above zero in ", named(sums, short), detail)
 
 
 class _Fit:
-    """Arrays with one number for each set run through all the families."""
+    """Arrays with one number for each sum run through all the families."""
 
     def __init__(
         self, weights: Weights, families: Sequence[Sums], step: float, progress: Progress | None
     ) -> None:
         self.weights, self.families, self.progress = weights, families, progress
-        sizes = [len(sums.targets) for sums in families]
+        sizes = [sums.shape[0] for sums in families]
         ends = np.cumsum(sizes)
         self.spans = [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
-        self.targets = np.concatenate([sums.targets for sums in families])
-        self.is_limit = np.repeat([not sums.exact for sums in families], sizes)
+        self.targets = np.concatenate([bounds_of(sums) for sums in families])
+        self.is_upper = np.repeat([sums.upper is not None for sums in families], sizes)
+        self.is_lower = np.repeat([sums.lower is not None for sums in families], sizes)
         self.goals = _RELATIVE_GOAL * self.targets + _STEP_GOAL * step
-        self.headroom = np.where(self.is_limit, 1, np.inf)  # by how much each factor may yet grow
+        # By how much each factor may yet grow, and shrink.
+        self.headroom = np.where(self.is_upper, 1, np.inf)
+        self.legroom = np.where(self.is_lower, 1, np.inf)
         self.misses = np.zeros(len(self.targets))
         for sums in families:
-            if not sums.targets.all():
-                weights.multiply(sums.axis, sums.spread(np.sign(sums.targets)))
-        if not self.is_limit.all():
-            # From below the cap, sweeps never overshoot it. A power of two changes no digit.
-            exponent, positive = math.frexp(weights.values.max(initial=0))[1], weights.values > 0
-            np.ldexp(weights.values, -exponent, out=weights.values)
-            if np.count_nonzero(positive) > np.count_nonzero(weights.values > 0):
-                np.maximum(weights.values, positive * sys.float_info.min, out=weights.values)
+            if sums.lower is None and not bounds_of(sums).all():
+                weights.multiply(sums.by[0].axis, spread(sums, np.sign(bounds_of(sums))))
+
+    def normalise(self) -> int:
+        """Bring the weights below the cap, from where sweeps never overshoot it.
+
+        Returns how many square roots it took for them all to stay above zero.
+        """
+        values = self.weights.values
+        if self.is_upper.all():
+            return 0
+        largest, least = values.max(initial=0), values.min(initial=np.inf, where=values > 0)
+        roots = _ROOTS if largest / least > _WIDEST_SPAN else 0
+        for _ in range(roots):
+            largest = math.sqrt(largest)
+            np.sqrt(values, out=values)
+        np.ldexp(values, -math.frexp(largest)[1], out=values)  # a power of two changes no digit
+        return roots
+
+    def square(self) -> None:
+        values = self.weights.values
+        np.clip(values * values, sys.float_info.min, _LARGEST, out=values, where=values > 0)
+        self.headroom **= 2
+        self.legroom **= 2
+
+    def solve(self, cure: str) -> None:
+        if not self.sweep_while_quick():
+            _make_room_for_hard_fit(self.weights)
+            if len(self.families) > 1 and not self.is_upper.all():
+                self.settle_forced_entries(cure)
+            self.finish(cure)
 
     def measure(self, weights: Weights, slopes: tuple[Array, Array] | None = None) -> Array:
-        by_line = {axis: weights.sums(axis, slopes) for axis in {s.axis for s in self.families}}
-        return np.concatenate([sums.gather(by_line[sums.axis]) for sums in self.families])
+        axes = {sums.by[0].axis for sums in self.families}
+        by_line = {axis: weights.sums(axis, slopes) for axis in axes}
+        return np.concatenate([gather(sums, by_line[sums.by[0].axis]) for sums in self.families])
 
     def worst_miss(self) -> float:
         """In goals."""
         lack = self.targets - self.measure(self.weights)
-        self.misses = np.abs(np.where(self.headroom > 1, lack, np.minimum(lack, 0)))
-        self.misses[(self.targets == 0) & (lack == 0)] = 0
+        self.misses = np.where(np.where(lack > 0, self.headroom, self.legroom) > 1, np.abs(lack), 0)
         worst = float((self.misses / self.goals).max(initial=0))
         if self.progress:
             self.progress(max(0, 1 - math.log10(max(worst, 1)) / 15))
@@ -133,20 +166,21 @@ class _Fit:
     def sweep(self) -> None:
         weights = self.weights
         for sums, span in zip(self.families, self.spans, strict=True):
-            found = sums.measure(weights)
-            factors = sums.targets / found
+            found = measure(sums, weights)
+            factors = self.targets[span] / found
             if weights.cap < math.inf:
                 unit_slopes = np.ones(weights.shape[0]), np.zeros(weights.shape[1])
-                free = sums.measure(weights, unit_slopes)
-                lack = sums.targets - found
+                free = measure(sums, weights, unit_slopes)
+                lack = self.targets[span] - found
                 factors = np.where(lack > 0, 1 + lack / free, factors)
                 # Weights far below the rest are lost in a sum: wait until there is room for them.
                 factors[np.abs(lack) <= self.goals[span] / 4] = 1
-                factors[(lack > 0) & (free == 0) & sums.exact] = 1
+                factors[(lack > 0) & (free == 0) & (sums.upper is None)] = 1
             factors = np.clip(np.nan_to_num(factors, nan=1), 1 / _MAX_FACTOR, _MAX_FACTOR)
-            factors = np.minimum(factors, self.headroom[span])
+            factors = np.clip(factors, 1 / self.legroom[span], self.headroom[span])
             self.headroom[span] /= factors
-            weights.multiply(sums.axis, sums.spread(factors))
+            self.legroom[span] = np.maximum(self.legroom[span] * factors, 1)
+            weights.multiply(sums.by[0].axis, spread(sums, factors))
 
     def sweep_while_quick(self) -> bool:
         """Whether that met every target."""
@@ -164,12 +198,12 @@ class _Fit:
         return False
 
     def settle_forced_entries(self, cure: str) -> None:
-        from drcli.rounding.scaling_flow import forced_entries
+        from drcli.rounding.scaling.flow import forced_entries
 
         weights = self.weights
         if (
             weights.lines
-            or self.is_limit.any()
+            or self.is_upper.any()
             or weights.cap < math.inf
             or not weights.values.all()
         ):
@@ -177,7 +211,7 @@ class _Fit:
             weights.values.ravel()[empty], weights.values.ravel()[full] = 0, _FAR_ABOVE_CAP
 
     def finish(self, cure: str) -> None:
-        from drcli.rounding.scaling_band import Band
+        from drcli.rounding.scaling.band import Band
 
         band = Band.of(self.weights, self.families)
         damping, best, idle = 1e-3, math.inf, 0
@@ -191,13 +225,13 @@ class _Fit:
         index = int((self.misses / self.goals).argmax())
         for sums, span in zip(self.families, self.spans, strict=True):
             if span.start <= index < span.stop:
-                name, miss = sums.name(np.array([index - span.start])), self.misses[index]
+                name, miss = named(sums, np.array([index - span.start])), self.misses[index]
                 raise LinesError("scaling does not settle: ", name, f" is {miss:.3g} off; {cure}")
 
     def slopes(self, moves: Array) -> tuple[Array, Array]:
         slopes = np.zeros(self.weights.shape[0]), np.zeros(self.weights.shape[1])
         for sums, span in zip(self.families, self.spans, strict=True):
-            np.add(slopes[sums.axis], sums.spread(moves[span]), out=slopes[sums.axis])
+            slopes[sums.by[0].axis][:] += spread(sums, moves[span])
         return slopes
 
     def curvatures(self) -> Weights:
@@ -210,11 +244,15 @@ class _Fit:
         return replace(weights, values=values, cap=math.inf)
 
     def newton_moves(self, lack: Array, damping: float, band: "Band | None") -> Array:
-        """For the logarithm of each factor. Limits that would pass 1 are held there."""
-        weights, room = self.curvatures(), np.where(self.is_limit, _log(self.headroom), np.inf)
+        """For the logarithm of each factor. Those of bounds that would pass 1 are held there."""
+        weights = self.curvatures()
+        up = np.where(self.is_upper, _log(np.minimum(self.headroom, _LARGEST)), np.inf)
+        down = np.where(self.is_lower, -_log(np.minimum(self.legroom, _LARGEST)), -np.inf)
+        room = np.where(self.is_upper, up, down)
         free = self.measure(weights)
         extra = damping * self.targets
-        held = (self.targets == 0) | ((lack > 0) & (room * (free + extra) <= lack))
+        held = (self.targets == 0) | ((lack > 0) & (up * (free + extra) <= lack))
+        held |= (lack < 0) & (down * (free + extra) >= lack)
         moves = np.zeros(len(lack))
         for _ in range(3):
             moves = np.where(held & (self.targets > 0), room, 0)
@@ -227,10 +265,10 @@ class _Fit:
                     rest,
                     np.where(held, 0, 1 / (free + extra)),
                 )
-            if not (moves > room).any():
+            if not (beyond := (moves > up) | (moves < down)).any():
                 break
-            held |= moves > room
-        return np.minimum(moves, room)
+            held |= beyond
+        return np.clip(moves, down, up)
 
     def newton_step(self, damping: float, band: "Band | None") -> bool:
         """Go uphill on the concave dual. Tells whether the whole step did."""
@@ -253,8 +291,9 @@ class _Fit:
         length, values = _line_search(attempt, longest, first_incline)
         if values is not None:
             weights.values[...] = values
-            left = np.maximum(self.headroom / _exp(length * moves), 1)
-            self.headroom[self.is_limit] = left[self.is_limit]
+            factors = _exp(length * moves)
+            np.maximum(self.headroom / factors, 1, out=self.headroom, where=self.is_upper)
+            np.maximum(self.legroom * factors, 1, out=self.legroom, where=self.is_lower)
         return length == 1
 
 

@@ -8,7 +8,7 @@ from scipy.sparse import csgraph, csr_array
 
 from drcli.arrays import Array
 from drcli.binding.scaling import Weights, solve_band
-from drcli.rounding.scaling_sums import Sums
+from drcli.sums import Sums
 
 _MAX_WIDTH = 128
 _MAX_CELLS_PER_ENTRY = 16
@@ -25,7 +25,8 @@ class Band:
 
     @staticmethod
     def of(weights: Weights, families: Sequence[Sums]) -> "Band | None":
-        if [(sums.axis, sums.of_line is None) for sums in families] != [(0, True), (1, True)]:
+        kinds = [(sums.by[0].axis, sums.by[0].codes is None) for sums in families]
+        if kinds != [(0, True), (1, True)]:
             return None
         size = sum(weights.shape)
         if np.count_nonzero(weights.values) > size * _MAX_WIDTH:

@@ -1,0 +1,211 @@
+"""Weights and a design, prepared once for any number of draws.
+
+A list of units has a method of its own, in native/sample. A matrix is rounded bit by bit, the one
+method of rounding in which the entries of a row or a column meet in a random order.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from drcli.arrays import Array, Coordinates, Values
+from drcli.binding.job import Progress
+from drcli.binding.rounding import SPARSE_METHODS
+from drcli.binding.sampling import MAX_UNITS, UnitDesign
+from drcli.binding.scaling import capped_scale
+from drcli.errors import InputError
+from drcli.options import whole_number
+from drcli.rounding import Checker, DrawSettings, Problem, Rounder, footprint, groups
+from drcli.rounding.entries import as_coordinates, entries_of
+from drcli.sampling import auxiliary
+from drcli.sampling.design import Design, strata_of
+from drcli.sampling.probabilities import LEAST_TOLERANCE, Probabilities, inclusion_probabilities
+from drcli.sums import Grouping
+from drcli.table import by_appearance
+from drcli.tensor import Tensor
+
+# With 8 bits left to random pairs, the order of the entries moves no joint probability by 1e-5.
+_RANDOM_PAIRS = {"sparse_method": SPARSE_METHODS["bits"], "fewest_bits": 8}
+
+
+class Sampler:
+    """The groupings of `weights` are the strata. Tensors that share a seed differ in `stream`."""
+
+    def __init__(
+        self,
+        weights: Tensor,
+        design: Design,
+        *,
+        seed: int = 0,
+        stream: int = 0,
+        threads: int = 1,
+        progress: Progress | None = None,
+    ) -> None:
+        if len(weights.shape) > 2:
+            raise InputError(f"it has {len(weights.shape)} axes; reshape it to one or two")
+        self.design, self._threads, self._progress = design, threads, progress
+        self._settings = DrawSettings(seed, stream=stream)
+        self._entries = entries = entries_of(weights.values)
+        # As in `entries`, a vector is one row.
+        first_axis = 2 - len(weights.shape)
+        own = [replace(grouping, axis=grouping.axis + first_axis) for grouping in weights.groupings]
+        self.strata = [strata_of([g for g in own if g.axis == axis]) for axis in (0, 1)]
+        is_list = not entries.lines and min(entries.shape) == 1
+        if not is_list and (design.balance is not None or design.spread is not None):
+            raise InputError("only a list of units is balanced or spread; give one weight for each")
+        self._units = self._unit_design() if is_list else None
+        self.size = self._units.size if self._units else round(float(self._fitted.values.sum()))
+
+    @property
+    def certain(self) -> int:
+        """How many entries are in every sample."""
+        return int(np.count_nonzero(self._fitted.values >= 1))
+
+    @property
+    def taken_whole(self) -> int:
+        return self._fitted.taken_whole
+
+    def probabilities(self) -> Values:
+        """With repeats, how often each entry is drawn on average."""
+        entries, values = self._entries, self._fitted.values
+        if entries.restore:
+            return entries.restore(values[0])
+        return values.reshape(entries.input_shape)
+
+    def draws(
+        self, first: int, count: int, progress: Progress | None = None
+    ) -> Array | Sequence[Values]:
+        """Dense weights give one array with a leading axis, and any others a list."""
+        entries, settings = self._entries, self._settings
+        count = whole_number("the number of draws", count, 1, 2**62 - 1)
+        first = whole_number("the first draw", first, 0, 2**63 - 1)
+        if count * entries.values.size >= 2**59:
+            raise MemoryError(f"{count:,} draws do not fit in memory")
+        if self._units:
+            key = (settings.seed, settings.stream, first)
+            drawn = self._units.draw(key, count, self._threads, progress)
+            if self.design.repeats:
+                dtype = np.int32 if self.size < 2**31 else np.int64
+                drawn = drawn + self._fitted.values.ravel().astype(dtype)
+            return drawn.reshape(count, *entries.input_shape)
+        listed = self._rounder.entry_draws(first, count, progress)[:, 0]
+        if entries.restore:
+            return [entries.restore(draw) for draw in listed]
+        drawn = np.zeros((count, entries.values.size), listed.dtype)
+        drawn[:, np.flatnonzero(self._fitted.values)] = listed
+        return drawn.reshape(count, *entries.input_shape)
+
+    def checker(self) -> Checker:
+        """A sample is valid if it is a rounding of the probabilities."""
+        first_axis = 2 - len(self._entries.input_shape)
+        strata = [replace(own, axis=own.axis - first_axis) for side in self.strata for own in side]
+        return Checker(self._problem(self.probabilities(), strata))
+
+    def balance_errors(self, drawn: Values) -> list[auxiliary.BalanceError]:
+        """Of one draw."""
+        if self.design.balance is None:
+            return []
+        strata = self._unit_strata[-1].all_codes if self._unit_strata else None
+        probabilities = self._fitted.values.ravel()
+        return auxiliary.balance_errors(self.design.balance, np.ravel(drawn), probabilities, strata)
+
+    @cached_property
+    def _fitted(self) -> Probabilities:
+        if self._scale:
+            with np.errstate(over="ignore"):
+                values = np.minimum(self._flat * self._scale, 1).reshape(self._entries.shape)
+            return Probabilities(values, max(2**-46 * self.size, LEAST_TOLERANCE))
+        rows, cols = (own[-1] if own else None for own in self.strata)
+        return inclusion_probabilities(
+            self._entries, self.design, (rows, cols), self._threads, self._progress
+        )
+
+    @cached_property
+    def _flat(self) -> Array:
+        weights = np.require(self._entries.values.ravel(), np.float64, "CA")
+        return (
+            np.where(weights < np.inf, np.sign(weights), weights) if self.design.equal else weights
+        )
+
+    @cached_property
+    def _scale(self) -> float:
+        """From weights to probabilities, for a list with just a count. 0 if it takes a fit."""
+        design, count = self.design, self.design.quotas.get("count")
+        is_plain = len(design.quotas) == 1 and not design.repeats
+        is_list = not self._entries.lines and min(self._entries.shape) == 1
+        if is_plain and is_list and isinstance(count, int | np.integer) and 0 < count < MAX_UNITS:
+            return capped_scale(self._flat, int(count), self._threads)
+        return 0
+
+    @property
+    def _unit_strata(self) -> list[Grouping]:
+        return self.strata[0 if self._entries.shape[0] > 1 else 1]
+
+    def _unit_design(self) -> UnitDesign:
+        design, count = self.design, self._entries.values.size
+        if count > MAX_UNITS:
+            raise InputError(f"{count:,} units are over the limit of {MAX_UNITS:,}")
+        if self._scale:
+            size = int(np.asarray(design.quotas["count"]))
+            units = UnitDesign(self._flat, self._scale, size, LEAST_TOLERANCE)
+        else:
+            values = self._fitted.values.ravel()
+            weights = values % 1 if design.repeats else values
+            units = UnitDesign(weights, 1, round(float(values.sum())), self._fitted.tolerance)
+        strata = self._unit_strata[::-1]
+        codes = [own.all_codes for own in strata[:1]]
+        codes += [groups.parents_of(narrow, wide) for narrow, wide in pairwise(strata)]
+        codes = [np.ascontiguousarray(own, np.int32) for own in codes]
+        units = replace(units, groups=codes, ordered=design.ordered)
+        if design.spread is not None:
+            units = replace(
+                units, spread=auxiliary.coordinates(design.spread, count, self._threads)
+            )
+        if design.balance is not None:
+            numbers = design.balance
+            if design.repeats:  # so that what is left to chance is weighed as the whole is
+                shares = np.divide(weights, values, out=np.zeros(count), where=values > 0)
+                numbers = auxiliary.scaled(numbers, shares)
+            values, largest = auxiliary.validated(numbers, "balance", count, self._threads)
+            units = replace(units, balance=values, largest=largest)
+        return units
+
+    @cached_property
+    def _rounder(self) -> Rounder:
+        listed = as_coordinates(self._entries._replace(values=self._fitted.values))
+        strata = self.strata
+        if self.design.ordered:
+            strata = [_with_stretches(strata[axis], axis, listed) for axis in (0, 1)]
+        problem = self._problem(listed, [*strata[0], *strata[1]])
+        return Rounder(problem, self._settings, plan=_RANDOM_PAIRS)
+
+    def _problem(self, values: Values, strata: Sequence[Grouping]) -> Problem:
+        tensor = Tensor(values, groupings=tuple(strata))
+        return Problem(tensor, tolerance=self._fitted.tolerance, threads=self._threads)
+
+
+def _with_stretches(strata: list[Grouping], axis: int, listed: Coordinates) -> list[Grouping]:
+    """Cut each stratum into stretches of 2, 4, 8 and so on, whose sums are then kept too."""
+    length = listed.shape[axis]
+    codes = strata[-1].all_codes.astype(np.int64) if strata else np.zeros(length, np.int64)
+    order = np.argsort(codes, kind="stable")
+    ranks = np.empty(length, np.int64)
+    ranks[order] = np.arange(length) - np.searchsorted(codes[order], codes[order])
+    stretches = []
+    for bit in reversed(range(1, int(ranks.max(initial=0)).bit_length())):
+        own, firsts = by_appearance(codes * length + (ranks >> bit))
+        stretches.append(Grouping(axis, "stretch", len(firsts), own))
+    return [*strata, *stretches]
+
+
+def bytes_needed(shape: Sequence[int], stored: int | None, columns: int = 0) -> int:
+    """Beyond the weights and the results. `columns` are those to balance or spread by."""
+    entries = math.prod(shape) if stored is None else stored
+    if stored is None and entries == max(shape, default=1):
+        return entries * (72 + (48 + 12 * (columns + 8) if columns else 0))
+    rows, cols = (1, *shape)[-2:]
+    return 80 * entries + 80 * (rows + cols) + footprint.graph_bytes(rows, cols, entries)

@@ -1,11 +1,13 @@
 """Files that hold named arrays, and the rules by which `FILE::KEY` chooses among them."""
 
+import fnmatch
 import math
 import re
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from functools import cached_property, partial
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -14,7 +16,9 @@ from drcli.arrays import Array, Values
 from drcli.errors import InputError
 from drcli.formats.convert import REAL_KINDS, dtype_of, require_real
 from drcli.formats.document import Document, Replacement
+from drcli.formats.missing import Missing, without_missing
 from drcli.formats.source import Source
+from drcli.selection import Selection
 from drcli.tensor import Tensor
 
 _MOST_LISTED = 12
@@ -44,7 +48,7 @@ class Part(NamedTuple):
 class Change(NamedTuple):
     """What takes an array's place. `make` is called once, when its turn comes."""
 
-    parts: Sequence[Part]  # in its folder; the first inherits its attributes, under any name
+    parts: Sequence[Part]  # the first has the array's own name; the others are added beside it
     make: Callable[[], Sequence[Values]]  # an array for each part
 
     @staticmethod
@@ -81,6 +85,13 @@ class Archive(ABC):
         One change is held at a time. `stream` must seek if the format does or a change adds arrays.
         """
 
+    def marks_missing(self, key: str) -> bool:
+        """Whether NaN, as the array is read, stands for a cell that the file marks as missing."""
+        return False
+
+    def full_name(self, key: str) -> str:
+        return f"{self.source.name}::{key}"
+
     def as_stored(self, key: str, values: Array) -> Array:
         """What reading would give after writing `values` in the stored type of `key`."""
         return values
@@ -96,7 +107,7 @@ class Archive(ABC):
         return self.open(key, stored)
 
     def label_keys(self) -> Collection[str]:
-        """Arrays that name or describe lines, and are not data."""
+        """Arrays that name or describe positions, and are not data."""
         return ()
 
     def find(self, key: str) -> str:
@@ -108,18 +119,14 @@ class Archive(ABC):
             return ends[0]
         raise InputError(
             f"{self.source.name} has {'more than one' if ends else 'no'} array named {key!r}; "
-            f"use one of {self._describe(ends or self._data_keys() or self.entries)}"
+            f"use one of {self._describe(ends or self.data_keys or self.entries)}"
         )
 
     def counterpart(self, key: str) -> str | None:
         """The array that another file's `key` became here, whatever each format did to the name."""
         if key in self.entries:
             return key
-
-        def plain(name: str) -> str:
-            return re.sub(r"^(data|layers)_", "", re.sub("[^A-Za-z0-9]", "_", name))
-
-        alike = [name for name in self._data_keys() if plain(name) == plain(key)]
+        alike = self._by_plain_name[_plain_name(key)]
         return alike[0] if len(alike) == 1 else None
 
     def choose(self, keys: str | None) -> list[str]:
@@ -130,39 +137,53 @@ class Archive(ABC):
             return [keys]
         chosen = []
         for part in map(str.strip, keys.split(",")):
-            pattern = part.lstrip("/")
-            matches = [
-                key
-                for key in self._data_keys()
-                if self.entries[key].shape and fnmatchcase(key, pattern)
-            ]
-            chosen += matches if matches and part not in self.entries else [self.find(part)]
+            is_pattern = part not in self.entries and re.search(r"[*?[]", part)
+            matches = fnmatch.filter(self.data_keys, part.lstrip("/")) if is_pattern else []
+            chosen += [key for key in matches if self.entries[key].shape] or [self.find(part)]
         return list(dict.fromkeys(chosen))
 
-    def document(self, keys: str | None, stored: bool = False) -> Document:
-        chosen = self.choose(keys)
-        matrices = [self.open(key, stored) for key in chosen]
-        for matrix in matrices:
-            require_real(matrix.values, f"{self.source.name}::{matrix.key}")
-
-        def rewrite(replacement: Replacement, stream: BinaryIO) -> list[str]:
-            pairs = zip(chosen, replacement.values, strict=True)
-            new = {key: Change.to(key, values) for key, values in pairs}
-            self.rewrite(new, stream, replacement.only)
-            records = [key for key, entry in self.entries.items() if entry.kind in "Vc"]
-            others = [key for key in self._data_keys() + records if key not in new]
-            others.sort(key=lambda key: (len(self.entries[key].shape) < 2, key))
-            if replacement.only or not others:
-                return []
-            return [f"copied unrounded: {brief_list(others)} (--only leaves them out)"]
-
+    def document(self, selection: Selection) -> Document:
+        chosen = self.choose(selection.key)
+        tensors = [self.open(key, selection.stored) for key in chosen]
+        for key, tensor in zip(chosen, tensors, strict=True):
+            require_real(tensor.values, self.full_name(key))
         candidates = self._candidates()
-        main_key = candidates[0] if len(candidates) == 1 else None
-        return Document(
-            self.source.name, self.format, matrices, [], rewrite, main_key, self.rewriting_bytes
+        document = Document(
+            self.source.name,
+            self.format,
+            tensors,
+            rewrite=partial(self._rewrite_chosen, chosen),
+            main_key=candidates[0] if len(candidates) == 1 else None,
+            rewriting_bytes=self.rewriting_bytes,
         )
+        pairs = zip(chosen, tensors, strict=True)
+        missing = [Missing(own.values) if self.marks_missing(key) else None for key, own in pairs]
+        if any(missing):
+            document = without_missing(document, missing)
+        return document
 
-    def _data_keys(self) -> list[str]:
+    def _rewrite_chosen(
+        self, chosen: Sequence[str], replacement: Replacement, stream: BinaryIO
+    ) -> list[str]:
+        pairs = zip(chosen, replacement.values, strict=True)
+        changes = {key: Change.to(key, values) for key, values in pairs}
+        self.rewrite(changes, stream, replacement.only)
+        records = [key for key, entry in self.entries.items() if entry.kind in "Vc"]
+        others = [key for key in self.data_keys + records if key not in changes]
+        others.sort(key=lambda key: (len(self.entries[key].shape) < 2, key))
+        if replacement.only or not others:
+            return []
+        return [f"copied unrounded: {brief_list(others)} (--only leaves them out)"]
+
+    @cached_property
+    def _by_plain_name(self) -> dict[str, list[str]]:
+        keys = defaultdict(list)
+        for key in self.data_keys:
+            keys[_plain_name(key)].append(key)
+        return keys
+
+    @cached_property
+    def data_keys(self) -> list[str]:
         labels = set(self.label_keys())
         return [key for key, entry in self.entries.items() if entry.is_real and key not in labels]
 
@@ -170,18 +191,18 @@ class Archive(ABC):
         """What the user may mean by giving no key."""
         if self.main_key is not None:
             return [self.main_key]
-        numbers = self._data_keys()
+        numbers = self.data_keys
         # MATLAB gives even a scalar two axes.
         arrays = [key for key in numbers if math.prod(self.entries[key].shape) != 1]
         matrices = [key for key in arrays if len(self.entries[key].shape) >= 2]
         return matrices or arrays or numbers or list(self.entries)
 
     def _default_key(self) -> str:
-        candidates = self._candidates()
+        candidates = list(self._candidates())
         name = self.source.name
         if not candidates:
             raise InputError(f"{name} holds no array; check the step that made it")
-        if len(candidates) > 1 and not self._data_keys():
+        if len(candidates) > 1 and not self.data_keys:
             raise InputError(
                 f"{name} holds no array of real numbers, only {self._describe(candidates)}; "
                 "check the step that made it"
@@ -197,6 +218,10 @@ class Archive(ABC):
     def _describe(self, keys: Iterable[str]) -> str:
         shapes = {key: "×".join(map(str, self.entries[key].shape)) or "scalar" for key in keys}
         return brief_list([f"{key} ({shape})" for key, shape in shapes.items()]) or "(none)"
+
+
+def _plain_name(key: str) -> str:
+    return re.sub(r"^(data|layers)_", "", re.sub("[^A-Za-z0-9]", "_", key))
 
 
 def brief_list(names: Sequence[str]) -> str:

@@ -12,20 +12,20 @@ def recognise(head: bytes) -> str | None:
 
 def split_name(name: str) -> tuple[str, str, str]:
     """Split `a.mtx.gz` into `a`, `.mtx` and `.gz`. Either suffix may be empty."""
-    packing = next((name[-len(end) :] for end in _MAGIC if name.lower().endswith(end)), "")
-    name = name.removesuffix(packing)
+    ending = next((name[-len(end) :] for end in _MAGIC if name.lower().endswith(end)), "")
+    name = name.removesuffix(ending)
     dot = name.rfind(".")
-    return (name[:dot], name[dot:], packing) if dot > 0 else (name, "", packing)
+    return (name[:dot], name[dot:], ending) if dot > 0 else (name, "", ending)
 
 
-def unpacking(stream: BinaryIO, suffix: str) -> BinaryIO:
+def decompressing(stream: BinaryIO, suffix: str) -> BinaryIO:
     import bz2
     import gzip
 
     return cast(BinaryIO, gzip.open(stream) if suffix == ".gz" else bz2.open(stream))
 
 
-def packing(stream: BinaryIO, suffix: str) -> BinaryIO:
+def compressing(stream: BinaryIO, suffix: str) -> BinaryIO:
     import bz2
     import gzip
 

@@ -1,7 +1,7 @@
-"""Move values between the three kinds of matrix: dense, SciPy sparse and an edge list."""
+"""Move values between the three kinds of array: dense, SciPy sparse and coordinates."""
 
 import math
-from collections.abc import Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any, cast
 
 import numpy as np
@@ -12,7 +12,7 @@ from drcli.resources import require_memory
 from drcli.tensor import Tensor
 
 REAL_KINDS = "biuf"
-_KIND_NAMES = {"c": "complex numbers", "U": "text", "S": "text", "V": "records", "M": "dates"}
+_KIND_NAMES = {"c": "complex numbers", "V": "records", "M": "dates", **dict.fromkeys("SUT", "text")}
 
 
 def dtype_of(values: Values) -> np.dtype[Any]:
@@ -100,16 +100,22 @@ def index_type(shape: Sequence[int], stored: int) -> np.dtype[Any]:
     return np.dtype(np.int32 if max(*shape, stored) < 2**31 else np.int64)
 
 
-def as_two_axes(values: "Array | SparseArray") -> Any:
+def as_two_axes(values: Any) -> Any:
     """A vector becomes one column, for formats that know only matrices."""
-    if values.ndim == 2:
+    if values.ndim >= 2:
         return values
-    stored: Any = values
-    return (
-        stored.with_axis(1)
-        if isinstance(values, Stored)
-        else values.reshape(math.prod(values.shape), 1)
-    )
+    if isinstance(values, Stored):
+        return cast(Any, values).with_axis(1)
+    return values.reshape(math.prod(values.shape), 1)
+
+
+def require_matrices(tensors: Sequence[Tensor], format_name: str) -> None:
+    for tensor in tensors:
+        if len(tensor.shape) > 2:
+            raise InputError(
+                f"{format_name} holds only matrices, and the result has {len(tensor.shape)} axes "
+                f"({show_shape(tensor.shape)}); write h5, nc, npy or csv"
+            )
 
 
 def to_sparse(values: Values) -> SparseArray:
@@ -118,14 +124,17 @@ def to_sparse(values: Values) -> SparseArray:
         return values
     from scipy import sparse
 
-    if isinstance(values, Coordinates):
-        data = sparse_data(values.data)
-        # The sum of a repeated pair may not fit the type of its parts.
-        wide = data.astype(np.int64) if data.dtype.kind in "iu" and data.itemsize < 8 else data
-        matrix = sparse.coo_array((wide, values.coords), shape=values.shape).tocsr()
-        narrow = matrix.astype(data.dtype)
-        return narrow if np.array_equal(narrow.data, matrix.data) else matrix
-    return sparse.csr_array(sparse_data(as_two_axes(values)))
+    if not isinstance(values, Coordinates):
+        return sparse.csr_array(sparse_data(as_two_axes(values)))
+    data = sparse_data(values.data)
+    # The sum of a repeated place may not fit the type of its parts.
+    wide = data.astype(np.int64) if data.dtype.kind in "iu" and data.itemsize < 8 else data
+    matrix = sparse.coo_array((wide, values.coords), shape=values.shape)
+    if matrix.ndim <= 2:
+        matrix = matrix.tocsr()
+    matrix.sum_duplicates()
+    narrow = matrix.astype(data.dtype)
+    return narrow if np.array_equal(narrow.data, matrix.data) else matrix
 
 
 def repeats_a_pair(values: Values) -> bool:
@@ -136,27 +145,35 @@ def to_dense(values: Values) -> Array:
     """Stored values pass only if they are dense already."""
     if is_dense(values):
         return cast(Array, values)
+    is_matrix = len(values.shape) <= 2
     require_memory(
         math.prod(values.shape) * dtype_of(values).itemsize,
-        f"a dense copy of this sparse {show_shape(values.shape)} matrix",
-        "write a sparse format, such as npz, mtx or h5",
+        f"a dense copy of this sparse {show_shape(values.shape)} array",
+        "write a sparse format, such as npz, mtx or h5" if is_matrix else "write csv",
     )
     return np.asarray(to_sparse(values).toarray())
 
 
 def storable(values: Values) -> "Array | SparseArray":
-    """For formats that hold dense and sparse arrays, but no edge lists."""
+    """For formats that hold dense arrays, and sparse ones only as matrices."""
+    if len(values.shape) > 2:
+        return to_dense(values)
     return to_sparse(values) if isinstance(values, Coordinates) else values
+
+
+def text_of(value: object) -> str:
+    """Names, labels and words in messages are UTF-8 in every binary format."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def texts(values: Iterable[object]) -> Array:
+    """Unlike in an array of `str`, each takes only its own length."""
+    return np.array([text_of(value) for value in values], np.dtypes.StringDType())
 
 
 def decoded(array: Array) -> Array:
     """Byte strings as text; anything else as it is."""
-    if array.dtype.kind not in "SO":
-        return array
-    texts = [
-        text.decode(errors="replace") if isinstance(text, bytes) else text for text in array.flat
-    ]
-    return np.array(texts, str).reshape(array.shape)
+    return texts(array.flat).reshape(array.shape) if array.dtype.kind in "SO" else array
 
 
 def without_stored_zeros(values: Values) -> Values:
@@ -173,7 +190,7 @@ def without_stored_zeros(values: Values) -> Values:
 def sole_matrix(matrices: Sequence[Tensor], format_name: str) -> Tensor:
     if len(matrices) != 1:
         raise InputError(
-            f"{format_name} holds one matrix and {len(matrices)} were chosen; "
+            f"{format_name} holds one array and {len(matrices)} were chosen; "
             "choose one, or write h5 or npz"
         )
     return matrices[0]

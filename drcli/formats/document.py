@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import BinaryIO
 
 from drcli.arrays import Values
@@ -35,6 +36,13 @@ class Document:
     rewriting_bytes: int = 0  # of memory, for what `rewrite` copies
     # From new values for `tensors`, what another format is to hold. None if just those.
     published: Callable[[Sequence[Values]], Sequence[Tensor]] | None = None
+    # The reverse: from a copy's values, those for `tensors`, and a line for each fault in the rest.
+    restored: Callable[[Sequence[Values]], tuple[Sequence[Values], Sequence[str]]] | None = None
+
+    @cached_property
+    def shown(self) -> Sequence[Tensor]:
+        """The input as another format would hold it."""
+        return self.with_values([tensor.values for tensor in self.tensors])
 
     def with_values(self, values: Sequence[Values]) -> Sequence[Tensor]:
         if self.published:

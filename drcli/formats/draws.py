@@ -165,7 +165,12 @@ class Destinations:
 
     def write(self, document: Document, draws: Draws) -> Sequence[str]:
         """Returns notes for the summary."""
-        format, matrices = self.all[0].format_for(document), document.tensors
+        format = self.all[0].format_for(document)
+        from_table = registry.named(document.format).is_table
+        if document.published and (not from_table if format.is_table else self.stacked):
+            draws = replace(draws, make=partial(_published_draws, document, draws.make))
+            document = replace(document, tensors=document.shown, published=None)
+        matrices = document.tensors
         if format.is_table:
             draws = replace(draws, make=partial(_loaded_draws, draws.make))
             tables = registry.load("table.draws:Tables")(document, format.name, draws)
@@ -179,6 +184,11 @@ class Destinations:
         for destination, (_, values) in zip(self.all, draws.each(matrices), strict=True):
             notes = destination.write(document, Replacement(values, draws.step, draws.only))
         return notes
+
+
+def _published_draws(document: Document, make: Maker, first: int, count: int) -> Sequence[Any]:
+    each = [document.with_values(values) for values in zip(*make(first, count), strict=True)]
+    return [[tensor.values for tensor in own] for own in zip(*each, strict=True)]
 
 
 def _loaded_draws(make: Maker, first: int, count: int) -> Sequence[Any]:
@@ -254,6 +264,7 @@ def _write_hdf5(matrices: Sequence[Tensor], draws: Draws, stream: BinaryIO) -> l
                         file.create_dataset(key, shape, part.dtype, **storage)
                         file[key].attrs["first_draw"] = numbers.start
                         plain.write_labels(file, matrix)
+                        plain.mark_missing(file[key], part)
                     if count:
                         file[key][at : at + count] = part
                     else:

@@ -29,7 +29,7 @@ def variable_name(key: str) -> str:
 def lines_of(characters: Array) -> Array:
     """A char matrix holds one text in each row, padded with spaces."""
     rows = characters.astype("<u2") if characters.size else ()
-    return np.array([row.tobytes().decode("utf-16-le", "replace").rstrip() for row in rows], str)
+    return convert.texts(row.tobytes().decode("utf-16-le", "replace").rstrip() for row in rows)
 
 
 def dense_form(values: Values) -> tuple[Array, str]:

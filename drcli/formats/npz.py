@@ -2,9 +2,10 @@
 
 import math
 import shutil
+import weakref
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from fractions import Fraction
 from functools import partial
 from typing import IO, BinaryIO
@@ -31,10 +32,13 @@ class Npz(Archive):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self._headers = {}
-        with self._archive() as archive:
-            for member in archive.namelist():
+        with self._reading():
+            # Opened once: each opening reads the whole directory.
+            self._zip = zipfile.ZipFile(file := source.open())
+            weakref.finalize(self, file.close)
+            for member in self._zip.namelist():
                 if member.endswith(".npy"):
-                    with archive.open(member) as stream:
+                    with self._zip.open(member) as stream:
                         self._headers[member.removesuffix(".npy")] = npy.read_header(stream)
             self._sizes = {
                 k: math.prod(h.shape) * h.dtype.itemsize for k, h in self._headers.items()
@@ -50,7 +54,7 @@ class Npz(Archive):
                 entries = {key: entry for key, entry in entries.items() if key not in self._parts}
                 entries[SPARSE_KEY] = whole
                 self.main_key = SPARSE_KEY
-        self.entries = entries
+        self.entries, self._total_size = entries, sum(self._sizes.values())
 
     def load(self, key: str) -> Values:
         self._require_room(key)
@@ -83,16 +87,16 @@ class Npz(Archive):
             zipfile.ZipFile(file) as old,
             zipfile.ZipFile(stream, "w") as archive,
         ):
-            packed = any(member.compress_type for member in old.infolist())
+            compressed = any(member.compress_type for member in old.infolist())
             for member in dict.fromkeys(old.namelist()):
                 key = member.removesuffix(".npy")
                 if member.endswith(".npy") and key in waiting:
-                    add_arrays(archive, waiting.pop(key)(), packed)
+                    add_arrays(archive, waiting.pop(key)(), compressed)
                 elif is_kept(key):
-                    with _create_member(archive, member, packed) as target:
+                    with _create_member(archive, member, compressed) as target:
                         self._copy(old, member, target)
             for make in waiting.values():
-                add_arrays(archive, make(), packed)
+                add_arrays(archive, make(), compressed)
 
     def _require_room(self, key: str) -> None:
         is_sparse = key == self.main_key
@@ -101,7 +105,7 @@ class Npz(Archive):
             return  # reading will say that it is damaged
         data = self._headers["data" if is_sparse else key]
         stored, listed = math.prod(data.shape) if is_sparse else None, "indptr" not in self._parts
-        shape, share = self.entries[key].shape, size / max(sum(self._sizes.values()), 1)
+        shape, share = self.entries[key].shape, size / max(self._total_size, 1)
         load = Load(self.format, shape, stored, data.dtype.itemsize, listed, share=share)
         require_room(f"{self.source.name}::{key}", load, size)
 
@@ -121,21 +125,15 @@ class Npz(Archive):
             {"indptr", "row", "coords", "offsets"} & entries.keys()
         )
 
-    @contextmanager
-    def _archive(self) -> Iterator[zipfile.ZipFile]:
-        with (
-            damage_reported(self.source.name, "npz file", zipfile.BadZipFile, *npy.HEADER_ERRORS),
-            self.source.open() as stream,
-            zipfile.ZipFile(stream) as archive,
-        ):
-            yield archive
+    def _reading(self) -> AbstractContextManager[None]:
+        return damage_reported(self.source.name, "npz file", zipfile.BadZipFile, *npy.HEADER_ERRORS)
 
     def _array(self, key: str) -> Array:
         header, name = self._headers[key], f"{self.source.name}::{key}"
         header.refuse_pickle(name)
         size = self._sizes[key]
-        with self._archive() as archive, archive.open(f"{key}.npy") as stream:
-            if size > archive.getinfo(f"{key}.npy").file_size:
+        with self._reading(), self._zip.open(f"{key}.npy") as stream:
+            if size > self._zip.getinfo(f"{key}.npy").file_size:
                 raise ValueError(f"{key} is too short for its shape {header.shape}")
             require_memory(size, f"{name}: an array of shape {header.shape}")
             array: Array = np.lib.format.read_array(stream, allow_pickle=False)
@@ -161,7 +159,7 @@ class Npz(Archive):
 
 
 def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
-    if all(convert.is_dense(matrix.values) for matrix in matrices):
+    if all(convert.is_dense(own.values) or len(own.shape) > 2 for own in matrices):
         arrays = {matrix.key or "matrix": convert.to_dense(matrix.values) for matrix in matrices}
     elif len(matrices) == 1:
         arrays = _sparse_parts(convert.to_sparse(matrices[0].values), is_array=True)
@@ -190,9 +188,9 @@ def add_arrays(archive: zipfile.ZipFile, arrays: Mapping[str, Array], packed: bo
             npy.write_array(array, target)
 
 
-def _create_member(archive: zipfile.ZipFile, member: str, packed: bool) -> IO[bytes]:
+def _create_member(archive: zipfile.ZipFile, member: str, compressed: bool) -> IO[bytes]:
     info = zipfile.ZipInfo(member)  # with a fixed date
-    info.compress_type = zipfile.ZIP_DEFLATED if packed else zipfile.ZIP_STORED
+    info.compress_type = zipfile.ZIP_DEFLATED if compressed else zipfile.ZIP_STORED
     return archive.open(info, "w", force_zip64=True)
 
 

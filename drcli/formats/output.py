@@ -31,7 +31,7 @@ class Output:
         self.file = file
         self.name = "standard output" if file == STANDARD_STREAM else file
         self._force = force
-        _, suffix, self._packing = compression.split_name(os.path.basename(file))
+        _, suffix, self._compression = compression.split_name(os.path.basename(file))
         self.suffix = suffix.lower()
         self._status = self._find_status()
         regular = self._status is None or stat.S_ISREG(self._status.st_mode)
@@ -51,16 +51,16 @@ class Output:
 
     @contextmanager
     def open(self, *, seekable: bool = False) -> Iterator[BinaryIO]:
-        """The file gets its name when the block ends well. A `.gz` or `.bz2` name packs it.
+        """The file gets its name when the block ends well. A `.gz` or `.bz2` name compresses it.
 
         With `seekable`, the stream can seek and read even if it leads to a pipe.
         """
         try:
             with ExitStack() as stack:
                 stream = stack.enter_context(self._direct() if self.is_stream else self._atomic())
-                if self._packing:
-                    stream = stack.enter_context(compression.packing(stream, self._packing))
-                if self.is_stream or self._packing:
+                if self._compression:
+                    stream = stack.enter_context(compression.compressing(stream, self._compression))
+                if self.is_stream or self._compression:
                     stream = stack.enter_context(_spooled(stream) if seekable else _forward(stream))
                 yield stream
         except BrokenPipeError:
@@ -81,7 +81,11 @@ class Output:
             raise InputError(f"{self.name or '.'} is a folder; name a file to write")
         if self._status and stat.S_ISREG(self._status.st_mode):
             for status in filter(None, (location.status() for location in inputs)):
-                if os.path.samestat(status, self._status):
+                is_member = os.path.samestat(status, self._path.parent.stat()) and self.suffix in (
+                    ".mtx",
+                    ".tsv",
+                )
+                if is_member or os.path.samestat(status, self._status):
                     raise InputError(f"{self.name} is also an input; write to another file")
         if self.is_stream:
             return
@@ -157,6 +161,9 @@ def name_beside(location: Location, tag: str, suffix: str | None = None) -> str:
     """The default output: `a.npy` gives `a.TAG.npy`, or `a.TAG` with another `suffix`."""
     if location.is_anonymous:
         return STANDARD_STREAM
+    if location.is_folder:  # a 10x folder comes back as 10x's own HDF5
+        path = Path(location.file)
+        return f"{path.resolve() if path.name in ('', '..') else path}.{tag}{suffix or '.h5'}"
     folder, name = os.path.split(location.file)
-    stem, own_suffix, packing = compression.split_name(name)
-    return os.path.join(folder, f"{stem}.{tag}{suffix or own_suffix + packing}")
+    stem, own_suffix, ending = compression.split_name(name)
+    return os.path.join(folder, f"{stem}.{tag}{suffix or own_suffix + ending}")

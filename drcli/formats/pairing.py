@@ -12,7 +12,7 @@ import numpy as np
 from drcli.arrays import Array, Coordinates, SparseArray, Stored, Values, is_sparse
 from drcli.errors import InputError
 from drcli.formats import convert, draws, reading, registry
-from drcli.formats.container import Container
+from drcli.formats.archive import Archive
 from drcli.formats.document import Document, Selection
 from drcli.formats.source import Location, Source, open_source
 from drcli.formats.stored import StoredArray
@@ -42,11 +42,21 @@ def read_copies(
     for number, file in _numbered_files(location):
         source = open_source(replace(location, file=file), threads)
         own = replace(selection, key=location.key)
-        if registry.recognise(source).is_table and len(original.tensors) == 1:
-            copies = _from_table(source, own, original.tensors[0])
+        shown = replace(original, tensors=original.shown) if original.restored else original
+        if registry.recognise(source).is_table and len(shown.tensors) == 1:
+            copies = _from_table(source, own, shown.tensors[0])
         else:
-            copies = _from_arrays(source, location, original)
-        yield from (copy if number is None else replace(copy, draw=number) for copy in copies)
+            copies = _from_arrays(source, location, shown)
+        for copy in copies:
+            yield _restored(copy if number is None else replace(copy, draw=number), original)
+
+
+def _restored(copy: RoundedCopy, original: Document) -> RoundedCopy:
+    if not original.restored:
+        return copy
+    values, faults = original.restored(copy.values)
+    count = copy.wrong_total_count + len(faults)
+    return RoundedCopy(values, count, [*copy.wrong_totals, *faults], copy.draw)
 
 
 def _numbered_files(location: Location) -> Sequence[tuple[int | None, str]]:
@@ -79,11 +89,9 @@ def _from_table(source: Source, selection: Selection, original: Tensor) -> Itera
 
 def _from_arrays(source: Source, location: Location, original: Document) -> Iterator[RoundedCopy]:
     count = len(original.tensors)
-    if container := reading.open_container(source):
-        keys = (
-            container.choose(location.key) if location.key else _counterparts(container, original)
-        )
-        matrices = [container.matrix(key, stored=True) for key in keys]
+    if archive := registry.open_archive(source):
+        keys = archive.choose(location.key) if location.key else _counterparts(archive, original)
+        matrices = [archive.open(key, stored=True) for key in keys]
     else:
         matrices = list(reading.read_source(source, Selection(location.key, stored=True)).tensors)
     if len(matrices) != count:
@@ -118,19 +126,19 @@ def _count_draws(copy: Values, original: Values) -> int:
     return copy.shape[0] if stacked else 0
 
 
-def _counterparts(container: Container, original: Document) -> list[str]:
+def _counterparts(archive: Archive, original: Document) -> list[str]:
     """The arrays that are named as the original's are, or else the file's main one."""
-    keys = [container.counterpart(matrix.key) for matrix in original.tensors if matrix.key]
+    keys = [archive.counterpart(matrix.key) for matrix in original.tensors if matrix.key]
     found = [key for key in keys if key is not None]
-    return found if len(found) == len(original.tensors) else container.choose(None)
+    return found if len(found) == len(original.tensors) else archive.choose(None)
 
 
 def _aligned(copy: Tensor, original: Tensor, name: str) -> Values:
-    convert.require_matrix(copy.values, name)
+    convert.require_real(copy.values, name)
     if copy.axes == original.axes[::-1] != original.axes:
         copy = copy.transposed()
     values, shape = copy.values, original.values.shape
-    if (*values.shape, 1, 1)[:2] != (*shape, 1, 1)[:2]:
+    if _at_least_two_axes(values.shape) != _at_least_two_axes(shape):
         raise InputError(
             f"{name} is {convert.show_shape(values.shape)} and the original is "
             f"{convert.show_shape(shape)}; check that they belong together"
@@ -146,6 +154,10 @@ def _aligned(copy: Tensor, original: Tensor, name: str) -> Values:
             order = _order(own, theirs, name, _reordering_bytes(values))
             values = values if order is None else _take(convert.loaded(values), order, axis)
     return values
+
+
+def _at_least_two_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (*shape, 1, 1)[: max(len(shape), 2)]
 
 
 def _lists_the_same_pairs(values: SparseArray, edges: Coordinates) -> bool:

@@ -4,25 +4,24 @@ from dataclasses import replace
 
 from drcli.errors import InputError
 from drcli.formats import registry
-from drcli.formats.container import Container
-from drcli.formats.convert import require_matrix
+from drcli.formats.convert import require_real
 from drcli.formats.document import Document, Selection
 from drcli.formats.source import Location, Source, open_source
 
 
 def read(location: Location, selection: Selection | None = None, threads: int = 1) -> Document:
-    """The matrices that `FILE::KEY` names: real, and of at most two axes."""
+    """The arrays of real numbers that `FILE::KEY` names."""
     selection = replace(selection or Selection(), key=location.key)
     return require_matrices(read_source(open_source(location, threads), selection))
 
 
 def read_source(source: Source, selection: Selection) -> Document:
-    """Like `read`, but a file of one array may give any number of axes, and text."""
+    """Like `read`, but a file of one array may give text."""
     format = registry.recognise(source)
     if not format.is_table:
         _refuse_table_options(source, format, selection)
-    if container := open_container(source):
-        return container.document(selection.key, selection.stored)
+    if archive := registry.open_archive(source):
+        return archive.document(selection)
     if selection.key is not None and not format.is_table:
         raise InputError(
             f"{source.name} is {format.name}, which holds one array; leave out ::{selection.key}"
@@ -32,15 +31,12 @@ def read_source(source: Source, selection: Selection) -> Document:
     return document
 
 
-def open_container(source: Source) -> Container | None:
-    """A file's named arrays, to list (`entries`) and `read`. None if its format has no names."""
-    opener = registry.recognise(source).container
-    return registry.load(opener)(source) if opener else None
+open_container = registry.open_archive
 
 
 def require_matrices(document: Document) -> Document:
     for matrix in document.tensors:
-        require_matrix(matrix.values, document.name)
+        require_real(matrix.values, document.name)
     return document
 
 

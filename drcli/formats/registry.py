@@ -23,7 +23,7 @@ class Format:
     reader: str | None = None
     # (Source) -> Archive
     archive: str | None = None
-    # (Sequence[Matrix], step: Fraction, BinaryIO) -> notes. For matrices from another format.
+    # (Sequence[Tensor], step: Fraction, BinaryIO) -> notes. For matrices from another format.
     writer: str | None = None
     variants: tuple[str, ...] = ()  # formats whose files are files of this one too
     is_text: bool = False
@@ -48,20 +48,23 @@ def _is_npz(head: bytes) -> bool:
     return head.startswith(b"PK\5\6") or (head.startswith(b"PK\3\4") and first_name[-4:] == b".npy")
 
 
-def _is_hdf5(head: bytes) -> bool:
-    """The signature may follow a block of the user's own, as in MATLAB 7.3."""
-    signed = any(head.startswith(b"\x89HDF\r\n\x1a\n", at) for at in (0, 512, 1024, 2048))
-    return signed or head.startswith(b"MATLAB 7.3")
+def _has_user_block(source: Source) -> bool:
+    """HDF5's signature may follow anything at all that is 512 bytes long, or 1024, and so on."""
+    with source.open() as stream:
+        for power in range(9, source.size.bit_length()):
+            stream.seek(2**power)
+            if stream.read(8) == b"\x89HDF\r\n\x1a\n":
+                return True
+    return False
 
 
 def _is_mtx(head: bytes) -> object:
-    text = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")  # in UTF-8 or UTF-16
-    return re.search(rb'(^|[\r\n])[ \t"]*%+[ \t]*MatrixMarket', text, re.IGNORECASE)
+    return re.search(rb'(^|[\r\n])[ \t"]*%+[ \t]*MatrixMarket', head, re.IGNORECASE)
 
 
 def _is_text(head: bytes) -> bool:
-    """UTF-16 counts, so that the reader can say how to save it."""
-    wide = head.startswith((b"\xff\xfe", b"\xfe\xff")) or re.match(rb"([\t-~]\0){8}", head)
+    """UTF-16 without a byte order mark counts, so that the reader can say how to save it."""
+    wide = re.match(rb"([\t-~]\0){8}", head)
     controls = re.findall(rb"[\0-\x08\x0e-\x19\x1c-\x1f]", head)
     return bool(wide) or 50 * len(controls) <= len(head)
 
@@ -84,9 +87,8 @@ def _table(
 
 def _is_svmlight(head: bytes) -> object:
     """Lines go on in index:value pairs. A table with times of day has other cells among them."""
-    text = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")  # in UTF-8 or UTF-16
-    if len(head) == HEAD_BYTES:
-        text = text.rstrip(b"0123456789")  # an index cut off from its colon
+    is_cut = len(head) >= HEAD_BYTES // 4
+    text = head.rstrip(b"0123456789") if is_cut else head  # an index cut off from its colon
     lines = [line.partition(b"#")[0].split()[:3] for line in text.splitlines()]
     lines = [fields for fields in lines if fields[1:] or b":" in b"".join(fields)][:2]
     pairs = [field for fields in lines for field in fields[1:] or fields]
@@ -110,7 +112,13 @@ FORMATS = (
     ),
     Format("npz", (".npz",), _is_npz, archive="npz:Npz", writer="npz:write", seeks=True),
     Format("idx", (".idx",), magic(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x08]"), reader="idx:read"),
-    Format("svmlight", (".svm", ".svmlight", ".libsvm"), _is_svmlight, reader="svmlight:read"),
+    Format(
+        "svmlight",
+        (".svm", ".svmlight", ".libsvm"),
+        _is_svmlight,
+        reader="svmlight:read",
+        is_text=True,
+    ),
     Format(
         "mtx",
         (".mtx", ".mm"),
@@ -123,10 +131,10 @@ FORMATS = (
     Format(
         "hdf5",
         (".h5", ".hdf5", ".hdf", ".he5"),
-        _is_hdf5,
-        archive="hdf5.dialects:open_container",
+        magic(rb"\x89HDF\r\n\x1a\n|MATLAB 7\.3"),
+        archive="hdf5.dialects:open_archive",
         writer="hdf5.plain:write",
-        variants=("h5ad", "omx"),
+        variants=("h5ad", "omx", "netcdf", "10x"),
         streams=_BOTH,
         keeps_labels=True,
         seeks=True,
@@ -149,6 +157,8 @@ FORMATS = (
         seeks=True,
         streams=_DENSE,
     ),
+    Format("netcdf", (".nc", ".nc4"), writer="hdf5.netcdf:write", keeps_labels=True, seeks=True),
+    Format("10x", reader="tenx_folder:read", keeps_labels=True, seeks=True),
     Format(
         "mat",
         (".mat",),
@@ -202,9 +212,18 @@ def for_option(to: str) -> Format:
 
 
 def recognise(source: Source) -> Format:
-    head = source.head()
+    if source.folder:
+        return named("10x")
+    if _has_user_block(source):
+        return named("hdf5")
+    head, text = source.head(), source.text_head()
+    if re.match(rb"CDF[\1\2\5]", head):
+        raise InputError(
+            f"{source.name} is classic netCDF, and only netCDF-4 is read; "
+            f"convert it with: nccopy -k nc4 {source.name} new.nc"
+        )
     for format in FORMATS:
-        if format.recognise and format.recognise(head):
+        if format.recognise and format.recognise(text if format.is_text else head):
             if format.is_table and format.is_text:
                 _refuse_misnamed_text(source)
             return format
@@ -225,7 +244,7 @@ def _refuse_misnamed_text(source: Source) -> None:
             f"{source.name} lacks its first line, such as '%%MatrixMarket matrix coordinate real "
             "general'; add it, or rename the file if it is a table"
         )
-    if claimed and not claimed.is_text and not claimed.is_table:
+    if claimed and (claimed.name == "svmlight" or not (claimed.is_text or claimed.is_table)):
         raise InputError(
             f"{source.name} holds text, not {claimed.name}; copy it again, "
             "or rename it if it is a table"

@@ -1,4 +1,4 @@
-"""An input, wherever it comes from: a file, standard input or a pipe, packed or not."""
+"""An input, wherever it comes from: a file, standard input or a pipe, compressed or not."""
 
 import codecs
 import io
@@ -68,6 +68,10 @@ class Location:
         """Standard input or `<(...)`: there is no folder in which to put an output beside it."""
         return self.file in (STANDARD_STREAM, "/dev/stdin") or is_descriptor(self.file)
 
+    @property
+    def is_folder(self) -> bool:
+        return self.file != STANDARD_STREAM and os.path.isdir(self.file)
+
     def require(self) -> None:
         """Name a missing input before anything that follows from it, such as its output."""
         try:
@@ -89,13 +93,14 @@ def is_descriptor(file: str) -> bool:
 
 @dataclass(frozen=True)
 class Source:
-    """Unpacked bytes, to read any number of times. A plain file stays on disk,
-    and a large pipe or packed file goes there.
+    """Decompressed bytes, to read any number of times. A plain file stays on disk,
+    and a large pipe or compressed file goes there.
     """
 
     name: str  # as messages show it
     content: Path | bytes
     threads: int = 1  # that a reader may use
+    folder: Path | None = None  # a 10x folder, whose matrix is the content
 
     @property
     def size(self) -> int:
@@ -120,6 +125,13 @@ class Source:
     def wide_encoding(self) -> str | None:
         """Of text that is marked as UTF-16, as PowerShell's `>` and Excel's Unicode text are."""
         return _WIDE_ENCODINGS.get(self.head()[:2])
+
+    def text_head(self) -> bytes:
+        """The first bytes as a reader of text will see them, without a byte order mark."""
+        head = self.head()
+        if self.wide_encoding:
+            head = head.decode(self.wide_encoding, "replace").encode()
+        return head.removeprefix(codecs.BOM_UTF8)
 
     def as_utf8(self) -> "Source":
         """For readers of text. A byte order mark stays one."""
@@ -173,15 +185,33 @@ class Source:
 
 def open_source(location: Location, threads: int = 1) -> Source:
     name = location.name
+    if location.is_folder:
+        matrix = open_source(Location(str(member(Path(name), "matrix.mtx"))), threads)
+        return replace(matrix, folder=Path(name))
     try:
         source = Source(name, _content(location), threads)
         if suffix := compression.recognise(source.head()):
-            source = replace(source, content=spool(_unpacked(source, suffix), name))
+            source = replace(source, content=spool(_decompressed(source, suffix), name))
     except OSError as error:
         raise _unreadable(name, error) from None
     if source.size == 0:
         raise InputError(f"{name} is empty; check the step that made it")
     return source
+
+
+def member(folder: Path, *endings: str) -> Path:
+    """The file of a 10x folder whose name ends so, but for `.gz`. Archives put more in front."""
+    files = [file for ending in endings for file in sorted(folder.glob(f"*{ending}*"))]
+    files = [file for file in files if file.name[0] != "." and file.is_file()]
+    plain = {file.name.removesuffix(".gz"): file for file in files}
+    found = [file for name, file in plain.items() if name.endswith(endings)]
+    if len(found) != 1:
+        problem = f"both {found[0].name} and {found[1].name}" if found else f"no {endings[0]}"
+        raise InputError(
+            f"{folder} is a folder with {problem}; name a file, or a 10x folder of one matrix.mtx, "
+            "barcodes.tsv and features.tsv"
+        )
+    return found[0]
 
 
 @contextmanager
@@ -215,11 +245,11 @@ def _content(location: Location) -> Path | bytes:
         return spool(_chunks(stream), location.name)
 
 
-def _unpacked(source: Source, suffix: str) -> Iterator[bytes]:
+def _decompressed(source: Source, suffix: str) -> Iterator[bytes]:
     with (
         damage_reported(source.name, f"{suffix} file"),
-        source.open() as packed,
-        compression.unpacking(packed, suffix) as stream,
+        source.open() as compressed,
+        compression.decompressing(compressed, suffix) as stream,
     ):
         yield from _chunks(stream)
 

@@ -4,7 +4,7 @@ import math
 import threading
 from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, product
 from typing import Any, BinaryIO, TypeAlias
 
@@ -77,7 +77,7 @@ class StoredArray(Stored):
 
     @property
     def T(self) -> "StoredArray":
-        return _Turned(self)
+        return _Transposed(self)
 
     def layer(self, index: int) -> "StoredArray":
         """Like `array[index]`."""
@@ -85,7 +85,7 @@ class StoredArray(Stored):
 
     def with_axis(self, axis: int) -> "StoredArray":
         """A vector as one row (axis 0) or one column."""
-        return _Line(self, axis)
+        return _Vector(self, axis)
 
     def _complete(self, key: slice | Block) -> Block:
         given = key if isinstance(key, tuple) else (key,)
@@ -167,37 +167,70 @@ class RawArray(StoredArray):
         return starts
 
 
-class Unpacked(StoredArray):
+class Cached(StoredArray):
     """An array that can only be read in whole chunks, and slowly. Each is read once, when first
     needed, and kept in scratch space.
     """
 
-    def __init__(self, packed: StoredArray, chunk: Sequence[int]) -> None:
-        super().__init__(packed.shape, packed.dtype, packed.name)
-        self._packed, self._lock = packed, threading.Lock()
+    def __init__(self, base: StoredArray, chunk: Sequence[int]) -> None:
+        super().__init__(base.shape, base.dtype, base.name)
+        self._base, self._lock = base, threading.Lock()
         self._lengths = block_shape(self.shape, chunk, self.dtype.itemsize)
-        self._unpacked: set[tuple[int, ...]] = set()
-        self._room: StoredArray | None = None
+        self._cached: set[tuple[int, ...]] = set()
+        self._cache: StoredArray | None = None
         self.fortran_order = self._lengths[0] > self._lengths[-1] < self.shape[-1]
         block_bytes = math.prod(self._lengths) * self.dtype.itemsize
-        self.working_bytes = (1 + self.fortran_order) * block_bytes + packed.working_bytes
+        self.working_bytes = (1 + self.fortran_order) * block_bytes + base.working_bytes
 
     def load(self) -> Array:
-        return self._packed.load()
+        return self._base.load()
 
     def fill(self, block: Block, out: Array) -> None:
         spans = zip(block, self._lengths, strict=True)
         with self._lock:
-            if self._room is None:
+            if self._cache is None:
                 shape = self.shape[::-1] if self.fortran_order else self.shape
-                room = RawArray.in_scratch(shape, self.dtype, f"unpacking {self.name}")
-                self._room = room.T if self.fortran_order else room
+                cache = RawArray.in_scratch(shape, self.dtype, f"unpacking {self.name}")
+                self._cache = cache.T if self.fortran_order else cache
             for corner in product(*(range(s.start // n * n, s.stop, n) for s, n in spans)):
-                if corner not in self._unpacked:
+                if corner not in self._cached:
                     own = tuple(slice(a, a + n) for a, n in zip(corner, self._lengths, strict=True))
-                    self._room[own] = self._packed[own]
-                    self._unpacked.add(corner)
-        self._room.fill(block, out)
+                    self._cache[own] = self._base[own]
+                    self._cached.add(corner)
+        self._cache.fill(block, out)
+
+
+Unpacked = Cached
+
+
+def elementwise(function: Callable[..., Array], dtype: np.dtype[Any], *arrays: Any) -> Any:
+    """`function` of arrays of one shape: at once, or block by block if one of them is on disk."""
+    if any(isinstance(array, StoredArray) for array in arrays):
+        return _Computed(function, dtype, arrays)
+    return function(*arrays)
+
+
+def any_entry(test: Callable[..., Array], *arrays: Any) -> bool:
+    """Whether `test` holds anywhere. The arrays have one shape, and may be on disk."""
+    shape = arrays[0].shape
+    blocks = blocks_of(shape, block_shape(shape, None, 32)) if math.prod(shape) else ()
+    return any(test(*(np.asarray(array[block]) for array in arrays)).any() for block in blocks)
+
+
+class _Computed(StoredArray):
+    def __init__(
+        self, function: Callable[..., Array], dtype: np.dtype[Any], arrays: Sequence[Any]
+    ) -> None:
+        stored = [array for array in arrays if isinstance(array, StoredArray)]
+        super().__init__(stored[0].shape, dtype, stored[0].name)
+        self._function, self._arrays = function, arrays
+        self.fortran_order = stored[0].fortran_order
+        self.working_bytes = BLOCK_BYTES + sum(array.working_bytes for array in stored)
+
+    def fill(self, block: Block, out: Array) -> None:
+        # In small pieces, since the function makes several copies of each.
+        for own in blocks_of(out.shape, block_shape(out.shape, None, 64)):
+            out[own] = self._function(*(array[within(block, own)] for array in self._arrays))
 
 
 class Joined(StoredArray):
@@ -239,7 +272,7 @@ class _View(StoredArray):
         self.base.expect(self.in_base(block, np.empty(0))[0])
 
 
-class _Turned(_View):
+class _Transposed(_View):
     def __init__(self, base: StoredArray) -> None:
         super().__init__(base, base.shape[::-1])
         self.fortran_order = not base.fortran_order
@@ -260,7 +293,7 @@ class _Layer(_View):
         return (slice(self._index, self._index + 1), *block), values[None]
 
 
-class _Line(_View):
+class _Vector(_View):
     def __init__(self, base: StoredArray, axis: int) -> None:
         super().__init__(base, (base.size, 1) if axis else (1, base.size))
         self._axis = axis

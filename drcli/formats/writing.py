@@ -72,8 +72,11 @@ class Destination:
             )
         if self.output.suffix == ".txt" and not self.requested and not format.is_text:
             raise InputError(f"{format.name} is not text; add --to csv, --to tsv or --to mtx")
-        if format.reader:  # not a container
-            convert.sole_matrix(document.tensors, format.name)
+        if not self._rewrites(document, format):
+            if format.reader:  # not an archive
+                convert.sole_matrix(document.shown, format.name)
+            if format.matrices_only:
+                convert.require_matrices(document.shown, format.name)
         if self.output.is_terminal and not format.is_text:
             raise InputError(
                 f"{format.name} is not for a terminal; redirect it, name a file with -o, "

@@ -18,8 +18,6 @@ REFUSED = {
     "complex.mtx": "complex",
     "skew_fp64.mtx": "skew_fp64.mtx: row",
     "anndata_0.11.4.h5ad": "no array",
-    "keras_mini_xception.hdf5": "4 axes",
-    "f64_bigendian_fortran_3d.npy": "3 axes",
 }
 
 
@@ -49,7 +47,10 @@ def test_every_file_gives_its_shape_and_sum_or_a_cause(cli, shared, folder):
         if path.name == "fmm_vector.mtx":
             assert values.tolist() == [[101], [202], [0], [404]]
             continue
-        assert values.shape == (int(row["rows"]), int(row["cols"])), path
+        if values.ndim > 2:
+            assert f"shape {values.shape}" in row["notes"]
+        else:
+            assert values.shape == (int(row["rows"]), int(row["cols"])), path
         assert np.count_nonzero(values) == int(row["nonzeros"]), path
         assert values.sum() == pytest.approx(float(row["sum"]), rel=1e-8, abs=1e-8), path
 
@@ -69,6 +70,7 @@ def test_reported_files(shared, name, row_sums):
 
 def test_without_its_plugin_blosc_is_named(cli, shared, monkeypatch):
     monkeypatch.setitem(sys.modules, "hdf5plugin", None)
+    monkeypatch.setattr("h5py.h5z.filter_avail", lambda number: False)  # netCDF4 brings one
     path = shared / "corpus/reported/blosc.h5"
     result = cli("round", path, "-o", "a.h5", "--method", "nearest")
     assert result.status == 2 and "blosc (32001)" in result.err and "hdf5plugin" in result.err

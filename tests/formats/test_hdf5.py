@@ -1,6 +1,8 @@
 import fcntl
+import gzip
 import sys
 import warnings
+from pathlib import Path
 
 import anndata
 import h5py
@@ -8,12 +10,14 @@ import numpy as np
 import openmatrix
 import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import io, sparse
 
 from drcli.formats.convert import to_dense
-from drcli.formats.reading import open_container, read
+from drcli.formats.reading import read
+from drcli.formats.registry import open_archive
 from drcli.formats.source import Location, open_source
 
+FILES = Path(__file__).with_name("files")
 X = np.array([[0.123456789, 1.75, 0], [2.25, 0, 3.6]])
 ROUNDED = [[0, 2, 0], [2, 0, 4]]
 
@@ -55,8 +59,8 @@ def test_anndata_layer_alone(cli):
 
 def test_a_categorical_column_reads_as_text(cli):
     make_anndata(np.array)
-    container = open_container(open_source(Location("a.h5ad")))
-    assert container.read("obs/kind").tolist() == ["b", "a"]
+    archive = open_archive(open_source(Location("a.h5ad")))
+    assert archive.load("obs/kind").tolist() == ["b", "a"]
     assert "holds text" in cli("round", "a.h5ad::kind", "--method", "nearest").err
 
 
@@ -192,3 +196,101 @@ def test_accents_of_a_windows_table_reach_anndata(cli, tmp_path):
     assert cli("round", "a.csv", "-o", "a.h5ad").status == 0
     assert list(anndata.read_h5ad("a.h5ad").obs_names) == ["Süd", "Nord"]
     assert cli("check", "a.csv", "a.h5ad").status == 0
+
+
+def test_a_categorical_index_keeps_its_names(cli):
+    nearest(cli, FILES / "categorical_index.h5ad", "--only", "-o", "b.h5ad")
+    assert list(anndata.read_h5ad("b.h5ad").var_names) == ["TP53", "ACTB", "CD4"]
+
+
+def test_a_pandas_table_is_refused_by_name(cli):
+    result = cli("round", FILES / "pandas_table.h5", "-o", "b.h5")
+    assert result.status == 2 and "::df is a pandas frame" in result.err
+
+
+@pytest.mark.parametrize("chunks", [None, (2,)])
+def test_text_with_a_fill_value_is_copied(cli, chunks):
+    with h5py.File("a.h5", "w") as file:
+        file["x"] = X
+        names = file.create_dataset(
+            "names", (5,), h5py.string_dtype(), fillvalue="?", chunks=chunks
+        )
+        names[0], names.attrs["note"] = "é", "kept"
+    nearest(cli, "a.h5")
+    with h5py.File("a.rounded.h5", "r+") as file:
+        assert file["names"].asstr()[()].tolist() == ["é", "?", "?", "?", "?"]
+        assert file["names"].fillvalue == b"?" and file["names"].attrs["note"] == "kept"
+
+
+def test_what_is_in_other_files_is_still_read_from_another_folder(cli, tmp_path, monkeypatch):
+    with h5py.File("part.h5", "w") as file:
+        file["y"] = X
+    layout = h5py.VirtualLayout(X.shape, "f8")
+    layout[:] = h5py.VirtualSource("part.h5", "y", X.shape)
+    with h5py.File("a.h5", "w") as file:
+        file["x"], file["link"] = X, h5py.ExternalLink("part.h5", "/y")
+        file.create_virtual_dataset("virtual", layout)
+        file.create_dataset("raw", data=X, external="raw.bin")
+    assert "give part.h5::/y itself" in cli("round", "a.h5::link").err
+    (tmp_path / "away").mkdir()
+    nearest(cli, "a.h5::x", "-o", "away/b.h5")
+    monkeypatch.chdir("away")
+    with h5py.File("b.h5") as file:
+        assert all((file[key][()] == X).all() for key in ("link", "virtual", "raw"))
+
+
+def test_a_file_of_links_names_where_they_lead(cli):
+    with h5py.File("a.h5", "w") as file:
+        file["link"] = h5py.ExternalLink("part.h5", "/group")
+    assert "part.h5::/group itself" in cli("round", "a.h5").err
+    assert "part.h5::/group/y itself" in cli("round", "a.h5::link/y").err
+
+
+@pytest.mark.parametrize("size", [512, 4096, 2**16])
+def test_a_user_block_of_any_size_is_kept(cli, tmp_path, size):
+    with h5py.File("a.h5", "w", userblock_size=size, libver="latest") as file:
+        file["x"], file.attrs["large"] = X, np.arange(20_000)
+    block = b"1 1:2 3:4\n".ljust(size)
+    with open("a.h5", "r+b") as stream:
+        stream.write(block)
+    nearest(cli, "a.h5")
+    assert (tmp_path / "a.rounded.h5").read_bytes().startswith(block)
+    assert h5py.File("a.rounded.h5")["x"][()].tolist() == ROUNDED
+
+
+def test_omx_is_written_in_chunks(cli):
+    with h5py.File("a.omx", "w") as file:
+        file.attrs["OMX_VERSION"], file["data/x"] = "0.2", X
+    nearest(cli, "a.omx")
+    assert h5py.File("a.rounded.omx")["data/x"].chunks
+
+
+@pytest.mark.parametrize("name", ["b.h5", "b.omx", "b.h5ad"])
+def test_one_long_label_costs_only_itself(cli, tmp_path, name):
+    labels = ["x" * 100_000, *map(str, range(1999))]
+    with h5py.File("a.h5", "w") as file:
+        file["x"], file["x_row_labels"] = np.ones((2000, 2)), labels
+    nearest(cli, "a.h5", "-o", name)
+    assert (tmp_path / name).stat().st_size < 10**6
+    assert list(read(Location(name)).tensors[0].labels[0]) == labels
+    assert open_archive(open_source(Location("a.h5"))).load("x_row_labels").nbytes < 10**5
+
+
+@pytest.mark.parametrize(("start", "genes"), [("", "features.tsv.gz"), ("GSM1_", "genes.tsv")])
+def test_a_10x_folder_is_read_with_its_labels(cli, tmp_path, start, genes):
+    (folder := tmp_path / "run").mkdir()
+    io.mmwrite(folder / f"{start}matrix.mtx", sparse.coo_array(X))
+    lines = b"g1\tACTB\tPeaks\r\ng2\tCD4\tPeaks\r\n"
+    (folder / f"{start}{genes}").write_bytes(gzip.compress(lines) if ".gz" in genes else lines)
+    assert "no barcodes.tsv" in cli("round", "run").err
+    (folder / f"{start}barcodes.tsv").write_text("AA\nAC\n")
+    assert "has 2 lines, and the matrix needs 3" in cli("round", "run").err
+    (folder / f"{start}barcodes.tsv").write_text("AA\nAC\nAG\n")
+    nearest(cli, "run/")
+    with h5py.File("run.rounded.h5") as file:
+        assert file["matrix/features/name"][()].tolist() == [b"ACTB", b"CD4"]
+    assert read(Location("run.rounded.h5")).tensors[0].values.toarray().tolist() == ROUNDED
+    assert cli("round", "run", "-o", "b.h5ad").status == cli("check", "run", "b.h5ad").status == 0
+    data = anndata.read_h5ad("b.h5ad")
+    assert (list(data.obs_names), list(data.var_names)) == (["AA", "AC", "AG"], ["g1", "g2"])
+    assert "also an input" in cli("round", "run", "-o", f"run/{start}matrix.mtx", "--force").err

@@ -14,8 +14,9 @@ from drcli.formats import convert
 from drcli.formats.archive import Change, Entry
 from drcli.formats.hdf5 import arrays, plain, tenx
 from drcli.formats.hdf5.files import Node, open_to_write, text_attribute
+from drcli.formats.missing import Missing
 from drcli.formats.source import Source
-from drcli.tensor import Tensor
+from drcli.tensor import MATRIX_AXES, Labels, Tensor
 
 # The frames that label the rows and the columns of what is in each folder.
 _FRAMES: dict[str, tuple[str | None, str | None]] = {
@@ -48,7 +49,7 @@ class AnnData(plain.Hdf5):
             return Entry(_column_part(node).shape, "U")
         return super().describe(path, node)
 
-    def is_part(self, name: str) -> bool:
+    def is_part(self, whole: Entry, name: str) -> bool:
         return True
 
     def decode(self, node: Node, name: str) -> Values:
@@ -57,30 +58,27 @@ class AnnData(plain.Hdf5):
             return super().decode(node, name)
         values = arrays.read_dense(_column_part(node), name)
         if "codes" in node:
-            categories = convert.to_dense(self.decode(node["categories"], name))
-            return np.append(categories.astype(str), "")[values]
-        return np.where(arrays.read_dense(node["mask"], name), "", values.astype(str))
+            return convert.texts([*self.decode(node["categories"], name), ""])[values]
+        return np.where(arrays.read_dense(node["mask"], name), "", convert.texts(values))
 
-    def axes(self, key: str) -> tuple[str, str]:
-        rows, cols = _frames(key)
-        return _AXIS_NAMES.get(rows or "", "rows"), _AXIS_NAMES.get(cols or "", "columns")
+    def axes(self, key: str) -> Sequence[str]:
+        frames = zip(_frames(key), MATRIX_AXES, strict=True)
+        names = [_AXIS_NAMES.get(frame or "", usual) for frame, usual in frames]
+        return names if len(self.entries[key].shape) == 2 else ()
 
-    def labels(self, key: str, rows: int, cols: int) -> plain.LabelPair:
-        row_frame, col_frame = _frames(key)
-        return self._index(row_frame, rows), self._index(col_frame, cols)
-
-    def labelled(self, key: str, values: Values) -> Tensor:
-        """A column of obs or var is labelled by its frame."""
-        found, frame = super().labelled(key, values), key.rpartition("/")[0]
-        if frame not in _AXIS_NAMES or len(found.values.shape) != 1:
-            return found
-        with self._reading():
-            return replace(found, labels=(self._index(frame, found.values.shape[0]),))
+    def labels(self, key: str, axis: int, length: int) -> Labels:
+        """A column of obs or var is labelled by its own frame."""
+        folder = key.rpartition("/")[0]
+        frames = (folder,) if folder in _AXIS_NAMES else _frames(key)
+        return self._index(frames[axis], length) if axis < len(frames) else None
 
     def rewrite(self, changes: Mapping[str, Change], stream: BinaryIO, only: bool = False) -> None:
         if not only:
             return super().rewrite(changes, stream)
-        _write([self.labelled(key, change.make()[0]) for key, change in changes.items()], stream)
+        new = {key: change.make()[0] for key, change in changes.items()}
+        for key in filter(self.marks_missing, changes):
+            new[key] = Missing(self.open(key, stored=True).values).as_nan(new[key])
+        _write([self.labelled(key, values) for key, values in new.items()], stream)
 
     def _index(self, frame_key: str | None, length: int) -> Sequence[str] | None:
         frame = frame_key and self.file.get(frame_key)
@@ -89,7 +87,13 @@ class AnnData(plain.Hdf5):
         if not isinstance(frame, h5py.Group):
             return None
         index = frame.get(text_attribute(frame, "_index") or "_index")
+        if isinstance(index, h5py.Group) and "codes" in index:
+            texts = self.decode(index, self.source.name).tolist()
+            return texts if len(texts) == length else None
         index = index.get("values") if isinstance(index, h5py.Group) else index
+        if index is not None and "categories" in index.attrs:  # categorical, in version 0.7
+            categories = self.decode(self.file[index.attrs["categories"]], self.source.name)
+            return list(convert.texts([*categories, ""])[index[()]])
         return arrays.labels(index, length, self.source.name)
 
 
@@ -105,8 +109,7 @@ def _column_part(group: Node) -> Node:
 
 
 def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
-    turned = [m.transposed() if m.axes == tenx.AXES else m for m in matrices]
-    _write(turned, stream)
+    _write([m.transposed() if m.axes == tenx.AXES else m for m in matrices], stream)
     if any(matrix.axes == tenx.AXES for matrix in matrices):
         return ["the output is cells × genes, as AnnData expects"]
     return []
@@ -114,6 +117,7 @@ def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[
 
 def _write(matrices: Sequence[Tensor], stream: BinaryIO) -> None:
     """Layers stay layers. Of the others, the first is X and the rest become layers."""
+    convert.require_matrices(matrices, "h5ad with --only")
     matrices = [
         replace(m, values=convert.as_two_axes(convert.storable(m.values))) for m in matrices
     ]
@@ -139,7 +143,7 @@ def _write_frame(file: Node, name: str, labels: Sequence[str] | None, length: in
     _mark(frame, "dataframe", "0.2.0")
     frame.attrs.update({"_index": "_index", "column-order": np.empty(0)})
     texts = map(str, range(length)) if labels is None else labels
-    _mark(plain.write_texts(frame, "_index", texts, length), "string-array", "0.2.0")
+    _mark(arrays.write_texts(frame, "_index", texts, length), "string-array", "0.2.0")
 
 
 def _mark(node: Node, encoding: str, version: str) -> None:

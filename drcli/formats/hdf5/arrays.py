@@ -1,10 +1,12 @@
 """One array in an HDF5 file: a dataset, or a group that holds a sparse matrix's parts."""
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +17,16 @@ from drcli.arrays import Array, SparseArray
 from drcli.errors import InputError
 from drcli.formats import convert
 from drcli.formats.archive import Entry
-from drcli.formats.hdf5.files import Node, text_attribute
+from drcli.formats.hdf5.files import Node, is_ordered, text_attribute
 from drcli.formats.source import damage_reported
 from drcli.formats.stored import Block, block_shape, blocks_of, within
+from drcli.labels import readable
 from drcli.resources import require_memory
 
 SPARSE_PARTS = ("data", "indices", "indptr")
-LABELS_AT_ONCE = 2**15
+_LABELS_AT_ONCE = 2**15
 _CHUNK_CACHE_BYTES = 2**23
+_WIDEST_PADDED = 256
 
 
 def describe(dataset: Node) -> Entry:
@@ -71,11 +75,6 @@ def cache_bytes(dataset: Node) -> int:
 
 
 def require_readable(dataset: Node, name: str) -> None:
-    _require_filters(dataset, name)
-    _require_virtual_sources(dataset, name)
-
-
-def _require_filters(dataset: Node, name: str) -> None:
     properties = dataset.id.get_create_plist()
     for position in range(properties.get_nfilters()):
         number, _, _, title = properties.get_filter(position)
@@ -84,21 +83,36 @@ def _require_filters(dataset: Node, name: str) -> None:
                 import_module("hdf5plugin")  # registers its filters
         if not h5py.h5z.filter_avail(number):
             raise InputError(
-                f"{name} is compressed with the HDF5 filter {title.decode(errors='replace')[:40]} "
+                f"{name} is compressed with the HDF5 filter {convert.text_of(title)[:40]} "
                 f"({number}), which is not installed; pip install hdf5plugin"
             )
+    if missing := missing_source(dataset):
+        raise InputError(
+            f"{name} takes its values from {missing}, which cannot be found; "
+            "keep the files together, and give this one by its path"
+        )
 
 
-def _require_virtual_sources(dataset: Node, name: str) -> None:
-    """HDF5 would quietly read zeros in place of a file that it cannot find."""
-    for source in dataset.virtual_sources() if dataset.is_virtual else ():
-        folder = Path(dataset.file.filename).parent
-        found = dataset.file.driver != "fileobj" and (folder / source.file_name).exists()
-        if source.file_name != "." and not found:
-            raise InputError(
-                f"{name} is a virtual dataset over {source.file_name}, which cannot be found; "
-                "keep the files together, and give this one by its path"
-            )
+def missing_source(dataset: Node) -> str | None:
+    """HDF5 would quietly read zeros in place of what it cannot find."""
+    for name, source in sources(dataset):
+        if source is None:
+            return name
+    return next((name for name, _, _ in dataset.external or () if not Path(name).exists()), None)
+
+
+def sources(dataset: Node) -> Iterator[tuple[str, Node]]:
+    """What a virtual dataset is made of, by name. None for what cannot be opened."""
+    mappings = dataset.virtual_sources() if dataset.is_virtual else ()
+    for file_name, key in dict.fromkeys((own.file_name, own.dset_name) for own in mappings):
+        path = Path(dataset.file.filename).parent / file_name
+        if file_name == ".":
+            yield key, dataset.file.get(key)
+        elif dataset.file.driver != "fileobj" and h5py.is_hdf5(path):
+            with h5py.File(path, "r", locking=False) as file:
+                yield f"{file_name}::{key}", file.get(key)
+        else:
+            yield file_name, None
 
 
 def sparse_layout(group: Node) -> tuple[str, tuple[int, ...]] | None:
@@ -121,27 +135,32 @@ def sparse_layout(group: Node) -> tuple[str, tuple[int, ...]] | None:
 
 def read_sparse(group: Node, layout: str, shape: Sequence[int], name: str) -> SparseArray:
     data, indices, pointers = (read_dense(group[part], name) for part in SPARSE_PARTS)
-    convert.require_matrix(data, name)
+    convert.require_real(data, name)
     return convert.compressed(layout, data, indices, pointers, shape, name)
 
 
 def write_dense(
-    parent: Node, name: str, array: Array, like: Node = None, dtype: Any = None, **storage: Any
+    parent: Node, name: str, array: Any, like: Node = None, dtype: Any = None, **storage: Any
 ) -> Node:
-    """Stored as `like` is: chunked, compressed, extendable. `array` may be a StoredArray."""
-    if like is not None and like.chunks and array.size and array.ndim == like.ndim:
+    """Stored as `like` is: chunked, compressed, extendable. `array` may be on disk."""
+    if like is not None and like.chunks and array.ndim == like.ndim:
+        ends = zip(like.maxshape, array.shape, strict=True)
+        limits = [None if limit is None or not length else length for limit, length in ends]
+        chunks = zip(like.chunks, limits, strict=True)
         # Other filters may be missing where it is read, and LZF's bytes differ from run to run.
         known = like.compression in (None, "gzip")
-        limits = zip(like.maxshape, array.shape, strict=True)
-        storage = {
-            "chunks": tuple(map(min, like.chunks, array.shape)),
-            "maxshape": tuple(None if limit is None else length for limit, length in limits),
+        storage |= {
+            "chunks": tuple(min(chunk, limit or chunk) for chunk, limit in chunks),
+            "maxshape": tuple(limits),
             "compression": like.compression if known else "gzip",
             "compression_opts": like.compression_opts if known else 1,
             "shuffle": like.shuffle,
             "fletcher32": like.fletcher32,
         }
-    dataset = parent.create_dataset(name, array.shape, dtype or array.dtype, **storage)
+    ordered = like is not None and is_ordered(like)
+    dataset = parent.create_dataset(
+        name, array.shape, dtype or array.dtype, track_order=ordered, **storage
+    )
     fill(dataset, array)
     return dataset
 
@@ -164,7 +183,25 @@ def write_sparse_parts(group: Node, matrix: SparseArray, like: Node = None) -> N
         write_dense(group, part, getattr(matrix, part), old, dtype)
 
 
-class Labels(Sequence[str]):
+def write_texts(parent: Node, name: str, texts: Iterable[str], count: int) -> Node:
+    dataset, rest = parent.create_dataset(name, (count,), h5py.string_dtype()), iter(texts)
+    for first in range(0, count, _LABELS_AT_ONCE):
+        some = islice(rest, _LABELS_AT_ONCE)
+        encoded = [readable(text).encode().replace(b"\0", b"") for text in some]
+        dataset[first : first + len(encoded)] = np.array(encoded, dataset.dtype)
+    return dataset
+
+
+def write_padded_texts(parent: Node, name: str, texts: Sequence[str]) -> Node:
+    """All of one width, which PyTables needs, unless a long one would multiply their size."""
+    if max(map(len, texts), default=0) > _WIDEST_PADDED:
+        return write_texts(parent, name, texts, len(texts))
+    return parent.create_dataset(
+        name, data=np.array([readable(text).encode() for text in texts], "S")
+    )
+
+
+class _LazyLabels(Sequence[str]):
     """Read a stretch at a time: a million cells' names would take more memory than streaming."""
 
     def __init__(self, dataset: Node, name: str, field: str | None = None) -> None:
@@ -174,7 +211,7 @@ class Labels(Sequence[str]):
     def _texts(self, number: int) -> list[str]:
         with damage_reported(self._name, "HDF5 file"):
             require_readable(self._dataset, self._name)
-            array = self._dataset[number * LABELS_AT_ONCE : (number + 1) * LABELS_AT_ONCE]
+            array = self._dataset[number * _LABELS_AT_ONCE : (number + 1) * _LABELS_AT_ONCE]
         array = convert.decoded(array[self._field] if self._field else array)
         ending = ".0" * (array.dtype.kind == "f")  # zone 7 saved as a float is still "7"
         return [str(label).removesuffix(ending) for label in array.tolist()]
@@ -189,16 +226,23 @@ class Labels(Sequence[str]):
     def __getitem__(self, position: Any) -> Any:
         if isinstance(position, slice):
             return [self[at] for at in range(len(self))[position]]
-        number, at = divmod(range(len(self))[position], LABELS_AT_ONCE)
+        number, at = divmod(range(len(self))[position], _LABELS_AT_ONCE)
         if number not in self._looked_up:
             self._looked_up[number] = self._texts(number)
         return self._looked_up[number][at]
 
     def __iter__(self) -> Iterator[str]:
-        for number in range(-(-len(self) // LABELS_AT_ONCE)):
+        for number in range(-(-len(self) // _LABELS_AT_ONCE)):
             yield from self._texts(number)
 
 
-def labels(node: Node, length: int, name: str, field: str | None = None) -> Labels | None:
+def labels(node: Node, length: int, name: str, field: str | None = None) -> Sequence[str] | None:
     fits = isinstance(node, h5py.Dataset) and node.shape == (length,)
-    return Labels(node, name, field) if fits else None
+    return _LazyLabels(node, name, field) if fits else None
+
+
+def as_whole_numbers(labels: Sequence[str]) -> Array | None:
+    """Labels such as zones and years, if they would read back the same."""
+    if all(re.fullmatch("0|[1-9][0-9]{0,8}", label) for label in labels):
+        return np.array([int(label) for label in labels], np.int32)
+    return None

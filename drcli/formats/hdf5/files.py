@@ -7,6 +7,7 @@ from typing import Any, BinaryIO, TypeAlias
 
 import h5py
 
+from drcli.formats.convert import text_of
 from drcli.formats.scratch import Spooled
 from drcli.formats.source import Source
 
@@ -16,31 +17,42 @@ Node: TypeAlias = Any  # a file, group or dataset; h5py ships no types
 def open_to_read(source: Source) -> Node:
     if isinstance(source.content, bytes):
         return h5py.File(source.open(), "r")
-    if isinstance(source.content, Spooled):  # the usual driver insists on a file with a name
-        return h5py.File(source.content, "r", locking=False, driver="stdio")
+    # The usual driver insists on a file with a name.
+    driver = "stdio" if isinstance(source.content, Spooled) else None
     # Many cluster file systems have no locks, and a reader needs none.
-    return h5py.File(source.content, "r", locking=False)
+    return h5py.File(source.content, "r", locking=False, driver=driver)
 
 
 @contextmanager
-def open_to_write(stream: BinaryIO, user_block: bytes = b"") -> Iterator[Node]:
+def open_to_write(
+    stream: BinaryIO, user_block: bytes = b"", ordered: bool = False
+) -> Iterator[Node]:
     """`user_block` goes before the HDF5 signature: it is how MATLAB knows its own files."""
     # MATLAB writes the oldest layout; others may hold attributes that are too large for it.
-    versions = ("earliest" if user_block else "v108", "latest")
-    guarded = _Guarded(stream)
-    try:
-        with h5py.File(guarded, "w", libver=versions, userblock_size=len(user_block)) as file:
-            yield file
-    finally:
-        if guarded.failure:
-            raise guarded.failure
+    versions = ("earliest" if user_block.startswith(b"MATLAB") else "v108", "latest")
+    with (
+        guarded(stream) as target,
+        h5py.File(
+            target, "w", libver=versions, userblock_size=len(user_block), track_order=ordered
+        ) as file,
+    ):
+        yield file
     stream.seek(0)
     stream.write(user_block)
 
 
-class _Guarded(io.RawIOBase):
+@contextmanager
+def guarded(stream: BinaryIO) -> Iterator[io.RawIOBase]:
     """Keeps a failed write from HDF5, which could then neither close the file nor exit cleanly."""
+    target = _Guarded(stream)
+    try:
+        yield target
+    finally:
+        if target.failure:
+            raise target.failure
 
+
+class _Guarded(io.RawIOBase):
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
         self.failure: OSError | None = None
@@ -78,6 +90,11 @@ def address(node: Node) -> int:
     return int(h5py.h5o.get_info(node.id).addr)
 
 
+def is_ordered(node: Node) -> bool:
+    """Whether it keeps members and attributes in the order of their making, as netCDF needs."""
+    return bool(node.id.get_create_plist().get_attr_creation_order())
+
+
 def walk(file: Node) -> Iterator[tuple[str, Node, Any]]:
     """Each link's path, object (None unless the link is hard) and link; parents come first."""
     pending, entered = [("", file)], {address(file)}
@@ -96,4 +113,4 @@ def text_attribute(node: Node, name: str) -> str:
     value = node.attrs.get(name, "")
     if getattr(value, "shape", None) == (1,):  # as R writes them
         value = value[0]
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return text_of(value)

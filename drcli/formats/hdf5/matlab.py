@@ -12,7 +12,6 @@ from drcli.formats.archive import Entry
 from drcli.formats.hdf5 import arrays
 from drcli.formats.hdf5.files import Node, text_attribute
 from drcli.formats.hdf5.plain import Hdf5
-from drcli.formats.stored import StoredArray
 
 
 class Matlab73(Hdf5):
@@ -36,7 +35,7 @@ class Matlab73(Hdf5):
             return Entry(shape, "O")
         return Entry(shape, "c" if stored.kind == "V" else stored.kind)
 
-    def is_part(self, name: str) -> bool:
+    def is_part(self, whole: Entry, name: str) -> bool:
         return True
 
     def decode(self, node: Node, name: str) -> Values:
@@ -53,16 +52,12 @@ class Matlab73(Hdf5):
             cells = [self.file[reference] for reference in array.flat]
             if any(text_attribute(cell, "MATLAB_class") != "char" for cell in cells):
                 raise matlab.not_an_array(name, kind)
-            texts = [convert.to_dense(self.decode(cell, name)).tolist() for cell in cells]
-            return np.array(["".join(lines) for lines in texts], str)
+            return convert.texts("".join(self.decode(cell, name)) for cell in cells)
         return matlab.lines_of(array) if kind == "char" else array
 
-    def stored(self, key: str) -> Values:
-        with self._reading():
-            node = self.file[key]
-            is_plain = isinstance(node, h5py.Dataset) and "MATLAB_empty" not in node.attrs
-        values: Any = super().stored(key) if is_plain else self.load(key)
-        return values.T if isinstance(values, StoredArray) else values
+    def on_disk(self, key: str) -> Any:
+        values = None if "MATLAB_empty" in self.file[key].attrs else super().on_disk(key)
+        return None if values is None else values.T
 
     def encode(self, values: Values, parent: Node, name: str, old: Node) -> Node:
         if isinstance(old, h5py.Group):
@@ -80,9 +75,8 @@ class Matlab73(Hdf5):
         _set_class(node, kind)
         return node
 
-    def tidy(self, file: Node, new: Collection[str]) -> None:
-        for key in new:
-            file[key].attrs.pop("MATLAB_int_decode", None)  # it marked a logical
+    def tidy(self, file: Node, changed: Collection[str]) -> None:
+        for key in changed:
             parent = file[key].parent
             if len(parent.attrs.get("MATLAB_fields", ())) > len(parent):  # after --only
                 del parent.attrs["MATLAB_fields"]

@@ -1,9 +1,5 @@
 """HDF5 arrays that stay on disk."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
-from pathlib import Path
-
 import h5py
 
 from drcli.arrays import Array
@@ -11,7 +7,7 @@ from drcli.formats.extents import Extent
 from drcli.formats.hdf5 import arrays
 from drcli.formats.hdf5.files import Node
 from drcli.formats.source import damage_reported
-from drcli.formats.stored import Block, RawArray, StoredArray, Unpacked
+from drcli.formats.stored import Block, Cached, RawArray, StoredArray
 from drcli.formats.stored_sparse import StoredSparse
 
 # A long chunk would be read for every tile that crosses it, and a tiny one is mostly overhead.
@@ -37,9 +33,10 @@ def dense(dataset: Node, file: Node, raw: Extent, name: str) -> StoredArray:
         bare = RawArray(raw, dataset.shape, dataset.dtype, offset)
         bare.name = name
         return bare
-    size, chunk, is_slow = max(map(_chunking, _holders(dataset)), default=(0, (), False))
+    parts = [_chunking(source) for _, source in arrays.sources(dataset)]
+    size, chunk, is_slow = max(parts, default=_chunking(dataset))
     array = _Dataset(dataset, name, size)
-    return Unpacked(array, chunk) if is_slow and len(chunk) == dataset.ndim else array
+    return Cached(array, chunk) if is_slow and len(chunk) == dataset.ndim else array
 
 
 def sparse(group: Node, file: Node, raw: Extent, name: str) -> StoredSparse:
@@ -51,26 +48,12 @@ def sparse(group: Node, file: Node, raw: Extent, name: str) -> StoredSparse:
     return StoredSparse(*layout, parts, name)
 
 
-def _holders(dataset: Node) -> Iterator[Node]:
-    """The dataset, or those that a virtual one is made of."""
-    if not dataset.is_virtual:
-        yield dataset
-        return
-    folder = Path(dataset.file.filename).parent
-    for file_name, key in {(own.file_name, own.dset_name) for own in dataset.virtual_sources()}:
-        with ExitStack() as stack:
-            file = dataset.file
-            if file_name != ".":
-                file = stack.enter_context(h5py.File(folder / file_name, "r", locking=False))
-            yield file[key]
-
-
 def _chunking(dataset: Node) -> tuple[int, tuple[int, ...], bool]:
     """A chunk's bytes and shape, and whether reading the dataset by tiles would be slow."""
     size, chunk = arrays.chunk_bytes(dataset), dataset.chunks or ()
     is_long = len(chunk) > 1 and max(chunk) > _LONG_CHUNK
-    is_packed = dataset.id.get_create_plist().get_nfilters() > 0
-    return size, chunk, is_packed or is_long or 0 < size < _TINY_CHUNK_BYTES
+    is_compressed = dataset.id.get_create_plist().get_nfilters() > 0
+    return size, chunk, is_compressed or is_long or 0 < size < _TINY_CHUNK_BYTES
 
 
 def can_stay(node: Node) -> bool:

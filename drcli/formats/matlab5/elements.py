@@ -88,7 +88,7 @@ class Variable:
         if self.kind == "cell":
             cells = [Variable(part.data, self._order) for part in parts]
             if all(cell.kind == "char" for cell in cells):
-                return np.array(["".join(cell._lines().tolist()) for cell in cells], str)
+                return convert.texts("".join(cell._lines()) for cell in cells)
         if self.kind == "char":
             return self._lines()
         if self.kind not in (*matlab.CLASSES, "sparse"):
@@ -96,7 +96,7 @@ class Variable:
         if not self._data:
             return np.zeros(self.shape)
         if self.is_complex:
-            convert.require_matrix(np.zeros(0, complex), name)
+            convert.require_real(np.zeros(0, complex), name)
         if self.kind != "sparse":
             # The stored type may be narrower than the class, and holds the same values.
             return parts[0].numbers().reshape(self.shape, order="F")
@@ -130,7 +130,7 @@ def encode(name: str, values: Values, order: str) -> Pieces:
     def numbers(array: Array | Sequence[int], code: str) -> Pieces:
         return tagged(_TYPE_NUMBERS[code], [np.asarray(array, order + code)], order)
 
-    if isinstance(values, np.ndarray):
+    if isinstance(values := convert.storable(values), np.ndarray):
         dense, kind = matlab.dense_form(values)
         shape, room, body = dense.shape, 0, numbers(dense.T, dense.dtype.str[1:])
     else:

@@ -8,6 +8,7 @@ import numpy as np
 
 from drcli.arrays import Array, Coordinates, Values
 from drcli.binding.text import format_entries
+from drcli.errors import InputError
 from drcli.formats import convert
 from drcli.tensor import Tensor
 
@@ -15,7 +16,10 @@ _BLOCK_ENTRIES = 2**17
 
 
 def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
-    write_matrix(convert.sole_matrix(matrices, "mtx").values, step, stream)
+    values = convert.sole_matrix(matrices, "mtx").values
+    if isinstance(values, np.ndarray) and np.isnan(values).any():
+        raise InputError("mtx cannot mark the cells that are missing; write h5, npy or csv")
+    write_matrix(values, step, stream)
     return []
 
 

@@ -1,0 +1,61 @@
+"""Cell Ranger's folder: matrix.mtx of genes × cells, with barcodes.tsv and features.tsv."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from drcli.errors import InputError
+from drcli.formats import convert
+from drcli.formats.document import Document, Replacement
+from drcli.formats.hdf5 import arrays, tenx
+from drcli.formats.hdf5.files import open_to_write
+from drcli.formats.mtx import reader
+from drcli.formats.source import Location, Source, member, open_source
+from drcli.selection import Selection
+from drcli.tensor import Tensor
+
+
+def read(source: Source, selection: Selection) -> Document:
+    assert source.folder
+    document = reader.read(source, selection)
+    (matrix,) = document.tensors
+    features = _read_lines(member(source.folder, "features.tsv", "genes.tsv"), matrix.shape[0])
+    barcodes = _read_lines(member(source.folder, "barcodes.tsv"), matrix.shape[1])
+    ids, cells = [fields[0] for fields in features], [fields[0] for fields in barcodes]
+
+    def rewrite(replacement: Replacement, stream: BinaryIO) -> list[str]:
+        """As Cell Ranger's HDF5, which holds the same in one file."""
+        values = convert.to_sparse(replacement.values[0]).tocsc()
+        columns = {
+            "barcodes": cells,
+            "features/id": ids,
+            "features/name": [fields[:2][-1] for fields in features],
+            "features/feature_type": [[*fields[2:], "Gene Expression"][0] for fields in features],
+            "features/genome": [""] * len(ids),
+        }
+        with open_to_write(stream) as file:
+            group = file.create_group("matrix")
+            arrays.write_sparse_parts(group, values)
+            group["shape"] = np.array(values.shape, np.int32)
+            for name, texts in columns.items():
+                arrays.write_padded_texts(group, name, texts)
+        return []
+
+    tensor = Tensor(matrix.values, None, tenx.AXES, (ids, cells))
+    return replace(
+        document, name=str(source.folder), format="10x", tensors=[tensor], rewrite=rewrite
+    )
+
+
+def _read_lines(path: Path, count: int) -> list[list[str]]:
+    """Each line's fields."""
+    source = open_source(Location(str(path))).as_utf8()
+    lines = source.read_bytes().removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n").splitlines()
+    if len(lines) != count:
+        raise InputError(
+            f"{path} has {len(lines):,} lines, and the matrix needs {count:,}; "
+            "keep the files of one run together, without a header"
+        )
+    return [[field.strip('" ') for field in convert.text_of(line).split("\t")] for line in lines]

@@ -25,20 +25,21 @@ def quantize_filters(
     top: int,
     *,
     group_size: int,
+    by_position: bool,
     balance: bool,
     correlation: Array | None,
     threads: int,
 ) -> Quantized:
     """`filters` are outputs × inputs × positions, and `levels` names one of dr_levels."""
-    outputs, inputs, _ = filters.shape
+    outputs, inputs, positions = filters.shape
     matrix = filters.reshape(outputs, -1)
     matrix = np.require(matrix, np.float32, ["A", "F" if matrix.flags.f_contiguous else "C"])
     codes, values = np.empty_like(matrix, np.int16), np.empty_like(matrix)
-    scales = np.empty((outputs, -(-inputs // group_size), 1), np.float32)
+    scales = np.empty((outputs, -(-inputs // group_size), positions if by_position else 1), np.float32)
     zero_points = np.empty(scales.shape, np.int16)
     alike = None if correlation is None else np.ascontiguousarray(correlation, np.float32)
     strides = (matrix.shape[1], 1) if matrix.flags.c_contiguous else (1, outputs)
-    layer = (*filters.shape, *strides, pointer(matrix, "float"), group_size)
+    layer = (*filters.shape, *strides, pointer(matrix, "float"), group_size, by_position)
     rule = (getattr(lib, f"DR_LEVELS_{levels.upper()}"), top, balance, pointer(alike, "float"))
     result = map(pointer, (codes, values, scales, zero_points))
     run(

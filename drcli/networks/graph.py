@@ -110,19 +110,15 @@ class Graph:
     ) -> tuple[list[Array], dict[str, int]]:
         """The codes, scales and zero points as DequantizeLinear wants them, and its attributes."""
         codes, levels = result.codes, [result.scales, result.zero_points]
-        outputs, inputs, positions = layer.filters_shape
+        outputs, inputs, _ = layer.filters_shape
         output_axes, input_axis = layer.output_axes, layer.input_axes[0]
-        block = min(self._group_size or inputs, inputs)
         if is_split:
-            codes = layer.to_filters(codes).reshape(outputs, -1)
-            levels = [part.swapaxes(1, 2).reshape(outputs, -1) for part in levels]
-            output_axes, input_axis, block = (0,), 1, block * positions
+            codes, output_axes, input_axis = layer.to_filters(codes), (0,), 1
+            levels = [part.swapaxes(1, 2).reshape(outputs, part.shape[1], -1) for part in levels]
         if len(output_axes) == 1 and result.scales.size == outputs:
             return [codes, *(part.ravel() for part in levels)], {"axis": output_axes[0]}
-        shape = list(codes.shape)  # a block's scale is repeated for each position of a kernel
-        shape[input_axis] = levels[0].shape[input_axis]
-        levels = [np.broadcast_to(part, shape) for part in levels]
-        return [codes, *levels], {"axis": input_axis, "block_size": block}
+        block_size = min(self._group_size or inputs, inputs)
+        return [codes, *levels], {"axis": input_axis, "block_size": block_size}
 
     def _scan_model(self) -> None:
         self._constants: dict[str, _Constant] = {}
@@ -193,7 +189,7 @@ def _layer(constant: _Constant, axes: Sequence[int], node: NodeProto, place: int
 
 
 def _is_split(constant: _Constant) -> bool:
-    """No one axis holds a grouped ConvTranspose's outputs, so it is stored as a matrix."""
+    """No one axis holds a grouped ConvTranspose's outputs, so it is stored as filters."""
     return bool(constant.layer and len(constant.layer.shape) > len(constant.tensor.dims))
 
 

@@ -65,11 +65,16 @@ class Layer:
         positions = math.prod(self.kernel_shape)
         return outputs, self.size // outputs // positions, positions
 
+    def is_grouped(self, group_size: int | None) -> bool:
+        """Not if it has few inputs, as a depthwise kernel has: the scales would outweigh it."""
+        return bool(group_size and self.input_axes and 2 * self.filters_shape[1] >= group_size)
+
     def scale_shape(self, group_size: int | None) -> Shape:
-        """Of one number for each output, or for each group of its inputs."""
-        shape = [n if axis in self.output_axes else 1 for axis, n in enumerate(self.shape)]
-        if group_size and self.input_axes:
-            shape[self.input_axes[0]] = -(-self.filters_shape[1] // group_size)
+        """Of one number for each output, or for each group of its inputs at each position."""
+        if not (group_size and self.is_grouped(group_size)):
+            return tuple(n if axis in self.output_axes else 1 for axis, n in enumerate(self.shape))
+        shape = [1 if axis in self.input_axes else n for axis, n in enumerate(self.shape)]
+        shape[self.input_axes[0]] = -(-self.filters_shape[1] // group_size)
         return tuple(shape)
 
     def to_filters(self, tensor: Array) -> Array:

@@ -1,5 +1,6 @@
 """Round each weight to one of a few levels: a whole code times a scale."""
 
+import math
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -95,7 +96,7 @@ class Quantizer:
         if self.step or method not in (*BALANCING_METHODS, "nearest"):
             per_weight += 28
             size += levels.working_bytes(layer, method, self.layout, threads)
-        return size + layer.size * per_weight + 12 * outputs * inputs // (self.group_size or inputs)
+        return size + layer.size * per_weight + 12 * math.prod(layer.scale_shape(self.group_size))
 
     def apply(self, layer: Layer, tensor: Array, seed: int, threads: int) -> Quantized:
         """The values have the tensor's type, and all parts its order of axes."""
@@ -162,6 +163,7 @@ class Quantizer:
             rule,
             top,
             group_size=self.group_size or filters.shape[1],
+            by_position=layer.is_grouped(self.group_size),
             balance=method in BALANCING_METHODS,
             correlation=position_correlation(layer.kernel_shape) if modelled else None,
             threads=threads,
@@ -213,7 +215,7 @@ def quantize(
     step : number or str, optional
         Round to multiples of this instead, such as "1/64".
     group_size : int, optional
-        One scale for each so many inputs of an output.
+        One scale for each so many inputs of an output, at each position of a kernel.
     zero_points : bool
         Shift the levels under each scale to fit its weights.
     method : str, optional

@@ -18,6 +18,7 @@ typedef struct {
   int64_t output_stride, entry_stride; // in items, of the weights, the codes and the values
   const float *weights;
   int64_t group_size; // inputs that share a scale; the last group may have fewer
+  int by_position;    // each position has groups of its own
   dr_levels levels;
   int top;     // from 1 to 32767
   int balance; // 0 takes each weight to its nearest level
@@ -29,7 +30,7 @@ typedef struct {
 typedef struct {
   int16_t *codes;
   float *values;        // (code - zero point) x scale
-  float *scales;        // outputs x groups
+  float *scales;        // outputs x groups of inputs, x positions if by_position
   int16_t *zero_points; // likewise
 } dr_quantized;
 

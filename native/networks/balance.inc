@@ -23,86 +23,107 @@ ALWAYS_INLINE bool any(ints mask) {
   return found;
 }
 
-ALWAYS_INLINE vec sum_of(const vec *errors, int64_t size) {
+// Returns the kernel's summed error, and sets what flipping each entry alone would add to e'Ce.
+ALWAYS_INLINE vec price_flips(const dr_tile *tile, const vec *errors, int64_t size) {
+  const float *correlation = tile->filters->correlation;
+  entry *kernel = tile->kernel;
   vec sum = {0};
-  for (int64_t p = 0; p < size; p++)
-    sum += errors[p];
+  for (int64_t p = 0; p < size; p++) {
+    kernel[p].error = errors[p] * kernel[p].step;
+    kernel[p].move = direction(errors[p]) * kernel[p].step;
+    sum += kernel[p].error;
+  }
+  for (int64_t p = 0; p < size; p++) {
+    vec pull = correlation ? splat(0) : sum + OWN_WEIGHT * (kernel[p].error - sum);
+    for (int64_t q = 0; correlation && q < size; q++)
+      pull += correlation[p * size + q] * kernel[q].error;
+    kernel[p].cost = kernel[p].move * (kernel[p].move + 2 * pull) + kernel[p].bar;
+  }
   return sum;
 }
 
-// What flipping each entry alone would add to e'Ce.
-ALWAYS_INLINE void price_flips(const dr_tile *tile, const vec *errors, int64_t size) {
+// The one or two flips that gain most, or NONE. Under equal correlations pairs are not tried.
+ALWAYS_INLINE void choose_flips(const dr_tile *tile, int64_t size, ints chosen[2]) {
   const float *correlation = tile->filters->correlation;
-  vec sum = sum_of(errors, size);
-  for (int64_t p = 0; p < size; p++) {
-    vec pull = correlation ? splat(0) : sum + OWN_WEIGHT * (errors[p] - sum);
-    for (int64_t q = 0; correlation && q < size; q++)
-      pull += correlation[p * size + q] * errors[q];
-    tile->costs[p] = 1 + 2 * direction(errors[p]) * pull + tile->bars[p];
-  }
-}
-
-// The one or two flips that gain most, or NONE. Under equal correlations no pair gains.
-ALWAYS_INLINE void choose_flips(const dr_tile *tile, const vec *errors, int64_t size,
-                                ints chosen[2]) {
-  const float *correlation = tile->filters->correlation;
+  const entry *kernel = tile->kernel;
   vec least = splat(-LEAST_GAIN);
   chosen[0] = chosen[1] = (ints){0} + NONE;
   for (int32_t p = 0; p < size; p++) {
-    vec twice = 2 * direction(errors[p]), added = {0};
+    vec twice = 2 * kernel[p].move, added = {0};
     ints partner = (ints){0} + NONE;
     for (int32_t q = 0; correlation && q < p; q++) {
-      vec cost = tile->costs[q] + twice * direction(errors[q]) * correlation[p * size + q];
+      vec cost = kernel[q].cost + twice * kernel[q].move * correlation[p * size + q];
       partner = choose_ints(cost < added, (ints){0} + q, partner);
       added = smaller(cost, added);
     }
-    vec cost = tile->costs[p] + added;
+    vec cost = kernel[p].cost + added;
     chosen[0] = choose_ints(cost < least, (ints){0} + p, chosen[0]);
     chosen[1] = choose_ints(cost < least, partner, chosen[1]);
     least = smaller(cost, least);
   }
 }
 
-// Lanes that have settled choose no flip, however long the others take.
-ALWAYS_INLINE void descend(const dr_tile *tile, vec *errors, int64_t size) {
-  price_flips(tile, errors, size);
+// Returns the summed error. Lanes that have settled choose no flip, however long the others take.
+ALWAYS_INLINE vec descend(const dr_tile *tile, vec *errors, int64_t size) {
+  vec sum = price_flips(tile, errors, size);
   // The bound is only there so that noise cannot make a cycle.
   for (int64_t round = 0; size > 1 && round < 4 * size; round++) {
     ints chosen[2];
-    choose_flips(tile, errors, size, chosen);
+    choose_flips(tile, size, chosen);
     if (!any(chosen[0] != NONE))
-      return;
+      break;
     for (int32_t p = 0; p < size; p++) {
       ints is_chosen = (chosen[0] == p) | (chosen[1] == p);
       errors[p] = choose(is_chosen, errors[p] + direction(errors[p]), errors[p]);
     }
-    price_flips(tile, errors, size);
+    sum = price_flips(tile, errors, size);
   }
+  return sum;
 }
 
-// Returns the kernel's summed error.
-ALWAYS_INLINE vec settle_kernel(const dr_tile *tile, const group *own, int64_t input,
-                                int64_t size) {
+// Returns the kernel's summed error, in the given unit.
+ALWAYS_INLINE vec settle_kernel(const dr_tile *tile, vec unit, int64_t input, int64_t size) {
   const vec *weights = tile->weights + input * size;
   vec *errors = tile->errors + input * size;
+  entry *kernel = tile->kernel;
   for (int64_t p = 0; p < size; p++) {
-    ints is_inside = (weights[p] > own->lowest) & (weights[p] < own->highest);
+    ints is_inside = (weights[p] > kernel[p].lowest) & (weights[p] < kernel[p].highest);
     ints is_between = larger(errors[p], -errors[p]) > LEAST_ERROR;
-    tile->bars[p] = choose(is_inside & is_between, splat(0), splat(INFINITY));
+    kernel[p].bar = choose(is_inside & is_between, splat(0), splat(INFINITY));
   }
-  descend(tile, errors, size);
-  for (int up = 0; up < 2; up++) {
-    offer best = {splat(INFINITY), {0}};
-    for (int32_t p = 0; p < size; p++) {
-      ints is_better = (up ? errors[p] < 0 : errors[p] > 0) & (tile->costs[p] < best.cost);
-      best.cost = choose(is_better, tile->costs[p], best.cost);
-      best.position = choose_ints(is_better, (ints){0} + p, best.position);
+  vec sum = descend(tile, errors, size);
+  offer best[2] = {{splat(INFINITY), {0}}, {splat(INFINITY), {0}}};
+  for (int32_t p = 0; p < size; p++) {
+    // A flip moves the sum by its own step, so compare the costs of moving it equally far.
+    vec cost = kernel[p].cost / kernel[p].step * unit;
+    for (int up = 0; up < 2; up++) {
+      ints is_better = (up ? errors[p] < 0 : errors[p] > 0) & (cost < best[up].cost);
+      best[up].cost = choose(is_better, cost, best[up].cost);
+      best[up].position = choose_ints(is_better, (ints){0} + p, best[up].position);
     }
-    // A flip costs the square of its group's step, and moves the sum by that step.
-    best.cost *= own->scale;
-    tile->offers[up][input] = best;
   }
-  return sum_of(errors, size);
+  tile->offers[0][input] = best[0];
+  tile->offers[1][input] = best[1];
+  return sum;
+}
+
+// Of the groups from `row` on that share their inputs. Returns their summed error.
+static vec settle_kernels(const dr_tile *tile, const group *row) {
+  int64_t size = tile->filters->positions;
+  vec unit = splat(FLT_MIN), sum = {0};
+  for (int64_t p = 0; p < tile->period; p++)
+    unit = larger(row[p].step, unit);
+  for (int64_t p = 0; p < size; p++) {
+    const group *own = row + p % tile->period;
+    tile->kernel[p] =
+        (entry){.step = own->step / unit, .lowest = own->lowest, .highest = own->highest};
+  }
+  // The usual sizes get loops that the compiler can unroll.
+  for (int64_t input = row->first / size, end = row->end / size; input < end; input++)
+    sum += size == 1   ? settle_kernel(tile, unit, input, 1)
+           : size == 9 ? settle_kernel(tile, unit, input, 9)
+                       : settle_kernel(tile, unit, input, size);
+  return sum * unit;
 }
 
 static void sift_down(flip *heap, int64_t size, int64_t at) {
@@ -139,7 +160,8 @@ static void take_cheapest(const dr_tile *tile, int lane, float sum) {
   }
   for (double left = fabsf(sum); heap[0].cost < INFINITY;) {
     int64_t input = heap[0].input, position = offers[input].position[lane];
-    double step = tile->groups[input / filters->group_size].scale[lane];
+    const group *row = tile->groups + input / filters->group_size * tile->period;
+    double step = row[position % tile->period].step[lane];
     if (!(left > step / 2))
       return;
     left -= step;
@@ -151,17 +173,9 @@ static void take_cheapest(const dr_tile *tile, int lane, float sum) {
 }
 
 static void balance(const dr_tile *tile, int count) {
-  int64_t size = tile->filters->positions;
   vec sum = {0};
-  for (const group *own = tile->groups; own < tile->groups + tile->group_count; own++) {
-    vec steps = {0};
-    // The usual sizes get loops that the compiler can unroll.
-    for (int64_t input = own->first / size, end = own->end / size; input < end; input++)
-      steps += size == 1   ? settle_kernel(tile, own, input, 1)
-               : size == 9 ? settle_kernel(tile, own, input, 9)
-                           : settle_kernel(tile, own, input, size);
-    sum += steps * own->scale;
-  }
+  for (int64_t index = 0; index < tile->group_count; index += tile->period)
+    sum += settle_kernels(tile, tile->groups + index);
   for (int lane = 0; lane < count; lane++)
     take_cheapest(tile, lane, sum[lane]);
 }

@@ -5,10 +5,12 @@
 
 Each model is quantised by the command, and run in ONNX Runtime with its default options. The ResNet
 has torchvision's or timm's names. The encoder's folder holds onnx/model.onnx and tokenizer.json; it
-needs the packages tokenizers and, for ONNX Runtime's own quantisers, onnx_ir.
+sees only the whole words of its vocabulary. ONNX Runtime's own quantisers need the package onnx_ir.
 """
 
+import json
 import logging
+import re
 import tempfile
 from pathlib import Path
 
@@ -24,7 +26,7 @@ from drcli.cli.app import run
 from drcli.networks.quantizing import RANDOM_METHODS
 
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-BATCH, TOKENS = 10, 32
+BATCH, WORDS = 10, 30
 
 
 def resnet(weights):
@@ -109,14 +111,12 @@ def image_task(options, folder):
 
 
 def text_task(options, folder):
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(str(options.encoder / "tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(TOKENS)
-    words = Path(options.text).read_text(encoding="utf-8").split()
-    passages = [" ".join(words[at : at + TOKENS]) for at in range(0, len(words) - TOKENS, TOKENS)]
-    ids = np.array([passage.ids for passage in tokenizer.encode_batch(passages[: options.count])])
+    vocabulary = json.loads((options.encoder / "tokenizer.json").read_bytes())["model"]["vocab"]
+    words = re.findall(r"\w+|\S", options.text.read_text(encoding="utf-8").lower())
+    known = [vocabulary[word] for word in words if word in vocabulary]
+    passages = [known[at : at + WORDS] for at in range(0, len(known) - WORDS, WORDS)]
+    ends = vocabulary["[CLS]"], vocabulary["[SEP]"]
+    ids = np.array([[ends[0], *passage, ends[1]] for passage in passages[: options.count]])
     batches = [
         {"input_ids": row, "attention_mask": row * 0 + 1, "token_type_ids": row * 0}
         for row in np.split(ids, range(BATCH, len(ids), BATCH))

@@ -18,6 +18,8 @@ static void require_balanced(const dr_filters *filters) {
     for (int entry = 0; entry < WIDTH; entry++) {
       int64_t at = output * filters->output_stride + entry * filters->entry_stride;
       int64_t group = output * groups + entry / filters->positions / filters->group_size;
+      if (filters->by_position)
+        group = group * filters->positions + entry % filters->positions;
       REQUIRE(-TOP - 1 <= codes[at] && codes[at] <= TOP);
       REQUIRE(values[at] == (float)(codes[at] - zero_points[group]) * scales[group]);
       REQUIRE(fabsf(values[at] - weights[at]) < scales[group]);
@@ -80,6 +82,7 @@ int main(void) {
       filters.correlation = filters.positions == 3 ? alike : NULL;
       filters.inputs = WIDTH / filters.positions;
       filters.group_size = variant < 3 ? filters.inputs : 16;
+      filters.by_position = variant == 4;
       filters.output_stride = variant % 2 ? 1 : WIDTH;
       filters.entry_stride = variant % 2 ? OUTPUTS : 1;
       test_every_width(&filters);

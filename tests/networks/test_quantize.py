@@ -109,7 +109,7 @@ def test_each_group_of_inputs_has_its_own_levels(method, bits, zero_points):
     x[0], x[1, :8], x[2, 3] = np.abs(x[0]), 0, 0
     settings = {"method": method, "group_size": 8, "zero_points": zero_points, "seed": 1}
     coded = drcli.quantize(x, bits, codes=True, **settings)
-    assert coded["weight_scale"].shape == (6, 3, 1, 1)
+    assert coded["weight_scale"].shape == (6, 3, 3, 3)
     codes, scales = coded["weight"].astype(np.float32), coded["weight_scale"][:, groups]
     assert -(2 ** (bits - 1)) + (not zero_points) <= codes.min() < codes.max() < 2 ** (bits - 1)
     if zero_points:
@@ -117,6 +117,22 @@ def test_each_group_of_inputs_has_its_own_levels(method, bits, zero_points):
     np.testing.assert_array_equal(values := drcli.quantize(x, bits, **settings), codes * scales)
     assert (np.abs(values - x) < 1.01 * scales).all() and not values[x == 0].any()
     assert np.abs(values - x)[:, :8].max() < 2
+
+
+def test_errors_cancel_across_groups_with_unlike_steps():
+    x = CONVOLUTION * np.geomspace(1, 3, 9).reshape(3, 3)
+    nearest, correlated = (
+        (drcli.quantize(x, 4, group_size=10, method=method) - x).reshape(6, 20, 9)
+        for method in ("nearest", "correlated")
+    )
+    costs = [np.sum(e @ position_correlation((3, 3)) * e) for e in (nearest, correlated)]
+    assert costs[1] < 0.5 * costs[0]
+    assert (np.abs(correlated.sum((1, 2))) <= np.abs(x).max((1, 2, 3)) / 14).all()
+
+
+def test_a_kernel_with_few_inputs_keeps_one_scale_for_each_output():
+    coded = drcli.quantize(CONVOLUTION[:, :3], 4, group_size=32, codes=True)
+    assert coded["weight_scale"].shape == (6, 1, 1, 1)
 
 
 def test_fitted_levels_beat_those_that_span_each_group():

@@ -13,12 +13,13 @@ from drcli.arrays import Array
 from drcli.binding.job import run
 
 NUMBER_TYPES = (np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64))
-LOSSES = ("squared", "logistic", "hinge", "softmax")
+LOSSES = ("squared", "logistic", "hinge", "softmax", "poisson")
 SIGN_UPDATES = ("sign", "stochastic-sign", "dependent-sign")
 
 # Work is counted in nanoseconds on a typical core, from a fixed model and never from a clock.
 WORK_PER_THREAD = 400_000
 BRIEF_WORK = 100_000_000
+SPARE_GRAM_BYTES = 1 << 23  # for the private sums of more than two threads
 
 
 def row_work(entries: float, dtype: np.dtype[Any], sparse: bool, outputs: int) -> float:
@@ -27,19 +28,28 @@ def row_work(entries: float, dtype: np.dtype[Any], sparse: bool, outputs: int) -
     return 15 + entries * (0.1 + 0.04 * outputs) * max(dtype.itemsize // 4, 1)
 
 
+def gram_row_work(entries: float, sparse: bool) -> float:
+    return 10 + entries + entries**2 / (3 if sparse else 40)
+
+
 @dataclass(frozen=True)
 class Samples:
-    """C-ordered rows of a type in NUMBER_TYPES or, with `starts`, compressed sparse rows."""
+    """C-ordered rows of a type in NUMBER_TYPES or, with `starts`, compressed sparse rows.
+
+    With `codes`, the rows hold only the first features. Each code is the number of a later feature
+    that is 1 in its row, or -1 for none.
+    """
 
     values: Array
     features: int
     starts: Array | None = None  # int64
     columns: Array | None = None  # int32
     picked: Array | None = None  # int64
+    codes: Array | None = None  # int32, rows × categories
 
     @property
     def sparse(self) -> bool:
-        return self.starts is not None
+        return self.starts is not None or self.codes is not None
 
     @property
     def stored_rows(self) -> int:
@@ -52,7 +62,7 @@ class Samples:
     @property
     def row_entries(self) -> float:
         if self.starts is None:
-            return self.features
+            return int(self.values.shape[1] + (0 if self.codes is None else self.codes.shape[1]))
         return int(self.starts[-1] - self.starts[0]) / max(self.stored_rows, 1)
 
     def pick(self, rows: Array) -> Samples:
@@ -60,7 +70,8 @@ class Samples:
 
     def part(self, rows: slice) -> Samples:
         if self.starts is None:
-            return replace(self, values=self.values[rows])
+            codes = None if self.codes is None else self.codes[rows]
+            return replace(self, values=self.values[rows], codes=codes)
         return replace(self, starts=self.starts[rows.start : rows.stop + 1])
 
     def row_work(self, outputs: int) -> float:
@@ -75,6 +86,9 @@ class Samples:
             "starts": _address(self.starts, "int64_t"),
             "columns": _address(self.columns, "int32_t"),
             "picked": _address(self.picked, "int64_t"),
+            "dense_width": self.values.shape[1] if self.starts is None else 0,
+            "codes": _address(self.codes, "int32_t"),
+            "code_width": 0 if self.codes is None else self.codes.shape[1],
         }
 
 
@@ -86,6 +100,8 @@ class Terms:
     outputs: int = 1
     l2: float = 0.0
     l1: float = 0.0
+    l2_factors: Array | None = None
+    l1_factors: Array | None = None
     smoothing: float = 0.0
     centre: Array | None = None
     scale: Array | None = None
@@ -98,6 +114,8 @@ class Problem:
     terms: Terms
     samples: Samples
     targets: Array | None = None
+    sample_weights: Array | None = None
+    offsets: Array | None = None
     multipliers: Array | None = None
 
     @property
@@ -114,6 +132,10 @@ class Problem:
             "outputs": terms.outputs,
             "l2": terms.l2,
             "l1": terms.l1,
+            "sample_weights": _address(self.sample_weights),
+            "offsets": _address(self.offsets),
+            "l2_factors": _address(terms.l2_factors),
+            "l1_factors": _address(terms.l1_factors),
             "smoothing": terms.smoothing,
             "multipliers": _address(self.multipliers),
             "centre": _address(terms.centre),
@@ -249,13 +271,56 @@ def scores(samples: Samples, weights: Array, threads: int, *, precise: bool = Tr
 def moments(
     samples: Samples, origin: Array | None, threads: int, sample_weights: Array | None = None
 ) -> Moments:
-    """Sums over each feature, less `origin`, which only dense samples take and need."""
+    """Sums over each feature, less `origin`, which compressed rows may do without."""
     found = Moments(*np.empty((4, samples.features)))
     fields = [_address(array) for array in (sample_weights, origin, *found)]
     arguments = ffi.new("dr_samples *", samples.fields), ffi.new("dr_moments *", fields)
     work = samples.count * samples.row_work(4)
     _share(lib.dr_feature_moments, arguments, threads, work, 4 * samples.features)
     return found
+
+
+def gram_room(side: int) -> int:
+    return int(lib.dr_gram_room(side))
+
+
+class Grams:
+    """Several weighted Gram matrices of the same features; see dr_gram.
+
+    `order` lists the feature in each slot. The first, one past the last feature, is the constant.
+    """
+
+    def __init__(self, order: Array, origin: Array, dense_slots: int, count: int) -> None:
+        self._slot_of = np.full(len(origin), -1, np.int32)
+        self._slot_of[order[1:]] = np.arange(1, len(order))
+        self._origin = np.append(0.0, origin[order[1:dense_slots]])
+        self._side = len(order)
+        self.sums = np.zeros((count, gram_room(self._side), gram_room(self._side)))
+
+    def add(self, number: int, samples: Samples, sample_weights: Array, threads: int) -> None:
+        sums, sample_weights = self.sums[number], np.ascontiguousarray(sample_weights)
+        fields = {
+            "sample_weights": _address(sample_weights),
+            "slot_of": _address(self._slot_of, "int32_t"),
+            "origin": _address(self._origin),
+            "dense_slots": len(self._origin),
+            "side": self._side,
+            "sums": _address(sums),
+        }
+        arguments = ffi.new("dr_samples *", samples.fields), ffi.new("dr_gram *", fields)
+        work = samples.count * gram_row_work(samples.row_entries, samples.sparse)
+        threads = min(threads, max(2, SPARE_GRAM_BYTES // sums.nbytes))
+        _share(lib.dr_add_gram, arguments, threads, work, sums.size)
+
+
+def solve_lasso(
+    matrix: Array, l1: Array, weights: Array, slope: Array, tolerance: float, most_sweeps: int
+) -> bool:
+    """Move `weights` and `slope` in place, and tell whether they have settled; see dr_lasso."""
+    arrays = [_address(array) for array in (matrix, l1, weights, slope)]
+    lasso = ffi.new("dr_lasso *", [len(matrix), *arrays, tolerance, most_sweeps])
+    _share(lib.dr_solve_lasso, (lasso,), 1, most_sweeps * matrix.size / 8, 0)
+    return bool(lasso.settled)
 
 
 def group_sums(samples: Samples, group_of: Array, groups: int, threads: int) -> tuple[Array, Array]:

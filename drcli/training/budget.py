@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from drcli.resources import require_memory, spare_memory
-from drcli.training import curvature, groups
+from drcli.training import groups, hessian
 from drcli.training.problem import Problem
 from drcli.training.ranks import Ranks
+from drcli.training.request import Settings
 from drcli.training.rows import BLOCK_BYTES, BLOCK_SCORES, Rows
 from drcli.training.samples import converting_bytes
 from drcli.training.scaling import MEASURED_ROWS
@@ -20,8 +21,8 @@ MOST_BLOCK_BYTES, LEAST_BLOCK_ROWS = 1 << 26, 32
 INDEX_BYTES = 64  # for each row of a block: its number, target and group, and their copies
 # The finishing stage holds this many arrays the size of the weights, and each thread a few more.
 WEIGHT_COPIES, L1_WEIGHT_COPIES, THREAD_COPIES = 40, 40, 4
-CURVATURE_COPIES = 3
-LABEL_BYTES = 36  # for each label while it is encoded, besides three copies of it
+SEARCH_WEIGHT_COPIES, SEARCH_BYTES = 60, 1 << 22  # for the folds of a small problem
+CURVATURE_COPIES = 6
 SCORE_BYTES = 6 * 8 * BLOCK_SCORES
 UNWATCHED_BYTES = 1 << 27
 
@@ -37,16 +38,14 @@ class Plan:
 
 class Demand(NamedTuple):
     threads: int
-    batch: int | None
+    settings: Settings
     parts: int  # of a correlated partition
     finishes: bool
-    targeted: bool
+    searches: bool
 
 
-def require_room_to_open(tables: Iterable[Any], labels: Iterable[Any]) -> None:
-    given = [y for y in labels if isinstance(y, np.ndarray)]
-    encoding = max((y.size * (LABEL_BYTES + 3 * y.itemsize) for y in given), default=0)
-    require_memory(sum(map(converting_bytes, tables)) + encoding, "preparing the samples")
+def require_room_to_open(tables: Iterable[Any]) -> None:
+    require_memory(sum(map(converting_bytes, tables)), "preparing the samples")
 
 
 def plan_training(
@@ -59,10 +58,10 @@ def plan_training(
     what = (
         f"training {problem.outputs:,} × {samples.features:,} weights on {samples.count:,} samples"
     )
-    matrices = curvature.least_bytes(problem) * demand.finishes
+    matrices = hessian.least_bytes(problem) * demand.finishes
     need += _sample_bytes(problem, demand, ranks.size, matrices)
     # Scoring for a target reads two blocks, while the stochastic steps hold on to their own two.
-    own = plan(tables, need, what, ranks.size, blocks=4 if demand.targeted else 2)
+    own = plan(tables, need, what, ranks.size, blocks=4 if demand.settings.targeted else 2)
     plans = ranks.world.gather_all(own)
     block_rows = min((each.block_rows for each in plans if each.block_rows), default=None)
     return Plan(block_rows, matrices + max(min(each.matrix_bytes for each in plans), 0))
@@ -71,8 +70,9 @@ def plan_training(
 def _weight_bytes(problem: Problem, demand: Demand) -> int:
     features, threads = problem.samples.features, demand.threads
     copies = WEIGHT_COPIES + L1_WEIGHT_COPIES * bool(problem.l1) + THREAD_COPIES * threads
+    copies += SEARCH_WEIGHT_COPIES * demand.searches
     batch_row = problem.outputs + (0 if problem.samples.sparse else features + 64)
-    batch_rows = min(max(demand.batch or 0, 32), problem.samples.count)
+    batch_rows = min(max(demand.settings.batch or 0, 32), problem.samples.count)
     moments = 4 * (threads + 3) * features
     return 8 * (copies * problem.weight_count + moments + threads * batch_rows * batch_row)
 
@@ -86,7 +86,7 @@ def _sample_bytes(problem: Problem, demand: Demand, ranks: int, matrices: int) -
     stages = [measuring, groups.working_bytes(rows, demand.parts) if correlated else 8 * own]
     if demand.finishes:
         each = CURVATURE_COPIES + problem.outputs * (problem.loss == "hinge")
-        stages.append(8 * each * own + matrices)
+        stages.append(8 * each * own + matrices + SEARCH_BYTES * demand.searches)
     return SCORE_BYTES + lasting + max(stages)
 
 

@@ -10,6 +10,7 @@ from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.training import dealing
 from drcli.training.problem import Problem
+from drcli.training.rows import Rows
 
 # Takes the steps of a round, and returns the sum of the losses that it met.
 Trainer = Callable[[native.Problem, native.Split, native.Round], float]
@@ -31,6 +32,13 @@ class Groups:
     @property
     def correlated(self) -> bool:
         return self.group_of is not None
+
+    def numbers(self, rows: Rows) -> Array:
+        """Each sample's group among all ranks'. Workers that share every sample form one."""
+        count = 1 if self.shared else self.count
+        if self.group_of is None:
+            return native.random_groups(rows.own_count, count, self.seed) + rows.ranks.rank * count
+        return self.group_of.astype(np.int32) + rows.ranks.rank * count * self.across_ranks
 
     def split(self, places: slice | Array, samples: int, seed: int) -> native.Split:
         """The dealer cuts the members into equal parts, which in a block are nearly the groups."""

@@ -1,230 +1,241 @@
-"""`drcli.sgd`: check the request, put the samples in place, then run the stages."""
+"""One training run: put the samples in place, choose the penalty, then run the stages."""
 
 import math
-import threading
-import time
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from drcli.arrays import Array
 from drcli.binding import training as native
-from drcli.cluster import ALONE, World
+from drcli.errors import InputError
 from drcli.options import resolve_seed, resolve_threads
-from drcli.training import budget, groups, hogwild, request, scaling, signs
-from drcli.training import plain as plain_stage
+from drcli.training import budget, groups, hogwild, plain, scaling, signs, validation
 from drcli.training.feed import Groups
-from drcli.training.finish import Finisher, noise_allowance
-from drcli.training.hogwild import Settings
-from drcli.training.model import Model, Outcome, Training
-from drcli.training.monitor import HeldOut, Monitor, Progress
+from drcli.training.finish import Ending, at_noise_floor, finish, overfit
+from drcli.training.monitor import Monitor, accuracy, blamed_on_test, held_out_loss
 from drcli.training.placement import Placement
-from drcli.training.problem import Problem, objective
+from drcli.training.problem import (
+    EXACT_FIT_RATIO,
+    CutShortError,
+    Problem,
+    choose_start,
+    objective,
+    penalty,
+)
 from drcli.training.ranks import Ranks
+from drcli.training.record import Fit, Outcome, Training, Trial
+from drcli.training.request import Data, Hooks, Settings
 from drcli.training.rows import Rows
-from drcli.training.start import Start, choose_start
 
 EPOCH_LIMIT = 5000
+# Up to this gain from overfitting, stopping early serves dense data as well as a penalty does.
+MOST_HARMLESS_OVERFIT = 0.1
+_NO_HOOKS = Hooks()
 
 
-def sgd(
-    x: Any,
-    y: Any,
+def fit(
+    train: Data,
+    settings: Settings,
     *,
-    loss: str | None = None,
-    partition: str = "random",
-    l2: float = 0.0,
-    l1: float = 0.0,
-    intercept: bool = True,
-    epochs: float | None = None,
-    rate: float | None = None,
-    batch: int | None = None,
-    init: Model | None = None,
-    test: Any = None,
-    test_labels: Any = None,
-    target_loss: float | None = None,
-    target_accuracy: float | None = None,
-    update: str = "gradient",
-    momentum: float = 0.0,
-    plain: bool = False,
-    seed: int | None = None,
-    threads: int | None = None,
-    progress: Progress | None = None,
-    stop: threading.Event | None = None,
-    world: World = ALONE,
-    watch_memory: bool = False,
-    measure_partition: bool = False,
-) -> Model:
-    """Fit a linear model to the rows of `x`, dense or sparse, and their labels `y`.
-
-    It minimises mean loss + l2/2 ‖w‖² + l1 ‖w‖₁ in the data's own units. The keywords are the
-    options of `drcli sgd`. `progress` hears of each checkpoint, and setting `stop` ends the run
-    with the model so far. The model's `training` tells how the run went and why it ended.
-
-    `x` and `test` may stay on disk, like an HDF5 dataset. Then, or with `watch_memory`, the run
-    keeps within the job's memory. All ranks of a `world` make the same call, and get one model.
-    """
-    started, ranks = time.perf_counter(), Ranks(world)
-    seed = world.broadcast(resolve_seed(seed))
-    threads = min(world.gather_all(resolve_threads(threads)))
-    choices = {"loss": loss, "partition": partition, "update": update, "plain": plain}
-    amounts = {"l2": l2, "l1": l1, "epochs": epochs, "rate": rate, "batch": batch}
-    goals = {"target_loss": target_loss, "target_accuracy": target_accuracy}
-    request.check_options(choices | amounts | goals | {"momentum": momentum})
-    rule = native.SignRule(update, float(momentum)) if update in native.SIGN_UPDATES else None
-    if watch_memory:
-        budget.require_room_to_open((x, test), (y, test_labels))
-    whole = Rows.of(x)
-    request.check_ranks(whole, ranks.size, plain)
-    targets = request.targets_for(whole, y, loss, init)
-    targeted = target_loss is not None or target_accuracy is not None
-    limit = epochs or (plain_stage.EPOCHS if plain and not targeted else EPOCH_LIMIT)
-    if rule:
-        limit = epochs or signs.default_epochs(batch, whole.count, ranks.size)
-    monitor = Monitor(threads, math.ceil(limit * whole.count), started)
-    monitor.target_loss, monitor.target_accuracy = target_loss, target_accuracy
-    monitor.progress, monitor.stop = progress, stop
-    with monitor.scoring():
-        monitor.test = request.held_out(test, test_labels, whole.features, targets, target_accuracy)
-    problem = Problem(
-        samples=whole,
-        targets=targets.values,
-        loss=targets.loss,
-        outputs=targets.outputs,
-        l2=float(l2),
-        l1=float(l1),
-        intercept_scale=float(bool(intercept)),
-    )
-    asked = Settings(Groups(threads, seed), threads, rate, batch, epochs is not None, plain, rule)
+    test: Data | None = None,
+    init: Array | None = None,
+    hooks: Hooks = _NO_HOOKS,
+) -> Fit:
+    """Minimise the weighted mean loss + l2/2 ‖w‖² + l1 ‖w‖₁, from the weights `init` if given."""
+    threads = min(hooks.world.gather_all(resolve_threads(settings.threads)))
+    monitor, ranks = Monitor(settings, hooks, threads), Ranks(hooks.world)
+    if hooks.watch_memory:
+        budget.require_room_to_open([data.x for data in (train, test) if data])
+    train = train.checked()
+    penalties, unchosen = settings.penalties(resumed=init is not None)
+    problem = replace(_problem_of(train, settings), l2=penalties["l2"], l1=penalties["l1"])
+    _check(problem, settings, test, ranks.size)
+    monitor.sample_limit = _sample_limit(settings, problem.samples.count, ranks.size)
     with np.errstate(all="ignore"):  # overflow shows in the loss, where it is dealt with
-        run = _prepare(problem, asked, partition, monitor, ranks, watch_memory)
-        start = choose_start(run.problem, targets, init, threads, at_zero=plain)
-        weights, training = _train(run, start, monitor, measure_partition)
-    return Model(weights[:-1].T.copy(), weights[-1].copy(), targets.loss, targets.classes, training)
+        if test:
+            with monitor.scoring(), blamed_on_test():
+                monitor.test = _test_problem(test, problem, settings)
+        problem, geometry, division = _prepare(problem, monitor, ranks, bool(unchosen))
+        run = _Run(problem, train, init, unchosen, monitor)
+        result, hogwild_samples, ending = run.train(geometry, division)
+        return Fit(ending.weights, run.record(result, hogwild_samples, ending, division))
 
 
-class _Run(NamedTuple):
-    problem: Problem
-    geometry: scaling.Geometry
-    settings: Settings
-    partition_seconds: float
+def _problem_of(data: Data, settings: Settings) -> Problem:
+    rows = Rows.of(data.x)
+    return Problem(
+        samples=rows,
+        targets=data.targets.values,
+        sample_weights=data.sample_weights,
+        offsets=data.offset,
+        loss=data.targets.loss,
+        outputs=data.targets.outputs,
+        intercept_scale=float(bool(settings.intercept)),
+    )
+
+
+def _test_problem(test: Data, train: Problem, settings: Settings) -> Problem:
+    problem, features = _problem_of(test.checked(), settings), train.samples.features
+    if problem.samples.features != features:
+        raise InputError(
+            f"there are {problem.samples.features:,} features, but {features:,} in the training "
+            "data; give both the same columns"
+        )
+    unscaled = {"centre": np.zeros(features), "scale": np.ones(features)}
+    return replace(problem, loss=train.loss, outputs=train.outputs, **unscaled)
+
+
+def _check(problem: Problem, settings: Settings, test: Data | None, ranks: int) -> None:
+    if settings.target_accuracy is not None and not (test and problem.is_classifier):
+        raise InputError("--target-accuracy needs a classifier, and test data from --test")
+    if ranks > 1 and settings.plain:
+        raise InputError("--plain needs weights that all workers share; leave out --mpi")
+    if ranks > (count := problem.samples.count):
+        raise InputError(f"{count:,} samples are too few for {ranks:,} ranks; use fewer")
+
+
+def _sample_limit(settings: Settings, count: int, ranks: int) -> int:
+    default = EPOCH_LIMIT
+    if settings.update in native.SIGN_UPDATES:
+        default = signs.default_epochs(settings.batch, count, ranks)
+    elif settings.plain and not settings.targeted:
+        default = plain.EPOCHS
+    return math.ceil((settings.epochs or default) * count)
 
 
 def _prepare(
-    problem: Problem,
-    settings: Settings,
-    partition: str,
-    monitor: Monitor,
-    ranks: Ranks,
-    watch: bool,
-) -> _Run:
+    problem: Problem, monitor: Monitor, ranks: Ranks, searches: bool
+) -> tuple[Problem, scaling.Geometry, Groups]:
     """Plan the memory, put the training and test rows in their places, and measure the features."""
-    whole, threads = problem.samples, settings.threads
+    settings, threads = monitor.settings, monitor.threads
+    by_gradient = settings.update == "gradient"
     # Correlated ranks must merge every few samples, and the signs of their gradients are biased.
-    across = not whole.sparse and not settings.rule
-    demand = budget.Demand(
-        threads,
-        settings.batch,
-        parts=threads * (ranks.size if across else 1) if partition == "correlation" else 1,
-        finishes=not settings.plain and not settings.rule,
-        targeted=monitor.target_loss is not None or monitor.target_accuracy is not None,
-    )
-    tables = [whole, monitor.test.samples] if monitor.test else [whole]
-    plan = budget.plan_training(problem, tables, demand, ranks, watch)
-    placement = Placement(ranks, plan, settings.groups.seed)
-    whole = placement.open(whole)
-    own, division = placement.divide(whole, partition, threads, across)
-    monitor.test = monitor.test and _place_test(monitor.test, placement, monitor)
-    monitor.read_seconds = placement.read_seconds
-    problem = replace(
-        problem,
-        samples=own,
-        targets=own.own(problem.targets),
-        precise=settings.plain or problem.loss == "squared" or own.dtype == np.float64,
-        matrix_bytes=plan.matrix_bytes,
-    )
-    problem, geometry = scaling.precondition(problem, whole)
-    return _Run(problem, geometry, replace(settings, groups=division), placement.partition_seconds)
+    across = by_gradient and not problem.samples.sparse
+    parts = threads * (ranks.size if across else 1) if settings.partition == "correlation" else 1
+    finishes = searches or (by_gradient and not settings.plain)
+    demand = budget.Demand(threads, settings, parts, finishes, searches)
+    tables = [each.samples for each in (problem, monitor.test) if each]
+    plan = budget.plan_training(problem, tables, demand, ranks, monitor.hooks.watch_memory)
+    seed = ranks.world.broadcast(resolve_seed(settings.seed))
+    placement = Placement(ranks, plan, seed, monitor)
+    whole = placement.open(problem)
+    problem, division = placement.divide(whole, across)
+    if monitor.test:
+        with blamed_on_test():
+            monitor.test = placement.share(placement.open(monitor.test))
+            with monitor.scoring():
+                monitor.test.samples.require_finite()
+    precise = settings.plain or not problem.is_classifier or problem.samples.dtype == np.float64
+    problem, geometry = scaling.precondition(replace(problem, precise=precise), whole.samples)
+    if settings.standardized:
+        problem, _ = validation.standardize(problem, settings.standardized, threads)
+    return problem, geometry, division
 
 
-def _place_test(test: HeldOut, placement: Placement, monitor: Monitor) -> HeldOut:
-    with request.blamed_on_test():
-        rows = placement.share(placement.open(test.samples))
+class _Run:
+    """The stages in turn. The problem changes once, when its `unchosen` penalties are chosen."""
+
+    def __init__(
+        self, problem: Problem, data: Data, init: Array | None, unchosen: list[str], monitor: Monitor
+    ) -> None:
+        self._problem, self._data, self._unchosen, self._monitor = problem, data, unchosen, monitor
+        at_zero = monitor.settings.plain
+        self._start = choose_start(problem, data, init, monitor.threads, at_zero=at_zero)
+        self._trials: list[Trial] = []
+
+    def train(self, geometry: scaling.Geometry, division: Groups) -> tuple[hogwild.Result, int, Ending]:
+        monitor, settings = self._monitor, self._monitor.settings
+        stage = hogwild.train if settings.update == "gradient" else signs.train
+        stage = plain.train if settings.plain else stage
+        guess = None
+        # Otherwise the stochastic steps go first, for they may show that no penalty is needed.
+        if settings.epochs or stage is not hogwild.train or "l1" in self._unchosen:
+            try:
+                guess = self._choose_penalties()
+            except CutShortError:  # the stage will find that it is to stop
+                self._unchosen = []
+        result = stage(self._problem, geometry, self._start, division, monitor)
+        samples = monitor.samples
+        if result.outcome:
+            with monitor.scoring():
+                return result, samples, self._no_worse_than_start(result.weights, result.outcome)
+        try:
+            return result, samples, self._finish(result.weights if guess is None else guess)
+        except CutShortError as error:
+            return result, samples, self._no_worse_than_start(result.weights, error.outcome)
+
+    def _choose_penalties(self) -> Array | None:
+        """Return weights near the new optimum, if any were found."""
+        if not self._unchosen:
+            return None
+        start = self._start
+        choice = validation.choose_penalties(self._problem, self._data, self._unchosen, start, self._monitor)
+        added = penalty(choice.problem, start.weights) - penalty(self._problem, start.weights)
+        self._problem, self._trials = choice.problem, choice.trials
+        self._start, self._unchosen = start._replace(loss=start.loss + added), []
+        return choice.weights
+
+    def _finish(self, weights: Array) -> Ending:
+        problem, start, monitor = self._problem, self._start, self._monitor
+        gain, settings = overfit(problem), monitor.settings
+        if self._unchosen and (gain > MOST_HARMLESS_OVERFIT or problem.samples.sparse):
+            gain = 0
+        may_stop_early = gain and not settings.epochs and settings.target_loss is None
+        if may_stop_early and (ending := at_noise_floor(problem, start, weights, monitor)):
+            return ending
+        exact = monitor.history and monitor.history[-1].loss <= EXACT_FIT_RATIO * start.featureless_loss
+        if not (exact and not problem.is_classifier and problem.samples.count > 2 * problem.weight_count):
+            guess = self._choose_penalties()
+            weights = weights if guess is None else guess
+        return finish(self._problem, self._start, weights, monitor)
+
+    def _no_worse_than_start(self, weights: Array, outcome: Outcome) -> Ending:
+        """The ending of a run that did not get past its stochastic steps."""
+        start, monitor, settings = self._start, self._monitor, self._monitor.settings
+        if self._problem.samples.streamed and outcome == Outcome.STOPPED and monitor.history:
+            loss = monitor.history[-1].loss  # a scheduler would not wait for a pass over the disk
+        else:
+            loss = objective(self._problem, weights, monitor.threads)
+        far_worse = loss > 1.5 * max(start.loss, start.featureless_loss)
+        if settings.rate and outcome == Outcome.EPOCH_LIMIT and far_worse:
+            raise hogwild.diverged(settings.rate)
+        stands = outcome == Outcome.TARGET or (settings.plain and math.isfinite(loss))
+        if loss <= start.loss or stands:
+            return Ending(weights, loss, outcome)
+        return Ending(start.weights, start.loss, outcome)
+
+    def record(self, result: hogwild.Result, hogwild_samples: int, ending: Ending, division: Groups) -> Training:
+        problem, monitor, test = self._problem, self._monitor, self._monitor.test
+        rows, threads = problem.samples, monitor.threads
+        monitor.close(ending.loss)
+        correlation = groups.Correlation(None, None)
         with monitor.scoring():
-            rows.require_finite()
-    return HeldOut(rows, rows.own(test.targets))
-
-
-def _group_numbers(rows: Rows, division: Groups) -> Array:
-    """Workers that all draw from every sample of a rank form one group."""
-    count = 1 if division.shared else division.count
-    if division.group_of is None:
-        return native.random_groups(rows.own_count, count, division.seed) + rows.ranks.rank * count
-    return division.group_of.astype(np.int32) + rows.ranks.rank * count * division.across_ranks
-
-
-def _train(run: _Run, start: Start, monitor: Monitor, measure: bool) -> tuple[Array, Training]:
-    problem, geometry, settings, partition_seconds = run
-    if settings.plain:
-        result = plain_stage.train(problem, start, settings, monitor)
-    elif settings.rule:
-        result = signs.train(problem, geometry, start, settings, monitor, settings.rule)
-    else:
-        result = hogwild.train(problem, geometry, start, settings, monitor)
-    weights, outcome, hogwild_samples = result.weights, result.outcome, monitor.samples
-    if outcome is None:
-        quick = not settings.epochs_given and monitor.target_loss is None
-        allowance = noise_allowance(problem, start) if quick else 0.0
-        weights, loss, outcome = Finisher(problem, start, monitor).run(weights, allowance)
-    else:
-        with monitor.scoring():
-            weights, loss = _no_worse_than(start, problem, result, settings, monitor)
-    monitor.close(loss)
-    accuracy, test_loss = monitor.score_test(weights, classifier=problem.loss != "squared")
-    rows, division = problem.samples, settings.groups
-    correlation = groups.Correlation(None, None)
-    if measure and not (rows.streamed and outcome == Outcome.STOPPED):
-        with monitor.scoring():
-            correlation = groups.correlation(rows, _group_numbers(rows, division), settings.threads)
-    return weights, Training(
-        outcome=outcome,
-        train_loss=loss,
-        test_accuracy=accuracy,
-        test_loss=test_loss,
-        history=monitor.history,
-        hogwild_samples=hogwild_samples,
-        seed=division.seed,
-        workers=result.workers,
-        rate=result.rate,
-        compute_seconds=monitor.history[-1].seconds,
-        score_seconds=monitor.score_seconds,
-        partition_seconds=partition_seconds,
-        read_seconds=monitor.read_seconds,
-        block_rows=rows.block_rows if rows.streamed else None,
-        groups=division.count * (rows.ranks.size if division.across_ranks else 1),
-        correlation=correlation,
-        traffic=rows.ranks.traffic,
-    )
-
-
-def _no_worse_than(
-    start: Start,
-    problem: Problem,
-    result: hogwild.Result,
-    settings: Settings,
-    monitor: Monitor,
-) -> tuple[Array, float]:
-    """The weights and loss of a run that ended among its stochastic steps."""
-    if problem.samples.streamed and result.outcome == Outcome.STOPPED and monitor.history:
-        loss = monitor.history[-1].loss  # a scheduler would not wait for a pass over the disk
-    else:
-        loss = objective(problem, result.weights, settings.threads)
-    if (
-        settings.rate
-        and result.outcome == Outcome.EPOCH_LIMIT
-        and loss > 1.5 * max(start.loss, start.featureless_loss)
-    ):
-        raise hogwild.diverged(settings.rate)
-    stands = result.outcome == Outcome.TARGET or (settings.plain and math.isfinite(loss))
-    return (result.weights, loss) if loss <= start.loss or stands else (start.weights, start.loss)
+            scored = accuracy(test, ending.weights, threads) if test and test.is_classifier else None
+            test_loss = held_out_loss(test, ending.weights, threads) if test else None
+            hurried = rows.streamed and ending.outcome == Outcome.STOPPED
+            if monitor.hooks.measure_partition and not hurried:
+                correlation = groups.correlation(rows, division.numbers(rows), threads)
+        factors = {"l2": problem.l2_factors, "l1": problem.l1_factors}
+        return Training(
+            outcome=ending.outcome,
+            train_loss=ending.loss,
+            l2=problem.l2,
+            l1=problem.l1,
+            standardized=tuple(name for name, given in factors.items() if given is not None),
+            validation=self._trials,
+            test_accuracy=scored,
+            test_loss=test_loss,
+            history=monitor.history,
+            hogwild_samples=hogwild_samples,
+            seed=division.seed,
+            workers=result.workers,
+            rate=result.rate,
+            compute_seconds=monitor.history[-1].seconds,
+            score_seconds=monitor.score_seconds,
+            partition_seconds=monitor.partition_seconds,
+            read_seconds=monitor.read_seconds,
+            block_rows=rows.block_rows if rows.streamed else None,
+            groups=division.count * (rows.ranks.size if division.across_ranks else 1),
+            correlation=correlation,
+            traffic=rows.ranks.traffic,
+        )

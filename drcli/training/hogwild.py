@@ -2,7 +2,7 @@
 
 import math
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,11 +10,11 @@ from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.resources import available_cpus
 from drcli.training.feed import Feed, Groups, stretches
-from drcli.training.model import Outcome
+from drcli.training.hessian import Detail, work_to_build
 from drcli.training.monitor import Monitor
-from drcli.training.problem import DivergenceError, Problem, penalty
+from drcli.training.problem import EXACT_FIT_RATIO, DivergenceError, Problem, Start, dot, penalty
+from drcli.training.record import Outcome
 from drcli.training.scaling import Geometry
-from drcli.training.start import Start
 
 RECENCY = 4.0
 DECAY_SAMPLES_PER_WEIGHT = 20
@@ -22,7 +22,8 @@ CONFIDENT_LOSS, LEAST_CONFIDENCE, FIRST_CONFIDENCE = 0.4, 0.15, 0.35
 
 # Left to itself, the stage ends after this many epochs or samples, whichever comes first.
 EPOCHS = 3
-SAMPLES_PER_WEIGHT = 1000
+SAMPLES_PER_WEIGHT, SAMPLES_PER_WEIGHT_BEFORE_NEWTON = 1000, 100
+NEWTON_PASSES = 8  # that a Hessian may cost, for Newton's method to take over early
 LEAST_SAMPLES = 200_000
 MOST_EPOCHS = 20
 
@@ -39,7 +40,6 @@ STABLE_GAIN = 1.5  # on a change that removes all of the error in some direction
 
 RESTARTS = 6
 DIVERGED_RATIO = 4.0
-EXACT_FIT_RATIO = 1e-26
 
 
 class Result(NamedTuple):
@@ -54,33 +54,24 @@ class _Merging(NamedTuple):
     gain: float  # on their mean change
 
 
-@dataclass(frozen=True)
-class Settings:
-    groups: Groups
-    threads: int
-    rate: float | None
-    batch: int | None
-    epochs_given: bool
-    plain: bool
-    rule: native.SignRule | None
-
-
 def train(
-    problem: Problem, geometry: Geometry, start: Start, settings: Settings, monitor: Monitor
+    problem: Problem, geometry: Geometry, start: Start, groups: Groups, monitor: Monitor
 ) -> Result:
-    workers = _count_workers(problem, settings)
-    if workers == 1 and not settings.groups.correlated:
+    settings, workers = monitor.settings, _count_workers(problem, groups, monitor.threads)
+    if workers == 1 and not groups.correlated:
         # One worker's random groups are just a shuffle of all samples, which is quicker as one.
-        settings = replace(settings, groups=replace(settings.groups, count=1))
-    batch = min(settings.batch or _default_batch(problem, settings.groups), problem.samples.count)
+        groups = replace(groups, count=1)
+    batch = min(settings.batch or _default_batch(problem, groups), problem.samples.count)
     overlap = batch * (workers if problem.samples.sparse else 1) - 1
     alone, together = _boldness(problem)
     rate = 1 / (geometry.trace / alone + overlap * geometry.steepest / together)
     if settings.rate:
         rate = settings.rate / batch
     for _ in range(RESTARTS):
-        pace = _choose_pace(problem, geometry, settings, workers, batch, rate)
-        if ended := _attempt(problem, geometry, start, settings, monitor, pace, rate):
+        pace = _choose_pace(problem, geometry, groups, workers, batch, rate)
+        if settings.rate:
+            pace = pace._replace(reach=math.inf)
+        if ended := _attempt(problem, geometry, start, groups, monitor, pace, rate):
             return Result(*ended, workers, rate * batch)
         problem.samples.require_finite()
         if settings.rate:
@@ -97,7 +88,7 @@ def diverged(rate: float) -> DivergenceError:
 
 def has_diverged(problem: Problem, start: Start, loss: float, samples: int) -> bool:
     """Is the mean `loss` of these samples worse than chance can explain?"""
-    if problem.loss == "squared":  # one outlier may hold all of the loss
+    if not problem.is_classifier:  # one outlier may hold all of the loss
         usual = max(start.loss, start.featureless_loss) * max(1, problem.samples.count / samples)
     else:
         usual = max(start.loss, problem.outputs)
@@ -111,16 +102,20 @@ def _boldness(problem: Problem) -> tuple[float, float]:
     """
     if problem.loss == "softmax":
         return min(problem.outputs - 1, 6), min(3 * problem.outputs, 32)
+    if problem.loss == "poisson":  # whose curvature is the count's mean
+        counts = problem.targets + 1e-300
+        squares, total = problem.ranks.totals(dot(counts, counts), float(counts.sum()))
+        return (total / (2 * squares or 1),) * 2
     return {"squared": (1, 1), "logistic": (2, 6), "hinge": (0.5, 2)}[problem.loss]
 
 
-def _count_workers(problem: Problem, settings: Settings) -> int:
+def _count_workers(problem: Problem, groups: Groups, threads: int) -> int:
     """Fewer than the threads where they would spend their time on each other's cache lines."""
     samples = problem.samples
-    if samples.sparse and problem.weight_count < CACHED_WEIGHTS and not settings.groups.correlated:
+    if samples.sparse and problem.weight_count < CACHED_WEIGHTS and not groups.correlated:
         return 1
     repaid = int(samples.count / problem.ranks.size * problem.row_work / EPOCH_WORK_PER_WORKER)
-    return max(1, min(settings.threads, repaid))
+    return max(1, min(threads, repaid))
 
 
 def _default_batch(problem: Problem, groups: Groups) -> int:
@@ -134,14 +129,14 @@ def _default_batch(problem: Problem, groups: Groups) -> int:
 def _choose_pace(
     problem: Problem,
     geometry: Geometry,
-    settings: Settings,
+    groups: Groups,
     workers: int,
     batch: int,
     rate: float,
 ) -> native.Pace:
     samples = problem.samples
     turn = max(TURN_WORK / problem.row_work, 32 if samples.sparse else 256)
-    if settings.groups.correlated:
+    if groups.correlated:
         turn = 16  # a longer run of alike samples would pull the model their way
     turn = batch * max(1, int(min(turn, samples.count / 16)) // batch)
     if samples.sparse:
@@ -149,10 +144,10 @@ def _choose_pace(
     else:
         sweep = min(512, samples.count / 16)
     alone, together = _boldness(problem)
-    reach = alone if problem.loss == "squared" else 3 * alone
+    reach = 3 * alone if problem.is_classifier else 1.0
     return native.Pace(
         workers,
-        reach=math.inf if settings.rate else reach,
+        reach=reach,
         stiffness=-math.expm1(-rate * turn * geometry.steepest / together),
         recency=RECENCY,
         batch=batch,
@@ -165,19 +160,19 @@ def _attempt(
     problem: Problem,
     geometry: Geometry,
     start: Start,
-    settings: Settings,
+    groups: Groups,
     monitor: Monitor,
     pace: native.Pace,
     rate: float,
 ) -> tuple[Array, Outcome | None] | None:
     """Train from the start, and return None on divergence."""
-    weights, average = start.weights.copy(), start.weights.copy()
+    weights, average, settings = start.weights.copy(), start.weights.copy(), monitor.settings
     count, ranks = problem.samples.count, problem.ranks.size
     enough, most = _enough_samples(problem, pace.workers), MOST_EPOCHS * count
-    keep_on = settings.epochs_given or monitor.target_accuracy is not None
-    merging = _choose_merging(problem, geometry, settings.groups, pace, rate)
+    keep_on = settings.epochs is not None or settings.target_accuracy is not None
+    merging = _choose_merging(problem, geometry, groups, pace, rate)
     done, losses = 0, [(0, start.loss)]
-    with closing(Feed(problem, settings.groups)) as feed:
+    with closing(Feed(problem, groups)) as feed:
         while True:
             size = round_size(problem, problem.row_work, pace.workers * ranks, done)
             size = min(max(size, merging.samples), count, monitor.samples_left)
@@ -238,15 +233,18 @@ def _choose_merging(
         work = max(MERGE_WORK, MERGE_WORK_PER_WEIGHT * problem.weight_count) * pace.workers
         often = problem.samples.count // (ranks * LEAST_MERGES_PER_EPOCH)
         each = max(each, min(int(work / problem.row_work), often))
-    scale = 1.0 if problem.scale is None else float(problem.scale.max())
-    bend = geometry.steepest / _boldness(problem)[1] + problem.l2 * scale * scale
-    stiffness = -math.expm1(-rate * each * bend)
+    scale = 1.0 if problem.scale is None else problem.scale
+    shrinking = float((problem.l2_column[:-1, 0] * scale**2).max())
+    curvature = geometry.steepest / _boldness(problem)[1] + shrinking
+    stiffness = -math.expm1(-rate * each * curvature)
     return _Merging(each * ranks, min(ranks, STABLE_GAIN / max(stiffness, 1 / ranks)))
 
 
 def _enough_samples(problem: Problem, workers: int) -> int:
     """The more workers overlap, the less each one's steps count."""
-    enough = max(SAMPLES_PER_WEIGHT * problem.weight_count, LEAST_SAMPLES)
+    newton = work_to_build(problem, Detail.EXACT) < NEWTON_PASSES * problem.pass_work
+    per_weight = SAMPLES_PER_WEIGHT_BEFORE_NEWTON if newton else SAMPLES_PER_WEIGHT
+    enough = max(per_weight * problem.weight_count, LEAST_SAMPLES)
     enough = min(EPOCHS * problem.samples.count, enough)
     ranks = problem.ranks
     together = ranks.total(min(workers, available_cpus()) if workers * ranks.size > 2 else 1)
@@ -272,7 +270,8 @@ def _confidence(problem: Problem, losses: list[tuple[int, float]]) -> float:
 def _decayed(problem: Problem, geometry: Geometry, rate: float, clock: float) -> float:
     if problem.loss != "squared":
         rate /= math.sqrt(1 + clock / (DECAY_SAMPLES_PER_WEIGHT * problem.weight_count))
-    return rate / (1 + rate * problem.l2 * geometry.typical_scale**2 * clock / 2)
+    scale = geometry.typical_scale if problem.l2_factors is None else 1
+    return rate / (1 + rate * problem.l2 * scale**2 * clock / 2)
 
 
 def _keep_zeros(problem: Problem, best: Array, last: Array, outcome: Outcome | None) -> Array:

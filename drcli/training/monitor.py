@@ -1,20 +1,20 @@
 """Watch a run: keep its history and its clock, and tell when it has to end."""
 
 import math
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.errors import InputError
-from drcli.training.model import Checkpoint, Outcome, best_classes
-from drcli.training.problem import Problem, objective
-from drcli.training.rows import Rows
-
-Progress = Callable[[Checkpoint], None]
+from drcli.training.losses import best_classes
+from drcli.training.problem import Problem, objective, run_pass
+from drcli.training.record import Checkpoint, Outcome
+from drcli.training.request import Hooks, Settings
 
 
 class HeldOutError(InputError):
@@ -28,38 +28,47 @@ class HeldOutError(InputError):
         return f"in the test data, {self.cause}"
 
 
-@dataclass(frozen=True)
-class HeldOut:
-    samples: Rows
-    targets: Array  # of this rank's rows: values, or class numbers with -1 for an unknown class
+@contextmanager
+def blamed_on_test() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise HeldOutError(error) from None
 
-    def accuracy(self, weights: Array, threads: int) -> float:
-        return self._mean(lambda scores, wanted: best_classes(scores) == wanted, weights, threads)
 
-    def squared_loss(self, weights: Array, threads: int) -> float:
-        return self._mean(lambda scores, wanted: (scores[:, 0] - wanted) ** 2, weights, threads) / 2
+def accuracy(test: Problem, weights: Array, threads: int) -> float:
+    own = 0.0
+    for places, block in test.samples.blocks(test.outputs):
+        scores = native.scores(block, weights, threads)
+        if test.offsets is not None:
+            scores += test.offsets[places, None]
+        right = best_classes(scores) == test.targets[places]
+        own += float((right if test.sample_weights is None else test.sample_weights[places][right]).sum())
+    return test.ranks.total(own) / test.samples.count
 
-    def _mean(self, rate: Callable[[Array, Array], Array], weights: Array, threads: int) -> float:
-        own = sum(
-            float(rate(native.scores(block, weights, threads), self.targets[places]).sum())
-            for places, block in self.samples.blocks(weights.shape[1])
-        )
-        return self.samples.ranks.total(own) / self.samples.count
+
+def held_out_loss(test: Problem, weights: Array, threads: int) -> float:
+    """Samples of a class that training lacks have no loss, and are left out."""
+    if test.is_classifier:
+        known = test.weights_within(test.targets >= 0)
+        mean = test.ranks.total(float(known.sum())) / test.samples.count or 1.0
+        targets = np.maximum(test.targets, 0).astype(np.float64)
+        test = replace(test, targets=targets, sample_weights=known, mean_weight=mean)
+    return run_pass(test, weights, threads).loss
 
 
 @dataclass
 class Monitor:
+    settings: Settings
+    hooks: Hooks
     threads: int
-    sample_limit: int
-    started: float
-    test: HeldOut | None = None
-    target_loss: float | None = None
-    target_accuracy: float | None = None
-    progress: Progress | None = None
-    stop: threading.Event | None = None
+    sample_limit: int = 0
+    test: Problem | None = None
     samples: int = 0
+    started: float = field(default_factory=time.perf_counter)
     score_seconds: float = 0.0
     read_seconds: float = 0.0  # spent loading rows that then stay in memory
+    partition_seconds: float = 0.0
     history: list[Checkpoint] = field(default_factory=list)
 
     @property
@@ -76,25 +85,29 @@ class Monitor:
         yield
         self.score_seconds += time.perf_counter() - start
 
+    def is_stopped(self, problem: Problem) -> bool:
+        return bool(problem.ranks.total(bool(self.hooks.stop and self.hooks.stop.is_set())))
+
     def observe(
         self, problem: Problem, weights: Array, loss: float, *, exact: bool
     ) -> Outcome | None:
         """Record where the run stands. A loss that is not `exact` is the mean of a round."""
-        if self.target_loss is not None and not exact:
+        target_loss, target_accuracy = self.settings.target_loss, self.settings.target_accuracy
+        if target_loss is not None and not exact:
             with self.scoring():
                 loss = objective(problem, weights, self.threads)
         if math.isfinite(loss):
             self.history.append(Checkpoint(self.samples, self.compute_seconds, loss))
-            if self.progress:
-                self.progress(self.history[-1])
-        if self.target_loss is not None and loss <= self.target_loss:
+            if self.hooks.progress:
+                self.hooks.progress(self.history[-1])
+        if target_loss is not None and loss <= target_loss:
             return Outcome.TARGET
-        if self.target_accuracy is not None and self.test:
+        if target_accuracy is not None and self.test:
             with self.scoring():
-                accuracy = self.test.accuracy(weights, self.threads)
-            if accuracy >= self.target_accuracy:
+                reached = accuracy(self.test, weights, self.threads)
+            if reached >= target_accuracy:
                 return Outcome.TARGET
-        if problem.ranks.total(bool(self.stop and self.stop.is_set())):
+        if self.is_stopped(problem):
             return Outcome.STOPPED
         return Outcome.EPOCH_LIMIT if self.samples_left <= 0 else None
 
@@ -103,12 +116,3 @@ class Monitor:
         if self.history and self.history[-1].samples == self.samples:
             self.history.pop()
         self.history.append(Checkpoint(self.samples, self.compute_seconds, loss))
-
-    def score_test(self, weights: Array, *, classifier: bool) -> tuple[float | None, float | None]:
-        """The test accuracy of a classifier, or else the test loss."""
-        if self.test is None:
-            return None, None
-        score = self.test.accuracy if classifier else self.test.squared_loss
-        with self.scoring():
-            value = score(weights, self.threads)
-        return (value, None) if classifier else (None, value)

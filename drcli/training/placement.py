@@ -1,7 +1,7 @@
 """Give each rank its share of the samples, and each of its workers a group."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,50 +10,59 @@ from drcli.training import groups
 from drcli.training.budget import Plan
 from drcli.training.dealing import deal
 from drcli.training.feed import Groups
+from drcli.training.monitor import Monitor
+from drcli.training.problem import Problem
 from drcli.training.ranks import Ranks
 from drcli.training.rows import Rows
 
 
-@dataclass
+@dataclass(frozen=True)
 class Placement:
-    """Carries out a plan, and keeps the time that its parts took."""
+    """Carries out a plan, and tells the monitor the time that its parts took."""
 
     ranks: Ranks
     plan: Plan
     seed: int
-    read_seconds: float = 0.0
-    partition_seconds: float = 0.0
+    monitor: Monitor
 
-    def open(self, whole: Rows) -> Rows:
-        """All the rows. Where there are several ranks, none holds them."""
-        return self._settle(whole) if self.ranks.size == 1 else whole
+    def open(self, problem: Problem) -> Problem:
+        """With all the rows. Where there are several ranks, none holds them."""
+        rows = self._settle(problem.samples) if self.ranks.size == 1 else problem.samples
+        return replace(problem, samples=rows, matrix_bytes=self.plan.matrix_bytes)
 
-    def share(self, whole: Rows, numbers: Array | None = None) -> Rows:
-        """The rows with these numbers, or else a fair sample."""
+    def share(self, whole: Problem, numbers: Array | None = None) -> Problem:
+        """With the rows that have these numbers, or else a fair sample."""
         ranks = self.ranks
         if ranks.size == 1:
             return whole
         if numbers is None:
-            numbers = deal(whole.count, ranks.size, ranks.rank, self.seed)
-        return self._settle(whole.share(numbers, ranks))
+            numbers = deal(whole.samples.count, ranks.size, ranks.rank, self.seed)
+        return replace(
+            whole,
+            samples=self._settle(whole.samples.share(numbers, ranks)),
+            targets=whole.targets[numbers],
+            sample_weights=None if whole.sample_weights is None else whole.sample_weights[numbers],
+            offsets=None if whole.offsets is None else whole.offsets[numbers],
+        )
 
-    def divide(self, whole: Rows, kind: str, threads: int, across: bool) -> tuple[Rows, Groups]:
+    def divide(self, whole: Problem, across: bool) -> tuple[Problem, Groups]:
         """With `across`, a correlated partition spans the ranks, not only each one's threads."""
-        ranks = self.ranks
-        workers, spanned = min(threads, whole.count // ranks.size), ranks.size if across else 1
+        ranks, kind, threads = self.ranks, self.monitor.settings.partition, self.monitor.threads
+        workers = min(threads, whole.samples.count // ranks.size)
+        spanned = ranks.size if across else 1
         if kind != "correlation" or workers * spanned == 1:
             return self.share(whole), Groups(workers, self.seed, shared=kind == "none")
         started = time.perf_counter()
         # One start: several would take far longer than training on so few rows does.
-        group_of = groups.lloyd(whole, workers * spanned, self.seed, threads, 1, ranks)
-        self.partition_seconds = time.perf_counter() - started
+        group_of = groups.lloyd(whole.samples, workers * spanned, self.seed, threads, 1, ranks)
+        self.monitor.partition_seconds = time.perf_counter() - started
         numbers = np.flatnonzero(group_of % spanned == ranks.rank) if spanned > 1 else None
         own = self.share(whole, numbers)
-        within = (own.own(group_of) // spanned).astype(np.uint16)  # which sorts by radix
+        within = (own.samples.own(group_of) // spanned).astype(np.uint16)  # which sorts by radix
         return own, Groups(workers, self.seed, group_of=within, across_ranks=spanned > 1)
 
     def _settle(self, rows: Rows) -> Rows:
         started = time.perf_counter()
         rows = self.plan.apply(rows)
-        self.read_seconds += time.perf_counter() - started
+        self.monitor.read_seconds += time.perf_counter() - started
         return rows

@@ -7,27 +7,28 @@ import numpy as np
 
 from drcli.binding import training as native
 from drcli.training import hogwild
-from drcli.training.feed import Feed
-from drcli.training.hogwild import Result, Settings
-from drcli.training.model import Outcome
+from drcli.training.feed import Feed, Groups
+from drcli.training.hogwild import Result
 from drcli.training.monitor import Monitor
-from drcli.training.problem import Problem, penalty
-from drcli.training.start import Start
+from drcli.training.problem import Problem, Start, penalty
+from drcli.training.record import Outcome
+from drcli.training.scaling import Geometry
 
 EPOCHS = 10
 # The default rate as a share of the highest at which no sample's step overshoots.
-CAUTION = {"squared": 0.5, "logistic": 1.0, "hinge": 0.25, "softmax": 1.0}
+CAUTION = {"squared": 0.5, "logistic": 1.0, "hinge": 0.25, "softmax": 1.0, "poisson": 0.5}
 
 
-def train(problem: Problem, start: Start, settings: Settings, monitor: Monitor) -> Result:
-    rate = settings.rate or _default_rate(problem, settings.threads)
-    while not (result := _attempt(problem, start, settings, monitor, rate)):
+def train(problem: Problem, _: Geometry, start: Start, groups: Groups, monitor: Monitor) -> Result:
+    settings = monitor.settings
+    rate = settings.rate or _default_rate(problem, monitor.threads)
+    while not (result := _attempt(problem, start, groups, monitor, rate)):
         problem.samples.require_finite()
         if settings.rate:
             raise hogwild.diverged(rate)
         rate /= 4
         if rate < np.finfo(float).tiny:
-            return Result(start.weights, Outcome.EPOCH_LIMIT, settings.groups.count, rate)
+            return Result(start.weights, Outcome.EPOCH_LIMIT, groups.count, rate)
         monitor.samples = 0
         monitor.history.clear()
     return result
@@ -38,19 +39,24 @@ def _default_rate(problem: Problem, threads: int) -> float:
     for _, block in problem.samples.blocks(1):
         _, lengths = native.group_sums(block, np.zeros(block.count, np.int32), 1, threads)
         longest = float(lengths.max(initial=longest))
-    longest += bool(problem.intercept_scale) + problem.l2
+    longest += bool(problem.intercept_scale)
+    if problem.sample_weights is not None:
+        longest *= float(problem.sample_weights.max())
+    if problem.loss == "poisson":
+        longest *= max(float(problem.targets.max()), 1)
+    longest += float(problem.l2_column.max())
     if not longest < 1e60:
         problem.samples.require_finite()
     return CAUTION[problem.loss] / (longest or 1.0)
 
 
 def _attempt(
-    problem: Problem, start: Start, settings: Settings, monitor: Monitor, rate: float
+    problem: Problem, start: Start, groups: Groups, monitor: Monitor, rate: float
 ) -> Result | None:
-    weights, workers = start.weights.copy(), settings.groups.count
+    weights, workers = start.weights.copy(), groups.count
     touched = problem.samples.row_entries * problem.outputs
     row_work = 40 + touched + problem.weight_count * bool(problem.l1 or problem.l2)
-    with closing(Feed(problem, settings.groups)) as feed:
+    with closing(Feed(problem, groups)) as feed:
         while True:
             size = hogwild.round_size(problem, row_work, workers, monitor.samples)
             size = min(size, problem.samples.count, monitor.samples_left)

@@ -1,29 +1,30 @@
-"""Check what a call of `drcli.sgd` asks for, before any work is done."""
+"""What a training run is given, checked before any work is done."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from drcli.binding.training import LOSSES, SIGN_UPDATES
+from drcli.arrays import Array
+from drcli.binding.training import SIGN_UPDATES
+from drcli.cluster import ALONE, World
 from drcli.errors import InputError
-from drcli.training import labels
-from drcli.training.model import Model
-from drcli.training.monitor import HeldOut, HeldOutError
-from drcli.training.rows import Rows
+from drcli.training.labels import LabelError, Targets
+from drcli.training.record import Checkpoint
 
+AUTO = "auto"
 MAX_BATCH = 1 << 20
+MAX_EXPONENT = 200  # of an offset to the logarithm of a count
 
-_CHOICES = {
-    "loss": LOSSES,
-    "partition": ("random", "correlation", "none"),
-    "update": ("gradient", *SIGN_UPDATES),
-}
+_CHOICES = {"partition": ("random", "correlation", "none"), "update": ("gradient", *SIGN_UPDATES)}
 _RANGES: dict[str, tuple[Any, Any, Any, str]] = {
-    "l2": (Real, 0, 1e100, "a finite number, 0 or more"),
-    "l1": (Real, 0, 1e100, "a finite number, 0 or more"),
+    "l2": (Real, 0, 1e100, "auto or a finite number, 0 or more"),
+    "l1": (Real, 0, 1e100, "auto or a finite number, 0 or more"),
     "epochs": (Real, 1e-300, 1e12, "a number above 0, up to 1e12"),
     "rate": (Real, 1e-300, 1e300, "a finite number above 0"),
     "momentum": (Real, 0, 0.999, "a number from 0 to 0.999, such as 0.9"),
@@ -33,77 +34,111 @@ _RANGES: dict[str, tuple[Any, Any, Any, str]] = {
 }
 
 
-def check_options(options: Mapping[str, Any]) -> None:
-    """Refuse what no data could make right. None stands for a default."""
-    for name, choices in _CHOICES.items():
-        if options[name] not in (None, *choices):
-            raise InputError(f"--{name} must be one of {', '.join(choices)}, not {options[name]!r}")
-    for name, (kind, least, most, wanted) in _RANGES.items():
-        number = options[name]
-        if number is not None and not (isinstance(number, kind) and least <= number <= most):
-            raise InputError(f"--{name.replace('_', '-')} must be {wanted}, not {number!r}")
-    if options["update"] in SIGN_UPDATES and options["plain"]:
-        raise InputError("--plain takes gradient steps; leave out --update")
-    if options["update"] not in SIGN_UPDATES and options["momentum"]:
-        raise InputError("--momentum is for sign updates; add --update sign, or leave it out")
-    if options["plain"] and options["batch"] not in (None, 1):
-        raise InputError("--plain takes one sample a step; leave out --batch")
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of `drcli sgd`. None stands for a default."""
+
+    l2: float | str | None = None
+    l1: float | str | None = None
+    standardized: tuple[str, ...] = ()  # given penalties that apply to standardized features
+    intercept: bool = True
+    partition: str = "random"
+    epochs: float | None = None
+    rate: float | None = None
+    batch: int | None = None
+    target_loss: float | None = None
+    target_accuracy: float | None = None
+    update: str = "gradient"
+    momentum: float = 0.0
+    plain: bool = False
+    seed: int | None = None
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if (choice := getattr(self, name)) not in choices:
+                raise InputError(f"--{name} must be one of {', '.join(choices)}, not {choice!r}")
+        for name, (kind, least, most, wanted) in _RANGES.items():
+            number = getattr(self, name)
+            if number is None or (isinstance(number, kind) and least <= number <= most):
+                continue
+            if name not in ("l2", "l1") or not isinstance(number, str) or number != AUTO:
+                raise InputError(f"--{name.replace('_', '-')} must be {wanted}, not {number!r}")
+        if self.update in SIGN_UPDATES and self.plain:
+            raise InputError("--plain takes gradient steps; leave out --update")
+        if self.update not in SIGN_UPDATES and self.momentum:
+            raise InputError("--momentum is for sign updates; add --update sign, or leave it out")
+        if self.plain and self.batch not in (None, 1):
+            raise InputError("--plain takes one sample a step; leave out --batch")
+        if self.target_loss is not None and AUTO in (self.l2, self.l1):
+            raise InputError("--target-loss needs a known objective; give the penalty as a number")
+
+    @property
+    def targeted(self) -> bool:
+        return self.target_loss is not None or self.target_accuracy is not None
+
+    def penalties(self, resumed: bool) -> tuple[dict[str, float], list[str]]:
+        """The given numbers, with 0 for those that are left to choose; and the names of those."""
+        fixed = resumed or self.plain or self.target_loss is not None or self.l1 is not None
+        default = 0 if fixed else AUTO
+        given = {"l2": default if self.l2 is None else self.l2, "l1": self.l1 or 0}
+        numbers = {name: 0.0 if value == AUTO else float(value) for name, value in given.items()}
+        return numbers, [name for name, value in given.items() if value == AUTO]
 
 
-def targets_for(samples: Rows, y: Any, loss: str | None, init: Model | None) -> labels.Targets:
-    y = labels.as_labels(y, samples.count)
-    if init is None:
-        targets = labels.encode(y, loss)
-    else:
-        init.require_width(samples.features)
-        if loss not in (None, init.loss):
-            raise InputError(f"the model of --init has {init.loss} loss; leave out --loss {loss}")
-        targets = labels.encode_like(y, init.loss, init.classes)
-    return targets
+class Hooks(NamedTuple):
+    """How a command takes part in a run. All ranks of a `world` make the same call."""
+
+    progress: Callable[[Checkpoint], None] | None = None
+    stop: threading.Event | None = None  # ends the run with the model so far
+    world: World = ALONE
+    watch_memory: bool = False  # as is done anyway for rows on disk
+    measure_partition: bool = False
 
 
-def check_ranks(samples: Rows, ranks: int, plain: bool) -> None:
-    if ranks > 1 and plain:
-        raise InputError("--plain needs weights that all workers share; leave out --mpi")
-    if ranks > samples.count:
-        raise InputError(f"{samples.count:,} samples are too few for {ranks:,} ranks; use fewer")
+class Data(NamedTuple):
+    """`x` is anything that `Rows.of` takes. In test data, class -1 is one that training lacks."""
+
+    x: Any
+    targets: Targets
+    sample_weights: Any = None  # 0 leaves a sample out
+    offset: Any = None
+
+    def checked(self) -> Data:
+        """With vectors of float64, and weights whose mean is 1."""
+        loss, values = self.targets.loss, self.targets.values
+        weights = _vector(self.sample_weights, "weight", len(values), 0, 1e100)
+        if weights is not None and not weights.any():
+            raise InputError("every weight is zero; give some samples a weight above 0")
+        limit = MAX_EXPONENT if loss == "poisson" else 1e100
+        offset = _vector(self.offset, "offset", len(values), -limit, limit)
+        if offset is not None and self.targets.outputs > 1:
+            raise InputError("an offset needs a model with one score; leave out --offset")
+        if loss == "poisson" and values.min() < 0:
+            sample = int((values < 0).argmax())
+            raise LabelError(
+                f"the label of sample {sample + 1:,} is {values[sample]:g}, but counts are 0 or "
+                "more; correct it, or use --loss squared"
+            )
+        weights = None if weights is None else weights / weights.mean()
+        return Data(self.x, self.targets, weights, offset)
 
 
-def held_out(
-    x: Any, y: Any, features: int, targets: labels.Targets, target_accuracy: float | None
-) -> HeldOut | None:
-    """Its values are not read yet."""
-    if target_accuracy is not None and (x is None or targets.classes is None):
-        raise InputError("--target-accuracy needs a classifier, and test data from --test")
-    if (x is None) != (y is None):
-        raise InputError("test data needs both features and labels; give --test and --test-labels")
-    with blamed_on_test():
-        return None if x is None else _matching(Rows.of(x), y, features, targets)
-
-
-@contextmanager
-def blamed_on_test() -> Iterator[None]:
+def _vector(given: Any, noun: str, count: int, least: float, most: float) -> Array | None:
+    if given is None:
+        return None
     try:
-        yield
-    except InputError as error:
-        raise HeldOutError(error) from None
-
-
-def _matching(samples: Rows, y: Any, features: int, targets: labels.Targets) -> HeldOut:
-    if samples.features != features:
+        values = np.require(given, np.float64, ["C", "A", "E"])
+    except (TypeError, ValueError):
+        raise InputError(f"the {noun}s must be numbers; give one for each sample") from None
+    if values.shape not in ((count,), (count, 1)):
+        raise InputError(f"the {noun}s have shape {values.shape}; give one for each of {count:,} samples")
+    values = values.reshape(-1)
+    usable = (values >= least) & (values <= most)
+    if not usable.all():
+        sample = int(usable.argmin())
         raise InputError(
-            f"there are {samples.features:,} features, but {features:,} in the training data; "
-            "give both the same columns"
+            f"the {noun} of sample {sample + 1:,} is {values[sample]:g}; "
+            f"give a number from {least:g} to {most:g}"
         )
-    y = labels.as_labels(y, samples.count)
-    if targets.classes is None:
-        return HeldOut(samples, labels.as_values(y))
-    numbers = labels.class_numbers(y, targets.classes)
-    unknown = numbers < 0
-    # A class that training missed is just an error of the model; 0/1 against -1/+1 is a mistake.
-    if unknown.all() or (unknown.any() and len(targets.classes) == len(np.unique(y)) == 2):
-        raise labels.LabelError(
-            f"the label {y[unknown.argmax()]} is not among the training labels; "
-            "write both sets of labels the same way"
-        )
-    return HeldOut(samples, numbers)
+    return values

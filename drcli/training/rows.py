@@ -59,6 +59,17 @@ class Rows:
         return isinstance(self.source, Samples) and self.source.sparse
 
     @property
+    def compressed(self) -> bool:
+        return isinstance(self.source, Samples) and self.source.starts is not None
+
+    @property
+    def stored_features(self) -> int:
+        """Those that have values. Any others are the levels that codes stand for."""
+        if isinstance(self.source, Samples) and self.source.codes is not None:
+            return int(self.source.values.shape[1])
+        return self.features
+
+    @property
     def streamed(self) -> bool:
         return isinstance(self.source, Reader)
 
@@ -91,10 +102,10 @@ class Rows:
             return self.source.read(self._numbers_at(places))
         return self.source.part(places) if isinstance(places, slice) else self.source.pick(places)
 
-    def dense(self, places: Array) -> Array:
+    def dense(self, places: Array, features: Array | None = None) -> Array:
         if isinstance(self.source, Reader):
-            return self.take(places).values
-        return dense_rows(self.source, places)
+            return dense_rows(self.take(places), np.arange(len(places)), features)
+        return dense_rows(self.source, places, features)
 
     def fetch(self, blocks: Iterable[Selection]) -> Generator[tuple[Any, Samples]]:
         """Each block with its rows. From disk, one has at most `block_rows`, and is soon reused."""

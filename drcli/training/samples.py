@@ -16,7 +16,10 @@ _BLOCK_ENTRIES = 1 << 18
 
 def as_samples(x: Any) -> Samples:
     """Axes after the first are flattened, and a vector is one feature."""
-    samples = _from_sparse(x) if is_sparse(x) else _from_dense(x)
+    if isinstance(x, Samples):
+        samples = x
+    else:
+        samples = _from_sparse(x) if is_sparse(x) else _from_dense(x)
     if not samples.count or not samples.features:
         shape = f"{samples.count} samples and {samples.features} features"
         raise InputError(f"the data has {shape}; it needs at least one of each")
@@ -119,7 +122,7 @@ def first_unusable(samples: Samples) -> tuple[int, int, str] | None:
         if np.isnan(flat[at]):
             problem = "is blank or NaN; fill it in, or drop its row or column"
         if samples.starts is None or samples.columns is None:
-            return *divmod(at, samples.features), problem
+            return *divmod(at, samples.values.shape[1]), problem
         row = int(np.searchsorted(samples.starts, at, "right")) - 1
         return row, int(samples.columns[at]), problem
     return None
@@ -127,7 +130,8 @@ def first_unusable(samples: Samples) -> tuple[int, int, str] | None:
 
 def copy_rows(samples: Samples, rows: Array) -> Samples:
     if samples.starts is None or samples.columns is None:
-        return Samples(samples.values.take(rows, axis=0), samples.features)
+        codes = None if samples.codes is None else samples.codes.take(rows, axis=0)
+        return Samples(samples.values.take(rows, axis=0), samples.features, codes=codes)
     first = samples.starts[rows]
     lengths = samples.starts[rows + 1] - first
     starts = np.append(0, np.cumsum(lengths))
@@ -136,10 +140,19 @@ def copy_rows(samples: Samples, rows: Array) -> Samples:
     return Samples(samples.values[entries], samples.features, starts, samples.columns[entries])
 
 
-def dense_rows(samples: Samples, rows: Array) -> Array:
-    """A dense copy of some rows."""
-    copy, width = copy_rows(samples, rows), samples.features
+def dense_rows(samples: Samples, rows: Array, features: Array | None = None) -> Array:
+    """A dense copy of some rows, with all features or with some of those that have values."""
+    copy = copy_rows(samples, rows)
     if copy.starts is None or copy.columns is None:
-        return copy.values
-    places = np.repeat(np.arange(len(rows)) * width, np.diff(copy.starts)) + copy.columns
-    return np.bincount(places, copy.values, len(rows) * width).reshape(len(rows), width)
+        if features is not None or copy.codes is None:
+            return copy.values if features is None else copy.values[:, features]
+        dense = np.zeros((len(rows), samples.features + 1))  # code -1 marks the spare column
+        dense[:, : copy.values.shape[1]] = copy.values
+        np.put_along_axis(dense, copy.codes, 1, axis=1)
+        return dense[:, :-1]
+    features = np.arange(samples.features) if features is None else features
+    width = len(features) + 1
+    column_of = np.full(samples.features, width - 1)
+    column_of[features] = np.arange(width - 1)
+    places = np.repeat(np.arange(len(rows)) * width, np.diff(copy.starts)) + column_of[copy.columns]
+    return np.bincount(places, copy.values, len(rows) * width).reshape(len(rows), width)[:, :-1]

@@ -80,11 +80,11 @@ def _scale_sparse(problem: Problem, samples: Rows) -> _Scaling:
     """Features of about the usual size share one scale, which spares a lookup for each entry."""
     wanted = int(MEASURED_ENTRIES / max(samples.row_entries, 1))
     rows = spread_rows(samples.count, min(max(wanted, SPECTRUM_ROWS), MEASURED_ROWS))
-    found = _finite_moments(samples, rows, None)
+    found = _finite_moments(samples, rows, None if samples.compressed else np.zeros(samples.features))
     seen = np.flatnonzero(found.largest > SMALLEST_SPREAD[8])
     squares, nonzeros = found.squares.take(seen), found.nonzeros.take(seen)
     size = np.sqrt(squares / nonzeros)
-    typical = _median(size)
+    typical = _median(size) if samples.compressed else 1.0
     ratio = size / typical
     too_large = ratio > SPARSE_TOLERATED_RATIO
     too_small = ratio < 1 / SPARSE_TOLERATED_RATIO**2

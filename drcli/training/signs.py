@@ -9,13 +9,12 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.training import hogwild
-from drcli.training.feed import Feed, Trainer, stretches
-from drcli.training.hogwild import Result, Settings
+from drcli.training.feed import Feed, Groups, Trainer, stretches
+from drcli.training.hogwild import Result
 from drcli.training.monitor import Monitor
-from drcli.training.problem import Problem, penalty
+from drcli.training.problem import Problem, Start, penalty
 from drcli.training.ranks import Ranks
 from drcli.training.scaling import Geometry
-from drcli.training.start import Start
 
 BATCH = 512
 EPOCHS, LEAST_STEPS = 10, 1000
@@ -37,14 +36,14 @@ def train(
     problem: Problem,
     geometry: Geometry,
     start: Start,
-    settings: Settings,
-    monitor: Monitor,
-    rule: native.SignRule,
+    groups: Groups,
+    monitor: Monitor
 ) -> Result:
     """A sign does not shrink near the optimum, so the rate falls to zero at the last sample."""
-    count, ranks = problem.samples.count, problem.ranks
+    count, ranks, settings = problem.samples.count, problem.ranks, monitor.settings
+    rule = native.SignRule(settings.update, float(settings.momentum))
     batch = batch_size(settings.batch, count, ranks.size)
-    workers = max(1, min(settings.threads, count // (ranks.size * batch * STEPS_PER_ROUND)))
+    workers = max(1, min(monitor.threads, count // (ranks.size * batch * STEPS_PER_ROUND)))
     spread = math.sqrt(2 * start.featureless_loss) if problem.loss == "squared" else 1
     rate = settings.rate or FIRST_MOVE * spread / math.sqrt(geometry.trace * ranks.size)
     scaled = _to_scaled(problem, start.weights)
@@ -53,7 +52,7 @@ def train(
     row_work = problem.row_work + 10 * problem.weight_count / batch
     together = batch * workers * ranks.size
     unit = batch if ranks.size == 1 else together
-    with closing(Feed(problem, settings.groups)) as feed:
+    with closing(Feed(problem, groups)) as feed:
         while True:
             size = hogwild.round_size(problem, row_work, workers * ranks.size, monitor.samples)
             size = min(max(size // unit * unit, STEPS_PER_ROUND * together), monitor.samples_left)

@@ -2,6 +2,7 @@
 //
 // Weights are (features + 1) x outputs doubles in the data's own units; the last row is the
 // intercept. The objective is mean loss + l2/2 |w|^2 + l1 |w|_1, the intercept not penalised.
+// A sample's loss may have a weight, and a feature's penalty a factor.
 #ifndef DR_SGD_API_H
 #define DR_SGD_API_H
 
@@ -15,7 +16,8 @@ typedef struct {
   const void *data;
 } dr_numbers;
 
-// Dense rows one after another or, where `starts` is set, compressed sparse rows.
+// Dense rows one after another or, where `starts` is set, compressed sparse rows. With `codes`, the
+// dense rows hold only the first features, and each code names a later one that is 1 in that row.
 typedef struct {
   int64_t count;
   int64_t features;
@@ -23,9 +25,12 @@ typedef struct {
   const int64_t *starts;
   const int32_t *columns;
   const int64_t *picked; // if set, sample i is row picked[i]
+  int64_t dense_width;
+  const int32_t *codes; // rows x code_width; -1 names no feature
+  int64_t code_width;
 } dr_samples;
 
-typedef enum { DR_LOSS_SQUARED, DR_LOSS_LOGISTIC, DR_LOSS_HINGE, DR_LOSS_SOFTMAX } dr_loss;
+typedef enum { DR_LOSS_SQUARED, DR_LOSS_LOGISTIC, DR_LOSS_HINGE, DR_LOSS_SOFTMAX, DR_LOSS_POISSON } dr_loss;
 
 typedef struct {
   dr_samples samples;
@@ -34,11 +39,16 @@ typedef struct {
   int outputs;
   double l2;
   double l1;
+  // Each of these may be NULL.
+  const double *sample_weights; // for each row
+  const double *offsets;        // for each row, added to its scores
+  const double *l2_factors;     // for each feature
+  const double *l1_factors;
   // Passes take the hinge's slope to be multiplier + shortfall / smoothing, kept between 0 and 1.
   double smoothing;
   const double *multipliers; // samples x outputs, or NULL for zeros
   // The preconditioner: steps are taken as if feature j were (x - centre[j]) * scale[j]. Sparse
-  // rows are not centred, and their `scale` may be NULL for all ones.
+  // and coded rows are not centred, and their `scale` may be NULL for all ones.
   const double *centre;
   const double *scale;
   double intercept_scale; // 0 holds the intercept still
@@ -97,15 +107,38 @@ typedef struct {
   dr_loss_sum loss;
 } dr_pass;
 
-// For each feature, sums over the samples, whose weights default to 1.
+// For each feature, sums over the samples. Weights default to 1, and 0 leaves a sample out.
 typedef struct {
   const double *sample_weights;
-  const double *origin; // subtracted from dense values first
+  const double *origin; // subtracted first from stored values; may be NULL for sparse rows
   double *sum;
   double *squares;
   double *largest;  // magnitude, unweighted
   double *nonzeros; // unweighted
 } dr_moments;
+
+// The weighted sum of z z', where z is a sample's features, in the order of their slots, and a 1 in
+// slot 0. Features in the dense slots have `origin` subtracted; the others should mostly be zero.
+typedef struct {
+  const double *sample_weights; // of any sign
+  const int32_t *slot_of;       // for each feature; -1 leaves it out
+  const double *origin;         // for each dense slot
+  int64_t dense_slots;
+  int64_t side;
+  double *sums; // the lower triangle is added to. Rows and columns number dr_gram_room(side)
+} dr_gram;
+
+// Minimise slope . (w - start) + (w - start)' matrix (w - start) / 2 + sum of l1[j] |w[j]|.
+typedef struct {
+  int64_t side;
+  const double *matrix; // symmetric, with a positive diagonal
+  const double *l1;
+  double *weights; // from `start` to the solution
+  double *slope;   // kept equal to the smooth part's gradient at `weights`
+  double tolerance; // stop once a sweep gains less than this share of all gains so far
+  int most_sweeps;
+  bool settled;
+} dr_lasso;
 
 // Hogwild steps on `weights`, which also move their running `average`. `loss` receives the sum of
 // the samples' losses as they were met.
@@ -126,6 +159,12 @@ dr_status dr_sgd_pass(dr_job *job, const dr_sgd_problem *problem, const double *
                       dr_pass *pass);
 
 dr_status dr_feature_moments(dr_job *job, const dr_samples *samples, const dr_moments *moments);
+
+int64_t dr_gram_room(int64_t side);
+dr_status dr_add_gram(dr_job *job, const dr_samples *samples, const dr_gram *gram);
+
+// Cyclic coordinate descent.
+dr_status dr_solve_lasso(dr_job *job, dr_lasso *lasso);
 
 // Each group's sum (groups x features) and each sample's squared length.
 dr_status dr_group_sums(dr_job *job, const dr_samples *samples, const int32_t *group_of, int groups,

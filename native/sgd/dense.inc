@@ -23,5 +23,6 @@ typedef float real;
 const dr_sgd_kernels DENSE_KERNELS = {.train = train_dense, .pass = pass_dense};
 
 #ifdef DR_PRECISE
+#include "sgd/gram.inc"
 #include "sgd/tally.inc"
 #endif

@@ -8,12 +8,13 @@ typedef struct {
   int64_t size;  // of the weights, in vectors
   real *centre;
   real *scale;
+  real *l2; // each feature's penalties in these coordinates
+  real *l1;
   int lookahead; // rows between a prefetch and its use
 } layout;
 
 typedef struct {
   vector *rows;
-  double *targets;
   dr_scores scores;
   combination terms;
 } batch;
@@ -27,10 +28,17 @@ static layout layout_of(dr_arena *arena, const dr_sgd_problem *problem) {
                   .size = width * problem->outputs,
                   .centre = DR_TAKE(arena, real, features),
                   .scale = DR_TAKE(arena, real, features),
+                  .l2 = DR_TAKE(arena, real, features),
+                  .l1 = DR_TAKE(arena, real, features),
                   .lookahead = short_rows ? 16 : TILE};
   for (int64_t j = 0; !arena->failed && j < features; j++) {
     shape.centre[j] = (real)problem->centre[j];
     shape.scale[j] = (real)problem->scale[j];
+  }
+  for (int64_t j = 0; !arena->failed && (problem->l1 || problem->l2) && j < features; j++) {
+    double scale = shape.scale[j];
+    shape.l2[j] = (real)(problem->l2 * dr_factor(problem->l2_factors, j) * scale * scale);
+    shape.l1[j] = (real)(problem->l1 * dr_factor(problem->l1_factors, j) * scale);
   }
   return shape;
 }
@@ -73,11 +81,9 @@ static batch batch_for(dr_arena *arena, const layout *shape, int capacity) {
   int64_t room = (capacity + TILE - 1) / TILE * TILE;
   int outputs = shape->problem->outputs;
   batch made = {.rows = DR_TAKE_ZEROED(arena, vector, room * shape->width),
-                .targets = DR_TAKE(arena, double, room),
                 .scores = {.values = DR_TAKE(arena, double, room *outputs), .stride = room},
                 .terms = {.rows = DR_TAKE(arena, const vector *, room),
                           .factors = DR_TAKE(arena, real, room * outputs)}};
-  made.scores.targets = made.targets;
   for (int64_t i = 0; !arena->failed && i < room; i++) {
     real *row = (real *)(made.rows + i * shape->width);
     row[shape->problem->samples.features] = (real)constant_feature(shape->problem);
@@ -146,13 +152,12 @@ static void score_batch(const layout *shape, batch *work, const vector *weights,
       vector *row = work->rows + i * shape->width;
       DR_WITH_TYPE(problem->samples.values.type, load_row, shape, source, row,
                    dr_row_of(&problem->samples, coming).values);
-      if (problem->targets.data)
-        work->targets[i] = dr_target_of(problem, samples[i]);
     }
     score_rows(work->rows + first * shape->width, weights, shape->width, problem->outputs,
                work->scores.values + first, work->scores.stride);
   }
   work->scores.count = count;
+  work->scores.samples = samples;
   work->terms.count = 0;
 }
 

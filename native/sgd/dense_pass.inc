@@ -29,10 +29,8 @@ static void record_batch(const dense_pass *run, pass_worker *worker, int64_t fir
         pass->scores[(first + i) * problem->outputs + k] = scores.values[k * scores.stride + i];
     return;
   }
-  scores.multipliers = dr_multipliers_from(problem, first);
+  scores.curvature = pass->curvature ? pass->curvature + first : NULL;
   dr_scores_to_slopes(problem, scores, &worker->loss);
-  for (int i = 0; pass->curvature && i < scores.count; i++)
-    pass->curvature[first + i] = dr_curvature(problem, scores.values + i, scores.stride);
   if (!pass->gradient)
     return;
   for (int i = 0; i < scores.count; i++)

@@ -61,7 +61,10 @@ static double draw_lot(train_worker *worker, double bound) {
 
 static double rate_of(const dense_training *run, const train_worker *worker, int sample) {
   int64_t width = run->shape.width;
-  double longest = run->steps->reach / squared_length(worker->work.rows + sample * width, width);
+  const dr_scores *slopes = &worker->work.scores;
+  double stiffness = dr_stiffness(run->shape.problem, slopes->samples[sample], slopes->values[sample]);
+  double length = squared_length(worker->work.rows + sample * width, width);
+  double longest = run->steps->reach / (stiffness * length);
   return longest < worker->turn.rate ? longest : worker->turn.rate;
 }
 
@@ -111,19 +114,17 @@ static void step_by_output(const dense_training *run, train_worker *worker) {
 }
 
 // The proximal step of both penalties, which is stable at any strength.
-static void penalise(const layout *shape, vector *weights, double step) {
+static void penalise(const layout *shape, vector *weights, real step) {
   const dr_sgd_problem *problem = shape->problem;
-  const real *restrict scale = shape->scale;
+  const real *restrict l1 = shape->l1, *restrict l2 = shape->l2;
   int64_t features = problem->samples.features;
-  real l1 = (real)(step * problem->l1);
-  real l2 = (real)(step * problem->l2);
   for (int k = 0; k < problem->outputs; k++) {
     real *restrict row = (real *)(weights + k * shape->width);
     for (int64_t j = 0; j < features; j++) {
-      real limit = l1 * scale[j];
+      real limit = step * l1[j];
       real pull = row[j] < limit ? row[j] : limit;
       pull = pull > -limit ? pull : -limit;
-      row[j] = (row[j] - pull) / (1 + l2 * scale[j] * scale[j]);
+      row[j] = (row[j] - pull) / (1 + step * l2[j]);
     }
   }
 }
@@ -146,7 +147,7 @@ static void take_turn(const dense_training *run, train_worker *worker) {
     for (int k = 0; !problem->intercept_scale && k < problem->outputs; k++)
       ((real *)(worker->weights + k * shape->width))[problem->samples.features] = 0;
     if (problem->l1 || problem->l2)
-      penalise(shape, worker->weights, turn->rate * count);
+      penalise(shape, worker->weights, (real)(turn->rate * count));
   }
 }
 

@@ -18,7 +18,7 @@ dr_status dr_finish_call(const dr_job *job, dr_arena *arena) {
 }
 
 static const dr_sgd_kernels *kernels_for(const dr_job *job, const dr_sgd_problem *problem) {
-  if (problem->samples.starts)
+  if (problem->samples.starts || problem->samples.codes)
     return DR_FOR_ISA(dr_sparse, job->isa);
   return problem->precise ? DR_FOR_ISA(dr_dense_double, job->isa)
                           : DR_FOR_ISA(dr_dense_float, job->isa);
@@ -37,6 +37,14 @@ dr_status dr_sgd_pass(dr_job *job, const dr_sgd_problem *problem, const double *
     memset(pass->gradient, 0, size * sizeof(double));
   pass->loss = (dr_loss_sum){0};
   return kernels_for(job, problem)->pass(job, problem, weights, pass);
+}
+
+int64_t dr_gram_room(int64_t side) {
+  return (side + DR_GRAM_PADDING - 1) / DR_GRAM_PADDING * DR_GRAM_PADDING;
+}
+
+dr_status dr_add_gram(dr_job *job, const dr_samples *samples, const dr_gram *gram) {
+  return DR_FOR_ISA(dr_tally, job->isa)->gram(job, samples, gram);
 }
 
 // Each thread sums a fixed part of the samples into room of its own.

@@ -14,10 +14,14 @@ typedef struct {
                     dr_pass *pass);
 } dr_sgd_kernels;
 
-// Add one row to some sums.
+// A Gram matrix has room for whole tiles of the widest vectors.
+enum { DR_GRAM_PADDING = 32 };
+
+// Sums over rows.
 typedef struct {
   void (*moments)(const dr_samples *samples, int64_t sample, const dr_moments *moments);
   double (*sum)(const dr_samples *samples, int64_t sample, double *sum); // gives |row|^2
+  dr_status (*gram)(dr_job *job, const dr_samples *samples, const dr_gram *gram);
 } dr_tally_kernels;
 
 DR_DECLARE_PER_ISA(dr_sgd_kernels, dr_dense_float);

@@ -23,7 +23,7 @@ typedef struct {
 static void step_on_penalty(const dr_sgd_problem *problem, double rate, double *weights) {
   for (int64_t at = 0; at < problem->samples.features * problem->outputs; at++) {
     double weight = dr_shared_read(weights + at);
-    double slope = problem->l2 * weight + problem->l1 * ((weight > 0) - (weight < 0));
+    double slope = dr_penalty_slope(problem, at / problem->outputs, weight);
     dr_shared_write(weights + at, weight - rate * slope);
   }
 }
@@ -33,10 +33,9 @@ DR_SPECIALISED void step(dr_number_type type, bool sparse, const plain_training 
   dr_access how = {.type = type, .sparse = sparse, .shared = true};
   const dr_sgd_problem *problem = run->problem;
   double rate = run->steps->rate_first;
-  double target = dr_target_of(problem, sample);
   dr_row row = dr_row_of(&problem->samples, sample);
   dr_score_row(how, problem, row, run->weights, worker->slopes);
-  dr_scores_to_slopes(problem, (dr_scores){worker->slopes, 1, 1, &target, NULL}, &worker->loss);
+  dr_scores_to_slopes(problem, (dr_scores){worker->slopes, 1, 1, &sample, NULL}, &worker->loss);
   for (int k = 0; k < problem->outputs; k++)
     worker->slopes[k] *= -rate;
   if (problem->l1 || problem->l2)

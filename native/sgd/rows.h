@@ -18,6 +18,8 @@ typedef struct {
   const void *values;
   const int32_t *columns; // NULL in a dense row
   int64_t length;
+  const int32_t *codes;
+  int64_t code_count;
 } dr_row;
 
 DR_SPECIALISED size_t dr_number_size(dr_number_type type) {
@@ -36,12 +38,18 @@ DR_SPECIALISED int64_t dr_row_number(const dr_samples *samples, int64_t sample) 
 
 DR_SPECIALISED dr_row dr_row_of(const dr_samples *samples, int64_t sample) {
   int64_t row = dr_row_number(samples, sample);
-  int64_t start = samples->starts ? samples->starts[row] : row * samples->features;
+  int64_t start = samples->starts ? samples->starts[row] : row * samples->dense_width;
   const char *values = samples->values.data;
   values += (size_t)start * dr_number_size(samples->values.type);
-  if (!samples->starts)
-    return (dr_row){values, NULL, samples->features};
-  return (dr_row){values, samples->columns + start, samples->starts[row + 1] - start};
+  if (samples->starts)
+    return (dr_row){values, samples->columns + start, samples->starts[row + 1] - start, NULL, 0};
+  const int32_t *codes = samples->codes ? samples->codes + row * samples->code_width : NULL;
+  return (dr_row){values, NULL, samples->dense_width, codes, samples->code_width};
+}
+
+// An entry of an array that may be NULL for all ones.
+DR_SPECIALISED double dr_factor(const double *factors, int64_t index) {
+  return factors ? factors[index] : 1;
 }
 
 DR_SPECIALISED double dr_target_of(const dr_sgd_problem *problem, int64_t sample) {
@@ -70,6 +78,8 @@ DR_SPECIALISED void dr_prefetch_sample(const dr_sgd_problem *problem, int64_t sa
   dr_prefetch_bytes(row.values, (size_t)row.length * dr_number_size(samples->values.type));
   if (row.columns)
     dr_prefetch_bytes(row.columns, (size_t)row.length * sizeof *row.columns);
+  if (row.codes)
+    dr_prefetch_bytes(row.codes, (size_t)row.code_count * sizeof *row.codes);
   dr_prefetch_target(problem, sample);
 }
 

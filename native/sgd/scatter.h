@@ -67,6 +67,13 @@ DR_SPECIALISED void dr_score_row(dr_access how, const dr_sgd_problem *problem, d
     for (int k = 0; k < outputs; k++)
       scores[k] += value * dr_read(how, feature + k);
   }
+  for (int k = 0; !how.sparse && k < outputs; k++) {
+    double sum = 0;
+    for (int64_t at = 0; at < row.code_count; at++)
+      if (row.codes[at] >= 0)
+        sum += dr_read(how, weights + row.codes[at] * outputs + k);
+    scores[k] += sum;
+  }
 }
 
 // weights[j][k] += factors[k] * row[j] * scale[j]^2, and likewise for the intercept.
@@ -77,6 +84,12 @@ DR_SPECIALISED void dr_add_row(dr_access how, const dr_sgd_problem *problem, dr_
   double *intercept = weights + problem->samples.features * outputs;
   for (int k = 0; intercept_scale && k < outputs; k++)
     dr_add(how, intercept + k, factors[k], intercept_scale * intercept_scale);
+  for (int k = 0; !how.sparse && k < outputs; k++)
+    for (int64_t at = 0; at < row.code_count; at++) {
+      int64_t j = row.codes[at];
+      if (j >= 0)
+        dr_add(how, weights + j * outputs + k, factors[k], scale ? scale[j] * scale[j] : 1);
+    }
   if (outputs == 1 && !scale) {
     double factor = factors[0];
     _Pragma("GCC unroll 4") for (int64_t entry = 0; entry < row.length; entry++) dr_add(

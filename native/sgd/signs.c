@@ -5,6 +5,7 @@
 #include "runtime/job.h"
 #include "sgd/hogwild.h"
 #include "sgd/kernels.h"
+#include "sgd/loss.h"
 #include <math.h>
 
 // Dealt a few at a time, a batch draws on every group: the signs of one group's gradients would
@@ -59,12 +60,11 @@ static void move_velocity(const sign_training *run, sign_worker *worker, int cou
   int64_t features = problem->samples.features, outputs = problem->outputs;
   double *restrict velocity = worker->velocity;
   const double *gradient = worker->gradient, *slopes = gradient + features * outputs;
-  double kept = run->rule->momentum, share = 1.0 / count, l1 = problem->l1, l2 = problem->l2;
+  double kept = run->rule->momentum, share = 1.0 / count;
   for (int64_t j = 0, at = 0; j < features; j++) {
     double centre = centre_of(problem, j), scale = scale_of(problem, j);
     for (int64_t k = 0; k < outputs; k++, at++) {
-      double weight = worker->weights[at];
-      double penalty = l2 * weight + (weight != 0 ? copysign(l1, weight) : 0);
+      double penalty = dr_penalty_slope(problem, j, worker->weights[at]);
       double slope = (gradient[at] - centre * slopes[k]) * share + penalty;
       velocity[at] = kept * velocity[at] + slope * scale;
     }

@@ -1,4 +1,4 @@
-// Sparse rows. Training is Hogwild proper: every update goes straight to the shared weights and
+// Sparse and coded rows. Training is Hogwild proper: every update goes straight to the shared weights and
 // touches only the row's own features. The penalty and the average are lazy: a sweep that keeps
 // pace with the samples visits each weight once in `sweep` of them, and settles all that is due.
 #include "runtime/job.h"
@@ -6,7 +6,7 @@
 #include "sgd/loss.h"
 #include "sgd/scatter.h"
 
-enum { PASS_CHUNK = 512, LOOKAHEAD = 2 };
+enum { PASS_CHUNK = 512, PASS_BATCH = DR_LOSS_BLOCK, SPARSE_LOOKAHEAD = 2, CODED_LOOKAHEAD = 6 };
 
 typedef struct {
   _Alignas(64) dr_turn turn;
@@ -33,20 +33,14 @@ typedef struct {
   sparse_worker *workers;
 } sparse_pass;
 
-static void find_slopes(const dr_sgd_problem *problem, int64_t sample, double *scores,
-                        dr_loss_sum *loss) {
-  double target = dr_target_of(problem, sample);
-  dr_scores_to_slopes(
-      problem, (dr_scores){scores, 1, 1, &target, dr_multipliers_from(problem, sample)}, loss);
-}
-
 DR_SPECIALISED double squared_length(dr_access how, const dr_sgd_problem *problem, dr_row row) {
   double sum = problem->intercept_scale * problem->intercept_scale;
   for (int64_t entry = 0; entry < row.length; entry++) {
     double value = dr_number(how.type, row.values, entry);
-    value *= problem->scale ? problem->scale[row.columns[entry]] : 1;
+    value *= dr_factor(problem->scale, dr_column(how, row, entry));
     sum += value * value;
   }
+  sum += (double)row.code_count;
   return sum;
 }
 
@@ -54,8 +48,11 @@ DR_SPECIALISED void step(dr_access how, const sparse_training *run, int64_t samp
                          double *slopes) {
   const dr_sgd_problem *problem = run->problem;
   dr_row row = dr_row_of(&problem->samples, sample);
-  if (problem->loss == DR_LOSS_SQUARED) // the other losses have bounded slopes
-    rate = fmin(rate, run->steps->reach / squared_length(how, problem, row));
+  bool bounded = problem->loss != DR_LOSS_SQUARED && problem->loss != DR_LOSS_POISSON;
+  if (!bounded || problem->sample_weights) {
+    double stiffness = dr_stiffness(problem, sample, slopes[0]);
+    rate = fmin(rate, run->steps->reach / (stiffness * squared_length(how, problem, row)));
+  }
   bool moves = false;
   for (int k = 0; k < problem->outputs; k++) {
     moves |= slopes[k] != 0;
@@ -65,22 +62,23 @@ DR_SPECIALISED void step(dr_access how, const sparse_training *run, int64_t samp
     dr_add_row(how, problem, row, slopes, problem->scale, problem->intercept_scale, run->weights);
 }
 
-DR_SPECIALISED void take_turn(dr_number_type type, bool shared, const sparse_training *run,
+DR_SPECIALISED void take_turn(dr_number_type type, bool sparse, bool shared, const sparse_training *run,
                               sparse_worker *worker) {
-  dr_access how = {.type = type, .sparse = true, .shared = shared};
+  dr_access how = {.type = type, .sparse = sparse, .shared = shared};
   const dr_sgd_problem *problem = run->problem;
   const dr_turn *turn = &worker->turn;
-  for (int i = 0; i < turn->count; i++)
+  for (int i = 0; sparse && i < turn->count; i++)
     __builtin_prefetch(problem->samples.starts + turn->samples[i]);
   for (int first = 0; first < turn->count; first += run->steps->batch) {
     int end = turn->count - first < run->steps->batch ? turn->count : first + run->steps->batch;
     for (int i = first; i < end; i++) {
-      if (i + LOOKAHEAD < turn->count)
-        dr_prefetch_sample(problem, turn->samples[i + LOOKAHEAD]);
+      int coming = i + (sparse ? SPARSE_LOOKAHEAD : CODED_LOOKAHEAD);
+      if (coming < turn->count)
+        dr_prefetch_sample(problem, turn->samples[coming]);
       double *scores = worker->slopes + (int64_t)(i - first) * problem->outputs;
       dr_row row = dr_row_of(&problem->samples, turn->samples[i]);
       dr_score_row(how, problem, row, run->weights, scores);
-      find_slopes(problem, turn->samples[i], scores, &worker->loss);
+      dr_scores_to_slopes(problem, (dr_scores){scores, 1, 1, turn->samples + i, NULL}, &worker->loss);
     }
     for (int i = first; i < end; i++)
       step(how, run, turn->samples[i], turn->rate,
@@ -88,15 +86,16 @@ DR_SPECIALISED void take_turn(dr_number_type type, bool shared, const sparse_tra
   }
 }
 
-// The proximal step of the penalties, of length `due`, on the weights of some features. The average
+// The proximal step of the penalties, of length `due`, on features that are alike. The average
 // takes the middle of each jump, around which the weight moves between sweeps.
 DR_SPECIALISED void settle_alike(dr_access how, const sparse_training *run, int64_t first,
                                  int64_t end, double due, double share) {
   double *restrict weights = run->weights;
   double *restrict average = run->average;
-  double limit = due * run->problem->l1;
-  double shrink = 1 / (1 + due * run->problem->l2);
-  int64_t outputs = run->problem->outputs;
+  const dr_sgd_problem *problem = run->problem;
+  double limit = due ? due * problem->l1 * dr_factor(problem->l1_factors, first) : 0;
+  double shrink = due ? 1 / (1 + due * problem->l2 * dr_factor(problem->l2_factors, first)) : 1;
+  int64_t outputs = problem->outputs;
   for (int64_t at = first * outputs; at < end * outputs; at++) {
     double before = dr_read(how, weights + at);
     double pull = before < limit ? before : limit;
@@ -114,12 +113,13 @@ static void settle(const sparse_training *run, const dr_turn *turn, int64_t firs
   double due = turn->rate * (double)run->steps->sweep;
   double share = dr_average_share(run->steps, turn->clock, run->steps->sweep);
   dr_access shared = {.shared = true};
-  if (!scale && run->shared)
+  bool alike = !scale && !run->problem->l1_factors && !run->problem->l2_factors;
+  if (alike && run->shared)
     settle_alike(shared, run, first, penalised, due, share);
-  else if (!scale)
+  else if (alike)
     settle_alike((dr_access){.shared = false}, run, first, penalised, due, share);
-  for (int64_t j = first; scale && j < penalised; j++)
-    settle_alike(shared, run, j, j + 1, due * scale[j] * scale[j], share);
+  for (int64_t j = first; !alike && j < penalised; j++)
+    settle_alike(shared, run, j, j + 1, due * dr_factor(scale, j) * dr_factor(scale, j), share);
   if (end > intercept)
     settle_alike(shared, run, intercept, intercept + 1, 0, share);
 }
@@ -140,10 +140,12 @@ static void train_task(void *context, int64_t number, int thread) {
   sparse_worker *worker = &run->workers[number];
   dr_number_type type = run->problem->samples.values.type;
   while (dr_deal(&run->dealer, (int)number, &worker->turn)) {
-    if (run->shared)
-      DR_WITH_TYPE(type, take_turn, true, run, worker);
+    if (!run->problem->samples.starts)
+      DR_WITH_TYPE(type, take_turn, false, true, run, worker);
+    else if (run->shared)
+      DR_WITH_TYPE(type, take_turn, true, true, run, worker);
     else
-      DR_WITH_TYPE(type, take_turn, false, run, worker);
+      DR_WITH_TYPE(type, take_turn, true, false, run, worker);
     sweep(run, &worker->turn);
   }
 }
@@ -170,22 +172,41 @@ static dr_status train_sparse(dr_job *job, const dr_sgd_problem *problem, const 
   return dr_finish_call(job, &arena);
 }
 
-DR_SPECIALISED void pass_rows(dr_number_type type, const sparse_pass *run, sparse_worker *worker,
-                              int64_t first, int64_t end) {
-  dr_access how = {.type = type, .sparse = true, .shared = false};
-  const dr_sgd_problem *problem = run->problem;
+// A worker's slopes are outputs x PASS_BATCH, followed by room for one sample's.
+DR_SPECIALISED void pass_batch(dr_access how, const sparse_pass *run, sparse_worker *worker,
+                               int outputs, int64_t first, int count) {
+  dr_sgd_problem own = *run->problem; // a copy, which no store below can change
+  own.outputs = outputs;
   const dr_pass *pass = run->pass;
-  for (int64_t i = first; i < end; i++) {
-    dr_row row = dr_row_of(&problem->samples, i);
-    double *scores = pass->scores ? pass->scores + i * problem->outputs : worker->slopes;
-    dr_score_row(how, problem, row, run->weights, scores);
-    if (pass->scores)
-      continue;
-    find_slopes(problem, i, scores, &worker->loss);
-    if (pass->curvature)
-      pass->curvature[i] = dr_curvature(problem, scores, 1);
-    if (pass->gradient)
-      dr_add_row(how, problem, row, scores, NULL, 1, worker->gradient);
+  double *slopes = worker->slopes, *single = slopes + (int64_t)outputs * PASS_BATCH;
+  int64_t samples[PASS_BATCH];
+  for (int i = 0; i < count; i++) {
+    samples[i] = first + i;
+    double *scores = pass->scores ? pass->scores + samples[i] * outputs : single;
+    dr_score_row(how, &own, dr_row_of(&own.samples, samples[i]), run->weights, scores);
+    for (int k = 0; k < outputs; k++)
+      slopes[k * PASS_BATCH + i] = scores[k];
+  }
+  if (pass->scores)
+    return;
+  double *curvature = pass->curvature ? pass->curvature + first : NULL;
+  dr_scores_to_slopes(&own, (dr_scores){slopes, PASS_BATCH, count, samples, curvature}, &worker->loss);
+  for (int i = 0; pass->gradient && i < count; i++) {
+    for (int k = 0; k < outputs; k++)
+      single[k] = slopes[k * PASS_BATCH + i];
+    dr_add_row(how, &own, dr_row_of(&own.samples, samples[i]), single, NULL, 1, worker->gradient);
+  }
+}
+
+DR_SPECIALISED void pass_rows(dr_number_type type, bool sparse, const sparse_pass *run,
+                              sparse_worker *worker, int64_t first, int64_t end) {
+  dr_access how = {.type = type, .sparse = sparse, .shared = false};
+  for (; first < end; first += PASS_BATCH) {
+    int count = end - first < PASS_BATCH ? (int)(end - first) : PASS_BATCH;
+    if (run->problem->outputs == 1)
+      pass_batch(how, run, worker, 1, first, count);
+    else
+      pass_batch(how, run, worker, run->problem->outputs, first, count);
   }
 }
 
@@ -194,8 +215,12 @@ static void pass_chunk(void *context, int64_t chunk, int worker) {
   const dr_samples *samples = &run->problem->samples;
   int64_t first = chunk * PASS_CHUNK;
   int64_t end = samples->count - first < PASS_CHUNK ? samples->count : first + PASS_CHUNK;
-  if (!dr_job_cancelled(run->job))
-    DR_WITH_TYPE(samples->values.type, pass_rows, run, &run->workers[worker], first, end);
+  if (dr_job_cancelled(run->job))
+    return;
+  if (samples->starts)
+    DR_WITH_TYPE(samples->values.type, pass_rows, true, run, &run->workers[worker], first, end);
+  else
+    DR_WITH_TYPE(samples->values.type, pass_rows, false, run, &run->workers[worker], first, end);
 }
 
 static dr_status pass_sparse(dr_job *job, const dr_sgd_problem *problem, const double *weights,
@@ -205,7 +230,7 @@ static dr_status pass_sparse(dr_job *job, const dr_sgd_problem *problem, const d
   int64_t size = pass->gradient ? (problem->samples.features + 1) * problem->outputs : 0;
   for (int w = 0; !arena.failed && w < job->threads; w++)
     run.workers[w] =
-        (sparse_worker){.slopes = DR_TAKE(&arena, double, problem->outputs),
+        (sparse_worker){.slopes = DR_TAKE(&arena, double, (PASS_BATCH + 1) * (int64_t)problem->outputs),
                         .gradient = w ? DR_TAKE_ZEROED(&arena, double, size) : pass->gradient};
   if (!arena.failed) {
     dr_run_in_team(job, (problem->samples.count + PASS_CHUNK - 1) / PASS_CHUNK, pass_chunk, &run);

@@ -1,0 +1,336 @@
+"""Minimise the objective by whole passes over the samples, and know when that is done.
+
+The steps are quasi-Newton steps on a Hessian that grows more exact as the passes spent come to
+justify its cost. The hinge's corner is rounded off, and restored by the method of multipliers.
+docs/sgd-method.md explains the tests for convergence.
+"""
+
+import math
+from collections import deque
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from drcli.arrays import Array
+from drcli.binding import training as native
+from drcli.training.direction import proximal_step, quasi_newton_step, steepest_slope
+from drcli.training.hessian import FINAL_CHECK_WORK, Detail, Hessian, centre, work_to_build
+from drcli.training.monitor import Monitor
+from drcli.training.problem import CutShortError, Problem, dot, hinge_slopes, penalty, run_pass
+from drcli.training.record import Outcome
+
+# Shares of the objective.
+ESTIMATED_GAP, CHEAP_GAP, TARGET_GAP, ROUGH_GAP = 3e-4, 1e-6, 1e-13, 1e-4
+PROOF_CREDIT = 10  # a gap that is proven may be this many times one that is only estimated
+LEAST_CORNER_GAP = 1e-3
+
+MEMORY, WINDOW, ROUGH_WINDOW = 10, 10, 2  # in steps
+FIRST_SMOOTHING, SMOOTHING_DECAY, LEAST_SMOOTHING = 0.5, 0.7, 1e-9
+LINE_SEARCH_TRIALS, RELAXATIONS, MOST_DOUBTS = 40, 4, 80
+# In the units of `Samples.row_work`.
+CHEAP_PASS_WORK, CHEAP_TOTAL_WORK, COSTLY_PASS_WORK = 300e3, 100e6, 3e6
+
+
+class Point(NamedTuple):
+    weights: Array
+    objective: float
+    smoothed: float  # what the steps lower: the objective, but for the hinge's corner
+    gradient: Array  # of the smoothed objective without the L1 term
+    curvature: Array
+    losses: native.PassResult
+
+
+class Step(NamedTuple):
+    direction: Array
+    descent: float  # the rate at which the objective changes along it: minus the Newton decrement²
+
+
+class Minimiser:
+    """A `rough` one is for comparing penalties: it leaves out the tests that confirm convergence."""
+
+    def __init__(
+        self, problem: Problem, weights: Array, monitor: Monitor, *, rough: bool = False
+    ) -> None:
+        precise = problem.precise or problem.outputs == 1 or problem.pass_work < COSTLY_PASS_WORK
+        self.problem = replace(problem, smoothing=FIRST_SMOOTHING, precise=precise)
+        self.hessian: Hessian | None = None
+        self._monitor, self._rough = monitor, rough
+        self._step_work = problem.pass_work + 100e3 + 40 * problem.weight_count
+        self._pairs: deque[tuple[Array, Array]] = deque(maxlen=MEMORY)
+        self._values: list[float] = []  # since the smoothing or the Hessian's detail changed
+        self._objectives: list[float] = []  # the best so far, at each step
+        self._spent = self._spent_at_build = 0.0
+        self._doubts = 0
+        self.point = self.evaluate(weights)
+        if not (math.isfinite(self.point.objective) and np.isfinite(self.point.gradient).all()):
+            problem.samples.require_finite()
+
+    @property
+    def tolerance(self) -> float:
+        """A small problem is solved more exactly, for as long as that costs next to nothing."""
+        if self._rough:
+            return ROUGH_GAP
+        if self._monitor.settings.target_loss is not None:
+            return TARGET_GAP
+        cheap = self.problem.pass_work < CHEAP_PASS_WORK and self._spent < CHEAP_TOTAL_WORK
+        return CHEAP_GAP if cheap else ESTIMATED_GAP
+
+    def set_penalties(self, l2: float, l1: float) -> None:
+        self.problem = replace(self.problem, l2=l2, l1=l1)
+        self.point = _point(self.problem, self.point.weights, self.point.losses, self.point.curvature)
+        self.forget()
+        if self.hessian:
+            self.hessian.penalise(self.problem)
+
+    def forget(self) -> None:
+        self._pairs.clear()
+        self._values.clear()
+
+    def step(self) -> bool:
+        """Move to a lower point or to a better Hessian, or return False on convergence."""
+        point = self.point
+        self._objectives.append(min(self._objectives[-1:] + [point.objective]))
+        proven_gap = PROOF_CREDIT * self.tolerance * point.objective
+        corner_gap = 0 if self._rough else point.losses.corner_gap
+        sharp_enough = corner_gap <= max(proven_gap, LEAST_CORNER_GAP * point.objective)
+        if self._duality_gap() > max(proven_gap, corner_gap) and self._descend(sharp_enough):
+            return True
+        if not sharp_enough:
+            self._sharpen()
+        return not sharp_enough
+
+    def evaluate(self, weights: Array, problem: Problem | None = None) -> Point:
+        problem, monitor = problem or self.problem, self._monitor
+        if monitor.samples_left <= 0:
+            raise CutShortError(Outcome.EPOCH_LIMIT)
+        curvature = np.empty(problem.samples.own_count)
+        losses = run_pass(problem, weights, monitor.threads, curvature, monitor.hooks.stop)
+        monitor.samples += problem.samples.count
+        self._spent += self._step_work
+        return _point(problem, weights, losses, curvature)
+
+    def build(self, detail: Detail) -> Hessian:
+        if detail == Detail.EXACT:
+            self._pairs.clear()
+        if self.hessian and self.hessian.detail != detail:
+            self._values.clear()
+        self.hessian = None  # which makes room
+        self.hessian = self._hessian_at(self.problem, self.point, detail)
+        self._spent_at_build = self._spent
+        if self.problem.centre is not None:  # the first, from a few rows, may hold an outlier
+            self.problem = replace(self.problem, centre=self.hessian.mean)
+        return self.hessian
+
+    def _hessian_at(self, problem: Problem, point: Point, detail: Detail) -> Hessian:
+        return Hessian(problem, point.weights, point.curvature, detail, self._monitor.threads)
+
+    def _duality_gap(self) -> float:
+        """With the losses' slopes as the dual point; infinite without a penalty."""
+        problem, point = self.problem, self.point
+        if not (problem.l1 or problem.l2) or self.hessian is None:
+            return math.inf
+        gradient, gap = centre(point.gradient, self.hessian.mean), math.inf
+        if problem.l2:
+            slope = steepest_slope(problem, point.weights, gradient)[:-1]
+            gap = dot(slope, slope / problem.l2_column[:-1]) / 2
+        if problem.l1:  # the dual point shrinks until it is feasible
+            shrink = 1 / max(float(np.abs(gradient[:-1] / problem.l1_column[:-1]).max()), 1)
+            l1_term = dot(np.abs(point.weights).sum(axis=1), problem.l1_column)
+            rest = (1 - shrink) * (point.objective - l1_term) + l1_term
+            gap = min(gap, rest + shrink * dot(gradient[:-1], point.weights[:-1]))
+        if not problem.intercept_scale:
+            return gap
+        curvature = problem.ranks.total(float(point.curvature.sum()))
+        curvature /= problem.total_weight * problem.outputs**2
+        return gap + dot(gradient[-1], gradient[-1]) / curvature if curvature else math.inf
+
+    def _descend(self, sharp_enough: bool) -> bool:
+        point, detail = self.point, self._refresh_hessian()
+        self._values.append(point.smoothed)
+        step = self._find_step(point, self.hessian, self._pairs)
+        if not self._has_settled(-step.descent / 2, detail, sharp_enough):
+            if following := self._search(step):
+                moved = following.weights - point.weights
+                self._pairs.append((moved, following.gradient - point.gradient))
+                self.point = following
+                return True
+            if self._pairs or self._is_stale:
+                self._pairs.clear()
+                self.build(detail)
+                return True
+        if self._rough:
+            return False
+        if (finer := self._affordable_detail(max(FINAL_CHECK_WORK, 2 * self._spent))) > detail:
+            self.build(finer)
+            return True
+        return sharp_enough and self.problem.loss != "squared" and self._doubt(detail)
+
+    @property
+    def _is_stale(self) -> bool:
+        assert self.hessian
+        return self.problem.loss != "squared" and self.hessian.weights is not self.point.weights
+
+    def _find_step(
+        self, point: Point, hessian: Hessian | None, pairs: deque[tuple[Array, Array]] | None = None
+    ) -> Step:
+        assert hessian
+        problem, weights, gradient = self.problem, point.weights, point.gradient
+        if problem.l1 and hessian.matrices:
+            find = partial(proximal_step, problem, weights, gradient, hessian, self.tolerance / 100)
+            direction = problem.ranks.led(find, like=weights)
+            rises = (np.abs(weights + direction) - np.abs(weights)) * problem.l1_column
+            return Step(direction, dot(gradient, direction) + float(rises.sum()))
+        find = partial(quasi_newton_step, problem, weights, gradient, hessian, pairs or ())
+        direction = problem.ranks.led(find, like=weights)
+        return Step(direction, dot(steepest_slope(problem, weights, gradient), direction))
+
+    def _has_settled(self, expected_gain: float, detail: Detail, sharp_enough: bool) -> bool:
+        """The less the Hessian knows, the longer progress must have been slight."""
+        values, hinge = self._values, self.problem.loss == "hinge"
+        tolerance = self.tolerance * self.point.objective
+        if not self._rough:
+            tolerance = max(tolerance, self.point.losses.corner_gap / 100)
+        window = ROUGH_WINDOW if self._rough else max(WINDOW, len(values) // 4)
+        if detail == Detail.EXACT:
+            window = ROUGH_WINDOW if hinge else 0
+        if len(values) <= window or expected_gain > tolerance:
+            return False
+        # The hinge's curvature says little beyond the next corner, so the whole run must agree.
+        if hinge and sharp_enough and not self._rough:
+            window, values = len(self._objectives) // 3, self._objectives
+        return values[-1 - window] - values[-1] <= 3 * tolerance
+
+    def _doubt(self, detail: Detail) -> bool:
+        """A small Newton decrement bounds the gap only if the curvature holds along the step.
+
+        An outlier's may be large enough to hide all that the other samples could gain, and vanish
+        a little further on. Returns True if there is more to do.
+        """
+        step = self._find_step(self.point, self.hessian)
+        trial, overrated = self._try(self.problem, self.point, self.hessian, step)
+        self._doubts += 1
+        if overrated is None or self._doubts > MOST_DOUBTS:
+            self.point = min(self.point, trial, key=lambda point: point.objective)
+            return False
+        if self._is_stale:
+            self.build(detail)
+            return True
+        point = self.point
+        if self._is_settled_without(overrated, detail):
+            return False
+        if self.point is point and detail == Detail.EXACT:
+            # Each Newton step takes most of such a sample's curvature, though it may gain nothing.
+            harmless = trial.smoothed <= point.smoothed * (1 + 1e-14)
+            self.point = trial if harmless else self._search(step) or point
+        return self.point is not point
+
+    def _try(
+        self, problem: Problem, point: Point, hessian: Hessian | None, step: Step
+    ) -> tuple[Point, Array | None]:
+        """Where the whole step leads, and the samples that have lost their curvature, if any."""
+        assert hessian
+        trial = self.evaluate(point.weights + step.direction, problem)
+        overrated = hessian.overrated(trial.weights, trial.curvature)
+        return trial, overrated if problem.ranks.total(bool(overrated.any())) else None
+
+    def _is_settled_without(self, overrated: Array | None, detail: Detail) -> bool:
+        """No loss is negative, so the optimum of the other samples is a lower bound.
+
+        If that is far, and the way there helps the whole objective too, this moves along it.
+        """
+        problem, point, self.hessian = self.problem, self.point, None
+        slack, settled = self.tolerance * point.objective, False
+        for _ in range(RELAXATIONS):
+            assert overrated is not None
+            problem = replace(problem, sample_weights=problem.weights_within(~overrated))
+            relaxed = self.evaluate(point.weights, problem)
+            self.hessian = None
+            self.hessian = self._hessian_at(problem, relaxed, detail)
+            step = self._find_step(relaxed, self.hessian)
+            if point.smoothed - relaxed.smoothed - step.descent / 2 > PROOF_CREDIT * slack:
+                following = self._search(step, least_gain=slack / 10)
+                self.point = following or point
+                break
+            _, overrated = self._try(problem, relaxed, self.hessian, step)
+            if settled := overrated is None:
+                break
+        self.forget()
+        self._spent_at_build = self._spent if settled else -math.inf
+        return settled
+
+    def _sharpen(self) -> None:
+        """One step of the method of multipliers: centre the hinge's rounding on today's slopes."""
+        problem, weights = self.problem, self.point.weights
+        multipliers = problem.multipliers
+        if multipliers is None:
+            multipliers = np.empty((problem.samples.own_count, problem.outputs))
+        for places, block in problem.samples.blocks(problem.outputs):
+            scores = native.scores(block, weights, self._monitor.threads)
+            multipliers[places] = hinge_slopes(problem, scores, places)
+        smoothing = max(problem.smoothing * SMOOTHING_DECAY, LEAST_SMOOTHING)
+        self.problem = replace(problem, multipliers=multipliers, smoothing=smoothing)
+        self.forget()
+        self.point = self.evaluate(weights)
+        self._spent_at_build = -math.inf
+
+    def _affordable_detail(self, work: float) -> Detail:
+        return max(d for d in Detail if not d or work_to_build(self.problem, d) <= work)
+
+    def _refresh_hessian(self) -> Detail:
+        """Build a finer or a newer one, if the passes so far have cost as much."""
+        detail = self._affordable_detail(self._spent + 5 * self._step_work)
+        if self.hessian is None or detail > self.hessian.detail:
+            return self.build(detail).detail
+        detail, waited = self.hessian.detail, self._spent - self._spent_at_build
+        patience = 0 if detail == Detail.EXACT else WINDOW * self._step_work
+        overdue = waited >= max(work_to_build(self.problem, detail), patience)
+        if waited == math.inf or (overdue and self._is_stale):
+            self.build(detail)
+        return detail
+
+    def _search(self, step: Step, least_gain: float = 0.0) -> Point | None:
+        """Backtrack to a sufficient decrease. In an orthant, a weight stops at zero."""
+        point, (direction, descent) = self.point, step
+        reach = np.full(1, np.inf)
+        if self.problem.l1 and self.hessian and not self.hessian.matrices:
+            shrinking = (point.weights * direction < 0) & (self.problem.l1_column > 0)
+            reach = np.where(shrinking, -point.weights / direction, np.inf)
+        first_stop, length = float(reach.min()), 1.0
+        for _ in range(LINE_SEARCH_TRIALS):
+            worthwhile = length * descent < -max(1e-15 * point.smoothed, least_gain)
+            if not worthwhile and length != first_stop:
+                break
+            weights = point.weights + length * direction
+            if length >= first_stop:
+                weights[reach <= length] = 0
+            trial = self.evaluate(weights)
+            rise = trial.smoothed - point.smoothed
+            if rise <= min(1e-4 * length * descent, -least_gain):
+                return self._extend(trial, descent) if length == 1 else trial
+            ideal = -descent * length / (2 * (rise - length * descent))
+            shorter = length * (min(ideal, 0.5) if ideal > 0.1 else 0.1)
+            length = first_stop if shorter < first_stop < length else shorter
+        return None
+
+    def _extend(self, trial: Point, descent: float) -> Point:
+        """Go further while the objective falls almost in a straight line, as on a hinge's side."""
+        point = self.point
+        while trial.smoothed - point.smoothed < 0.85 * descent:
+            weights = point.weights + 4 * (trial.weights - point.weights)
+            if self.problem.l1:
+                weights[:-1][weights[:-1] * trial.weights[:-1] <= 0] = 0
+            further = self.evaluate(weights)
+            if not further.smoothed < trial.smoothed:
+                break
+            trial, descent = further, 4 * descent
+        return trial
+
+
+def _point(problem: Problem, weights: Array, losses: native.PassResult, curvature: Array) -> Point:
+    gradient = losses.gradient + problem.l2_column * weights if problem.l2 else losses.gradient
+    if not problem.intercept_scale:
+        gradient[-1] = 0
+    extra = penalty(problem, weights)
+    return Point(weights, losses.loss + extra, losses.smoothed + extra, gradient, curvature, losses)

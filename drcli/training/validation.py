@@ -1,0 +1,189 @@
+"""Choose a penalty by cross-validation on the training data, from strong to weak.
+
+A fold holds samples out by giving them no weight, so it copies no rows, wherever they are.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from drcli.arrays import Array
+from drcli.binding import training as native
+from drcli.training.monitor import Monitor
+from drcli.training.newton import Minimiser
+from drcli.training.problem import CutShortError, Problem, Start, class_sizes, run_pass
+from drcli.training.record import Outcome, Trial
+from drcli.training.request import Data
+from drcli.training.spread import standard_scales
+
+FOLDS, FOLDS_OF_FEW_SAMPLES, FEW_SAMPLES = 5, 10, 500
+ENOUGH_HELD_OUT = 20_000
+SAMPLES_PER_WEIGHT_IF_PLENTIFUL = 200
+CHEAP_PASS_WORK, FOLDS_WORK = 3e6, 25e6  # in the units of `Samples.row_work`
+MOST_PASSES = 100  # for one fit
+FOLD_MATRIX_BYTES = 1 << 29
+# Penalties on the summed loss, as 1 / C is in LIBLINEAR.
+WEAK_PRIOR, LEAST_PRIOR = 0.1, 1e-4
+RATIOS = {"l2": 10**-0.5, "l1": 10**-0.25}
+LEAST_L1_SHARE = 1e-5
+PATIENCE, CLEAR_RISE, LEAST_GAIN = 2, 1e-3, 1e-5
+
+
+class Choice(NamedTuple):
+    problem: Problem
+    weights: Array | None  # near its optimum
+    trials: list[Trial]
+
+
+def standardize(problem: Problem, names: Sequence[str], threads: int) -> tuple[Problem, float]:
+    """Apply these penalties to standardized features, whose variances' sum is returned too."""
+    scales, trace = standard_scales(problem, threads)
+    l2_factors = scales**2 if "l2" in names else problem.l2_factors
+    l1_factors = scales if "l1" in names else problem.l1_factors
+    return replace(problem, l2_factors=l2_factors, l1_factors=l1_factors), trace
+
+
+def choose_penalties(
+    problem: Problem, data: Data, names: Sequence[str], start: Start, monitor: Monitor
+) -> Choice:
+    problem, trace = standardize(problem, names, monitor.threads)
+    count = problem.samples.count
+    if data.sample_weights is not None:
+        count = int(np.count_nonzero(data.sample_weights))
+    choice = Choice(problem, None, [])
+    for name in names:
+        no_need = name == "l2" and _is_plentiful(problem, data, count)
+        if no_need or not (folds := _make_folds(choice.problem, count, start, monitor)):
+            weak = 0.0 if problem.loss == "squared" else WEAK_PRIOR / count
+            choice = choice._replace(problem=_with_penalty(choice.problem, name, weak))
+            continue
+        penalties = _penalties(folds[0].minimiser, name, trace, count)
+        found = _follow_path(choice.problem, folds, name, penalties, count)
+        choice = found._replace(trials=choice.trials + found.trials)
+    return choice
+
+
+def _with_penalty(problem: Problem, name: str, penalty: float) -> Problem:
+    return replace(problem, l2=penalty) if name == "l2" else replace(problem, l1=penalty)
+
+
+def _is_plentiful(problem: Problem, data: Data, count: int) -> bool:
+    """Would a search be slow, and overfitting cost under half a percent of the loss anyway?"""
+    informative = float(count)
+    if problem.is_classifier:
+        sizes = class_sizes(data)
+        informative *= min(4 * (1 - sizes.max() / sizes.sum()), 1)
+    elif problem.loss == "poisson":
+        informative = min(informative, 4.0 * np.count_nonzero(data.targets.values))
+    enough = SAMPLES_PER_WEIGHT_IF_PLENTIFUL * problem.weight_count
+    return informative >= enough and problem.pass_work > CHEAP_PASS_WORK
+
+
+class _Fold:
+    def __init__(self, problem: Problem, held: Array, start: Start, monitor: Monitor) -> None:
+        self._monitor = Monitor(monitor.settings, monitor.hooks, monitor.threads, sample_limit=1)
+        self.held_out = _part(problem, held)
+        self.minimiser = Minimiser(_part(problem, ~held), start.weights, self._monitor, rough=True)
+
+    def held_out_loss(self, problem: Problem) -> float:
+        """The sum, after fitting the other samples with the penalties of `problem`."""
+        monitor, minimiser = self._monitor, self.minimiser
+        monitor.sample_limit = monitor.samples + MOST_PASSES * problem.samples.count
+        minimiser.set_penalties(problem.l2, problem.l1)
+        try:
+            while minimiser.step():
+                if monitor.is_stopped(problem):
+                    raise CutShortError(Outcome.STOPPED)
+        except CutShortError as error:
+            if error.outcome == Outcome.STOPPED:
+                raise
+        minimiser.forget()
+        held_out = replace(self.held_out, centre=minimiser.problem.centre)
+        mean = run_pass(held_out, minimiser.point.weights, monitor.threads).loss
+        return mean * held_out.total_weight
+
+
+def _part(problem: Problem, kept: Array) -> Problem:
+    weights = problem.weights_within(kept)
+    mean = problem.ranks.total(float(weights.sum())) / problem.samples.count
+    return replace(problem, sample_weights=weights, mean_weight=mean)
+
+
+def _make_folds(problem: Problem, count: int, start: Start, monitor: Monitor) -> list[_Fold]:
+    """As many of the folds as it takes to tell penalties apart. Tiny data may have none."""
+    folds = FOLDS_OF_FEW_SAMPLES if count < FEW_SAMPLES else FOLDS
+    used = min(folds, math.ceil(folds * ENOUGH_HELD_OUT / count))
+    used = min(used, math.ceil(FOLDS_WORK / problem.pass_work))
+    problem = replace(problem, matrix_bytes=min(problem.matrix_bytes, FOLD_MATRIX_BYTES) / used)
+    fold_of = _deal_folds(problem, folds)
+    sizes = problem.ranks.totals(*np.bincount(fold_of + 1, minlength=folds + 1)[1 : used + 1].tolist())
+    return [_Fold(problem, fold_of == k, start, monitor) for k in range(used) if 0 < sizes[k] < count]
+
+
+def _deal_folds(problem: Problem, folds: int) -> Array:
+    """Each fold gets its share of each class. The deal is fixed, so that no seed sways the choice.
+
+    A sample with no weight, or alone in its class, is in no fold.
+    """
+    count = problem.samples.own_count
+    order = native.random_groups(count, count, seed=0)
+    if problem.sample_weights is not None:
+        order = order[problem.sample_weights[order] > 0]
+    fold_of = np.full(count, -1, np.int8)
+    if problem.is_classifier:
+        order = order[np.argsort(problem.targets[order], kind="stable")]
+        differs = np.diff(problem.targets[order].astype(np.int32), prepend=-1, append=-1) != 0
+        order = order[~(differs[:-1] & differs[1:])]
+    for fold in range(folds):
+        fold_of[order[(fold + problem.ranks.rank) % folds :: folds]] = fold
+    return fold_of
+
+
+def _penalties(minimiser: Minimiser, name: str, trace: float, count: int) -> Iterator[float]:
+    """From one that leaves the features next to nothing, down to next to none."""
+    problem, point = minimiser.problem, minimiser.point
+    if name == "l1":
+        assert problem.l1_factors is not None
+        slopes = point.gradient[:-1]
+        if problem.centre is not None:
+            slopes = slopes - problem.centre[:, None] * point.gradient[-1]
+        penalty = float(np.abs(slopes / problem.l1_factors[:, None]).max()) or 1.0
+        least = LEAST_L1_SHARE * penalty
+    else:
+        curvature = problem.ranks.total(float(point.curvature.sum()))
+        curvature = curvature / (problem.total_weight * problem.outputs) or 1.0
+        penalty = 10 ** round(math.log10(curvature * max(trace, 1)))
+        least = LEAST_PRIOR / count * (curvature if problem.loss == "poisson" else 1)
+    while penalty >= least:
+        yield float(f"{penalty:.2g}")
+        penalty *= RATIOS[name]
+    if name == "l2" and not problem.is_classifier:
+        yield 0.0
+
+
+def _follow_path(
+    problem: Problem, folds: list[_Fold], name: str, penalties: Iterator[float], count: int
+) -> Choice:
+    total = sum(fold.held_out.total_weight for fold in folds)
+    trials: list[Trial] = []
+    best, least = Choice(problem, None, trials), math.inf
+    for penalty in penalties:
+        problem = _with_penalty(problem, name, penalty)
+        loss = sum(fold.held_out_loss(problem) for fold in folds) / total
+        if not math.isfinite(loss):
+            continue
+        trials.append(Trial(name, penalty, loss))
+        if loss < least:
+            weights = sum(fold.minimiser.point.weights for fold in folds) / len(folds)
+            best, least = Choice(problem, np.asarray(weights), trials), loss
+        latest = [trial.loss for trial in trials[-PATIENCE - 1 :]]
+        if len(trials) <= 2 * PATIENCE:
+            continue
+        risen = min(latest[1:]) > least and latest[-1] > least * (1 + CLEAR_RISE)
+        level = max(latest) - min(latest) < LEAST_GAIN * least and penalty * count < 1
+        if risen or level:
+            break
+    return best

@@ -47,7 +47,9 @@ def _is_bare_classifier(problem: Problem) -> bool:
     return problem.is_classifier and not problem.l1 and not problem.l2
 
 
-def at_noise_floor(problem: Problem, start: Start, weights: Array, monitor: Monitor) -> Ending | None:
+def at_noise_floor(
+    problem: Problem, start: Start, weights: Array, monitor: Monitor
+) -> Ending | None:
     """End here if the loss, or the gain of a trial step, is less than overfitting would gain."""
     allowance = min(overfit(problem), start.featureless_loss / 3)
     minimiser = Minimiser(problem, weights, monitor)
@@ -75,7 +77,9 @@ def finish(problem: Problem, start: Start, weights: Array, monitor: Monitor) -> 
         best, moving = best._replace(loss=math.inf), True
         while True:
             if minimiser.point.objective <= best.loss:
-                best = best._replace(weights=minimiser.point.weights, loss=minimiser.point.objective)
+                best = best._replace(
+                    weights=minimiser.point.weights, loss=minimiser.point.objective
+                )
             if not moving or (outcome := _verdict(problem, start, best, monitor)):
                 break
             moving = minimiser.step()

@@ -136,14 +136,21 @@ class _Run:
     """The stages in turn. The problem changes once, when its `unchosen` penalties are chosen."""
 
     def __init__(
-        self, problem: Problem, data: Data, init: Array | None, unchosen: list[str], monitor: Monitor
+        self,
+        problem: Problem,
+        data: Data,
+        init: Array | None,
+        unchosen: list[str],
+        monitor: Monitor,
     ) -> None:
         self._problem, self._data, self._unchosen, self._monitor = problem, data, unchosen, monitor
         at_zero = monitor.settings.plain
         self._start = choose_start(problem, data, init, monitor.threads, at_zero=at_zero)
         self._trials: list[Trial] = []
 
-    def train(self, geometry: scaling.Geometry, division: Groups) -> tuple[hogwild.Result, int, Ending]:
+    def train(
+        self, geometry: scaling.Geometry, division: Groups
+    ) -> tuple[hogwild.Result, int, Ending]:
         monitor, settings = self._monitor, self._monitor.settings
         stage = hogwild.train if settings.update == "gradient" else signs.train
         stage = plain.train if settings.plain else stage
@@ -169,7 +176,9 @@ class _Run:
         if not self._unchosen:
             return None
         start = self._start
-        choice = validation.choose_penalties(self._problem, self._data, self._unchosen, start, self._monitor)
+        choice = validation.choose_penalties(
+            self._problem, self._data, self._unchosen, start, self._monitor
+        )
         added = penalty(choice.problem, start.weights) - penalty(self._problem, start.weights)
         self._problem, self._trials = choice.problem, choice.trials
         self._start, self._unchosen = start._replace(loss=start.loss + added), []
@@ -183,8 +192,12 @@ class _Run:
         may_stop_early = gain and not settings.epochs and settings.target_loss is None
         if may_stop_early and (ending := at_noise_floor(problem, start, weights, monitor)):
             return ending
-        exact = monitor.history and monitor.history[-1].loss <= EXACT_FIT_RATIO * start.featureless_loss
-        if not (exact and not problem.is_classifier and problem.samples.count > 2 * problem.weight_count):
+        exact = (
+            monitor.history and monitor.history[-1].loss <= EXACT_FIT_RATIO * start.featureless_loss
+        )
+        if not (
+            exact and not problem.is_classifier and problem.samples.count > 2 * problem.weight_count
+        ):
             guess = self._choose_penalties()
             weights = weights if guess is None else guess
         return finish(self._problem, self._start, weights, monitor)
@@ -204,13 +217,17 @@ class _Run:
             return Ending(weights, loss, outcome)
         return Ending(start.weights, start.loss, outcome)
 
-    def record(self, result: hogwild.Result, hogwild_samples: int, ending: Ending, division: Groups) -> Training:
+    def record(
+        self, result: hogwild.Result, hogwild_samples: int, ending: Ending, division: Groups
+    ) -> Training:
         problem, monitor, test = self._problem, self._monitor, self._monitor.test
         rows, threads = problem.samples, monitor.threads
         monitor.close(ending.loss)
         correlation = groups.Correlation(None, None)
         with monitor.scoring():
-            scored = accuracy(test, ending.weights, threads) if test and test.is_classifier else None
+            scored = (
+                accuracy(test, ending.weights, threads) if test and test.is_classifier else None
+            )
             test_loss = held_out_loss(test, ending.weights, threads) if test else None
             hurried = rows.streamed and ending.outcome == Outcome.STOPPED
             if monitor.hooks.measure_partition and not hurried:
@@ -239,3 +256,21 @@ class _Run:
             correlation=correlation,
             traffic=rows.ranks.traffic,
         )
+
+
+def sgd(x, y, *, loss=None, init=None, test=None, test_labels=None, **options):  # type: ignore
+    from drcli.training import labels
+    from drcli.training.model import Model
+
+    hooks = Hooks(**{name: options.pop(name) for name in Hooks._fields if name in options})
+    settings, rows = Settings(**options), Rows.of(x)
+    y = labels.as_labels(y, rows.count)
+    targets = labels.encode_like(y, init.loss, init.classes) if init else labels.encode(y, loss)
+    if test is not None:
+        y = labels.as_labels(test_labels, test.shape[0])
+        known = targets.classes
+        y = labels.as_values(y) if known is None else labels.class_numbers(y, known)
+        test = Data(test, labels.Targets(targets.loss, y, known))
+    init = init.weights if init else None
+    weights, training = fit(Data(rows, targets), settings, test=test, init=init, hooks=hooks)
+    return Model(weights[:-1].T.copy(), weights[-1].copy(), targets.loss, targets.classes, training)

@@ -178,7 +178,9 @@ class Hessian:
         """The intercept, the features that are multiplied as dense ones, then any others."""
         samples = self._problem.samples
         dense = (spread.density > DENSE_SHARE) | (spread.mean**2 > spread.variance)
-        dense = dense if samples.compressed else np.arange(samples.features) < samples.stored_features
+        dense = (
+            dense if samples.compressed else np.arange(samples.features) < samples.stored_features
+        )
         if self.detail != Detail.SHARED:
             order = np.argsort(~dense, kind="stable")
             return np.append(samples.features, order), int(dense.sum()) + 1

@@ -43,7 +43,9 @@ def accuracy(test: Problem, weights: Array, threads: int) -> float:
         if test.offsets is not None:
             scores += test.offsets[places, None]
         right = best_classes(scores) == test.targets[places]
-        own += float((right if test.sample_weights is None else test.sample_weights[places][right]).sum())
+        own += float(
+            (right if test.sample_weights is None else test.sample_weights[places][right]).sum()
+        )
     return test.ranks.total(own) / test.samples.count
 
 

@@ -79,7 +79,9 @@ class Minimiser:
 
     def set_penalties(self, l2: float, l1: float) -> None:
         self.problem = replace(self.problem, l2=l2, l1=l1)
-        self.point = _point(self.problem, self.point.weights, self.point.losses, self.point.curvature)
+        self.point = _point(
+            self.problem, self.point.weights, self.point.losses, self.point.curvature
+        )
         self.forget()
         if self.hessian:
             self.hessian.penalise(self.problem)

@@ -132,7 +132,9 @@ def _vector(given: Any, noun: str, count: int, least: float, most: float) -> Arr
     except (TypeError, ValueError):
         raise InputError(f"the {noun}s must be numbers; give one for each sample") from None
     if values.shape not in ((count,), (count, 1)):
-        raise InputError(f"the {noun}s have shape {values.shape}; give one for each of {count:,} samples")
+        raise InputError(
+            f"the {noun}s have shape {values.shape}; give one for each of {count:,} samples"
+        )
     values = values.reshape(-1)
     usable = (values >= least) & (values <= most)
     if not usable.all():
@@ -142,3 +144,7 @@ def _vector(given: Any, noun: str, count: int, least: float, most: float) -> Arr
             f"give a number from {least:g} to {most:g}"
         )
     return values
+
+
+def check_options(options: dict[str, Any]) -> None:
+    Settings(**{name: value for name, value in options.items() if name != "loss"})

@@ -33,11 +33,7 @@ def default_epochs(batch: int | None, count: int, ranks: int) -> int:
 
 
 def train(
-    problem: Problem,
-    geometry: Geometry,
-    start: Start,
-    groups: Groups,
-    monitor: Monitor
+    problem: Problem, geometry: Geometry, start: Start, groups: Groups, monitor: Monitor
 ) -> Result:
     """A sign does not shrink near the optimum, so the rate falls to zero at the last sample."""
     count, ranks, settings = problem.samples.count, problem.ranks, monitor.settings

@@ -119,8 +119,12 @@ def _make_folds(problem: Problem, count: int, start: Start, monitor: Monitor) ->
     used = min(used, math.ceil(FOLDS_WORK / problem.pass_work))
     problem = replace(problem, matrix_bytes=min(problem.matrix_bytes, FOLD_MATRIX_BYTES) / used)
     fold_of = _deal_folds(problem, folds)
-    sizes = problem.ranks.totals(*np.bincount(fold_of + 1, minlength=folds + 1)[1 : used + 1].tolist())
-    return [_Fold(problem, fold_of == k, start, monitor) for k in range(used) if 0 < sizes[k] < count]
+    sizes = problem.ranks.totals(
+        *np.bincount(fold_of + 1, minlength=folds + 1)[1 : used + 1].tolist()
+    )
+    return [
+        _Fold(problem, fold_of == k, start, monitor) for k in range(used) if 0 < sizes[k] < count
+    ]
 
 
 def _deal_folds(problem: Problem, folds: int) -> Array:

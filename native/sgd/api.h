@@ -30,7 +30,13 @@ typedef struct {
   int64_t code_width;
 } dr_samples;
 
-typedef enum { DR_LOSS_SQUARED, DR_LOSS_LOGISTIC, DR_LOSS_HINGE, DR_LOSS_SOFTMAX, DR_LOSS_POISSON } dr_loss;
+typedef enum {
+  DR_LOSS_SQUARED,
+  DR_LOSS_LOGISTIC,
+  DR_LOSS_HINGE,
+  DR_LOSS_SOFTMAX,
+  DR_LOSS_POISSON
+} dr_loss;
 
 typedef struct {
   dr_samples samples;
@@ -133,8 +139,8 @@ typedef struct {
   int64_t side;
   const double *matrix; // symmetric, with a positive diagonal
   const double *l1;
-  double *weights; // from `start` to the solution
-  double *slope;   // kept equal to the smooth part's gradient at `weights`
+  double *weights;  // from `start` to the solution
+  double *slope;    // kept equal to the smooth part's gradient at `weights`
   double tolerance; // stop once a sweep gains less than this share of all gains so far
   int most_sweeps;
   bool settled;

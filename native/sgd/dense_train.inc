@@ -62,7 +62,8 @@ static double draw_lot(train_worker *worker, double bound) {
 static double rate_of(const dense_training *run, const train_worker *worker, int sample) {
   int64_t width = run->shape.width;
   const dr_scores *slopes = &worker->work.scores;
-  double stiffness = dr_stiffness(run->shape.problem, slopes->samples[sample], slopes->values[sample]);
+  double stiffness =
+      dr_stiffness(run->shape.problem, slopes->samples[sample], slopes->values[sample]);
   double length = squared_length(worker->work.rows + sample * width, width);
   double longest = run->steps->reach / (stiffness * length);
   return longest < worker->turn.rate ? longest : worker->turn.rate;

@@ -158,7 +158,7 @@ static dr_status add_gram(dr_job *job, const dr_samples *samples, const dr_gram 
         .weighted = DR_TAKE(&arena, vector, GRAM_BATCH * run.width),
         .slots = DR_TAKE(&arena, int32_t, longest),
         .values = DR_TAKE(&arena, double, longest),
-        .sums = w ? DR_TAKE_ZEROED(&arena, double, run.stride * run.stride) : gram->sums};
+        .sums = w ? DR_TAKE_ZEROED(&arena, double, run.stride *run.stride) : gram->sums};
   if (!arena.failed) {
     for (int64_t slot = 0; slot < gram->dense_slots; slot++)
       ((double *)run.zeros)[slot] = slot ? -gram->origin[slot] : 1;

@@ -239,8 +239,8 @@ DR_SPECIALISED void dr_scores_to_slopes(const dr_sgd_problem *problem, dr_scores
   }
 }
 
-// How much more than usual a sample's loss curves, given its weighted slope. A count's curvature has
-// no bound, but on the way to its target it stays below the larger of the count and its mean.
+// How much more than usual a sample's loss curves, given its weighted slope. A count's curvature
+// has no bound, but on the way to its target it stays below the larger of the count and its mean.
 DR_SPECIALISED double dr_stiffness(const dr_sgd_problem *problem, int64_t sample, double slope) {
   double weight = dr_weight_of(problem, sample);
   if (problem->loss != DR_LOSS_POISSON)
@@ -248,7 +248,8 @@ DR_SPECIALISED double dr_stiffness(const dr_sgd_problem *problem, int64_t sample
   return weight * dr_target_of(problem, sample) + (slope > 0 ? slope : 0);
 }
 
-static inline double dr_penalty_slope(const dr_sgd_problem *problem, int64_t feature, double weight) {
+static inline double dr_penalty_slope(const dr_sgd_problem *problem, int64_t feature,
+                                      double weight) {
   return problem->l2 * dr_factor(problem->l2_factors, feature) * weight +
          problem->l1 * dr_factor(problem->l1_factors, feature) * ((weight > 0) - (weight < 0));
 }

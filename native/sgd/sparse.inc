@@ -1,6 +1,7 @@
-// Sparse and coded rows. Training is Hogwild proper: every update goes straight to the shared weights and
-// touches only the row's own features. The penalty and the average are lazy: a sweep that keeps
-// pace with the samples visits each weight once in `sweep` of them, and settles all that is due.
+// Sparse and coded rows. Training is Hogwild proper: every update goes straight to the shared
+// weights and touches only the row's own features. The penalty and the average are lazy: a sweep
+// that keeps pace with the samples visits each weight once in `sweep` of them, and settles all that
+// is due.
 #include "runtime/job.h"
 #include "sgd/kernels.h"
 #include "sgd/loss.h"
@@ -62,8 +63,8 @@ DR_SPECIALISED void step(dr_access how, const sparse_training *run, int64_t samp
     dr_add_row(how, problem, row, slopes, problem->scale, problem->intercept_scale, run->weights);
 }
 
-DR_SPECIALISED void take_turn(dr_number_type type, bool sparse, bool shared, const sparse_training *run,
-                              sparse_worker *worker) {
+DR_SPECIALISED void take_turn(dr_number_type type, bool sparse, bool shared,
+                              const sparse_training *run, sparse_worker *worker) {
   dr_access how = {.type = type, .sparse = sparse, .shared = shared};
   const dr_sgd_problem *problem = run->problem;
   const dr_turn *turn = &worker->turn;
@@ -78,7 +79,8 @@ DR_SPECIALISED void take_turn(dr_number_type type, bool sparse, bool shared, con
       double *scores = worker->slopes + (int64_t)(i - first) * problem->outputs;
       dr_row row = dr_row_of(&problem->samples, turn->samples[i]);
       dr_score_row(how, problem, row, run->weights, scores);
-      dr_scores_to_slopes(problem, (dr_scores){scores, 1, 1, turn->samples + i, NULL}, &worker->loss);
+      dr_scores_to_slopes(problem, (dr_scores){scores, 1, 1, turn->samples + i, NULL},
+                          &worker->loss);
     }
     for (int i = first; i < end; i++)
       step(how, run, turn->samples[i], turn->rate,
@@ -190,7 +192,8 @@ DR_SPECIALISED void pass_batch(dr_access how, const sparse_pass *run, sparse_wor
   if (pass->scores)
     return;
   double *curvature = pass->curvature ? pass->curvature + first : NULL;
-  dr_scores_to_slopes(&own, (dr_scores){slopes, PASS_BATCH, count, samples, curvature}, &worker->loss);
+  dr_scores_to_slopes(&own, (dr_scores){slopes, PASS_BATCH, count, samples, curvature},
+                      &worker->loss);
   for (int i = 0; pass->gradient && i < count; i++) {
     for (int k = 0; k < outputs; k++)
       single[k] = slopes[k * PASS_BATCH + i];
@@ -229,9 +232,9 @@ static dr_status pass_sparse(dr_job *job, const dr_sgd_problem *problem, const d
   sparse_pass run = {job, problem, weights, pass, DR_TAKE(&arena, sparse_worker, job->threads)};
   int64_t size = pass->gradient ? (problem->samples.features + 1) * problem->outputs : 0;
   for (int w = 0; !arena.failed && w < job->threads; w++)
-    run.workers[w] =
-        (sparse_worker){.slopes = DR_TAKE(&arena, double, (PASS_BATCH + 1) * (int64_t)problem->outputs),
-                        .gradient = w ? DR_TAKE_ZEROED(&arena, double, size) : pass->gradient};
+    run.workers[w] = (sparse_worker){
+        .slopes = DR_TAKE(&arena, double, (PASS_BATCH + 1) * (int64_t)problem->outputs),
+        .gradient = w ? DR_TAKE_ZEROED(&arena, double, size) : pass->gradient};
   if (!arena.failed) {
     dr_run_in_team(job, (problem->samples.count + PASS_CHUNK - 1) / PASS_CHUNK, pass_chunk, &run);
     for (int w = 0; w < job->threads; w++) {

@@ -25,7 +25,8 @@ DR_SPECIALISED void add_moments(dr_number_type type, dr_row row, double weight,
   }
   for (int64_t entry = 0; entry < row.length; entry++) {
     int32_t j = row.columns[entry];
-    add_moment(dr_number(type, row.values, entry) - (origin ? origin[j] : 0), weight, sum + j, squares + j, largest + j, nonzeros + j);
+    add_moment(dr_number(type, row.values, entry) - (origin ? origin[j] : 0), weight, sum + j,
+               squares + j, largest + j, nonzeros + j);
   }
 }
 
@@ -65,4 +66,5 @@ static double tally_sum(const dr_samples *samples, int64_t sample, double *sum) 
   return DR_WITH_TYPE(samples->values.type, add_row, dr_row_of(samples, sample), sum);
 }
 
-const dr_tally_kernels DR_PER_ISA(dr_tally) = {.moments = tally_moments, .sum = tally_sum, .gram = add_gram};
+const dr_tally_kernels DR_PER_ISA(dr_tally) = {
+    .moments = tally_moments, .sum = tally_sum, .gram = add_gram};

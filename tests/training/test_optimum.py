@@ -1,4 +1,4 @@
-"""Default settings reach the optimum within 1%."""
+"""Training reaches the optimum of a given objective."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ import drcli
 from drcli.training import hogwild
 from tests.training.problems import KINDS, LOSSES, make, objective, optimum
 
-PENALTIES = [{}, {"l2": 1e-3}, {"l1": 3e-3}, {"l2": 0.1, "l1": 0.01}]
+PENALTIES = [{"l2": 0}, {"l2": 1e-3}, {"l1": 3e-3}, {"l2": 0.1, "l1": 0.01}]
 
 
 def assert_optimal(x, y, loss, penalties, **options):

@@ -15,10 +15,13 @@ from pathlib import Path
 
 import numpy as np
 
+from drcli import slurm
 from drcli.errors import InputError
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+# Past memory.high a job is not killed, but is slowed to a crawl.
+_CGROUP_LIMITS = ("memory.max", "memory.high", "memory.limit_in_bytes")
 MIB = 2**20
 _ALWAYS_FITS = MIB
 _RESERVE = 16 * MIB  # for buffers that nobody counts, and for code that is yet to be paged in
@@ -98,22 +101,12 @@ def spare_memory() -> int:
 def available_memory() -> int:
     """Bytes: the machine's memory, or less under --memory, a cgroup, Slurm or a ulimit."""
     limits = [_share(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "node"), *_promised]
-    limits += [resource.getrlimit(resource.RLIMIT_AS)[0], _data_ulimit()[0], _slurm_memory()]
+    limits += [resource.getrlimit(resource.RLIMIT_AS)[0], _data_ulimit()[0]]
+    limits.append(_share(slurm.granted_megabytes() * MIB, "node"))  # no cgroup may enforce it
     for folder in _cgroup_folders("memory"):
-        sizes = _numbers(folder, "memory.max") + _numbers(folder, "memory.limit_in_bytes")
-        limits += [_share(size, folder) for size in sizes]
+        for name in _CGROUP_LIMITS:
+            limits += [_share(size, folder) for size in _numbers(folder, name)]
     return min(limit for limit in limits if limit > 0)
-
-
-def _slurm_memory() -> int:
-    """The job's grant, or 0. Not every site has a cgroup enforce it."""
-
-    def number(name: str) -> int:
-        text = os.environ.get(f"SLURM_{name}", "")
-        return int(text) if text.isdecimal() else 0
-
-    granted = number("MEM_PER_NODE") or number("MEM_PER_CPU") * number("CPUS_ON_NODE")
-    return _share(granted * MIB, "node")
 
 
 def require_memory(

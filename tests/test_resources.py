@@ -72,6 +72,27 @@ def test_memory_follows_the_cgroup(cgroups, idle):
         resources.require_memory(80 * MIB, "that")
 
 
+def test_memory_follows_the_cgroups_soft_limit(cgroups, idle):
+    cgroups("0::/job", {"job/memory.max": "max", "job/memory.high": str(2**27)})
+    assert resources.available_memory() == 2**27
+
+
+HETEROGENEOUS = {
+    "HET_SIZE": "3",
+    "JOB_ID": "7",
+    "JOB_ID_HET_GROUP_0": "7",
+    "JOB_ID_HET_GROUP_1": "8",
+    "CPUS_ON_NODE": "2",
+    "MEM_PER_NODE": "200",
+    "MEM_PER_NODE_HET_GROUP_0": "200",
+    "MEM_PER_NODE_HET_GROUP_1": "300",
+    "MEM_PER_CPU_HET_GROUP_2": "60",
+    "JOB_NODELIST_HET_GROUP_0": "login,shared",
+    "JOB_NODELIST_HET_GROUP_1": "r[1-2]n[01-08,12],shared",
+    "JOB_NODELIST_HET_GROUP_2": "r2n[09-10]",
+}
+
+
 @pytest.mark.parametrize(
     ("variables", "expected"),
     [
@@ -80,12 +101,18 @@ def test_memory_follows_the_cgroup(cgroups, idle):
         ({"MEM_PER_NODE": "0"}, 500),
         ({"MEM_PER_NODE": "lots"}, 500),
         ({"MEM_PER_CPU": "100"}, 500),
+        ({**HETEROGENEOUS, "D_NODENAME": "login"}, 200),
+        ({**HETEROGENEOUS, "D_NODENAME": "r2n07", "STEP_ID": "0"}, 300),
+        ({**HETEROGENEOUS, "D_NODENAME": "r2n09", "STEP_ID": "0"}, 120),
+        ({**HETEROGENEOUS, "D_NODENAME": "shared", "STEP_ID": "0"}, 300),
+        ({**HETEROGENEOUS, "D_NODENAME": "shared"}, 200),
+        ({**HETEROGENEOUS, "JOB_ID": "8"}, 300),
     ],
 )
 def test_memory_follows_slurm(idle, monkeypatch, variables, expected):
     resources.limit_memory("500M")
     for name, value in variables.items():
-        monkeypatch.setenv(f"SLURM_{name}", value)
+        monkeypatch.setenv(f"SLURM{name}" if name == "D_NODENAME" else f"SLURM_{name}", value)
     assert resources.available_memory() == expected * MIB
 
 

@@ -19,13 +19,10 @@ class Launcher(NamedTuple):
 OPEN_MPI = Launcher(
     "Open MPI", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"
 )
-# Slurm is last because an mpiexec inside a Slurm job starts its own daemons through srun.
+_HYDRA = Launcher("mpiexec", "PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID")
 # SLURM_NTASKS would not do: a batch script has it too, and is one process.
-_LAUNCHERS = (
-    OPEN_MPI,
-    Launcher("the launcher", "PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID"),
-    Launcher("srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"),
-)
+_SRUN = Launcher("srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID")
+_OTHER = Launcher("the launcher", "PMI_SIZE", "PMI_RANK", "SLURM_LOCALID")
 
 
 class Launch(NamedTuple):
@@ -54,10 +51,16 @@ class Launch(NamedTuple):
 
 def current_launch() -> Launch | None:
     """None for a process that was started by itself, as the tasks of a job array are."""
-    for launcher in _LAUNCHERS:
+    # An mpiexec inside a Slurm job starts its own daemons through srun, so it comes first.
+    # srun --mpi=pmi2 sets PMI's variables too, but for the rank on the node.
+    own = [OPEN_MPI, _HYDRA] if _HYDRA.rank_on_node in os.environ else [OPEN_MPI]
+    for launcher in (*own, _SRUN, _OTHER):
         size = os.environ.get(launcher.size, "")
         if size.isdecimal() and launcher.rank in os.environ:
-            return Launch(launcher, int(size)) if int(size) > 1 else None
+            # srun --pty gives its terminal to task 0 alone, whose commands run once.
+            has_terminal = "SLURM_PTY_PORT" in os.environ and os.environ[launcher.rank] == "0"
+            is_alone = int(size) <= 1 or (has_terminal and launcher not in own)
+            return None if is_alone else Launch(launcher, int(size))
     return None
 
 

@@ -1,7 +1,9 @@
 """The ranks of an MPI job."""
 
 import pickle
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, cast
 
 import mpi4py
@@ -22,6 +24,7 @@ __all__ = ["MPI", "MpiWorld"]
 # then poll eagerly for this long.
 TRANSFER_SECONDS = 2.0
 SHORT_MESSAGE_BYTES = 2**16
+PIECE_BYTES = 2**30  # before version 4, MPI counts in 32 bits
 
 
 class MpiWorld(World):
@@ -38,23 +41,31 @@ class MpiWorld(World):
         self.bytes_sent = 0
 
     def broadcast(self, message: Message) -> Message:
-        payload = self._pack(message) if self.rank == 0 else b""
+        payload = self._pickled(message) if self.rank == 0 else b""
         length = np.array([len(payload)], np.int64)
         self._complete(lambda: self._comm.Ibcast(length))
         buffer = payload or bytearray(int(length[0]))
-        self._transfer(lambda: self._comm.Ibcast(buffer), len(buffer))
+        for piece in _pieces(buffer):
+            self._transfer(partial(self._comm.Ibcast, piece), len(piece))
         return message if self.rank == 0 else cast(Message, pickle.loads(buffer))
 
     def gather_all(self, message: Message) -> list[Message]:
-        payload = self._pack(message)
+        payload = self._pickled(message)
         length, lengths = np.array([len(payload)], np.int64), np.empty(self.size, np.int64)
         self._complete(lambda: self._comm.Iallgather(length, lengths))
-        joined = np.empty(lengths.sum(), np.uint8)
-        self._transfer(
-            lambda: self._comm.Iallgatherv([payload, MPI.BYTE], [joined, lengths, MPI.BYTE]),
-            joined.size,
-        )
-        return [pickle.loads(part.data) for part in np.split(joined, lengths.cumsum()[:-1])]
+        arrived: list[list[Any]] = [[] for _ in lengths]
+        share = max(PIECE_BYTES // self.size, 1)
+        for start in range(0, lengths.max(), share):
+            counts = np.clip(lengths - start, 0, share)
+            own, joined = (
+                memoryview(payload)[start : start + share],
+                np.empty(counts.sum(), np.uint8),
+            )
+            gather = partial(self._comm.Iallgatherv, [own, MPI.BYTE], [joined, counts, MPI.BYTE])
+            self._transfer(gather, joined.size)
+            for pieces, piece in zip(arrived, np.split(joined, counts.cumsum()[:-1]), strict=True):
+                pieces.append(piece.data)
+        return [_unpickled(pieces) for pieces in arrived]
 
     def exchange(self, letters: Mapping[int, Message]) -> dict[int, Message]:
         """Costs nothing for a pair of ranks without a letter.
@@ -62,35 +73,42 @@ class MpiWorld(World):
         A synchronous send ends when its receipt begins. A rank whose sends have ended enters a
         barrier, so once that is passed no letter is still to come.
         """
-        payloads = {to: self._pack(letter) for to, letter in letters.items() if to != self.rank}
+        payloads = {to: self._pickled(letter) for to, letter in letters.items() if to != self.rank}
         self._complete(self._comm.Ibarrier)  # also keeps the letters of two exchanges apart
         with CALLING:
-            sends = [self._comm.Issend(payload, to) for to, payload in payloads.items()]
-        arrived: dict[int, bytearray] = {}
+            sends = [
+                self._comm.Issend(piece, to)
+                for to, payload in payloads.items()
+                for piece in _pieces(payload)
+            ]
+        arrived: dict[int, list[bytearray]] = defaultdict(list)  # in the order of their sending
         receipts: list[MPI.Request] = []
         barrier: list[MPI.Request] = []
         status = MPI.Status()
 
         def delivered() -> bool:
             while self._comm.Iprobe(status=status):
-                arrived[status.source] = bytearray(status.Get_count())
-                receipts.append(self._comm.Irecv(arrived[status.source], status.source))
+                arrived[status.source].append(piece := bytearray(status.Get_count()))
+                receipts.append(self._comm.Irecv(piece, status.source))
             if not barrier and MPI.Request.Testall(sends):
                 barrier.append(self._comm.Ibarrier())
             return bool(barrier) and MPI.Request.Testall(barrier + receipts)
 
         wait_until(delivered, TRANSFER_SECONDS)
         payloads.clear()
-        received: dict[int, Any] = {rank: pickle.loads(arrived.pop(rank)) for rank in [*arrived]}
+        received: dict[int, Any] = {rank: _unpickled(arrived.pop(rank)) for rank in [*arrived]}
         if self.rank in letters:
             received[self.rank] = letters[self.rank]
         return dict(sorted(received.items()))
 
     def add_up(self, array: Array) -> None:
         self.bytes_sent += array.nbytes
-        self._transfer(lambda: self._comm.Iallreduce(MPI.IN_PLACE, array), array.nbytes)
+        flat, count = array.ravel("K"), PIECE_BYTES // array.itemsize
+        for start in range(0, flat.size, count):
+            piece = flat[start : start + count]
+            self._transfer(partial(self._comm.Iallreduce, MPI.IN_PLACE, piece), piece.nbytes)
 
-    def _pack(self, message: object) -> bytes:
+    def _pickled(self, message: object) -> bytes:
         payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         self.bytes_sent += len(payload)
         return payload
@@ -107,3 +125,12 @@ class MpiWorld(World):
         with CALLING:
             request = start()
         wait_until(request.Test, eager)
+
+
+def _pieces(buffer: bytes | bytearray) -> list[memoryview]:
+    view = memoryview(buffer)
+    return [view[start : start + PIECE_BYTES] for start in range(0, len(view), PIECE_BYTES)]
+
+
+def _unpickled(pieces: list[Any]) -> Any:
+    return pickle.loads(pieces[0] if len(pieces) == 1 else b"".join(pieces))

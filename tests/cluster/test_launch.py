@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import drcli
+from drcli.cluster.launcher import current_launch
 
 MATRIX = np.random.default_rng(0).random((30, 20))
 
@@ -66,6 +67,33 @@ def test_the_launcher_of_another_mpi_is_refused(launch):
     result = alone("--mpi", **launch)
     assert (result.returncode, os.listdir()) == (2, ["a.npy"])
     assert result.stderr.count("\n") == 1 and "4 ranks" in result.stderr
+
+
+SRUN = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
+PMI2 = {**SRUN, "PMI_SIZE": "4", "PMI_RANK": "0"}
+
+
+@pytest.mark.parametrize(
+    ("environment", "size"),
+    [
+        (SRUN, 4),
+        ({**SRUN, "SLURM_PTY_PORT": "40405"}, None),
+        ({**PMI2, "SLURM_PTY_PORT": "40405"}, None),
+        # An srun and an mpiexec that were started from that shell.
+        ({**SRUN, "SLURM_PTY_PORT": "40405", "SLURM_PROCID": "1"}, 4),
+        ({**PMI2, "SLURM_PTY_PORT": "40405", "PMI_SIZE": "2", "MPI_LOCALRANKID": "0"}, 2),
+    ],
+)
+def test_the_shell_of_srun_pty_is_one_task(monkeypatch, environment, size):
+    monkeypatch.setattr(os, "environ", environment)
+    launch = current_launch()
+    assert (launch and launch.size) == size
+
+
+def test_under_pmi2_one_rank_of_a_node_speaks():
+    second = {**PMI2, "PMI_RANK": "1", "SLURM_PROCID": "1", "SLURM_LOCALID": "1"}
+    results = [alone("--mpi", MPI4PY_LIBMPI="/no/libmpi.so", **own) for own in (PMI2, second)]
+    assert [(own.returncode, own.stderr.count("\n")) for own in results] == [(2, 1), (2, 0)]
 
 
 def test_a_missing_library_is_named():

@@ -16,6 +16,7 @@ from drcli.cli.job import Job
 from drcli.resources import available_memory
 
 job = Job("talk", inputs=[], mpi=True, report="report.json")
+from drcli.cluster import mpi
 world, rank, size = job.world, job.world.rank, job.world.size
 
 def sent_by(call, argument):
@@ -24,6 +25,22 @@ def sent_by(call, argument):
 
 def weight(message):
     return len(pickle.dumps(message, 5))
+
+# Every buffer that MPI is given is measured, with the limit of 32 bits brought down to 3 MB.
+class Measuring:
+    def __init__(self, comm):
+        self.comm = comm
+
+    def __getattr__(self, name):
+        def call(*arguments, **keywords):
+            for argument in arguments:
+                buffer = argument[0] if isinstance(argument, list) else argument
+                assert getattr(buffer, "nbytes", 0) <= mpi.PIECE_BYTES, name
+                assert not isinstance(buffer, bytes | bytearray) or len(buffer) <= mpi.PIECE_BYTES
+            return getattr(self.comm, name)(*arguments, **keywords)
+        return call
+
+mpi.PIECE_BYTES, world._comm = 3_000_000, Measuring(world._comm)
 
 for length in (0, 3, 1_000_000):
     own = np.arange(length) + rank

@@ -1,6 +1,7 @@
-"""Time quantising beside safetensors, and sign updates beside gradient steps.
+"""Time quantising beside safetensors and onnx, and sign updates beside gradient steps.
 
-Without --model or --data, a made-up input of the size of distilgpt2 or MNIST stands in.
+Without --model, --onnx or --data, a made-up input of the size of distilgpt2, ResNet-18 or MNIST
+stands in.
 """
 
 import subprocess
@@ -16,6 +17,7 @@ from safetensors.numpy import save_file
 import drcli
 
 PEER = "import sys, safetensors.numpy as s; s.save_file(s.load_file(sys.argv[1]), sys.argv[2])"
+ONNX_PEER = "import sys, onnx; onnx.save(onnx.load(sys.argv[1]), sys.argv[2])"
 UPDATES = ("gradient", "sign", "stochastic-sign", "dependent-sign")
 BATCHES = (128, 512, 2048)
 EPOCHS = 3
@@ -31,19 +33,50 @@ def made_up_model(path, width):
     return path
 
 
+def process(output, *arguments):
+    output.unlink(missing_ok=True)
+    subprocess.run([sys.executable, *arguments], check=True)
+
+
+def made_up_resnet(path, widths):
+    sys.path.append(str(Path(__file__).parent / "experiments"))
+    import onnx
+    from after_training import made_up_weights, resnet
+
+    onnx.save(resnet(made_up_weights(widths, depth=2)), path)
+    return path
+
+
+def quantizing_onnx(options, folder):
+    widths = (8,) if options.quick else (64, 128, 256, 512)
+    models = options.onnx or [made_up_resnet(folder / "made-up-resnet18.onnx", widths)]
+    output = folder / "out.onnx"
+
+    def row(model):
+        command = partial(process, output, "-m", "drcli", "quantize", model, "-o", output, "-q")
+        peer, *ours = race(
+            partial(process, output, "-c", ONNX_PEER, model, output),
+            command,
+            partial(command, "--bits", "4", "--group-size", "32"),
+            quick=options.quick,
+        )
+        size = f"{show(model.stat().st_size / 1e6)} MB"
+        return [model.stem, size, f"{show(peer, 2)} s", *(seconds / peer for seconds in ours)]
+
+    with region("quantize-onnx"):
+        paragraph("Whole processes, as multiples of loading and saving the file with `onnx`:")
+        table(["Model", "Size", "`onnx`", "8 bits", "4 bits in groups of 32"], map(row, models))
+
+
 def quantizing(options, folder):
     model = options.model or made_up_model(folder / "in.safetensors", 16 if options.quick else 768)
     output = folder / "out.safetensors"
 
-    def process(*arguments):
-        output.unlink(missing_ok=True)
-        subprocess.run([sys.executable, *arguments], check=True)
-
     command = ("-m", "drcli", "quantize", model, "-o", output, "-q", "--seed", "0")
     peer, usual, dependent = race(
-        partial(process, "-c", PEER, model, output),
-        partial(process, *command),
-        partial(process, *command, "--method", "dependent"),
+        partial(process, output, "-c", PEER, model, output),
+        partial(process, output, *command),
+        partial(process, output, *command, "--method", "dependent"),
         quick=options.quick,
     )
     with region("quantize"):
@@ -85,8 +118,11 @@ def training(options):
 
 
 def main():
-    options = parser_for(__doc__).parse_args()
+    parser = parser_for(__doc__)
+    parser.add_argument("--onnx", type=Path, nargs="+", help="ONNX files")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
+        quantizing_onnx(options, Path(folder))
         quantizing(options, Path(folder))
     training(options)
 

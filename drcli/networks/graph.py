@@ -90,6 +90,10 @@ class Graph:
             by_output = np.array([groups, outputs, inputs, -1], np.int64)
             then("Reshape", add("by_output", numpy_helper.from_array(by_output)))
             then("Transpose", perm=[0, 2, 1, 3])
+        # ONNX Runtime fuses DequantizeLinear with a MatMul that rounds its input to 8 bits too.
+        # That loses more than groups of 8-bit weights gain, and a Reshape between them prevents it.
+        is_fine = self._bits == 8 and self._group_size and layer.kind == "linear"
+        if _is_split(constant) or is_fine:
             then("Reshape", add("shape", numpy_helper.from_array(np.array(tensor.dims, np.int64))))
         if tensor.data_type != TensorProto.FLOAT:  # scales stay float32, where none underflows
             then("Cast", to=tensor.data_type)

@@ -110,6 +110,13 @@ def test_each_layer_computes_with_the_levels_of_its_own_outputs(cli, body, bits,
     assert_close(x, 0.02 if len(filters) > 1 else 0.1)  # fused, it rounds x to 8 bits
 
 
+def test_the_runtime_keeps_the_accuracy_of_eight_bits_in_groups(cli):
+    save("y = MatMul(x, w)", w=normal(64, 32))
+    quantized(cli, "--group-size", 32)
+    x = normal(3, 64)
+    np.testing.assert_allclose(run("b.onnx", x), run("b.onnx", x, optimized=False), atol=1e-4)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
 def test_other_types_keep_their_type(cli, dtype):
     save("y = MatMul(x, w)", dtype=dtype, w=normal(40, 6) * 1e-4)

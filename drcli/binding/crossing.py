@@ -25,7 +25,7 @@ class Membership(NamedTuple):
         return (self.sums.shape[1], len(self.starts) - 1, *arrays)
 
 
-class Draws(NamedTuple):
+class DrawCounts(NamedTuple):
     """See dr_crossing_outcome."""
 
     missed: Array
@@ -86,7 +86,7 @@ class CrossingProblem:
         mend: bool,
         threads: int,
         progress: Progress | None,
-    ) -> Draws:
+    ) -> DrawCounts:
         """Fill `output`, draws × 1 × entries. `key` is the seed, stream and first draw."""
         draws, first = len(output), describe_array(output[0])
         request = ffi.new(
@@ -100,4 +100,4 @@ class CrossingProblem:
         arguments = (self._handle[0], request, mend, outcome)
         brief = draws == 1 and output.size < 4096
         run(lib.dr_crossing_round, *arguments, threads=threads, brief=brief, progress=progress)
-        return Draws(missed, mended, work, worst, outcome.overflowed)
+        return DrawCounts(missed, mended, work, worst, outcome.overflowed)

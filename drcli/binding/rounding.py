@@ -102,7 +102,7 @@ def _step_struct(numerator: int, denominator: int) -> Any:
 
 
 def round_small(x: Array, step: Fraction, tolerance: float, seed: int) -> Array | None:
-    """What a Problem gives with the default type, or None if it takes one to tell."""
+    """What a SurveyedMatrix gives with the default type, or None if it takes one to tell."""
     numerator, denominator = step.as_integer_ratio()
     if x.dtype not in _PLAIN_FLOATS or numerator >= 2**31:
         return None
@@ -122,7 +122,7 @@ def find_entries(lines: tuple[Array, Array], some: tuple[Array, Array]) -> Array
     return places if lib.dr_find_entries(*counted, pointer(places, "int64_t")) else None
 
 
-class Problem:
+class SurveyedMatrix:
     """A surveyed matrix. With `lines`, `values` is one row of entries, stored at those lines.
 
     `plan` overrides how the work is cut up (see dr_plan), so that tests reach every path.

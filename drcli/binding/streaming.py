@@ -26,8 +26,8 @@ TALLY = np.dtype([("sum", "u8"), ("distance", "f8"), ("noise", "f8")])
 Key = tuple[int, int, int]  # the seed, the stream and the draw
 
 
-def is_turned(shape: tuple[int, ...], sparse: bool) -> bool:
-    return bool(lib.dr_is_turned(*(1, *shape)[-2:], sparse))
+def is_transposed(shape: tuple[int, ...], sparse: bool) -> bool:
+    return bool(lib.dr_is_transposed(*(1, *shape)[-2:], sparse))
 
 
 def _call(function: Any, *arguments: Any) -> None:

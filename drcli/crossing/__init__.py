@@ -1,5 +1,11 @@
 """Rounding that keeps any family of sums, even sums that cross: see docs/crossing.md."""
 
-from drcli.crossing.solver import CrossingSums, Outcome, SumErrors, Verdict, bytes_needed
+from drcli.crossing.solver import (
+    CrossingCheck,
+    CrossingOutcome,
+    CrossingSums,
+    SumErrors,
+    bytes_needed,
+)
 
-__all__ = ["CrossingSums", "Outcome", "SumErrors", "Verdict", "bytes_needed"]
+__all__ = ["CrossingCheck", "CrossingOutcome", "CrossingSums", "SumErrors", "bytes_needed"]

@@ -9,13 +9,13 @@ import numpy as np
 from drcli.arrays import Array, Coordinates
 from drcli.binding.crossing import Membership
 from drcli.errors import InputError
-from drcli.sums import NO_GROUP, Sums
+from drcli.sums import NO_GROUP, Members, Sums
 
 LARGEST_COUNT = 2**30  # of entries, of sums, and of what one sum's coefficients add up to
 
 
 @dataclass(frozen=True)
-class Members:
+class LaidOut:
     """One family's entries. The arrays of a layer broadcast to the shape of the values."""
 
     # Each entry's sum or NO_GROUP, and its coefficient. A symmetric matrix has a second layer, for
@@ -36,6 +36,11 @@ class Members:
             totals += np.bincount(numbers.ravel() + 1, terms.ravel(), len(totals))
         return totals[1:]
 
+    def coverage(self) -> float:
+        """The share of the entries that are in one of the sums."""
+        inside = self.layers[0][0] != NO_GROUP
+        return float(inside.mean()) if inside.size else 1
+
     def occupied(self) -> int:
         """How many of the sums hold an entry."""
         held = np.zeros(self.count + 1, bool)
@@ -44,25 +49,22 @@ class Members:
         return int(held[:-1].sum())
 
 
-def members_of(sums: Sums, values: Array | Coordinates, symmetric: bool = False) -> Members:
+def laid_out(sums: Sums, values: Array | Coordinates, symmetric: bool) -> LaidOut:
     if not isinstance(values, Coordinates):
-        # Only the axes that the family is split by need coordinates.
-        split = {grouping.axis for grouping in sums.by}
-        shape = [size if axis in split else 1 for axis, size in enumerate(values.shape)]
-        coords = [np.broadcast_to(along, shape).ravel() for along in np.indices(shape, sparse=True)]
+        coords = np.indices(values.shape, sparse=True)
     elif symmetric and sums.by:
-        return _mirrored_members(sums, *values.coords)
+        return _mirrored(sums, *values.coords)
     else:
-        coords, shape = list(values.coords), [len(values.data)]
-    numbers, groups = sums.members(coords)
-    coefficients = sums.coefficients(coords)
+        coords = values.coords
+    members, coefficients = Members(sums, values), sums.coefficients(coords)
+    numbers = members.spread(np.arange(members.count), NO_GROUP).astype(np.int32)
     if coefficients is not None:
-        coefficients = coefficients.reshape(shape)
-        numbers[coefficients.ravel() == 0] = NO_GROUP
-    return Members([(numbers.astype(np.int32).reshape(shape), coefficients)], groups)
+        numbers = np.where(coefficients == 0, np.int32(NO_GROUP), numbers)
+        coefficients = np.broadcast_to(coefficients, numbers.shape)
+    return LaidOut([(numbers, coefficients)], members.groups)
 
 
-def _mirrored_members(sums: Sums, rows: Array, cols: Array) -> Members:
+def _mirrored(sums: Sums, rows: Array, cols: Array) -> LaidOut:
     """The sums are those of the whole matrix, of which the entries are one triangle."""
     coords = (np.concatenate([rows, cols]), np.concatenate([cols, rows]))
     numbers, groups = sums.members(coords)
@@ -71,10 +73,10 @@ def _mirrored_members(sums: Sums, rows: Array, cols: Array) -> Members:
     twice = (own == mirror) & (own != NO_GROUP)
     coefficients = sums.coefficients(coords)
     if coefficients is None and not twice.any():
-        return Members([(own, None), (mirror, None)], groups)
+        return LaidOut([(own, None), (mirror, None)], groups)
     first, second = (np.ones(len(numbers)) if coefficients is None else coefficients).reshape(2, -1)
     mirror[twice] = NO_GROUP
-    return Members([(own, first + second * twice), (mirror, second)], groups)
+    return LaidOut([(own, first + second * twice), (mirror, second)], groups)
 
 
 def identity(sums: Sums, symmetric: bool) -> Hashable:
@@ -92,8 +94,8 @@ def _content(array: Array | None) -> bytes | None:
     return None if array is None else np.asarray(array, float).tobytes()
 
 
-def lay_out(
-    families: Sequence[Members], shape: tuple[int, ...], own_slots: int, kind: type
+def membership_of(
+    families: Sequence[LaidOut], shape: tuple[int, ...], own_slots: int, kind: type
 ) -> Membership:
     """The first `own_slots` families get a slot each. Others share one where they are disjoint."""
     starts = np.cumsum([1, *(family.count for family in families)])
@@ -128,6 +130,9 @@ def _share_slots(layers: Sequence[Array]) -> list[int]:
         inside = numbers != NO_GROUP
         free = (slot for slot, used in enumerate(taken) if not (used & inside).any())
         slot = len(taken) if inside.all() else next(free, len(taken))
-        taken[slot : slot + 1] = [taken[slot] | inside if slot < len(taken) else inside]
+        if slot == len(taken):
+            taken.append(inside)
+        else:
+            taken[slot] = taken[slot] | inside
         slots.append(slot)
     return slots

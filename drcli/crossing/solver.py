@@ -2,25 +2,29 @@
 
 import math
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import TypeAlias
 
 import numpy as np
 
 from drcli.arrays import Array, Coordinates
 from drcli.binding.crossing import CrossingProblem
 from drcli.binding.job import Progress
-from drcli.binding.rounding import Problem
-from drcli.crossing.layout import LARGEST_COUNT, Members, identity, lay_out, members_of
+from drcli.binding.rounding import SurveyedMatrix
+from drcli.crossing.layout import LARGEST_COUNT, LaidOut, identity, laid_out, membership_of
 from drcli.errors import InputError
-from drcli.sums import NO_GROUP, Sums
+from drcli.sums import Sums
 
 TOTAL = Sums()
+_SPARE_TOTAL = Sums()  # tops the second firm chain, which must hold every entry too
+
+Chains: TypeAlias = tuple[Sequence[Sums], Sequence[Sums]]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CrossingOutcome:
     """What some draws did. Each array has a row for each draw. Errors are in steps."""
 
     kept_sums: int  # in one draw
@@ -47,7 +51,7 @@ class SumErrors:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CrossingCheck:
     bad_entries: int  # at neither their floor nor their ceiling
     worst_entries: list[tuple[int, float]]  # the flat index of each of a few, and its error
     families: list[SumErrors]  # for each of `CrossingSums.sums`
@@ -70,7 +74,7 @@ class CrossingSums:
         values: Array | Coordinates,
         sums: Sequence[Sums],
         *,
-        firm: tuple[Sequence[Sums], Sequence[Sums]] = ((), ()),
+        firm: Chains = ((), ()),
         balance: Sequence[Sums] = (),
         symmetric: bool = False,
         step: Fraction,
@@ -79,42 +83,24 @@ class CrossingSums:
     ) -> None:
         self._data = values.data if isinstance(values, Coordinates) else values
         self._row = self._data.reshape(1, -1)
-        self._settings = (step, tolerance, threads)
-        found: dict[Hashable, tuple[Sums, Members]] = {}
+        self._step, self._tolerance, self._threads = step, tolerance, threads
+        counted, widths = _arrange(values, sums, ((), ()) if symmetric else firm, symmetric)
+        self._firm_count = sum(widths)
+        self._families = [family for _, family in counted]
+        _require_whole_coefficients(self._families, self._firm_count, self._data.size)
+        self._listed = [place for place, (own, _) in enumerate(counted) if own is not _SPARE_TOTAL]
+        self.sums = tuple(counted[place][0] for place in self._listed)
+        self.kept_sums = sum(self._families[place].occupied() for place in self._listed)
 
-        def new(families: Sequence[Sums]) -> list[tuple[Sums, Members]]:
-            known = len(found)
-            for family in families:
-                if (key := identity(family, symmetric)) not in found:
-                    found[key] = (family, members_of(family, values, symmetric))
-            return list(found.values())[known:]
-
-        total = new([TOTAL])
-        chains = [_smallest_first(new(() if symmetric else chain)) for chain in firm]
-        counted = [*chains[0], *total, *chains[1]]
-        self.sums = tuple(family for family, _ in counted)
-        # The flow network needs every entry in both chains, so the second may get its own total.
-        spare_totals = [] if chains[1] and _coverage(chains[1][-1][1]) == 1 else total
-        self._firm_count, self._spare_count = len(counted), len(spare_totals)
-        counted += spare_totals + new(sums)
-        self.sums += tuple(family for family, _ in counted[self._firm_count + self._spare_count :])
-        self._members = [members for _, members in counted]
-        widths = (len(chains[0]) + 1, len(chains[1]) + len(spare_totals))
-        _require_whole_coefficients(self._members, sum(widths), self._data.size)
-
-        scaled = [_normalised(members_of(own, values, symmetric), len(balance)) for own in balance]
-        self._balance_scales = np.array([scale for _, scale in scaled])
-        layout = lay_out(self._members, self._data.shape, sum(widths), np.int32)
-        balanced = lay_out([members for members, _ in scaled], self._data.shape, 0, np.float64)
+        scaled = [_normalised(laid_out(own, values, symmetric), len(balance)) for own in balance]
+        self._balance_units = np.array([unit for _, unit in scaled])
+        layout = membership_of(self._families, self._data.shape, self._firm_count, np.int32)
+        balanced = membership_of([family for family, _ in scaled], self._data.shape, 0, np.float64)
         self._starts = layout.starts
         self._problem = CrossingProblem(self._row, layout, widths, balanced, step, tolerance)
         self.survey = self._problem.survey
         if not self.survey.nested:
             raise ValueError("the sums of a firm chain must nest")
-        self._listed = np.delete(
-            np.arange(len(counted)), slice(self._firm_count, self._firm_count + self._spare_count)
-        )
-        self.kept_sums = sum(self._members[place].occupied() for place in self._listed)
 
     def round(
         self,
@@ -124,7 +110,7 @@ class CrossingSums:
         key: tuple[int, int, int],
         mend: bool = True,
         progress: Progress | None = None,
-    ) -> Outcome:
+    ) -> CrossingOutcome:
         """Fill `output`, in C order and with a leading axis of draws, by `dependent` or `closest`.
 
         `limits` are on the numbers of steps in it. `key` is the seed, the stream and the first draw.
@@ -136,37 +122,40 @@ class CrossingSums:
         start = time.perf_counter()
         rows = output.reshape(len(output), *self._row.shape)
         draws = self._problem.round(
-            rows, limits, method, key, mend=mend, threads=self._settings[2], progress=progress
+            rows, limits, method, key, mend=mend, threads=self._threads, progress=progress
         )
-        return Outcome(
+        return CrossingOutcome(
             kept_sums=self.kept_sums,
             missed_sums=draws.missed,
             mended=draws.mended,
             worst_errors=draws.worst_errors[:, self._listed],
-            balance_errors=draws.worst_errors[:, len(self._members) :] * self._balance_scales,
+            balance_errors=draws.worst_errors[:, len(self._families) :] * self._balance_units,
             work=draws.work,
             overflowed=draws.overflowed,
             seconds=time.perf_counter() - start,
         )
 
-    def compare(self, rounded: Array, slack: int = 0, progress: Progress | None = None) -> Verdict:
+    def compare(
+        self, rounded: Array, slack: int = 0, progress: Progress | None = None
+    ) -> CrossingCheck:
         """Check one rounding. Sums that are not firm may be `slack` steps further off."""
         entry_errors = np.zeros(self._data.shape)
-        entries = Problem(self._row, None, self._row.shape, None, *self._settings)
+        settings = (self._step, self._tolerance, self._threads)
+        entries = SurveyedMatrix(self._row, None, self._row.shape, None, *settings)
         found = entries.compare(rounded.reshape(1, -1), (np.empty(1), entry_errors), progress)
         least, greatest = self._problem.allowed_errors()
         families = []
         for sums, place in zip(self.sums, self._listed, strict=True):
-            members, own = self._members[place], slice(*self._starts[place : place + 2])
+            members, own = self._families[place], slice(*self._starts[place : place + 2])
             allowance = slack if place >= self._firm_count else 0
             low, high = least[own] - allowance, greatest[own] + allowance
             errors, original = members.add_up(entry_errors), members.add_up(self._data)
             missed = (errors < low - 0.5) | (errors > high + 0.5)
-            steps = original / float(self._settings[0])
+            steps = original / float(self._step)
             ends = np.rint(steps + low), np.rint(steps + high)
             families.append(SumErrors(sums, members.groups, original, errors, *ends, missed))
         worst = [(index, error) for _, index, error in found.worst_entries]
-        return Verdict(found.bad_entries, worst, families)
+        return CrossingCheck(found.bad_entries, worst, families)
 
 
 def bytes_needed(
@@ -188,16 +177,30 @@ def bytes_needed(
     return shared + workers * (entries * (15 + 4 * len(families)) + 72 * count)
 
 
-def _coverage(members: Members) -> float:
-    inside = members.layers[0][0] != NO_GROUP
-    return float(inside.mean()) if inside.size else 1
+def _arrange(
+    values: Array | Coordinates, sums: Sequence[Sums], firm: Chains, symmetric: bool
+) -> tuple[list[tuple[Sums, LaidOut]], tuple[int, int]]:
+    """Each family once, the firm chains first and from small sums to large; and their lengths."""
+    seen: set[Hashable] = set()
+
+    def unseen(families: Sequence[Sums]) -> Iterator[tuple[Sums, LaidOut]]:
+        for family in families:
+            if (key := identity(family, symmetric)) not in seen:
+                seen.add(key)
+                yield family, laid_out(family, values, symmetric)
+
+    total = next(unseen([TOTAL]))
+    first, second = (
+        sorted(unseen(chain), key=lambda link: (link[1].coverage(), -link[1].occupied()))
+        for chain in firm
+    )
+    first.append(total)
+    if not second or second[-1][1].coverage() < 1:
+        second.append((_SPARE_TOTAL, total[1]))
+    return [*first, *second, *unseen(sums)], (len(first), len(second))
 
 
-def _smallest_first(chain: list[tuple[Sums, Members]]) -> list[tuple[Sums, Members]]:
-    return sorted(chain, key=lambda link: (_coverage(link[1]), -link[1].occupied()))
-
-
-def _require_whole_coefficients(families: list[Members], firm: int, entries: int) -> None:
+def _require_whole_coefficients(families: list[LaidOut], firm: int, entries: int) -> None:
     for place, members in enumerate(families):
         for _, coefficients in members.layers:
             if coefficients is None:
@@ -208,7 +211,7 @@ def _require_whole_coefficients(families: list[Members], firm: int, entries: int
                 raise InputError("the coefficients of a kept sum are too large; use --balance")
 
 
-def _normalised(members: Members, families: int) -> tuple[Members, float]:
+def _normalised(members: LaidOut, families: int) -> tuple[LaidOut, float]:
     """Every balanced family counts alike, whatever its units. Also returns the unit."""
     layers = [
         (numbers, np.ones(numbers.shape) if amounts is None else amounts.astype(float))
@@ -219,6 +222,6 @@ def _normalised(members: Members, families: int) -> tuple[Members, float]:
         raise InputError("the numbers to balance must be finite; fill in the missing ones")
     largest = float(np.abs(first).max(initial=0))
     if not largest:
-        return Members(layers, members.groups), 1
+        return LaidOut(layers, members.groups), 1
     unit = largest * math.sqrt(families * math.fsum((first.ravel() / largest) ** 2) / first.size)
-    return Members([(numbers, amounts / unit) for numbers, amounts in layers], members.groups), unit
+    return LaidOut([(numbers, amounts / unit) for numbers, amounts in layers], members.groups), unit

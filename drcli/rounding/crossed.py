@@ -7,7 +7,7 @@ import numpy as np
 from drcli.arrays import Array, Coordinates, Values
 from drcli.binding.job import Progress
 from drcli.binding.rounding import WORST_KEPT
-from drcli.crossing import CrossingSums, Outcome, SumErrors
+from drcli.crossing import CrossingOutcome, CrossingSums, SumErrors
 from drcli.errors import InputError
 from drcli.rounding import allowed, margins
 from drcli.rounding.aligning import align
@@ -62,7 +62,9 @@ class CrossingSolver:
             settings.dtype, problem.step, least, most, data.dtype, long_integers
         )
 
-    def draw(self, first: int, count: int, progress: Progress | None) -> tuple[Array, Outcome]:
+    def draw(
+        self, first: int, count: int, progress: Progress | None
+    ) -> tuple[Array, CrossingOutcome]:
         """Draws × the shape of the problem's entries."""
         settings, crossing = self._settings, self._crossing
         output = np.empty((count, *crossing.data.shape), self.type.written)

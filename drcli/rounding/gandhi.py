@@ -13,19 +13,19 @@ import numpy as np
 
 from drcli.arrays import Array
 from drcli.binding.job import Progress
-from drcli.binding.rounding import ONE, SLACK_FREE, STAGES, Problem
+from drcli.binding.rounding import ONE, SLACK_FREE, STAGES, SurveyedMatrix
 
 Floating = list[dict[int, int]]  # for each vertex: edge -> the vertex at its other end
 
 
 def round_problem(
-    problem: Problem,
+    problem: SurveyedMatrix,
     output: Array,
     limits: tuple[float, float],
     key: tuple[int, int, int],
     progress: Progress | None,
 ) -> Any:
-    """Stands in for Problem.round. The C library only lists the graph and writes the result."""
+    """Stands in for SurveyedMatrix.round. The C library only lists the graph and writes the result."""
     start, edges = time.perf_counter(), problem.edges()
     stored = edges["entry"] >= 0
     ups = np.zeros(problem.values.size, bool)

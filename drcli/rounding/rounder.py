@@ -112,7 +112,7 @@ class Rounder:
         self._ledger.add_sums(sum(own.count for own in self._members), worst)
 
     @cached_property
-    def _matrix(self) -> tuple[binding.Problem, Array | None]:
+    def _matrix(self) -> tuple[binding.SurveyedMatrix, Array | None]:
         """The input's own rows and columns, whatever the solver made of them."""
         problem, solver = self.problem, self._solver
         if isinstance(solver, NestedSolver) and solver.arranged.entries is problem.entries:

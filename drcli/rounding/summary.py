@@ -9,7 +9,7 @@ from drcli.binding.rounding import STAGES
 from drcli.rounding.step import error_in_units
 
 if TYPE_CHECKING:
-    from drcli.crossing import Outcome as CrossingOutcome
+    from drcli.crossing import CrossingOutcome
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from drcli.arrays import Array
 from drcli.binding.job import Progress
-from drcli.binding.rounding import Problem
+from drcli.binding.rounding import SurveyedMatrix
 from drcli.errors import EntryError, InputError
 from drcli.rounding.entries import Entries
 from drcli.rounding.families import Arranged
@@ -37,7 +37,7 @@ def survey(
     threads: int,
     progress: Progress | None = None,
     plan: Mapping[str, int] | None = None,
-) -> tuple[Problem, Array | None]:
+) -> tuple[SurveyedMatrix, Array | None]:
     """Also returns the whole multiples that it set aside, if integers are too long for doubles."""
     entries, values = arranged.entries, arranged.entries.values
     settings = (
@@ -50,12 +50,12 @@ def survey(
         progress,
         plan,
     )
-    problem = Problem(values, *settings)
+    problem = SurveyedMatrix(values, *settings)
     found = problem.survey
     if values.dtype.kind == "f" or max(-found.least, found.most) < EXACT_IN_DOUBLES:
         return problem, None
     remainders, set_aside = split_long_integers(values, step)
-    return Problem(remainders, *settings), set_aside
+    return SurveyedMatrix(remainders, *settings), set_aside
 
 
 def split_long_integers(values: Array, step: Fraction) -> tuple[Array, Array | None]:
@@ -78,7 +78,7 @@ def subtract(results: Array, set_aside: Array) -> Array:
         return np.where((np.abs(rough - exact) < 2**32) & (results % 1 == 0), exact, rough)
 
 
-def require_finite(problem: Problem, entries: Entries) -> None:
+def require_finite(problem: SurveyedMatrix, entries: Entries) -> None:
     if not problem.survey.finite:
         raise not_finite_in(entries)
 

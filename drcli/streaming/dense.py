@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from drcli.arrays import Array
-from drcli.binding.streaming import OpenProblem, Panel, is_turned
+from drcli.binding.streaming import OpenProblem, Panel, is_transposed
 from drcli.formats import extents
 from drcli.formats.stored import RawArray, StoredArray
 from drcli.rounding.entries import real_values
@@ -34,7 +34,7 @@ class DenseStream(Stream):
     """
 
     def __init__(self, values: StoredArray, settings: StreamSettings) -> None:
-        transposed = is_turned(values.shape, sparse=False)
+        transposed = is_transposed(values.shape, sparse=False)
         dtype = real_values(np.empty(0, values.dtype)).dtype
         super().__init__(values.shape, dtype, transposed, settings.world)
         self.matrix = self.oriented(values)

@@ -6,7 +6,7 @@ from importlib import import_module
 import numpy as np
 
 from drcli.arrays import Array
-from drcli.binding.streaming import OpenProblem, Panel, is_turned
+from drcli.binding.streaming import OpenProblem, Panel, is_transposed
 from drcli.errors import CannotStreamError
 from drcli.formats.stored_sparse import TURNING_BYTES, StoredSparse, spans_of
 from drcli.rounding import footprint
@@ -38,7 +38,7 @@ class SparseStream(Stream):
     def __init__(
         self, values: StoredSparse, settings: StreamSettings, checked: bool = False
     ) -> None:
-        transposed = is_turned(values.shape, sparse=True)
+        transposed = is_transposed(values.shape, sparse=True)
         if checked and values.place_count <= max(WINDOW_ENTRIES, values.line_count):
             transposed = values.format == "csr"
         dtype = real_values(np.empty(0, values.dtype)).dtype

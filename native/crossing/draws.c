@@ -32,6 +32,7 @@ static bool give_room(dr_search *search, dr_arena *arena) {
   search->changed = DR_TAKE(arena, int32_t, floating);
   search->traces = DR_TAKE_ZEROED(arena, dr_trace, sums);
   search->queue = DR_TAKE(arena, int32_t, sums);
+  search->raised = DR_TAKE(arena, int32_t, sums);
   search->grid = DR_TAKE(arena, uint16_t, crossing->entries);
   search->grid_totals = DR_TAKE(arena, int64_t, sums);
   search->leans = DR_TAKE(arena, dr_lean, sums);
@@ -48,7 +49,8 @@ static bool write_output(const dr_search *search, const dr_request *request, cha
     int count = (int)dr_min(DR_RUN, crossing->entries - first);
     for (int i = 0; i < dr_round_up(count, DR_LANES); i++)
       ups[i] = i < count ? search->states[first + i] : 0;
-    dr_patch run = crossing->kernels->fetch(&crossing->values, (dr_window){0, first, 1, count}, room);
+    dr_patch run =
+        crossing->kernels->fetch(&crossing->values, (dr_window){0, first, 1, count}, room);
     if (!crossing->kernels->finish(run.first, count, &crossing->scale, ups, 0, request,
                                    output + first * stride, stride))
       return false;

@@ -51,7 +51,7 @@ static void set_ranges(dr_search *self, int bit) {
     range->low = (int32_t)((all - room + 1) >> 1);
     range->high = (int32_t)((all + room) >> 1);
     range->value = 0;
-    float spread = (float)range->size + (float)(room * room) * (float)TUNE(ROOMV, 0.5);
+    float spread = (float)range->size + (float)(room * room) * (float)TUNE(ROOMV, 0.3);
     self->leans[sum] = (dr_lean){0, spread - (float)TUNE(SPR, 0.5)};
   }
   self->leans[0] = (dr_lean){0, INFINITY};
@@ -96,12 +96,27 @@ static void improve_signs(dr_search *self, int bit) {
     return;
   dr_search_list(self);
   int64_t count = self->active_count;
-  int64_t most = (int64_t)(TUNE(HE, 100) * count + dr_min(TUNE(HS, 1000) * count, TUNE(HC, 1e6)));
-  most >>= dr_min(finer, TUNE(HF, 6));
-  dr_reduce_misses(self, (dr_effort){most, most * TUNE(HP, 0.25), TUNE(HH, 0.5), TUNE(HG, 0.2)});
+  int64_t most = (int64_t)(TUNE(HE, 100) * count + dr_min(TUNE(HS, 300) * count, TUNE(HC, 1e5)));
+  most >>= dr_min(finer, TUNE(HF, 7));
+  dr_effort quick = {most * TUNE(QM, 0.5),
+                     dr_min(most / 8, TUNE(QP, 1e5)),
+                     {TUNE(QH, 0.5), TUNE(QH, 0.5)},
+                     TUNE(QG, 0.1),
+                     0,
+                     TUNE(QS, 1.7),
+                     TUNE(QT, 64)};
+  dr_reduce_misses(self, quick);
+  if (self->missed_count > count / TUNE(HD, 1000) && finer < TUNE(HL, 4))
+    dr_reduce_misses(self, (dr_effort){most,
+                                       most,
+                                       {TUNE(HH, 2.8), TUNE(HK, 0.4)},
+                                       TUNE(HG, 0),
+                                       0,
+                                       TUNE(QS, 1.7),
+                                       TUNE(HT, 32)});
   dr_meet_firm_sums(self);
   if (balances)
-    dr_polish(self, most, 2);
+    dr_polish(self, (dr_effort){most, TUNE(BP, 2) * count, .steepness = 2, .tries = TUNE(BT, 64)});
 }
 
 static void toss_and_move(dr_search *self, int bit) {

@@ -4,21 +4,24 @@
 #include "crossing/search.h"
 
 enum { VALUE = 1, TABU = 2, LISTED = 4, CHANGED = 8 }; // bits of a state
-enum { TRIES = 64, TENURE = 2, LONGEST_CHAIN = 12, NO_ENTRY = -1 };
+enum { MOST_TRIES = 256, LONGEST_CHAIN = 12, NO_ENTRY = -1 };
+enum { FLIP_WORK = 4 };
 
-// Missing one sum by two is worse than missing several by one.
+// How states are ranked. Missing one sum by two is worse than missing several by one.
 static inline int64_t penalty_of(int32_t excess) {
-  return excess > 1 ? 4 * (int64_t)excess - 3 : excess;
+  return excess > 1 ? 8 * (int64_t)excess - 7 : excess;
 }
 
-static inline float cost_of(const dr_range *range, int32_t move) {
-  int64_t now = penalty_of(dr_excess(range, range->value));
-  return range->weight * (float)(penalty_of(dr_excess(range, range->value + move)) - now);
+static inline float cost_of(const dr_search *self, int32_t sum, int32_t move) {
+  const dr_range *range = &self->ranges[sum];
+  int32_t before = dr_excess(range, range->value), after = dr_excess(range, range->value + move);
+  int32_t first_step = (after > 0) - (before > 0), further = after - before - first_step;
+  return range->weight * ((float)first_step + self->effort.steepness * (float)further);
 }
 
 static inline void set_costs(dr_search *self, int32_t sum) {
-  self->costs[sum][0] = cost_of(&self->ranges[sum], 1);
-  self->costs[sum][1] = cost_of(&self->ranges[sum], -1);
+  self->costs[sum][0] = cost_of(self, sum, 1);
+  self->costs[sum][1] = cost_of(self, sum, -1);
 }
 
 static inline void note_excess(dr_search *self, int32_t sum, int32_t before, int32_t after) {
@@ -34,24 +37,30 @@ static inline void note_excess(dr_search *self, int32_t sum, int32_t before, int
   }
 }
 
-// A large sum has many ways to be put right, so it weighs less.
-static float first_weight(const dr_search *self, int32_t sum) {
-  float weight = 1 / sqrtf(sqrtf((float)self->ranges[sum].size + 1));
-  return self->crossing->vertices[sum].side ? weight * (float)TUNE(FIRMW, 1) : weight;
-}
-
 void dr_search_start(dr_search *self) {
   self->ranges[0] = (dr_range){.low = INT32_MIN / 2, .high = INT32_MAX / 2};
-  self->costs[0][0] = self->costs[0][1] = 0;
   self->missed_count = 0;
   self->penalty = self->firm_excess = 0;
   for (int32_t sum = 1; sum < self->crossing->sum_count; sum++) {
-    dr_range *range = &self->ranges[sum];
-    range->weight = first_weight(self, sum);
-    set_costs(self, sum);
-    if (dr_excess(range, range->value))
-      note_excess(self, sum, 0, dr_excess(range, range->value));
+    int32_t excess = dr_excess(&self->ranges[sum], self->ranges[sum].value);
+    if (excess)
+      note_excess(self, sum, 0, excess);
   }
+}
+
+// A large sum has many ways to be put right, so it weighs less: its size to the power of -3/8.
+static void set_effort(dr_search *self, dr_effort effort) {
+  self->effort = effort;
+  for (int32_t sum = 0; sum < self->crossing->sum_count; sum++) {
+    dr_range *range = &self->ranges[sum];
+    if (!range->first_weight) {
+      float root = sqrtf((float)range->size + 1);
+      range->first_weight = sqrtf(sqrtf(root)) / root;
+    }
+    range->weight = range->first_weight;
+    set_costs(self, sum);
+  }
+  self->raised_count = 0;
 }
 
 void dr_search_list(dr_search *self) {
@@ -88,7 +97,7 @@ void dr_flip(dr_search *self, int32_t entry) {
       note_excess(self, sums[slot], before, after);
   }
   dr_add_amounts(self, entry, move);
-  self->work += 4;
+  self->work += FLIP_WORK;
 }
 
 // What a flip adds to the prices and the imbalance.
@@ -104,13 +113,12 @@ static inline float cost_of_flip(const dr_search *self, int32_t entry) {
   float cost = 0;
   if (crossing->input.coefficients)
     for (int slot = 0; slot < crossing->width; slot++)
-      cost += cost_of(&self->ranges[sums[slot]],
-                      (1 - 2 * falls) * dr_coefficient(crossing, entry, slot));
+      cost += cost_of(self, sums[slot], (1 - 2 * falls) * dr_coefficient(crossing, entry, slot));
   else
     for (int slot = 0; slot < crossing->width; slot++)
       cost += self->costs[sums[slot]][falls];
   if (self->prices)
-    cost += self->price_weight * (float)(1 - 2 * falls) * self->prices[entry];
+    cost += self->effort.price_weight * (float)(1 - 2 * falls) * self->prices[entry];
   if (crossing->input.balanced.width) {
     // Bounded, so that the counted sums come first.
     float imbalance = (float)dr_imbalance(self, entry, 1 - 2 * falls);
@@ -124,13 +132,14 @@ static int32_t choose_entry(dr_search *self, int32_t sum, float *least) {
   const int32_t *list = self->lists + self->list_starts[sum];
   int32_t size = self->ranges[sum].size, found = 0, looked = 0;
   int wanted = self->ranges[sum].value > self->ranges[sum].high;
-  int32_t candidates[TRIES], at = (int32_t)dr_random_below(&self->random, (uint64_t)size);
-  for (int32_t most = (int32_t)dr_min(size, 16 * TRIES); looked < most && found < TRIES; looked++) {
+  int tries = self->effort.tries;
+  int32_t candidates[MOST_TRIES], at = (int32_t)dr_random_below(&self->random, (uint64_t)size);
+  for (int32_t most = (int32_t)dr_min(size, 16 * tries); looked < most && found < tries; looked++) {
     candidates[found] = list[at] >> 1;
     found += ((self->states[list[at] >> 1] ^ (list[at] & 1)) & (VALUE | TABU)) == wanted;
     at = at + 1 == size ? 0 : at + 1;
   }
-  self->work += 4 + found + looked / 8;
+  self->work += FLIP_WORK + found + looked / 8;
   int32_t best = NO_ENTRY;
   float best_cost = INFINITY;
   for (int32_t i = 0; i < found; i++) {
@@ -165,48 +174,72 @@ static void clear_log(dr_search *self, bool undo) {
 
 // A firm sum that is missed will be met by a path, which disturbs other sums.
 static int64_t badness(const dr_search *self) {
-  return self->penalty + self->firm_excess * (int64_t)(self->crossing->width * TUNE(FIRMB, 0.5));
+  return self->penalty + self->firm_excess * self->crossing->width / 2;
+}
+
+static void raise_weight(dr_search *self, int32_t sum) {
+  dr_range *range = &self->ranges[sum];
+  if (range->weight == range->first_weight)
+    self->raised[self->raised_count++] = sum;
+  range->weight += self->effort.growth * range->first_weight;
+  set_costs(self, sum);
 }
 
 static void fade_weights(dr_search *self) {
-  for (int32_t sum = 1; sum < self->crossing->sum_count; sum++) {
-    float first = first_weight(self, sum);
-    self->ranges[sum].weight = first + (self->ranges[sum].weight - first) * (float)TUNE(KEEP, 0.7);
+  for (int32_t i = self->raised_count - 1; i >= 0; i--) {
+    int32_t sum = self->raised[i];
+    dr_range *range = &self->ranges[sum];
+    float extra = (range->weight - range->first_weight) * 0.65f;
+    if (extra < 0.01f * range->first_weight) {
+      extra = 0;
+      self->raised[i] = self->raised[--self->raised_count];
+    }
+    range->weight = range->first_weight + extra;
     set_costs(self, sum);
   }
 }
 
+// The most that a step may cost at this point of a search that began at `start`.
+static float allowance(dr_search *self, int64_t start) {
+  const dr_effort *effort = &self->effort;
+  float done = (float)(self->work - start) / (float)effort->most;
+  float heat = effort->heats[0] + (effort->heats[1] - effort->heats[0]) * done;
+  return heat * exponential(&self->random);
+}
+
 void dr_reduce_misses(dr_search *self, dr_effort effort) {
-  int64_t best = badness(self), end = self->work + effort.most, last_gain = self->work, raises = 0;
-  int32_t recent[TENURE] = {0};
-  for (int64_t step = 0; self->missed_count && self->work < end; step++) {
-    if (self->work - last_gain > effort.patience || dr_job_cancelled(self->job))
-      break;
+  if (!self->missed_count)
+    return;
+  set_effort(self, effort);
+  int64_t best = badness(self), start = self->work, last_gain = start, refusals = 0;
+  int32_t last = 0; // the entry just flipped, which may not flip straight back
+  while (self->missed_count && self->work - start < effort.most &&
+         self->work - last_gain <= effort.patience && !dr_job_cancelled(self->job)) {
     int32_t sum = self->missed[dr_random_below(&self->random, (uint64_t)self->missed_count)];
     float cost;
     int32_t entry = choose_entry(self, sum, &cost);
-    self->states[recent[step % TENURE]] &= ~TABU;
+    self->states[last] &= ~TABU;
     if (entry == NO_ENTRY)
       continue;
-    float first = first_weight(self, sum);
-    if (cost > 0 && cost > effort.heat * first * exponential(&self->random)) {
-      self->ranges[sum].weight += effort.growth * first;
-      set_costs(self, sum);
-      if (++raises % (int64_t)(1 + self->crossing->sum_count * TUNE(FADE, 1)) == 0)
-        fade_weights(self);
-      continue;
+    if (cost <= 0 || cost <= self->ranges[sum].first_weight * allowance(self, start)) {
+      dr_flip(self, entry);
+      log_change(self, entry);
+      self->states[last = entry] |= TABU;
+    } else if (effort.growth > 0) {
+      raise_weight(self, sum);
+      refusals++;
     }
-    dr_flip(self, entry);
-    log_change(self, entry);
-    self->states[recent[step % TENURE] = entry] |= TABU;
+    if (refusals > 6 * ((int64_t)self->missed_count + 10)) {
+      fade_weights(self);
+      refusals = 0;
+    }
     if (badness(self) < best) {
       best = badness(self);
       last_gain = self->work;
       clear_log(self, false);
     }
   }
-  for (int i = 0; i < TENURE; i++)
-    self->states[recent[i]] &= ~TABU;
+  self->states[last] &= ~TABU;
   clear_log(self, true);
 }
 
@@ -220,18 +253,19 @@ static int32_t hardest_missed(const dr_search *self, int32_t missed_before) {
   return best;
 }
 
-// Flip an entry, then others to put right the sums that this breaks. Keep them all if that gains.
-static bool try_chain(dr_search *self, int32_t entry) {
+// Flip an entry, then others to put right the sums that this breaks. If that loses less than
+// `allowed`, keep them all and add the loss to `*total`.
+static void try_chain(dr_search *self, int32_t entry, double allowed, double *total) {
   int64_t penalty = self->penalty;
   int32_t chain[LONGEST_CHAIN], length = 0, missed_before = self->missed_count;
   double loss = 0;
-  bool gains = false;
+  bool kept = false;
   while (entry != NO_ENTRY) {
     loss += loss_of(self, entry);
     dr_flip(self, entry);
     self->states[chain[length++] = entry] |= TABU;
     if (self->penalty <= penalty && !self->firm_excess) {
-      gains = self->penalty < penalty || loss < -1e-6;
+      kept = self->penalty < penalty || loss < allowed;
       break;
     }
     if (length == LONGEST_CHAIN)
@@ -239,24 +273,35 @@ static bool try_chain(dr_search *self, int32_t entry) {
     float cost;
     entry = choose_entry(self, hardest_missed(self, missed_before), &cost);
   }
+  *total += kept ? loss : 0;
   while (length--) {
     self->states[chain[length]] &= ~TABU;
-    if (!gains)
+    if (kept)
+      log_change(self, chain[length]);
+    else
       dr_flip(self, chain[length]);
   }
-  return gains;
 }
 
-void dr_polish(dr_search *self, int64_t most, int idle_rounds) {
-  dr_search_start(self);
-  int64_t end = self->work + most, idle = 0;
-  int32_t count = self->active_count;
-  int32_t at = (int32_t)dr_random_below(&self->random, (uint64_t)count);
-  while (self->work < end && idle++ < (int64_t)idle_rounds * count) {
+void dr_polish(dr_search *self, dr_effort effort) {
+  set_effort(self, effort);
+  int64_t start = self->work, penalty = self->penalty;
+  int32_t at = (int32_t)dr_random_below(&self->random, (uint64_t)self->active_count);
+  double loss = 0; // since the best state
+  for (int64_t idle = 0; idle < effort.patience && self->work - start < effort.most; idle++) {
     if (dr_job_cancelled(self->job))
-      return;
-    at = at + 1 == count ? 0 : at + 1;
-    if (loss_of(self, self->active[at]) < 0 && try_chain(self, self->active[at]))
+      break;
+    at = at + 1 == self->active_count ? 0 : at + 1;
+    double allowed = effort.heats[0] > 0 ? allowance(self, start) : 0;
+    self->work += at % 4 == 0;
+    if (loss_of(self, self->active[at]) < allowed)
+      try_chain(self, self->active[at], allowed, &loss);
+    if (loss < -1e-6 || self->penalty < penalty) {
+      penalty = self->penalty;
+      loss = 0;
       idle = 0;
+      clear_log(self, false);
+    }
   }
+  clear_log(self, true);
 }

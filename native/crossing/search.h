@@ -9,7 +9,7 @@ typedef struct {
   int32_t value, low, high;
   int32_t size;  // its active entries
   int32_t place; // in the list of missed sums, if it is there
-  float weight;  // of a miss by one
+  float weight, first_weight; // of a miss by one
 } dr_range;
 
 // How the greedy start sees a sum: its signs so far, and how much more of them it can absorb.
@@ -22,6 +22,16 @@ typedef struct {
   int32_t from, entry; // the vertex before it, and the entry between them or -1
 } dr_trace;
 
+// How to search. Work is counted in entries weighed.
+typedef struct {
+  int64_t most, patience; // of work: in all, and since the best state
+  float heats[2];         // at the start, and when `most` is reached
+  float growth;           // of a sum's weight, each time that it stays missed
+  float price_weight;
+  float steepness; // what each further step of a miss costs, beside 1 for the first
+  int tries;       // entries to weigh for one flip
+} dr_effort;
+
 typedef struct {
   dr_job *job;
   const dr_crossing *crossing;
@@ -33,7 +43,7 @@ typedef struct {
   dr_range *ranges; // sum 0 is never missed
   double *errors;   // of the balanced sums
   float *prices;    // of each entry being 1 rather than 0, or NULL
-  float price_weight;
+  dr_effort effort;
 
   // Set by dr_search_start.
   float (*costs)[2]; // of each sum rising by one, and falling
@@ -46,6 +56,7 @@ typedef struct {
   int32_t *changed, changed_count; // since the best state
   dr_trace *traces;
   int32_t *queue, visit;
+  int32_t *raised, raised_count;   // the sums that have gained weight
 
   // Halving only.
   uint16_t *grid;
@@ -53,12 +64,6 @@ typedef struct {
   dr_lean *leans;
   float *price_room;
 } dr_search;
-
-// When to give up, in entries weighed: in all, and since the best state.
-typedef struct {
-  int64_t most, patience;
-  float heat, growth;
-} dr_effort;
 
 static inline int32_t dr_excess(const dr_range *range, int32_t value) {
   return value < range->low ? range->low - value : value > range->high ? value - range->high : 0;
@@ -90,9 +95,9 @@ void dr_search_list(dr_search *search);
 void dr_flip(dr_search *search, int32_t entry);
 // Lower the penalty, and end in the best state met.
 void dr_reduce_misses(dr_search *search, dr_effort effort);
-// Lower the prices and the imbalance, and never raise the penalty. Chains of flips start at active
-// entries in turn, for at most `most` work or until `idle_rounds` rounds have gained nothing.
-void dr_polish(dr_search *search, int64_t most, int idle_rounds);
+// Lower the prices and the imbalance, and never raise the penalty. The active entries take turns to
+// start a chain of flips. Patience is counted in turns here.
+void dr_polish(dr_search *search, dr_effort effort);
 
 // paths.c: bring every firm sum into its range, which must be possible.
 void dr_meet_firm_sums(dr_search *search);

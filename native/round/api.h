@@ -115,7 +115,7 @@ typedef struct {
 } dr_census;
 
 // The steps of a survey, for a matrix that is not in memory (see stream/api.h).
-bool dr_is_turned(int64_t rows, int64_t cols, bool sparse);
+bool dr_is_transposed(int64_t rows, int64_t cols, bool sparse);
 // Of the input's values, only the type and the shape count. End with dr_problem_release.
 dr_status dr_problem_open(dr_job *job, const dr_input *input, bool sparse, dr_problem **problem);
 // Flag columns from their complete tallies, unless it is snapping, and add to the census's miss.

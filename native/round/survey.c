@@ -112,7 +112,7 @@ static dr_status survey_once(dr_job *job, dr_team *team, dr_problem *problem, dr
   return status;
 }
 
-bool dr_is_turned(int64_t rows, int64_t cols, bool sparse) {
+bool dr_is_transposed(int64_t rows, int64_t cols, bool sparse) {
   // Entries are wanted column by column, and square sparse input mostly comes row by row.
   return rows + sparse > cols;
 }
@@ -171,7 +171,7 @@ dr_status dr_problem_survey(dr_job *job, const dr_input *input, dr_problem **res
                             dr_survey *survey) {
   double start = dr_now();
   bool sparse = input->entry_rows != NULL;
-  bool turned = !input->groups.depth && dr_is_turned(input->rows, input->cols, sparse);
+  bool turned = !input->groups.depth && dr_is_transposed(input->rows, input->cols, sparse);
   dr_problem *problem = new_problem(job, input, sparse, turned);
   if (!problem)
     return DR_NO_MEMORY;

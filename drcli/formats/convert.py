@@ -46,9 +46,6 @@ def require_real(values: Values, name: str) -> None:
         raise InputError(f"{name} holds {held}, not real numbers; {cure}")
 
 
-require_matrix = require_real
-
-
 def require_sparse_shape(shape: Sequence[int], name: str) -> None:
     """However few its entries, a sparse matrix costs a few numbers for each row and column."""
     what = f"{name}: a matrix of {show_shape(shape)}"
@@ -62,18 +59,9 @@ def sparse_data(data: Array) -> Array:
 
 
 def compressed(
-    layout: str, data: Array, indices: Array, pointers: Array, shape: Sequence[int], name: str
-) -> SparseArray:
-    """A CSR or CSC array from a file's parts."""
-    shape = tuple(map(int, shape))
-    require_sparse_shape(shape, name)
-    return checked_parts(layout, data, indices, pointers, shape)
-
-
-def checked_parts(
     layout: str, data: Array, indices: Array, pointers: Array, shape: tuple[int, ...]
 ) -> SparseArray:
-    """SciPy would follow a bad index out of bounds."""
+    """A CSR or CSC array from a file's parts. SciPy would follow a bad index out of bounds."""
     from scipy import sparse
 
     require_pointers(pointers, len(pointers) - 1, data, indices)
@@ -85,11 +73,11 @@ def checked_parts(
     return matrix
 
 
-def require_pointers(pointers: Array, lines: int, data: Sized, indices: Any) -> None:
+def require_pointers(pointers: Array, length: int, data: Sized, indices: Any) -> None:
     if indices.dtype.kind not in "iu" or pointers.dtype.kind not in "iu":
         raise ValueError("its indices are not whole numbers")
-    if len(pointers) != lines + 1:
-        raise ValueError(f"it has {len(pointers):,} index pointers for {lines:,} lines")
+    if len(pointers) != length + 1:
+        raise ValueError(f"it has {len(pointers):,} index pointers for {length:,} rows or columns")
     if np.any(pointers[:1]) or np.any(pointers[1:] < pointers[:-1]):
         raise ValueError("its index pointers do not rise from 0")
     if len(data) != len(indices) or np.any(pointers[-1:] > len(data)):

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from drcli.errors import InputError
-from drcli.formats.document import Document, Selection
+from drcli.formats.document import Document
 from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source
+from drcli.selection import Selection
 from drcli.tensor import Tensor
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

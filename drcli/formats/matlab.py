@@ -26,7 +26,7 @@ def variable_name(key: str) -> str:
     return (name if name[0].isalpha() else f"x{name}")[:63]
 
 
-def lines_of(characters: Array) -> Array:
+def texts_of(characters: Array) -> Array:
     """A char matrix holds one text in each row, padded with spaces."""
     rows = characters.astype("<u2") if characters.size else ()
     return convert.texts(row.tobytes().decode("utf-16-le", "replace").rstrip() for row in rows)

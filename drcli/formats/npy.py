@@ -15,10 +15,11 @@ from numpy.lib import format as npy_format
 from drcli.arrays import Array
 from drcli.errors import InputError
 from drcli.formats.convert import REAL_KINDS, sole_matrix, to_dense
-from drcli.formats.document import Document, Selection
+from drcli.formats.document import Document
 from drcli.formats.extents import Extent
 from drcli.formats.source import Source, damage_reported
 from drcli.formats.stored import RawArray, StoredArray
+from drcli.selection import Selection
 from drcli.tensor import Tensor
 
 HEADER_ERRORS = (SyntaxError, TokenError)
@@ -30,6 +31,10 @@ class Header:
     shape: tuple[int, ...]
     fortran_order: bool
     dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def refuse_pickle(self, name: str) -> None:
         if self.dtype.hasobject:
@@ -63,18 +68,18 @@ def stored(source: Source) -> Array | StoredArray:
         header.refuse_pickle(source.name)
         offset, dtype = stream.tell(), header.dtype
         shape = header.shape[::-1] if header.fortran_order else header.shape
-        size = math.prod(shape) * dtype.itemsize
         is_plain = shape and dtype.kind in REAL_KINDS and dtype.itemsize <= 8
         values: Array | StoredArray
-        if is_plain and 0 < size <= source.size - offset and isinstance(source.content, Path):
+        is_whole = 0 < header.nbytes <= source.size - offset
+        if is_plain and is_whole and isinstance(source.content, Path):
             values = RawArray(Extent.reading(source.content, source.name), shape, dtype, offset)
         else:
             values = source.read_array(offset, dtype, shape)
     return values.T if header.fortran_order else values
 
 
-def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
-    write_array(to_dense(sole_matrix(matrices, "npy").values), stream)
+def write(tensors: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
+    write_array(to_dense(sole_matrix(tensors, "npy").values), stream)
     return []
 
 
@@ -95,8 +100,8 @@ def write_values(array: Array | StoredArray, stream: IO[bytes]) -> None:
         return array.write_to(cast(BinaryIO, stream))
     if array.size == 0:
         return
-    lines = array.reshape(-1) if array.flags.c_contiguous else array
-    count = max(_BLOCK_BYTES * len(lines) // lines.nbytes, 1)
-    for start in range(0, len(lines), count):
-        block = np.ascontiguousarray(lines[start : start + count])
+    rows = array.reshape(-1) if array.flags.c_contiguous else array
+    count = max(_BLOCK_BYTES * len(rows) // rows.nbytes, 1)
+    for start in range(0, len(rows), count):
+        block = np.ascontiguousarray(rows[start : start + count])
         stream.write(block.reshape(-1).view(np.uint8).data)

@@ -1,6 +1,7 @@
 """safetensors: a JSON header, then each tensor's bytes in C order, little-endian.
 
-The safetensors package is not used: it reads only paths, and would load every tensor to copy one.
+Ours, since the safetensors package reads only paths, would load every tensor to copy one, and
+silently scrambles a transposed view.
 """
 
 import json
@@ -21,7 +22,7 @@ from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source, damage_reported
 from drcli.tensor import Tensor
 
-METADATA = "__metadata__"
+_METADATA = "__metadata__"
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _TYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(bool),
@@ -34,8 +35,8 @@ _STORED_AS = {**_TYPES, "BF16": np.dtype("<u2")}
 
 
 @dataclass(frozen=True)
-class Stored:
-    """A tensor that is still in its file."""
+class _Slot:
+    """Where a tensor lies in its file."""
 
     type: str
     shape: tuple[int, ...]
@@ -57,7 +58,7 @@ class Safetensors(Archive):
             if length > min(_LONGEST_HEADER, source.size - 8):
                 raise ValueError(f"its header claims {length:,} bytes")
             header = json.loads(stream.read(length))
-            self._metadata = header.pop(METADATA, None)
+            self._metadata = header.pop(_METADATA, None)
             self._tensors = {key: _locate(key, header[key], 8 + length, source) for key in header}
             if sum(tensor.size for tensor in self._tensors.values()) > source.size:
                 raise ValueError("its tensors overlap")
@@ -76,7 +77,7 @@ class Safetensors(Archive):
         widened = tensor.type == "BF16"
         itemsize, share = tensor.itemsize * (1 + widened), tensor.size / self.source.size
         load = Load(self.format, tensor.shape, None, itemsize, share=share)
-        require_room(f"{self.source.name}::{key}", load, tensor.size * (1 + 2 * widened))
+        require_room(self.full_name(key), load, tensor.size * (1 + 2 * widened))
         with damage_reported(self.source.name, "safetensors file"):
             array = self.source.read_array(tensor.offset, _STORED_AS[tensor.type], tensor.shape)
         if widened:  # the upper half of a float32
@@ -106,7 +107,7 @@ def write_new(changes: Mapping[str, Change], stream: BinaryIO) -> None:
     _write({}, changes, None, None, stream)
 
 
-def _locate(key: str, fields: Any, base: int, source: Source) -> Stored:
+def _locate(key: str, fields: Any, base: int, source: Source) -> _Slot:
     shape, (begin, end) = tuple(fields["shape"]), fields["data_offsets"]
     if not all(type(number) is int and 0 <= number < 2**63 for number in (*shape, begin, end)):
         raise ValueError(f"the shape or the offsets of {key} are not counts")
@@ -115,11 +116,11 @@ def _locate(key: str, fields: Any, base: int, source: Source) -> Stored:
     stored = _STORED_AS.get(fields["dtype"])
     if len(shape) > 64 or (stored and math.prod(shape) * stored.itemsize != end - begin):
         raise ValueError(f"the shape of {key} does not match its bytes")
-    return Stored(str(fields["dtype"]), shape, base + begin, end - begin)
+    return _Slot(str(fields["dtype"]), shape, base + begin, end - begin)
 
 
 def _write(
-    kept: Mapping[str, Stored],
+    kept: Mapping[str, _Slot],
     changes: Mapping[str, Change],
     metadata: Any,
     source: Source | None,
@@ -127,21 +128,17 @@ def _write(
 ) -> None:
     parts = [part for change in changes.values() for part in change.parts]
     new = {name: _describe(shape, dtype) for name, shape, dtype in parts if dtype is not None}
-    renamed = changes.keys() - {part.name for part in parts}
-    staying = {key: tensor for key, tensor in kept.items() if key not in renamed}
-    placed = write_header(staying | new, metadata, stream)
-    firsts = {change.parts[0].name: change for change in changes.values()}
-    seeks = len(parts) > len(changes)  # otherwise every tensor comes in the file's order
-    for key, place in placed.items():
-        if key in firsts:
-            for name, values in firsts[key].arrays().items():
-                if seeks:
-                    stream.seek(placed[name].offset)
+    placed = _write_header({**kept, **new}, metadata, stream)
+    # Unless arrays are added, all come in the file's order, and the stream may be a pipe.
+    seek = stream.seek if len(parts) > len(changes) else lambda offset: None
+    for key, slot in placed.items():
+        if key in changes:
+            for name, values in changes[key].arrays().items():
+                seek(placed[name].offset)
                 npy.write_values(_encoded(to_dense(values), placed[name].type), stream)
-        elif key in kept and key not in changes and source:
-            if seeks:
-                stream.seek(place.offset)
-            source.copy_to(stream, kept[key].offset, place.size)
+        elif key in kept and source:
+            seek(slot.offset)
+            source.copy_to(stream, kept[key].offset, slot.size)
 
 
 def _encoded(array: Array, type: str) -> Array:
@@ -154,18 +151,18 @@ def _nearest_bfloat16(values: Array) -> Array:
     return np.asarray((bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16)
 
 
-def _describe(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Stored:
+def _describe(shape: tuple[int, ...], dtype: np.dtype[Any]) -> _Slot:
     for name, known in _TYPES.items():
         if known == dtype.newbyteorder("<"):
-            return Stored(name, shape, 0, math.prod(shape) * dtype.itemsize)
+            return _Slot(name, shape, 0, math.prod(shape) * dtype.itemsize)
     raise InputError(f"safetensors cannot hold {dtype}; choose another --dtype")
 
 
-def write_header(
-    tensors: Mapping[str, Stored], metadata: Any, stream: BinaryIO
-) -> dict[str, Stored]:
+def _write_header(
+    tensors: Mapping[str, _Slot], metadata: Any, stream: BinaryIO
+) -> dict[str, _Slot]:
     """Returns each tensor's place in the new file, in the file's order."""
-    header, offset, starts = {} if metadata is None else {METADATA: metadata}, 0, {}
+    header, offset, starts = {} if metadata is None else {_METADATA: metadata}, 0, {}
     # No gaps are allowed, so the widest types go first to keep every tensor aligned.
     for key, tensor in sorted(tensors.items(), key=lambda item: -item[1].itemsize):
         starts[key], offset = offset, offset + tensor.size
@@ -176,7 +173,3 @@ def write_header(
     stream.write(len(text).to_bytes(8, "little") + text)
     base = 8 + len(text)
     return {key: replace(tensors[key], offset=base + start) for key, start in starts.items()}
-
-
-def describe_tensor(tensor: Array) -> Stored:
-    return _describe(tensor.shape, tensor.dtype)

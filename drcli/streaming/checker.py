@@ -139,7 +139,7 @@ def _pair_sparse(stream: Any, rounded: Any) -> tuple[Pairer, Sequence[Window]]:
     lines: Callable[[range], Values]
     if isinstance(rounded, StoredSparse):
         stored = stream.by_columns(rounded)
-        lines, pointers = stored.lines, stored.indptr
+        lines, pointers = stored.major_slice, stored.indptr
     else:
         copy: Any = convert.storable(rounded)
         copy = copy if stream.transposed else copy.T
@@ -153,7 +153,9 @@ def _pair_sparse(stream: Any, rounded: Any) -> tuple[Pairer, Sequence[Window]]:
             return copy[as_slice(span)]
 
     def pair(window: Window) -> tuple[Panel, Array]:
-        entries, results = align(entries_of(stream.matrix.lines(window.cols)), lines(window.cols))
+        entries, results = align(
+            entries_of(stream.matrix.major_slice(window.cols)), lines(window.cols)
+        )
         edges = as_coordinates(entries)
         places = np.asarray(edges.coords[1], np.int32), np.asarray(edges.coords[0], np.int32)
         return Panel(entries.values, places, window.rows, window.cols), results

@@ -12,7 +12,7 @@ from drcli.arrays import Array, SparseArray, Values
 from drcli.binding.job import Progress
 from drcli.errors import CannotStreamError, EntryError
 from drcli.formats.stored import BLOCK_BYTES, Block, StoredArray, block_shape, blocks_of, within
-from drcli.formats.stored_sparse import TURNING_BYTES, StoredSparse, spans_of
+from drcli.formats.stored_sparse import REFORMATTING_BYTES, StoredSparse, spans_of
 from drcli.rounding import Constraints
 from drcli.rounding.entries import Entries, entries_of
 from drcli.rounding.scaling import fit_totals
@@ -112,10 +112,12 @@ def _dense_spans(values: StoredArray, axis: int, own: range) -> Spans:
 
 def _sparse_spans(values: StoredSparse, axis: int, own: range, fixed: int) -> Spans:
     if values.format != ("csr", "csc")[axis]:
-        values = values.turned(max((usable_memory() - fixed) // TURNING_BYTES, _SPAN_ENTRIES))
+        values = values.reformatted(
+            max((usable_memory() - fixed) // REFORMATTING_BYTES, _SPAN_ENTRIES)
+        )
 
     def read(span: range) -> Values:
-        return values.lines(span).T if axis else values.lines(span)
+        return values.major_slice(span).T if axis else values.major_slice(span)
 
     return spans_of(values.indptr, _SPAN_ENTRIES, own), read
 
@@ -143,8 +145,8 @@ class _ScaledSparse(StoredSparse):
         self.dtype, self._factors = _FLOAT64, factors
         self._is_by_line = base.format == ("csr", "csc")[axis]
 
-    def lines(self, span: range) -> SparseArray:
-        lines = super().lines(span)
+    def major_slice(self, span: range) -> SparseArray:
+        lines = super().major_slice(span)
         lines.sum_duplicates()
         if self._is_by_line:
             factors = np.repeat(self._factors[as_slice(span)], np.diff(lines.indptr))

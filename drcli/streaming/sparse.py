@@ -8,7 +8,7 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.binding.streaming import OpenProblem, Panel, is_transposed
 from drcli.errors import CannotStreamError
-from drcli.formats.stored_sparse import TURNING_BYTES, StoredSparse, spans_of
+from drcli.formats.stored_sparse import REFORMATTING_BYTES, StoredSparse, spans_of
 from drcli.rounding import footprint
 from drcli.rounding.entries import is_mostly_empty_lines, real_values
 from drcli.rounding.survey import tolerance_for
@@ -39,7 +39,7 @@ class SparseStream(Stream):
         self, values: StoredSparse, settings: StreamSettings, checked: bool = False
     ) -> None:
         transposed = is_transposed(values.shape, sparse=True)
-        if checked and values.place_count <= max(WINDOW_ENTRIES, values.line_count):
+        if checked and values.minor_length <= max(WINDOW_ENTRIES, values.major_length):
             transposed = values.format == "csr"
         dtype = real_values(np.empty(0, values.dtype)).dtype
         super().__init__(values.shape, dtype, transposed, settings.world)
@@ -74,7 +74,9 @@ class SparseStream(Stream):
         if values.format == format:
             return values
         room = usable_memory() - self._fixed_bytes - SPARSE_COLUMN_BYTES * self.cols
-        return values.turned(max(min(room // TURNING_BYTES, _MOST_TRANSPOSED), WINDOW_ENTRIES))
+        return values.reformatted(
+            max(min(room // REFORMATTING_BYTES, _MOST_TRANSPOSED), WINDOW_ENTRIES)
+        )
 
     def cut(self, pointers: Array, cols: range | None = None) -> list[Window]:
         """Windows over these columns, or else over this rank's share of the entries."""
@@ -86,7 +88,7 @@ class SparseStream(Stream):
         return [Window(range(self.rows), span) for span in spans]
 
     def read(self, window: Window) -> Compressed:
-        lines = self.matrix.lines(window.cols)
+        lines = self.matrix.major_slice(window.cols)
         lines.sum_duplicates()
         cols = np.repeat(np.arange(len(window.cols), dtype=np.int32), np.diff(lines.indptr))
         values = real_values(lines.data).reshape(1, -1)

@@ -14,7 +14,8 @@ from scipy import sparse
 from drcli.errors import InputError
 from drcli.formats.convert import to_dense
 from drcli.formats.document import Selection
-from drcli.formats.reading import open_container, read, read_source
+from drcli.formats.reading import read, read_source
+from drcli.formats.registry import open_archive
 from drcli.formats.source import Location, Source, open_source
 
 X = np.array([[0.25, 1.75, 0], [2.25, 0, -3.625]])
@@ -136,7 +137,7 @@ def test_sparse_npz(cli, layout, store):
 
 def test_npz_keeps_its_other_arrays_unless_only(cli):
     np.savez_compressed("a.npz", x=X, y=np.array([b"cat", b"dog"]), w=[0.5, 1])
-    assert open_container(open_source(Location("a.npz"))).read("y").tolist() == ["cat", "dog"]
+    assert open_archive(open_source(Location("a.npz"))).load("y").tolist() == ["cat", "dog"]
     assert "copied unrounded: w" in nearest(cli, "a.npz").err
     new = np.load("a.rounded.npz")
     assert list(new) == ["x", "y", "w"] and new["x"].tolist() == ROUNDED and new["w"][0] == 0.5

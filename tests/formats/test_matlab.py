@@ -6,15 +6,15 @@ import pytest
 import scipy.io
 from scipy import sparse
 
-from drcli.formats.reading import open_container
+from drcli.formats.registry import open_archive
 from drcli.formats.source import Location, open_source
 
 X = np.array([[0.123456789, 1.75, 0], [2.25, 0, 3.6]])
 ROUNDED = [[0, 2, 0], [2, 0, 4]]
 
 
-def container(file):
-    return open_container(open_source(Location(str(file))))
+def archive(file):
+    return open_archive(open_source(Location(str(file))))
 
 
 @pytest.mark.parametrize("packed", [False, True])
@@ -27,7 +27,7 @@ def test_version_5_keeps_every_other_variable(cli, packed):
         "z": X * 1j,
     }
     scipy.io.savemat("a.mat", variables, do_compression=packed)
-    assert container("a.mat").read("names").tolist() == ["één", "two"]
+    assert archive("a.mat").load("names").tolist() == ["één", "two"]
     assert "complex" in cli("round", "a.mat::z", "--method", "nearest").err
     assert cli("round", "a.mat::A,S,B", "--method", "nearest").status == 0
     new = scipy.io.loadmat("a.rounded.mat", simplify_cells=True)
@@ -50,10 +50,10 @@ def test_version_5_as_matlab_itself_writes_it():
         pytest.skip("this SciPy has no test data")
     compared = 0
     for file in (file for file in files if "hdf5" not in file.name):
-        ours, theirs = container(file), scipy.io.loadmat(file)
+        ours, theirs = archive(file), scipy.io.loadmat(file)
         for key, entry in ours.entries.items():
             if key in theirs and entry.is_real:
-                assert np.sum(ours.read(key) != theirs[key]) == 0, file.name
+                assert np.sum(ours.load(key) != theirs[key]) == 0, file.name
                 compared += 1
     assert compared > 20
 
@@ -78,7 +78,7 @@ def test_version_7_3_keeps_its_header_axes_and_cells(cli):
         stream.write(header)
     assert cli("round", "a.mat::*", "--method", "nearest", "--dtype", "int32").status == 0
     assert Path("a.rounded.mat").read_bytes().startswith(header)
-    assert container("a.rounded.mat").read("names").tolist() == ["hi"]
+    assert archive("a.rounded.mat").load("names").tolist() == ["hi"]
     with h5py.File("a.rounded.mat") as file:
         assert file["A"][()].T.tolist() == ROUNDED and file["A"].attrs["MATLAB_class"] == b"int32"
         assert file["S/data"].dtype == np.float64 and file["S/data"][()].tolist() == [2, 2, 4]

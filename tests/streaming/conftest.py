@@ -10,7 +10,7 @@ def streamed(cli, monkeypatch):
             patch.setattr("drcli.cli.plan._SURELY_FITS", -1)
             patch.setattr("drcli.cli.plan.spare_memory", lambda: 0)
             patch.setattr("drcli.streaming.sparse.WINDOW_ENTRIES", 3000)
-            patch.setattr("drcli.streaming.sparse._MOST_TURNED", 3000)
+            patch.setattr("drcli.streaming.sparse._MOST_TRANSPOSED", 3000)
             patch.setattr("drcli.streaming.decisions._MOST_PENDING", 500)
             return cli(*arguments, **keywords)
 

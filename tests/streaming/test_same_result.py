@@ -157,7 +157,11 @@ def test_scaled_values_agree_to_the_last_bit(shape, format, dtype, axis, at_most
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("drcli.streaming.scaling._SPAN_ENTRIES", 2000)
         values, scaled_up = on_ranks(ranks, work)
-    found = values.load() if values.is_dense else values.lines(range(values.line_count)).data[None]
+    found = (
+        values.load()
+        if values.is_dense
+        else values.major_slice(range(values.major_length)).data[None]
+    )
     np.testing.assert_array_equal(found, expected.values, strict=True)
     assert scaled_up == expected.scaled_up
 

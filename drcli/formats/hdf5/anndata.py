@@ -8,7 +8,7 @@ from typing import BinaryIO
 import h5py
 import numpy as np
 
-from drcli.arrays import Values
+from drcli.arrays import Array, Values
 from drcli.errors import InputError
 from drcli.formats import convert
 from drcli.formats.archive import Change, Entry
@@ -58,8 +58,12 @@ class AnnData(plain.Hdf5):
             return super().decode(node, name)
         values = arrays.read_dense(_column_part(node), name)
         if "codes" in node:
-            return convert.texts([*self.decode(node["categories"], name), ""])[values]
+            return self._categorical(values, node["categories"])
         return np.where(arrays.read_dense(node["mask"], name), "", convert.texts(values))
+
+    def _categorical(self, codes: Array, categories: Node) -> Array:
+        names = convert.to_dense(self.decode(categories, self.source.name))
+        return np.asarray(convert.texts([*names, ""])[codes])
 
     def axes(self, key: str) -> Sequence[str]:
         frames = zip(_frames(key), MATRIX_AXES, strict=True)
@@ -88,12 +92,11 @@ class AnnData(plain.Hdf5):
             return None
         index = frame.get(text_attribute(frame, "_index") or "_index")
         if isinstance(index, h5py.Group) and "codes" in index:
-            texts = self.decode(index, self.source.name).tolist()
+            texts = list(convert.to_dense(self.decode(index, self.source.name)))
             return texts if len(texts) == length else None
         index = index.get("values") if isinstance(index, h5py.Group) else index
         if index is not None and "categories" in index.attrs:  # categorical, in version 0.7
-            categories = self.decode(self.file[index.attrs["categories"]], self.source.name)
-            return list(convert.texts([*categories, ""])[index[()]])
+            return list(self._categorical(index[()], self.file[index.attrs["categories"]]))
         return arrays.labels(index, length, self.source.name)
 
 

@@ -133,10 +133,11 @@ def sparse_layout(group: Node) -> tuple[str, tuple[int, ...]] | None:
     return "csr" if group["indptr"].size == shape[0] + 1 else "csc", shape
 
 
-def read_sparse(group: Node, layout: str, shape: Sequence[int], name: str) -> SparseArray:
+def read_sparse(group: Node, layout: str, shape: tuple[int, ...], name: str) -> SparseArray:
     data, indices, pointers = (read_dense(group[part], name) for part in SPARSE_PARTS)
     convert.require_real(data, name)
-    return convert.compressed(layout, data, indices, pointers, shape, name)
+    convert.require_sparse_shape(shape, name)
+    return convert.compressed(layout, data, indices, pointers, shape)
 
 
 def write_dense(
@@ -213,7 +214,7 @@ class _LazyLabels(Sequence[str]):
             require_readable(self._dataset, self._name)
             array = self._dataset[number * _LABELS_AT_ONCE : (number + 1) * _LABELS_AT_ONCE]
         array = convert.decoded(array[self._field] if self._field else array)
-        ending = ".0" * (array.dtype.kind == "f")  # zone 7 saved as a float is still "7"
+        ending = ".0" if array.dtype.kind == "f" else ""  # zone 7 saved as a float is still "7"
         return [str(label).removesuffix(ending) for label in array.tolist()]
 
     @cached_property

@@ -27,7 +27,8 @@ class Encoding:
 
     def __init__(self, dataset: Node, name: str, unwritten: float | None = None) -> None:
         self._dataset, self._name = dataset, name
-        self._stored_type = stored = dataset.dtype.newbyteorder("=")
+        stored: np.dtype[Any] = dataset.dtype.newbyteorder("=")
+        self._stored_type = stored
         is_unsigned = stored.kind == "i" and text_attribute(dataset, "_Unsigned").lower() == "true"
         self._raw_type = np.dtype(f"u{stored.itemsize}") if is_unsigned else stored
         self._stated = {key: self._markers_in(self._numbers(key)) for key in MARKERS}
@@ -126,7 +127,7 @@ class Encoding:
             unfit = _is_altered(self._stored_type, numbers) & _is_altered(self._raw_type, numbers)
             numbers = numbers[~unfit]
         with np.errstate(over="ignore"):
-            return numbers.astype(self._raw_type)
+            return np.asarray(numbers.astype(self._raw_type))
 
     def _factor(self, key: str, default: int) -> Any:
         numbers = self._numbers(key)

@@ -52,8 +52,10 @@ class Matlab73(Hdf5):
             cells = [self.file[reference] for reference in array.flat]
             if any(text_attribute(cell, "MATLAB_class") != "char" for cell in cells):
                 raise matlab.not_an_array(name, kind)
-            return convert.texts("".join(self.decode(cell, name)) for cell in cells)
-        return matlab.lines_of(array) if kind == "char" else array
+            return convert.texts(
+                "".join(convert.to_dense(self.decode(cell, name))) for cell in cells
+            )
+        return matlab.texts_of(array) if kind == "char" else array
 
     def on_disk(self, key: str) -> Any:
         values = None if "MATLAB_empty" in self.file[key].attrs else super().on_disk(key)
@@ -101,7 +103,8 @@ def _read_sparse(group: Node, name: str) -> Values:
     data = _numbers(group["data"], name) if "data" in group else np.zeros(0)
     rows = arrays.read_dense(group["ir"], name) if "ir" in group else np.zeros(0, int)
     pointers = arrays.read_dense(group["jc"], name)
-    return convert.compressed("csc", data, rows, pointers, _sparse_shape(group), name)
+    convert.require_sparse_shape(_sparse_shape(group), name)
+    return convert.compressed("csc", data, rows, pointers, _sparse_shape(group))
 
 
 def _set_class(node: Node, kind: str) -> None:

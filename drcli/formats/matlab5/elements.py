@@ -88,9 +88,9 @@ class Variable:
         if self.kind == "cell":
             cells = [Variable(part.data, self._order) for part in parts]
             if all(cell.kind == "char" for cell in cells):
-                return convert.texts("".join(cell._lines()) for cell in cells)
+                return convert.texts("".join(cell._texts()) for cell in cells)
         if self.kind == "char":
-            return self._lines()
+            return self._texts()
         if self.kind not in (*matlab.CLASSES, "sparse"):
             raise matlab.not_an_array(name, self.kind)
         if not self._data:
@@ -105,15 +105,16 @@ class Variable:
         # MATLAB calls the bytes of a sparse logical matrix doubles.
         logical = parts[2].type == _TYPE_NUMBERS["f8"] and len(parts[2].data) < 8 * count
         data = np.frombuffer(parts[2].data, np.uint8) if logical else parts[2].numbers()
-        return convert.compressed("csc", data[:count], rows[:count], pointers, self.shape, name)
+        convert.require_sparse_shape(self.shape, name)
+        return convert.compressed("csc", data[:count], rows[:count], pointers, self.shape)
 
-    def _lines(self) -> Array:
+    def _texts(self) -> Array:
         stored = self.elements()[3]
         if stored.type == _UTF8:
             codes = np.frombuffer(bytes(stored.data).decode().encode("utf-16-le"), "<u2")
         else:
             codes = stored.numbers()
-        return matlab.lines_of(codes.reshape(self.shape, order="F"))
+        return matlab.texts_of(codes.reshape(self.shape, order="F"))
 
 
 def tagged(type: int, pieces: Pieces, order: str) -> Pieces:

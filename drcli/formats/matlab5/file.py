@@ -50,29 +50,29 @@ class Matlab5(Archive):
                 if variable.name:
                     whole = self._variable(place) if variable.is_single_struct else variable
                     entries.update(_entries(variable.name, whole))
-        self.entries = entries
+        self.entries, self._place_of = entries, dict(self._places)
 
     def load(self, key: str) -> Values:
         name, *path = key.split("/")
         with self._reading():
-            place = dict(self._places)[name]
+            place = self._place_of[name]
             self._require_room(key, place)
             variable = self._variable(place)
             for field in path:
                 variable = variable.fields()[field]
-            return variable.values(f"{self.source.name}::{key}")
+            return variable.values(self.full_name(key))
 
     def rewrite(self, changes: Mapping[str, Change], stream: BinaryIO, only: bool = False) -> None:
         new = {key: change.make()[0] for key, change in changes.items()}
         if only:
             return _write_variables(new, stream)
-        header = bytearray(self._header)
+        header, changed = bytearray(self._header), {key.partition("/")[0] for key in new}
         (objects,) = struct.unpack(self._order + "Q", header[_OBJECTS_OFFSET])
         stream.write(header)
         for name, place in self._places:
             if place.offset == objects:
                 header[_OBJECTS_OFFSET] = struct.pack(self._order + "Q", stream.tell())
-            if any(key.partition("/")[0] == name for key in new):
+            if name in changed:
                 with self._reading():
                     start = self._variable(place, _START_BYTES)
                     variable = self._variable(place) if start.is_single_struct else start
@@ -107,7 +107,7 @@ class Matlab5(Archive):
 
     def _require_room(self, key: str, place: _Place) -> None:
         """A variable is held whole, so a field keeps its struct in memory."""
-        start, size = self._variable(place, _START_BYTES), self._unpacked_size(place)
+        start, size = self._variable(place, _START_BYTES), self._inflated_size(place)
         shape, is_field = self.entries[key].shape, "/" in key
         count = math.prod(shape)
         is_sparse = start.kind == "sparse" or count > size
@@ -116,7 +116,7 @@ class Matlab5(Archive):
         share = place.size / self.source.size
         load = Load(self.format, shape, stored, itemsize, kept=2 * size * is_field, share=share)
         reading = size + place.size * place.compressed
-        require_room(f"{self.source.name}::{key}", load, reading, guessed=is_field)
+        require_room(self.full_name(key), load, reading, guessed=is_field)
 
     def _reading(self) -> AbstractContextManager[None]:
         return damage_reported(self.source.name, "MAT-file", struct.error)
@@ -137,19 +137,19 @@ class Matlab5(Archive):
         if not place.compressed:
             return Variable(self._bytes(place.offset + 8, min(place.size, limit)), self._order)
         if limit <= _START_BYTES:
-            return Variable(memoryview(self._unpacked_start(place))[8:], self._order)
-        size = self._unpacked_size(place)
+            return Variable(memoryview(self._inflated_start(place))[8:], self._order)
+        size = self._inflated_size(place)
         require_memory(size + place.size, f"{self.source.name}: a variable", at_worst=8 * size)
         return Variable(_inflate(self._bytes(place.offset + 8, place.size), size)[8:], self._order)
 
-    def _unpacked_start(self, place: _Place) -> bytes:
+    def _inflated_start(self, place: _Place) -> bytes:
         stored = self._bytes(place.offset + 8, min(place.size, _START_BYTES))
         return zlib.decompressobj().decompress(stored, _START_BYTES)
 
-    def _unpacked_size(self, place: _Place) -> int:
+    def _inflated_size(self, place: _Place) -> int:
         if not place.compressed:
             return place.size
-        return 8 + int(struct.unpack_from(self._order + "II", self._unpacked_start(place))[1])
+        return 8 + int(struct.unpack_from(self._order + "II", self._inflated_start(place))[1])
 
 
 def _inflate(stored: memoryview, size: int) -> memoryview:

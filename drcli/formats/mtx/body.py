@@ -8,6 +8,7 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.binding.text import Fault, read_entries
 from drcli.errors import InputError
+from drcli.formats.convert import text_of
 from drcli.formats.mtx.header import LONGEST_LINE, Header
 from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source
@@ -103,8 +104,8 @@ def _explain(
 ) -> InputError:
     start = max(block.rfind(b"\n", 0, at), block.rfind(b"\r", 0, at)) + 1
     line = re.split(rb"[\r\n%]", block[start:], maxsplit=1)[0]
-    word = re.split(rb"[ \t]", line[at - start :], maxsplit=1)[0][:40].decode(errors="replace")
-    fields = ["row", "column"][: header.index_count] + ["value"] * (header.field != "pattern")
+    word = text_of(re.split(rb"[ \t]", line[at - start :], maxsplit=1)[0][:40])
+    fields = [*["row", "column"][: header.index_count], "value"][: header.field_count]
     expected = f"{len(line.split())} columns where '{' '.join(fields)}' is expected"
     if fault is Fault.TOO_MANY_FIELDS:
         problem = f"{expected}; remove the extra columns, or correct the banner"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from drcli.errors import InputError
+from drcli.formats.convert import text_of
 from drcli.formats.source import Source
 
 LONGEST_LINE = 2**22
@@ -52,32 +53,28 @@ def read_header(source: Source) -> Header:
     comments = []
     for number, line, end in _lines(source):
         place = f"{source.name}, line {number}"
-        if banner is None and "%matrixmarket" in "".join(line.lower().split()):
-            banner = _parse_banner(_as_text(line), place)
-        elif line.startswith("%"):
-            comments.append(line.encode("latin-1"))
+        if banner is None and b"%matrixmarket" in b"".join(line.lower().split()):
+            banner = _parse_banner(text_of(line), place)
+        elif line.startswith(b"%"):
+            comments.append(line)
         elif banner:  # any line above the banner is a title
             is_vector, is_sparse, _, symmetry = banner
-            shape, count = _parse_size(_as_text(line), is_vector, is_sparse, symmetry, place)
+            shape, count = _parse_size(text_of(line), is_vector, is_sparse, symmetry, place)
             return Header(*banner, shape, count, tuple(comments), end)
     raise InputError(f"{source.name} is cut short before its size line; copy or save it again")
 
 
-def _lines(source: Source) -> Iterator[tuple[int, str, int]]:
+def _lines(source: Source) -> Iterator[tuple[int, bytes, int]]:
     """Each line that is not blank, with its number and the offset of its end."""
-    # Latin-1 keeps one character for each byte, whatever the comments' encoding.
+    # Only a text stream splits at every kind of line end. Latin-1 leaves the bytes as they are.
     with io.TextIOWrapper(source.open(), "latin-1", newline="") as text:
         end = 0
         for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), 1):
             end += len(line)
             if len(line) == LONGEST_LINE:
                 raise InputError(f"{source.name}, line {number} is over 4 MiB long; shorten it")
-            if line := line.removeprefix(codecs.BOM_UTF8.decode("latin-1")).strip(" \t\r\n"):
-                yield number, line, end
-
-
-def _as_text(line: str) -> str:
-    return line.encode("latin-1").decode(errors="replace")
+            if content := line.encode("latin-1").removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n"):
+                yield number, content, end
 
 
 def _parse_banner(line: str, place: str) -> tuple[bool, bool, str, str]:
@@ -102,7 +99,9 @@ def _parse_banner(line: str, place: str) -> tuple[bool, bool, str, str]:
 def _parse_size(
     line: str, is_vector: bool, is_sparse: bool, symmetry: str, place: str
 ) -> tuple[tuple[int, int], int]:
-    names = ["rows"] + ["columns"] * (not is_vector) + ["entries"] * is_sparse
+    names = ["rows"] if is_vector else ["rows", "columns"]
+    if is_sparse:
+        names.append("entries")
     words = line.partition("%")[0].split()
     if len(words) != len(names) or not all(map(_is_size, words)):
         raise InputError(

@@ -1,4 +1,8 @@
-"""From a Matrix Market file to a general matrix, dense or sparse as it was stored."""
+"""From a Matrix Market file to a general matrix, dense or sparse as it was stored.
+
+Ours, since SciPy's reader silently takes 1.5 for 1 under an `integer` banner, doubles a symmetric
+file that lists both triangles, and crashes on a last line that ends in a space.
+"""
 
 from typing import BinaryIO
 
@@ -7,11 +11,12 @@ import numpy as np
 from drcli.arrays import Array, SparseArray
 from drcli.errors import InputError
 from drcli.formats.convert import require_sparse_shape
-from drcli.formats.document import Document, Replacement, Selection
+from drcli.formats.document import Document, Replacement
 from drcli.formats.mtx.body import read_body
 from drcli.formats.mtx.header import Header, read_header
 from drcli.formats.mtx.writer import write_matrix
 from drcli.formats.source import Source
+from drcli.selection import Selection
 from drcli.tensor import Tensor
 
 

@@ -63,6 +63,8 @@ class Table(ABC):
     headings: Sequence[Sequence[str]] = ()
     # Columns whose type in the source says that they are no numbers. "text" may still hold some.
     declared: Mapping[int, Declared] = {}
+    decimal = "."  # the mark in its texts
+    may_have_units = False
     format: str | None = None  # of its file: csv, tsv, xlsx or parquet
 
     @abstractmethod
@@ -249,8 +251,8 @@ class MemoryTable(Table):
         self.name, self.parts = name, parts
         self._rows: Array | None = None  # of the table that these were taken from
         names = [[part.name] if isinstance(part, Texts) else part.names for part in parts]
-        self._starts = np.cumsum([0, *map(len, names)])
-        self.width = int(self._starts[-1])
+        self.starts = np.cumsum([0, *map(len, names)])
+        self.width = int(self.starts[-1])
         self.height = min(
             (len(p.codes if isinstance(p, Texts) else p.values) for p in parts), default=0
         )
@@ -259,14 +261,14 @@ class MemoryTable(Table):
     def pieces(self, columns: Positions) -> Iterator[Texts | Array]:
         """The columns in order: each of text alone, and neighbouring numbers in their own type."""
         chosen = np.asarray(columns, np.int64)
-        owners = np.searchsorted(self._starts, chosen, "right") - 1
+        owners = np.searchsorted(self.starts, chosen, "right") - 1
         starts = np.flatnonzero(np.diff(owners, prepend=-1))
         for start, end in zip(starts, [*starts[1:], len(chosen)], strict=False):
             part = self.parts[owners[start]]
             if isinstance(part, Texts):
                 yield from [part] * (end - start)
             else:
-                yield part.values[:, as_slice(chosen[start:end] - self._starts[owners[start]])]
+                yield part.values[:, as_slice(chosen[start:end] - self.starts[owners[start]])]
 
     def kinds(self, columns: Positions) -> Array:
         blocks = [
@@ -400,6 +402,12 @@ def by_appearance(keys: Array) -> tuple[Array, Array]:
     return codes[keys], firsts
 
 
+def as_printed(values: Array) -> Array:
+    """As float64, in which float32's 0.1 is 0.1 too."""
+    is_short = values.dtype.kind == "f" and values.itemsize < 8 and (values % 1 > 0).any()
+    return (values.astype(str) if is_short else values).astype(np.float64, copy=False)
+
+
 def decimals_needed(values: Array) -> Array:
     """The fewest decimals that show each number, or 15 where none do."""
     decimals = np.zeros(values.shape, np.uint8)
@@ -433,12 +441,23 @@ def join_list(items: Sequence[str]) -> str:
     return ",".join('"' + i.replace('"', '""') + '"' if re.search('[,"]', i) else i for i in items)
 
 
-def as_text_cell(text: str) -> str:
+def unit_around(text: str) -> tuple[str, str]:
+    """What stands before and after the digits of a number, such as `$` and ` %`."""
+    found = re.fullmatch(r"[-+−–]?([^\d.,+−–-]*).*\d[.,]?(\D*)", text)
+    return (found[1], found[2]) if found else ("", "")
+
+
+def spelled(value: float, unit: tuple[str, str], decimals: int, mark: str) -> str:
+    digits = np.format_float_positional(abs(value), min_digits=decimals).rstrip(".")
+    return f"{'-' if value < 0 else ''}{unit[0]}{digits.replace('.', mark)}{unit[1]}"
+
+
+def inert(text: str) -> str:
     """A label for CSV that no spreadsheet will run as a formula. Reading removes the apostrophe."""
     return "'" + text if _FORMULA.match(text) else text
 
 
-def from_text_cell(text: str) -> str:
+def from_inert(text: str) -> str:
     return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
 
 

@@ -5,7 +5,6 @@ lose the label NA and leading zeros.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from drcli._native import ffi, lib
 from drcli.arrays import Array
 from drcli.binding.job import pointer, run
 from drcli.resources import require_memory
-from drcli.table import MAX_DECIMALS, Kind, Positions
+from drcli.table import MAX_DECIMALS, Kind, Part, Positions, Texts, as_printed
 
 BYTES_PER_CELL, BYTES_PER_LINE = 9, 12
 UNCHANGED = np.inf  # as a cell's new value
@@ -154,42 +153,27 @@ def read_texts(texts: Sequence[str], decimal: str = ".") -> Cells:
     return Cells(memoryview(lines.encode(errors="replace")), "\t", decimal)
 
 
-@dataclass(frozen=True)
-class Field:
-    """New columns: `values`, and where there are none or they are NaN, `cells[codes[row]]`."""
-
-    values: Array | None = None  # rows × columns
-    decimals: int = 0
-    prefix: str = ""
-    suffix: str = ""
-    codes: Array | None = None
-    cells: Sequence[bytes] = ()
-
-    @property
-    def width(self) -> int:
-        return 1 if self.values is None else int(self.values.shape[1])
-
-
 class LineWriter:
-    """Writes lines of `fields`. After the first `leading` may come the cells of an old line."""
+    """Writes lines of `parts`, whose texts are quoted already. See dr_cells_output."""
 
-    def __init__(self, fields: Sequence[Field], delimiter: str, decimal: str, leading: int = 0):
-        self._fields = fields
-        self._native = ffi.new("dr_cells_field[]", len(fields))
+    def __init__(self, parts: Sequence[Part], delimiter: str, decimal: str, leading: int = 0):
+        self._parts, self._width = parts, 0
+        self._fields = ffi.new("dr_cells_field[]", len(parts))
         self._output = output = ffi.new("dr_cells_output *")
         output.delimiter, output.decimal = delimiter.encode(), decimal.encode()
-        output.fields, output.field_count, output.leading = self._native, len(fields), leading
-        self._sizes = [np.fromiter(map(len, field.cells), np.int64) for field in fields]
+        output.fields, output.field_count, output.leading = self._fields, len(parts), leading
+        self._sizes: dict[int, Array] = {}
         self._alive: list[object] = []
-        self._width = sum(field.width for field in fields)
-        for native, field, sizes in zip(self._native, fields, self._sizes, strict=True):
-            offsets = np.concatenate([[0], np.cumsum(sizes)])
-            texts = (b"".join(field.cells), encode(field.prefix), encode(field.suffix))
-            buffers = [ffi.new("char[]", text) for text in texts]
-            self._alive += [offsets, buffers]
-            native.text, native.prefix, native.suffix = buffers
-            native.offsets, native.width = _int64s(offsets), field.width
-            native.decimals = min(field.decimals, MAX_DECIMALS)
+        for at, (field, part) in enumerate(zip(self._fields, parts, strict=True)):
+            if isinstance(part, Texts):
+                cells = [*map(encode, part.levels)]
+                self._sizes[at] = np.fromiter(map(len, cells), np.int64)
+                text, offsets = ffi.from_buffer(b"".join(cells)), np.r_[0, self._sizes[at].cumsum()]
+                self._alive += [text, offsets]
+                field.width, field.text, field.offsets = 1, text, _int64s(offsets)
+            else:
+                field.width, field.decimals = len(part.names), min(part.decimals, MAX_DECIMALS)
+            self._width += field.width
 
     def copy_from(self, cells: Cells, kept: Positions, changed: Array, decimals: Array) -> None:
         """Write the `kept` columns of old lines too, the `changed` with these decimals."""
@@ -218,23 +202,20 @@ class LineWriter:
         count = self._output.count = rows.stop - rows.start
         room = copied_bytes + count * (self._width + 1) * lib.DR_CELLS_NUMBER_BYTES
         alive = []
-        for native, field, sizes in zip(self._native, self._fields, self._sizes, strict=True):
-            if field.codes is not None:
-                alive.append(np.ascontiguousarray(field.codes[rows], np.int32))
-                native.codes = pointer(alive[-1], "int32_t")
-                room += int(sizes[alive[-1]].sum())
-            if field.values is None:
-                continue
-            room += count * field.width * len(encode(field.prefix + field.suffix))
-            if field.values.dtype.kind in "iu" and not (
-                field.decimals or field.prefix + field.suffix
-            ):
-                alive.append(field.values[rows].astype(np.int64, order="C"))
-                native.integers = _int64s(alive[-1])
-                native.is_unsigned = field.values.dtype.kind == "u"
+        for at, (field, part) in enumerate(zip(self._fields, self._parts, strict=True)):
+            if isinstance(part, Texts):
+                alive.append(np.ascontiguousarray(part.codes[rows], np.int32))
+                field.codes = pointer(alive[-1], "int32_t")
+                room += int(self._sizes[at][alive[-1]].sum())
+            elif part.values.dtype.kind in "biu" and not part.decimals:
+                alive.append(part.values[rows].astype(np.int64, order="C"))
+                field.integers, field.is_unsigned = (
+                    _int64s(alive[-1]),
+                    part.values.dtype.kind == "u",
+                )
             else:
-                alive.append(np.ascontiguousarray(field.values[rows], np.float64))
-                native.values = pointer(alive[-1], "double")
+                alive.append(np.ascontiguousarray(as_printed(part.values[rows])))
+                field.values = pointer(alive[-1], "double")
         out = np.empty(room, np.uint8)
         return out.data[: lib.dr_cells_write(self._output, pointer(out, "char"))]
 

@@ -88,15 +88,13 @@ void dr_cells_decimals(const dr_cells *cells, const dr_cells_lines *lines, const
 // The most bytes that a number takes, with its quotes and a delimiter but without its unit.
 enum { DR_CELLS_NUMBER_BYTES = 36 };
 
-// New columns. Line i gets the numbers in row i of `values` or `integers`; and where there are none
-// or one is NaN, text number codes[i], or nothing if `codes` is NULL.
+// New columns. Line i gets row i of `values` or `integers`, or else text number codes[i].
 typedef struct {
   int64_t width;
-  const double *values;
+  const double *values; // NaN is a blank
   const int64_t *integers;
   int is_unsigned;
   int decimals; // at most 22; a number that needs more gets them
-  const char *prefix, *suffix;
   const int32_t *codes;
   const char *text; // ready to write
   const int64_t *offsets;

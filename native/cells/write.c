@@ -10,9 +10,12 @@ static const double SCALES[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
                                 1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
                                 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
 
+static const char FEED[] = "\n";
+
 static inline char *put_span(char *out, dr_span text) {
-  if (text.begin < text.end)
-    memcpy(out, text.begin, (size_t)(text.end - text.begin));
+  if (text.begin == text.end)
+    return out;
+  memcpy(out, text.begin, (size_t)(text.end - text.begin));
   return out + (text.end - text.begin);
 }
 
@@ -60,25 +63,20 @@ static inline char *put_number(char *out, const dr_cells_output *output, double 
   return out;
 }
 
-static dr_span span_of(const char *text) {
-  return (dr_span){text, text + strlen(text)};
-}
-
 // Each cell is followed by a delimiter.
 static char *put_field(char *out, const dr_cells_output *output, const dr_cells_field *field,
                        int64_t row) {
-  const dr_number_text unit = {.prefix = span_of(field->prefix), .suffix = span_of(field->suffix)};
+  const dr_number_text no_unit = {0};
   for (int64_t cell = row * field->width; cell < (row + 1) * field->width; cell++) {
-    double value = field->values ? field->values[cell] : NAN;
-    if (field->integers && field->is_unsigned) {
-      out = dr_write_uint64(out, (uint64_t)field->integers[cell]);
-    } else if (field->integers) {
-      out = dr_write_int64(out, field->integers[cell]);
-    } else if (field->codes && isnan(value)) {
+    if (field->values) {
+      out = put_number(out, output, field->values[cell], field->decimals, &no_unit, false);
+    } else if (field->codes) {
       const int64_t *offsets = field->offsets + field->codes[row];
       out = put_span(out, (dr_span){field->text + offsets[0], field->text + offsets[1]});
+    } else if (field->is_unsigned) {
+      out = dr_write_uint64(out, (uint64_t)field->integers[cell]);
     } else {
-      out = put_number(out, output, value, field->decimals, &unit, false);
+      out = dr_write_int64(out, field->integers[cell]);
     }
     *out++ = output->delimiter;
   }
@@ -89,9 +87,7 @@ static char *put_field(char *out, const dr_cells_output *output, const dr_cells_
 static inline char *put_changed(char *out, const dr_cells_output *output, dr_span cell,
                                 bool has_unit, double value, int decimals) {
   dr_span core = dr_core(cell);
-  dr_number_text unit = {.prefix = {cell.end, cell.end}, .suffix = {cell.end, cell.end}};
-  if (has_unit)
-    unit = dr_take_apart(core);
+  dr_number_text unit = has_unit ? dr_take_apart(core) : (dr_number_text){0};
   bool is_quoted = core.begin > cell.begin && *dr_trim(cell).begin == '"' && core.end < cell.end;
   out = put_span(out, (dr_span){cell.begin, core.begin});
   out = put_number(out, output, value, decimals, &unit, is_quoted);
@@ -131,7 +127,7 @@ int64_t dr_cells_write(const dr_cells_output *original, char *out) {
   char *at = out;
   for (int64_t row = 0; row < output->count; row++) {
     const char *start = at;
-    dr_span ending = span_of("\n");
+    dr_span ending = {FEED, FEED + 1};
     for (int64_t f = 0; f < output->leading; f++)
       at = put_field(at, output, &output->fields[f], row);
     if (output->cells) {

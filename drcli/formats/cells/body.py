@@ -56,7 +56,11 @@ def find_copy(grid: Grid, original: Table) -> GridTable:
             return _checked(GridTable(grid, header, filled[np.searchsorted(old, original.body)]))
     lines, count = _Lines(grid, _chosen_lines(grid, None), records=False), len(original.headings)
     end = lines.start(skips_numbers=True) + count
-    if count:
+    if not count and grid.cells.shape[1] > original.width:  # added columns bring a header
+        is_worded = grid.cells.kinds[filled[end]] == Kind.TEXT
+        count = int((is_worded & (grid.counts[:, Kind.TEXT] == 1)).any() and len(filled) > 1)
+        end += count
+    elif count:
         names = set(original.headings[-1]) - {""}
         shared = [len(names.intersection(grid.line_texts(at))) for at in filled[: end + count + 4]]
         end = max(count, int(np.argmax(shared)) + 1) if max(shared) else end
@@ -156,6 +160,7 @@ class _Lines:
         if cells == 1 and self.kinds[line, : self.left + 1].any():
             return True
         is_narrow = self.span > 2 and not self.kinds[line, self.left + 2 :].any()
+        is_narrow &= is_parted or not self.is_numbered[following]
         return cells < self.span and (self._is_note(line) or (is_narrow and self._is_prose(line)))
 
     def start(self, *, skips_numbers: bool) -> int:
@@ -226,6 +231,8 @@ class _Lines:
             return False
         label, is_labelled = self._label(line), self.left not in self.anchors
         if not self._is_heading(line):
+            if self.records:
+                return False
             if self._count(line, Kind.MARK):  # such as dashes for units
                 return is_labelled and not label
             return len(above) > 1 and words.names_lines(label)  # pandas names its index so
@@ -335,13 +342,11 @@ class _Lines:
 
     def table(self, header: Sequence[int], lines: Array) -> GridTable:
         """Of `lines` without comments and the headings of sections."""
-        if self.records:  # a line of delimiters alone is a row of missing values
-            lines = np.arange(lines[0], lines[-1] + 1) if np.ptp(lines) >= len(lines) else lines
-            gaps = np.flatnonzero(self.counts[lines] < min(2, self.span))
-            is_dropped = np.zeros(len(lines), bool)
-            is_dropped[gaps] = ~self.kinds[lines[gaps]].any(axis=1)
-        else:
-            is_dropped = np.zeros(len(lines), bool)
+        first = header[-1] + 1 if header else lines[0]
+        if self.records and lines[-1] - first >= len(lines):
+            # A line of delimiters alone is a row of missing values.
+            lines = np.union1d(lines, first + np.flatnonzero(self.counts[first : lines[-1]] > 1))
+        is_dropped = np.zeros(len(lines), bool)
         bare = np.flatnonzero(~self.is_numbered[lines])
         if not self.records and self.span > 1 and len(self.anchors):
             kinds = self.kinds[lines[bare]]

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from drcli.arrays import Array
 from drcli.binding.cells import Cells
 from drcli.formats.source import Source
-from drcli.table import Coded, Kind, Positions, Table, as_slice, counted, from_text_cell, listed
+from drcli.table import Coded, Kind, Positions, Table, as_slice, counted, from_inert, listed
 
 UNIT = re.compile("[%$€£¥\udc80\udca3\udca5]")
 
@@ -28,6 +28,7 @@ class Grid:
     sheet: str | None = None
     byte_order_mark: bytes = b""
     hidden: tuple[frozenset[int], frozenset[int]] = (frozenset(), frozenset())  # lines, columns
+    uncalculated: Sequence[tuple[int, int]] = ()  # formulas without a value: line, column
 
     @property
     def name(self) -> str:
@@ -55,7 +56,7 @@ class Grid:
 
     def texts(self, lines: ArrayLike, columns: ArrayLike) -> list[str]:
         texts = self.cells.texts(lines, columns)
-        return texts if self.sheet is not None else [*map(from_text_cell, texts)]
+        return texts if self.sheet is not None else [*map(from_inert, texts)]
 
     def line_texts(self, line: int) -> list[str]:
         return self.texts(line, np.arange(self.cells.shape[1]))
@@ -92,6 +93,7 @@ class GridTable(Table):
         suffix = grid.source.suffix
         tabs = suffix == ".tsv" or (suffix != ".csv" and grid.cells.delimiter == "\t")
         self.format = "xlsx" if grid.sheet is not None else "tsv" if tabs else "csv"
+        self.decimal, self.may_have_units = grid.cells.decimal, grid.cells.evidence.decorated > 0
         self.shift = self._header_shift()
         headings = self._headings()
         filled = self._all_counts[:, Kind.MARK :].any(axis=1)
@@ -177,7 +179,7 @@ class GridTable(Table):
         return self._last_row[1][column]
 
     def unit(self, column: int, row: int | None = None) -> str:
-        if not self.grid.cells.evidence.decorated or not self.height:
+        if not self.may_have_units or not self.height:
             return ""
         if row is None:
             row = int((self.kinds([column]) >= Kind.NONFINITE).argmax())

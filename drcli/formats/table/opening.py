@@ -44,9 +44,22 @@ def open_table(
 
         return parquet.read_table(source), selection.key
     grid, key = open_cells(source, selection, like.grid if isinstance(like, GridTable) else None)
-    if like is not None:
-        return find_copy(grid, like), key
-    return find_table(grid, replace(selection, key=key), records=records), key
+    if like is None:
+        table = find_table(grid, replace(selection, key=key), records=records)
+    else:
+        table = find_copy(grid, like)
+    _require_values(table)
+    return table, key
+
+
+def _require_values(table: GridTable) -> None:
+    first, last = min([*table.header, table.body[0]]), table.body[-1]
+    for line, column in table.grid.uncalculated:
+        if first <= line <= last and column < table.width:
+            raise table.error(
+                f"row {line + 1}, {table.title(column)} has a formula that was never calculated; "
+                "open the workbook in a spreadsheet program, recalculate it and save it"
+            )
 
 
 def open_cells(

@@ -1,0 +1,244 @@
+"""Write a workbook again with some cells changed. Its parts are copied, so nothing is lost.
+
+What would give the old numbers back goes: the stored results of formulas, the caches of charts and
+pivot tables, texts that no cell shows any more, and the thumbnail.
+"""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from html import unescape
+from itertools import count
+from typing import BinaryIO
+from xml.sax.saxutils import escape
+
+import numpy as np
+from openpyxl.formula.translate import Translator
+from openpyxl.utils.cell import get_column_letter, range_boundaries
+
+from drcli.binding.cells import UNCHANGED
+from drcli.edits import changed_cells
+from drcli.errors import QuestionError, Reading
+from drcli.formats.cells.grid import UNIT, GridTable
+from drcli.formats.cells.workbook import (
+    GLANCE_ROWS,
+    Workbook,
+    column_of,
+    is_percent_format,
+    open_workbook,
+)
+from drcli.formats.cells.workbook_writing import new_part, number_cell, text_cell
+from drcli.table import Edit, Kind, as_printed, listed, spelled, unit_around
+
+
+def _element(name: str) -> re.Pattern[str]:
+    """Its groups are the prefix of the namespace, the attributes, and the content if it has any."""
+    return re.compile(rf"<(\w+:|){name}(\s[^>]*?|)(?:/>|>(.*?)</\1{name}>)", re.DOTALL)
+
+
+_ROW, _CELL, _FORMULA, _VALUE = map(_element, ("row", "c", "f", "v"))
+_DROPPED = r"[^\"']*(?:calcChain\.xml|docProps/thumbnail\.\w+)"
+_UNREADABLE = {
+    "externalLinks/": "links to other workbooks",
+    "embeddings/": "embedded objects",
+    "model/": "the data model",
+    "revisions/": "tracked changes",
+}
+_ONLY = [Reading("the table alone will do", {"only": True})]
+
+
+def _attribute(attributes: str, name: str) -> str:
+    found = re.search(rf"""\s{name}\s*=\s*["']([^"']*)""", attributes)
+    return found[1] if found else ""
+
+
+def _without(attributes: str, names: str) -> str:
+    return re.sub(rf"""\s(?:{names})\s*=\s*["'][^"']*["']""", "", attributes)
+
+
+def patch(table: GridTable, edit: Edit, stream: BinaryIO) -> tuple[list[str], list[str]]:
+    """Returns what was copied unrounded, and other notes for the summary."""
+    with open_workbook(table.grid.source) as book:
+        patcher = _Patcher(book, table, edit)
+        new = {sheet.part: patcher.sheet(title) for title, sheet in book.sheets.items()}
+        copied = _other_sheets(book, table, new)
+        names = book.archive.namelist()
+        copied += [what for folder, what in _UNREADABLE.items() if f"/{folder}" in " ".join(names)]
+        for part in book.related(book.part, "sharedStrings").values():
+            new[part] = _without_unused(_text(book, part), " ".join(new.values()))
+        for name in names:
+            if name not in new and (text := _without_caches(book, name)):
+                new[name] = text
+        contents = {name: book.archive.read(name) for name in names if name not in new}
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name in dict.fromkeys(names):
+            if not re.fullmatch(_DROPPED, name):
+                archive.writestr(new_part(name), new[name] if name in new else contents[name])
+    stale = "other formulas are kept, and have no values until a spreadsheet opens them"
+    return copied, [stale] if patcher.keeps_formulas else []
+
+
+def _text(book: Workbook, part: str) -> str:
+    book.require_room(part)
+    content = book.archive.read(part)
+    if b"\0" in content[:4]:
+        raise QuestionError(f"{book.source.name} has parts in UTF-16, which cannot be kept", _ONLY)
+    return content.decode()
+
+
+def _other_sheets(book: Workbook, table: GridTable, new: dict[str, str]) -> list[str]:
+    """Those that hold numbers."""
+    titles = []
+    for title, sheet in book.sheets.items():
+        if title == table.grid.sheet:
+            continue
+        cells = _CELL.finditer(new[sheet.part])
+        if any(_attribute(c[2], "t") in ("", "n") and _has_value(c[3]) for c in cells) or (
+            book.grid(title, ".", GLANCE_ROWS).counts[:, Kind.NONFINITE :].any()
+            and not _FORMULA.search(new[sheet.part])
+        ):
+            titles.append(title)
+    if hidden := [title for title in titles if not book.sheets[title].is_visible]:
+        raise QuestionError(
+            f"{book.source.name} has numbers on the hidden sheet {listed(hidden)}, which would be "
+            "published unrounded and unseen; delete it or show it, or leave it out",
+            _ONLY,
+        )
+    return [f"sheet {listed(titles)}"] if titles else []
+
+
+def _has_value(content: str | None) -> bool:
+    found = _VALUE.search(content or "")
+    return bool(found and found[3])
+
+
+class _Patcher:
+    def __init__(self, book: Workbook, table: GridTable, edit: Edit) -> None:
+        self._book, self._table = book, table
+        self._rows = {line: row for row, line in enumerate(table.body.tolist())}
+        self._values = np.full((table.height, table.width), UNCHANGED)
+        self._decimals = np.zeros(table.width, int)
+        for change in edit.changes:
+            where = changed_cells(table, change)
+            self._values[:, change.columns] = np.where(where, as_printed(change.values), UNCHANGED)
+            self._decimals[change.columns] = change.decimals
+        self._percent_styles = {
+            s for s, code in book.number_formats.items() if is_percent_format(code)
+        }
+        self._frozen: dict[str, Translator] = {}  # shared formulas whose first cell is a value now
+        self.keeps_formulas = False
+
+    def sheet(self, title: str) -> str:
+        part, is_own = self._book.sheets[title].part, title == self._table.grid.sheet
+        text, pivots = _text(self._book, part), list(self._pivot_ranges(part))
+        if not is_own and not pivots and not _FORMULA.search(text):
+            return text
+        line = -1
+        self._frozen = {}
+
+        def patched(row: re.Match[str]) -> str:
+            nonlocal line
+            line = int(_attribute(row[2], "r") or line + 2) - 1
+            cleared = [range(a - 1, c) for a, b, c, d in pivots if b - 1 <= line < d]
+            cells = self._cells(row, line, cleared, is_own=is_own)
+            return f"<{row[1]}row{_without(row[2], 'spans')}>{cells}</{row[1]}row>"
+
+        return _ROW.sub(patched, text)
+
+    def _pivot_ranges(self, part: str) -> Iterator[tuple[int, int, int, int]]:
+        for pivot in self._book.related(part, "pivotTable").values():
+            for location in _element("location").finditer(_text(self._book, pivot)):
+                yield range_boundaries(_attribute(location[2], "ref"))
+
+    def _cells(self, row: re.Match[str], line: int, cleared: list[range], *, is_own: bool) -> str:
+        prefix, column = row[1], -1
+        at = self._rows.get(line) if is_own else None
+        is_inside = is_own and (at is not None or line in self._table.header)
+        cells: dict[int, tuple[str, str]] = {}  # the attributes but the place, and the content
+        for cell in _CELL.finditer(row[3] or ""):
+            reference = _attribute(cell[2], "r")
+            column = column_of(reference) if reference else column + 1
+            attributes, content = _without(cell[2], "r"), cell[3] or ""
+            if formula := _FORMULA.search(content):
+                place = f"{get_column_letter(column + 1)}{line + 1}"
+                if is_inside and column < self._table.width:
+                    self._freeze(formula, place)
+                    attributes, content = _without(attributes, "cm"), _FORMULA.sub("", content)
+                else:
+                    attributes, content = _without(attributes, "t|vm"), self._kept(formula, place)
+            elif any(column in span for span in cleared) and _attribute(attributes, "t") in (
+                "",
+                "n",
+            ):
+                content = ""
+            cells[column] = attributes, f">{content}</{prefix}c>" if content else "/>"
+        if at is not None:
+            for column in np.flatnonzero(self._values[at] != UNCHANGED).tolist():
+                old = cells.get(column, ("", ""))[0]
+                new = re.sub("(</?)", rf"\1{prefix}", self._new_cell(at, column, old))
+                cells[column] = _without(old, "t|cm|vm"), new
+        return "".join(
+            f'<{prefix}c r="{get_column_letter(column + 1)}{line + 1}"{attributes}{rest}'
+            for column, (attributes, rest) in sorted(cells.items())
+        )
+
+    def _new_cell(self, row: int, column: int, attributes: str) -> str:
+        value, table = float(self._values[row, column]), self._table
+        if _attribute(attributes, "t") not in ("", "n") and value == value:
+            text = table.text(row, column)
+            if UNIT.search(text):
+                return text_cell(
+                    spelled(value, unit_around(text), self._decimals[column], table.decimal)
+                )
+        return number_cell(value, is_percent=_attribute(attributes, "s") in self._percent_styles)
+
+    def _freeze(self, formula: re.Match[str], place: str) -> None:
+        if _attribute(formula[2], "t") == "shared" and formula[3]:
+            self._frozen[_attribute(formula[2], "si")] = Translator(
+                f"={unescape(formula[3])}", place
+            )
+
+    def _kept(self, formula: re.Match[str], place: str) -> str:
+        self.keeps_formulas = True
+        if first := self._frozen.get(_attribute(formula[2], "si")):
+            return f"<{formula[1]}f>{escape(first.translate_formula(place)[1:])}</{formula[1]}f>"
+        return formula[0]
+
+
+def _without_unused(strings: str, sheets: str) -> str:
+    """Numbers may be stored as text. The other texts keep their places."""
+    cells = re.finditer(r"""\st\s*=\s*["']s["'][^>]*>\s*<(?:\w+:)?v[^>]*>\s*(\d+)""", sheets)
+    used, places = {int(cell[1]) for cell in cells}, count()
+    return _element("si").sub(
+        lambda item: (
+            item[0] if next(places) in used else f"<{item[1]}si><{item[1]}t/></{item[1]}si>"
+        ),
+        strings,
+    )
+
+
+def _without_caches(book: Workbook, name: str) -> str | None:
+    """A part's new text. None if it is to be copied."""
+    if name.endswith(".rels") or name == "[Content_Types].xml":
+        return re.sub(rf"""<[^<>]*["']{_DROPPED}["'][^<>]*/>""", "", _text(book, name))
+    if name == book.part:
+        return _element("calcPr").sub(
+            lambda old: f'<{old[1]}calcPr{_without(old[2], "fullCalcOnLoad")} fullCalcOnLoad="1"/>',
+            _text(book, name),
+        )
+    if re.search(r"/charts/chart[^/]*\.xml$", name):
+        text = _element("(?:num|dlblRange)Cache").sub("", _text(book, name))
+        return _element("numDim").sub(lambda numbers: _element("lvl").sub("", numbers[0]), text)
+    if re.search(r"/pivotCacheRecords[^/]*\.xml$", name):
+        root = _element("pivotCacheRecords")
+        return root.sub(
+            lambda old: f"<{old[1]}pivotCacheRecords{_without(old[2], 'count')}/>",
+            _text(book, name),
+        )
+    if re.search(r"/pivotCacheDefinition[^/]*\.xml$", name):
+        # Pivot tables refer to the items by position, so each is replaced and none removed.
+        text = _without(_text(book, name), "minValue|maxValue|recordCount|refreshOnLoad")
+        numbers = count()
+        text = _element("n").sub(lambda item: f'<{item[1]}n v="{next(numbers)}"/>', text)
+        return re.sub(r"<(\w+:)?pivotCacheDefinition\b", r'\g<0> refreshOnLoad="1"', text, count=1)
+    return None

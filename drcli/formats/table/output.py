@@ -1,0 +1,87 @@
+"""Write any Table, edited, in any table format."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import chain
+from typing import BinaryIO
+
+import numpy as np
+
+from drcli.edits import kept_columns
+from drcli.formats.cells import text_writing
+from drcli.formats.cells.grid import GridTable
+from drcli.table import Edit, Numbers, Table, listed
+
+DRAW = "draw"
+
+
+def write_table(table: Table, edit: Edit, format: str, stream: BinaryIO) -> list[str]:
+    """In its own format, all that the edit does not name stays. Returns notes for the summary."""
+    is_own = table.format == format and not edit.only
+    if not isinstance(table, GridTable):
+        _write([(table, edit)], format, stream, several=False)
+        return []
+    is_reshaped = edit.rows is not None or edit.before or edit.after
+    is_reshaped = is_reshaped or len(kept_columns(table, edit)) < table.width
+    copied = table.numbers_around()
+    notes: list[str] = []
+    if is_own and format == "xlsx" and not is_reshaped:
+        from drcli.formats.cells.workbook_patching import patch
+
+        more, notes = patch(table, edit, stream)
+        copied += more
+    else:
+        _write([(table, edit)], format, stream, several=False)
+        if not is_own or format == "xlsx":
+            return _left_out(table, edit, format)
+    if copied:
+        notes.insert(0, f"copied unrounded: {'; '.join(copied)} (--only leaves them out)")
+    return notes
+
+
+def write_draws(
+    draws: Iterable[tuple[Table, Edit]], format: str, stream: BinaryIO, first: int = 1
+) -> list[str]:
+    """One table after another, under one header, with their numbers from `first` in front."""
+
+    def numbered(number: int, table: Table, edit: Edit) -> tuple[Table, Edit]:
+        height = table.height if edit.rows is None else len(edit.rows)
+        column = Numbers([DRAW], np.broadcast_to(number, (height, 1)))
+        return table, replace(edit, before=[column, *edit.before], only=True)
+
+    rest = iter(draws)
+    table, edit = next(rest)
+    each = enumerate(chain([(table, edit)], rest), first)
+    _write((numbered(number, *draw) for number, draw in each), format, stream, several=True)
+    return _left_out(table, edit, format) if isinstance(table, GridTable) else []
+
+
+def _write(
+    pieces: Iterable[tuple[Table, Edit]], format: str, stream: BinaryIO, *, several: bool
+) -> None:
+    if format == "parquet":
+        from drcli.formats.cells import parquet
+
+        parquet.write(pieces, stream, several=several)
+    elif format == "xlsx":
+        from drcli.formats.cells import workbook_writing
+
+        workbook_writing.write(pieces, stream, DRAW + "s" if several else None)
+    else:
+        text_writing.write(pieces, format, stream)
+
+
+def _left_out(table: GridTable, edit: Edit, format: str) -> list[str]:
+    notes = []
+    if not edit.only and len(table.lines_around()):
+        notes.append("titles and notes are left out: only a rewriting in their own format has them")
+    lines, columns = table.grid.hidden
+    rows = table.body if edit.rows is None else table.body[edit.rows]
+    names = [table.title(c) for c in kept_columns(table, edit).tolist() if c in columns]
+    names += [
+        table.grid.place(line)
+        for line in sorted(lines.intersection(rows.tolist()) if lines else ())
+    ]
+    if names and format != "xlsx":
+        notes.append(f"hidden in the workbook, but not in this format: {listed(names)}")
+    return notes

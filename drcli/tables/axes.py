@@ -1,0 +1,187 @@
+"""From columns of labels to axes, with their labels and groupings."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import overload
+
+import numpy as np
+
+from drcli.arrays import Array
+from drcli.sums import Grouping
+from drcli.table import Kind, Table, by_appearance
+
+_KEPT_LABELS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Key:
+    """A column of labels: row i has the label `levels[codes[i]]`."""
+
+    name: str
+    codes: Array
+    levels: Sequence[str]
+    column: int = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """Keys that nest or determine one another. Row i lies at position `codes[i]`."""
+
+    keys: Sequence[Key]  # the first names the axis
+    codes: Array
+    firsts: Array  # each position's first row
+    # Whether it takes all the keys to tell its positions apart, not just the first.
+    is_joint: bool = False
+
+    @staticmethod
+    def of(keys: Sequence[Key]) -> "Axis":
+        """One position for each combination of the keys' labels that occurs."""
+        return Axis(keys, *by_appearance(combined([key.codes for key in keys])), len(keys) > 1)
+
+    @property
+    def count(self) -> int:
+        return len(self.firsts)
+
+    @property
+    def name(self) -> str:
+        return " ".join(key.name for key in self._naming)
+
+    @property
+    def labels(self) -> "Labels":
+        return self.labels_at(self.firsts)
+
+    def labels_at(self, rows: Array) -> "Labels":
+        return KeyLabels(self._naming, rows)
+
+    @property
+    def _naming(self) -> Sequence[Key]:
+        return self.keys if self.is_joint else self.keys[:1]
+
+    def groupings(self, axis: int, positions: Array | None = None) -> list[Grouping]:
+        """What the wider keys make of all the positions, or of some."""
+        rows = self.firsts if positions is None else self.firsts[positions]
+        found = []
+        for key in () if self.is_joint else self.keys[1:]:
+            codes, firsts = by_appearance(key.codes[rows])
+            if 1 < len(firsts) < len(rows):
+                labels = KeyLabels([key], rows[firsts])
+                found.append(Grouping(axis, key.name, len(firsts), codes, labels))
+        return found
+
+
+class Labels(Sequence[str]):
+    """The labels of some rows, decoded only on demand: a table may have millions."""
+
+    def __init__(self, rows: Array) -> None:
+        self._rows = rows
+
+    def cells(self, positions: Array) -> list[list[str]]:
+        """Some of the labels, column by column."""
+        return self._parts(self._rows[positions])
+
+    @abstractmethod
+    def _parts(self, rows: Array) -> list[list[str]]: ...
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        if len(self) <= _KEPT_LABELS:
+            return self._all[index]
+        if isinstance(index, slice):
+            return self._read(self._rows[index])
+        return self._read(self._rows[[index]])[0]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self[:])
+
+    @cached_property
+    def _all(self) -> list[str]:
+        return self._read(self._rows)
+
+    def _read(self, rows: Array) -> list[str]:
+        parts = self._parts(rows)
+        if len(parts) == 1:
+            return parts[0]
+        return [" ".join(filter(None, cells)) for cells in zip(*parts, strict=True)]
+
+
+class KeyLabels(Labels):
+    def __init__(self, keys: Sequence[Key], rows: Array) -> None:
+        super().__init__(rows)
+        self._keys = keys
+
+    def _parts(self, rows: Array) -> list[list[str]]:
+        return [[key.levels[code] for code in key.codes[rows].tolist()] for key in self._keys]
+
+
+class RowLabels(Labels):
+    """Without any `columns`, rows are named by their place in the file."""
+
+    def __init__(self, table: Table, columns: Sequence[int], rows: Array) -> None:
+        super().__init__(rows)
+        self._table, self._columns = table, columns
+
+    def _parts(self, rows: Array) -> list[list[str]]:
+        if not self._columns:
+            return [[self._table.row_place(row) for row in rows.tolist()]]
+        return [self._table.texts(column, rows) for column in self._columns]
+
+
+def combined(codes: Sequence[Array]) -> Array:
+    """One number for each row, equal where all of its codes are."""
+    numbers = codes[0]
+    for own in codes[1:]:
+        size = int(own.max(initial=0)) + 1
+        if (int(numbers.max(initial=0)) + 1) * size >= 2**62:
+            numbers = by_appearance(numbers)[0]
+        numbers = numbers.astype(np.int64) * size + own
+    return numbers
+
+
+def count_distinct(codes: Sequence[Array]) -> int:
+    return len(by_appearance(combined(codes))[1])
+
+
+def read_keys(table: Table, columns: Sequence[int], rows: Array | None = None) -> list[Key]:
+    """A wider label that is written once for its block holds for the rows below it."""
+    keys, is_open = [], np.ones(table.height, bool)
+    for column in columns:
+        codes, levels = table.coded(column)
+        if column != columns[-1] and 4 * table.counts[column, Kind.BLANK] >= table.height:
+            is_open &= table.kinds([column])[:, 0] == Kind.BLANK
+            codes = codes[np.maximum.accumulate(np.where(is_open, 0, np.arange(table.height)))]
+        else:
+            is_open[:] = False
+        keys.append(Key(table.title(column), codes if rows is None else codes[rows], levels, column))
+    return keys
+
+
+def find_axes(table: Table, columns: Sequence[int]) -> list[Axis]:
+    """The axes that columns of labels make, in their order."""
+    return as_axes([Key(table.title(column), *table.coded(column), column) for column in columns])
+
+
+def as_axes(keys: Sequence[Key]) -> list[Axis]:
+    """A key joins the axis of one that determines it, as a county does its state."""
+    alone = [Axis.of([key]) for key in keys]
+    axes: dict[int, Axis] = {}
+    for number in sorted(range(len(keys)), key=lambda number: -alone[number].count):
+        key = keys[number]
+        for place, axis in axes.items():
+            if _determines(axis, key, slice(4096)) and _determines(axis, key, slice(None)):
+                axes[place] = replace(axis, keys=[*axis.keys, key])
+                break
+        else:
+            axes[number] = alone[number]
+    return [axes[place] for place in sorted(axes)]
+
+
+def _determines(axis: Axis, key: Key, rows: slice) -> bool:
+    return np.array_equal(key.codes[axis.firsts][axis.codes[rows]], key.codes[rows])

@@ -1,0 +1,204 @@
+"""Find the totals that open or close a run of positions, by running sums.
+
+Each pass finds the innermost blocks and takes their parts off the list, so the next pass sees the
+subtotals side by side. A pass costs one sort of the positions.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from drcli.arrays import Array
+from drcli.tables.evidence import MARGIN_BITS, Equation, Sample, spread
+from drcli.tables.words import Naming
+
+MAX_DEPTH = 32
+_PROBED_CELLS = 3
+_FIRST_LOOK = 1024  # in a long list, so many of the largest positions are tried before all are
+_BATCH = 2**15
+_CLOSE = 0.25  # the share by which a total may miss and still be near its sum
+
+
+class Blocks:
+    """A block is a row of three numbers: its total's place in the list, its start and its end."""
+
+    def __init__(self, sample: Sample, namings: Array, known: Sequence[Equation] = ()) -> None:
+        self._sample, self._namings = sample, namings.copy()
+        self._listed = np.arange(len(sample))
+        self._is_total = np.zeros(len(sample), bool)
+        self.equations: list[Equation] = []
+        self.add(known)
+
+    def add(self, equations: Sequence[Equation]) -> None:
+        if equations:
+            self.equations += equations
+            self._is_total[[equation.total for equation in equations]] = True
+            is_part = np.zeros(len(self._sample), bool)
+            is_part[np.concatenate([equation.parts for equation in equations])] = True
+            self._listed = self._listed[~is_part[self._listed]]
+
+    def add_up(self) -> None:
+        """Take the blocks that the numbers show."""
+        for _ in range(MAX_DEPTH):
+            if len(self._listed) < 2 or not self._take(self._proven()):
+                return
+
+    def follow_names(self) -> None:
+        """Give each remaining named total the parts that come nearest to it."""
+        for _ in range(MAX_DEPTH):
+            if not len(pending := self._pending()):
+                return
+            blocks, misses = self._nearest(pending)
+            certain = self._namings[self._listed[blocks[:, 0]]] == Naming.CERTAIN
+            if not self._take(blocks[misses <= _CLOSE]):
+                doubtful = self._namings == Naming.LIKELY
+                if doubtful.any():
+                    self._namings[doubtful] = Naming.HINTED
+                elif not self._take(blocks[certain]):
+                    return
+            self.add_up()
+
+    def _pending(self) -> Array:
+        listed = self._listed
+        return np.flatnonzero((self._namings[listed] >= Naming.LIKELY) & ~self._is_total[listed])
+
+    def _take(self, blocks: Array) -> bool:
+        """Accept the blocks in their order, unless they overlap."""
+        taken, equations = np.zeros(len(self._listed), bool), []
+        for total, start, end in blocks.tolist():
+            if not taken[start:end].any():
+                taken[start:end] = True
+                parts = np.delete(self._listed[start:end], total - start)
+                equations.append(Equation.of_sum(int(self._listed[total]), parts))
+        self.add(equations)
+        return bool(equations)
+
+    def _list(self, array: Array) -> Array:
+        return array if len(self._listed) == len(array) else array[self._listed]
+
+    def _proven(self) -> Array:
+        values, digest = self._list(self._sample.values), self._list(self._sample.digest)
+        sizes, places = np.abs(digest), np.flatnonzero(~self._list(self._is_total))
+        named = np.flatnonzero(self._list(self._namings))
+        # Single cells still add up where another is suppressed, or is an average.
+        cells = spread(values.shape[1], _PROBED_CELLS) if values.shape[1] > 1 else []
+        probes = [_Running(own) for own in (digest, *(values[:, cell] for cell in cells))]
+        if len(places) > 8 * _FIRST_LOOK:
+            largest = np.argpartition(sizes, -_FIRST_LOOK)[-_FIRST_LOOK:]
+            few = np.unique(np.r_[largest, named, spread(len(sizes), _FIRST_LOOK)])
+            first = self._tried(few, probes, named, sizes)
+            if not len(first):
+                return first
+        return self._tried(places, probes, named, sizes)
+
+    def _tried(self, places: Array, probes: list["_Running"], named: Array, sizes: Array) -> Array:
+        count, namings = len(sizes), self._list(self._namings)
+        starts, ends = _between(self._pending(), places, count)
+        blocks = [np.array([[at, 0, count] for at in {*named[:64].tolist(), int(sizes.argmax())}])]
+        for probe in probes:
+            blocks.append(np.c_[places, np.maximum(probe.start(places), starts), places + 1])
+            blocks.append(np.c_[places, places, np.minimum(probe.end(places), ends)])
+        tried = np.concatenate(blocks)
+        tried = tried[(tried[:, 2] - tried[:, 1] > 1) & ~self._list(self._is_total)[tried[:, 0]]]
+        bits = self._weigh(tried)
+        tried, first = np.unique(tried[bits > -np.inf], axis=0, return_index=True)
+        bits, parts = bits[bits > -np.inf][first], tried[:, 2] - tried[:, 1] - 1
+        naming, is_all = namings[tried[:, 0]], parts == count - 1
+        good = (naming >= Naming.LIKELY) | ((naming == Naming.HINTED) & (bits >= 2))
+        good |= is_all & (parts > 1) & (bits >= MARGIN_BITS)
+        surplus = bits - np.log2(parts) - MARGIN_BITS
+        good |= (parts > 1) & (surplus >= _price(surplus[parts > 1], count))
+        if (others := good & (parts > 1)).any():
+            # Beside real blocks, a position that repeats its neighbour is a block of one.
+            opens = tried[:, 0] == tried[:, 1]
+            good |= (parts == 1) & (surplus >= 0) & (opens == (opens[others].mean() > 0.5))
+        tried, bits, parts = tried[good], bits[good], parts[good]
+        return np.asarray(tried[np.lexsort((tried[:, 1], -parts, -bits, sizes[tried[:, 0]]))])
+
+    def _weigh(self, blocks: Array) -> Array:
+        sample, bits = self._sample, np.full(len(blocks), -np.inf)
+        values, blank = self._list(sample.values), self._list(sample.blank)
+        running, gaps = _cumulative(values), _cumulative(blank) if blank.any() else None
+        for first in range(0, len(blocks), _BATCH):
+            at, start, end = blocks[first : first + _BATCH].T
+            totals, terms = self._listed[at], end - start - 1
+            sums = running[end] - running[start] - values[at]
+            open_ = np.zeros(sums.shape, bool) if gaps is None else gaps[end] > gaps[start]
+            # Weighed as if no one part were large, and with that part only if worth the search.
+            hope = sample.bits(totals, sums, np.zeros(sums.shape), terms, open_)
+            least = np.where(self._namings[totals], -1e9, MARGIN_BITS)
+            own = np.flatnonzero(hope >= least)
+            rival = np.zeros((len(own), sums.shape[1]))
+            for row, block in enumerate(own.tolist()):
+                if terms[block] > 1:
+                    parts = np.abs(values[start[block] : end[block]])
+                    parts[at[block] - start[block]] = 0
+                    rival[row] = parts.max(axis=0)
+            if len(own):
+                weighed = sample.bits(totals[own], sums[own], rival, terms[own], open_[own])
+                bits[first + own] = weighed
+        return bits
+
+    def _nearest(self, pending: Array) -> tuple[Array, Array]:
+        """Each pending total's best block and its miss, best first."""
+        count, values = len(self._listed), self._list(self._sample.values)
+        fences = np.union1d(pending, np.flatnonzero(self._list(self._is_total)))
+        (near_start, near_end), (start, end) = (
+            _between(own, pending, count) for own in (fences, pending)
+        )
+        everything = np.zeros_like(pending), np.full_like(pending, count)
+        starts = np.stack([near_start, start, pending, pending, everything[0]])
+        ends = np.stack([pending + 1, pending + 1, near_end, end, everything[1]])
+        running, stated = _cumulative(values), values[pending]
+        sums = running[ends] - running[starts] - stated
+        shares = np.minimum(np.abs(sums - stated) / np.where(stated, np.abs(stated), np.inf), 1)
+        # The root favours a block that is exact in some cells.
+        misses = (np.sqrt(shares).sum(axis=2) / np.maximum((stated != 0).sum(axis=1), 1)) ** 2
+        misses[ends - starts < 2] = np.inf
+        best = misses.argmin(axis=0), np.arange(len(pending))
+        blocks, misses = np.c_[pending, starts[best], ends[best]], misses[best]
+        order = np.argsort(misses, kind="stable")[: np.isfinite(misses).sum()]
+        return blocks[order], misses[order]
+
+
+class _Running:
+    """Running sums of one number for each position, to find the run that a position may add up."""
+
+    def __init__(self, values: Array) -> None:
+        self._values, self._sums = values, _cumulative(values)
+        self._order = None if values.min() >= 0 else np.argsort(self._sums, kind="stable")
+        self._sorted = self._sums if self._order is None else self._sums[self._order]
+
+    def start(self, places: Array) -> Array:
+        return self._find(self._sums[places] - self._values[places], last=False)
+
+    def end(self, places: Array) -> Array:
+        return self._find(self._sums[places + 1] + self._values[places], last=True)
+
+    def _find(self, wanted: Array, last: bool) -> Array:
+        """Of equal sums the first or the last, so that a block takes in the zeros at its edge."""
+        above = np.clip(np.searchsorted(self._sorted, wanted), 1, len(self._sorted) - 1)
+        low, high = self._sorted[above - 1], self._sorted[above]
+        nearest = np.where(wanted - low <= high - wanted, low, high)
+        found = np.searchsorted(self._sorted, nearest, "right" if last else "left") - last
+        return found if self._order is None else self._order[found]
+
+
+def _cumulative(values: Array) -> Array:
+    sums = np.zeros((len(values) + 1, *values.shape[1:]))
+    np.cumsum(values, axis=0, out=sums[1:])
+    return sums
+
+
+def _between(fences: Array, places: Array, count: int) -> tuple[Array, Array]:
+    """The start and end of the stretch around each place that holds no other fence."""
+    padded = np.r_[-1, fences, count]
+    before, after = np.searchsorted(padded, places), np.searchsorted(padded, places, "right")
+    return padded[before - 1] + 1, padded[after]
+
+
+def _price(surplus: Array, tries: int) -> float:
+    """The bits that so many tries explain. Many blocks support each other (Benjamini-Hochberg)."""
+    prices = np.log2(tries / np.arange(1, len(surplus) + 1))
+    passed = np.flatnonzero(np.sort(surplus)[::-1] >= prices)
+    return max(float(prices[passed[-1]]), 0) if len(passed) else np.inf

@@ -1,0 +1,195 @@
+"""Find the sums and differences whose parts lie anywhere along an axis.
+
+Two searches propose them. Short ones show as equal digests of two signed sets of positions. Where
+cells outnumber positions, the null space of the sample shows those of any length.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from itertools import combinations, product
+
+import numpy as np
+
+from drcli.arrays import Array
+from drcli.tables import words
+from drcli.tables.blocks import Blocks
+from drcli.tables.evidence import MARGIN_BITS, MAX_SEARCHED, Equation, Sample
+
+_MAX_SETS = 30_000
+_MAX_PROPOSALS = 1000
+
+
+def find_equations(
+    matrix: Array, namings: Array, names: Sequence[str], known: Sequence[Equation] = ()
+) -> list[Equation]:
+    """Every total and difference among the rows of `matrix`, parts before their totals.
+
+    A position may be the total of several equations, of which the first defines it.
+    """
+    with np.errstate(all="ignore"):
+        sample = Sample(matrix)
+        blocks = Blocks(sample, namings, known)
+        blocks.add_up()
+        if 3 <= len(sample) <= MAX_SEARCHED:
+            blocks.add(_scattered(sample, namings, blocks.equations))
+        blocks.follow_names()
+    found = blocks.equations[len(known) :]
+    if len(sample) > MAX_SEARCHED:
+        return [*known, *found]
+    totals = {equation.total for equation in blocks.equations}
+    return [*known, *(_as_difference(own, sample, namings, names, totals) for own in found)]
+
+
+def find_derived(block: Array, names: Sequence[str]) -> dict[int, dict[int, int]]:
+    """The columns of `block` that are exactly sums or differences of others.
+
+    Each comes with the sign of each of its parts, none of which is itself derived.
+    """
+    derived: dict[int, dict[int, int]] = {}
+    values = np.nan_to_num(block)
+    for total, parts, signs in find_equations(block.T, words.namings(names), names):
+        size = np.abs(values[:, parts]).sum(axis=1)
+        is_exact = (np.abs(values[:, parts] @ signs - values[:, total]) <= 1e-6 * size).all()
+        flat = np.zeros(block.shape[1], np.int64)
+        for part, sign in zip(parts.tolist(), signs.tolist(), strict=True):
+            for leaf, own in derived.get(part, {part: 1}).items():
+                flat[leaf] += sign * own
+        if not is_exact or total in derived or flat[total]:
+            continue
+        derived[total] = {int(leaf): int(flat[leaf]) for leaf in np.flatnonzero(flat)}
+        for other in derived.values():
+            sign = other.pop(total, 0)
+            for leaf, own in derived[total].items() if sign else ():
+                other[leaf] = other.get(leaf, 0) + sign * own
+    return derived
+
+
+def _as_difference(
+    equation: Equation, sample: Sample, namings: Array, names: Sequence[str], totals: set[int]
+) -> Equation:
+    """`end = start + change` is the same equation as `change = end - start`, which is meant."""
+    if namings[equation.total] or len(equation.parts) < 2:
+        return equation
+    terms = [equation.total, *equation.parts.tolist()]
+    chosen = [term for term in terms if words.names_difference(names[term])]
+    chosen = chosen or [term for term in terms if sample.values[term].min() < 0]
+    if len(chosen) != 1 or chosen[0] in totals:
+        return equation
+    totals.add(chosen[0])
+    return equation.solved_for(chosen[0])
+
+
+def _scattered(sample: Sample, namings: Array, known: Sequence[Equation]) -> list[Equation]:
+    """The shortest identities that do not follow from each other or from those `known`."""
+    complete = ~sample.blank[~sample.blank.all(axis=1)].any(axis=0)
+    values = sample.values[:, complete] if complete.sum() >= 3 else sample.values
+    # Equal positions are no identity, and neither are empty ones.
+    distinct = np.sort(np.unique(values, axis=0, return_index=True)[1])
+    distinct = distinct[values[distinct].any(axis=1)]
+    if len(distinct) < 3:
+        return []
+    found = np.concatenate([_equal_digests(values[distinct]), _null_space(values[distinct], sample)])
+    lengths = np.count_nonzero(found, axis=1)
+    found = found[(lengths >= 3) & (np.abs(found).max(axis=1, initial=0) == 1)]
+    found = np.unique(found * found[np.arange(len(found)), (found != 0).argmax(1), None], axis=0)
+    # Of equally short ones, a sum comes before a difference of sums.
+    order = np.lexsort((-np.abs(found.sum(axis=1)), np.count_nonzero(found, axis=1)))
+    proposals = np.zeros((min(len(found), _MAX_PROPOSALS), len(sample)))
+    proposals[:, distinct] = found[order[:_MAX_PROPOSALS]]
+    new = proposals.copy()
+    if len(proposals) and known:
+        spanned = np.zeros((len(known), len(sample)))
+        for row, (total, parts, signs) in zip(spanned, known, strict=True):
+            row[parts], row[total] = signs, -1
+        new -= new @ np.linalg.pinv(spanned, 1e-9) @ spanned
+    equations = []
+    for number, proposal in enumerate(proposals):
+        if (length := np.linalg.norm(new[number])) > 1e-6:
+            equation = _as_equation(proposal, sample)
+            if _is_proven(equation, sample, bool(namings[equation.total]), len(distinct)):
+                equations.append(equation)
+                direction = new[number] / length
+                new -= np.outer(new @ direction, direction)
+    return equations
+
+
+def _as_equation(coefficients: Array, sample: Sample) -> Equation:
+    """Solved for the term that stands alone on its side, or else for the largest."""
+    terms = np.flatnonzero(coefficients)
+    signs = coefficients[terms].astype(np.int8)
+    is_alone = np.array([np.count_nonzero(signs == sign) == 1 for sign in signs])
+    at = is_alone.argmax() if is_alone.any() else np.abs(sample.values[terms]).sum(1).argmax()
+    return Equation(int(terms[at]), np.delete(terms, at), np.delete(signs, at) * -signs[at])
+
+
+def _is_proven(equation: Equation, sample: Sample, is_named: bool, positions: int) -> bool:
+    total, parts, signs = equation
+    terms = sample.values[parts]
+    rival = np.abs(terms[signs > 0]).max(axis=0, initial=0)
+    gaps = sample.blank[parts].any(axis=0)
+    evidence = [(signs @ terms)[None], rival[None], np.array([len(parts)]), gaps[None]]
+    tries = math.log2(math.comb(positions - 1, len(parts)))
+    tries += 0 if is_named else math.log2(positions)
+    tries += 0 if (signs > 0).all() else len(parts)
+    return bool(sample.bits(np.array([total]), *evidence)[0] >= tries + MARGIN_BITS)
+
+
+@cache
+def _signed_sets(count: int) -> tuple[Array, Array]:
+    """The members and signs of all small sets, the first sign positive. Sign 0 pads them."""
+    sizes = [1]
+    while sizes[-1] < (count + 1) // 2:
+        size = sizes[-1] + 1
+        if size > 2 and math.comb(count, size) * 2 ** (size - 1) > _MAX_SETS:
+            break
+        sizes.append(size)
+    members, signs = [], []
+    for size in sizes:
+        sets = np.array([*combinations(range(count), size)], np.int16)
+        choices = np.array([(1, *rest) for rest in product((1, -1), repeat=size - 1)], np.int8)
+        padding = ((0, 0), (0, sizes[-1] - size))
+        members.append(np.pad(np.repeat(sets, len(choices), axis=0), padding))
+        signs.append(np.pad(np.tile(choices, (len(sets), 1)), padding))
+    return np.concatenate(members), np.concatenate(signs)
+
+
+def _equal_digests(values: Array) -> Array:
+    members, signs = _signed_sets(len(values))
+    weights = np.random.default_rng(0).uniform(1, 2, values.shape[1])
+    terms = (values * weights).sum(axis=1)[members] * signs
+    digests = terms.sum(axis=1)
+    order = np.argsort(np.abs(digests))
+    noise = 1e-13 * np.abs(terms).sum(axis=1)[order]
+    equal = np.diff(np.abs(digests[order])) <= noise[1:] + noise[:-1]
+    # Each set is paired with the smallest of its equals, which comes first in the list of sets.
+    starts = np.flatnonzero(np.r_[True, ~equal])
+    smallest = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(order)))
+    pairs = np.c_[order, smallest][order != smallest]
+    pairs = pairs[np.argsort(pairs.sum(axis=1), kind="stable")[: 8 * _MAX_PROPOSALS]]
+    found = np.zeros((len(pairs), len(values)), np.int8)
+    for sets, side in zip(pairs.T, (1, -1), strict=True):
+        flips = np.where(digests[sets] < 0, -side, side).astype(np.int8)[:, None]
+        np.add.at(found, (np.arange(len(sets))[:, None], members[sets]), signs[sets] * flips)
+    return found
+
+
+def _null_space(values: Array, sample: Sample) -> Array:
+    """Express each position by smaller ones: exactly, and then to within printing."""
+    count, cells = values.shape
+    found = [np.zeros((0, count), np.int8)]
+    norms = np.linalg.norm(values, axis=1)
+    if cells < count or not np.isfinite(norms).all():
+        return found[0]
+    order = np.argsort(norms, kind="stable")
+    rests = np.empty(count)
+    rests[order] = np.abs(np.linalg.qr(values[order].T, "r").diagonal())
+    printing = np.minimum(float(np.median(sample.unit)) * 2 * math.sqrt(cells), 0.02 * norms)
+    for follows in (rests <= 1e-9 * norms, rests <= printing):
+        if follows.any():
+            weights = np.linalg.lstsq(values[~follows].T, values[follows].T)[0]
+            rows = np.zeros((follows.sum(), count), np.int8)
+            rows[:, ~follows] = np.rint(np.clip(weights.T, -2, 2))
+            rows[np.arange(len(rows)), np.flatnonzero(follows)] = -1
+            found.append(rows)
+    return np.concatenate(found)

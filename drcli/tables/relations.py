@@ -1,0 +1,236 @@
+"""Equations along one axis, as a linear map, and as the sums that a rounding must keep.
+
+Every total owns a *remainder*: what it holds beyond its parts, which is 0 if it is exact. A stated
+value is then the sum of the leaves and remainders under it, and those are what is rounded.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from drcli.arrays import Array, SparseArray
+from drcli.sums import NO_GROUP, Grouping
+from drcli.tables.blocks import MAX_DEPTH
+from drcli.tables.evidence import Equation
+
+_MAX_NEGATING_WORK = 2 * 10**7
+
+
+def _sparse(data: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> SparseArray:
+    from scipy.sparse import csr_array  # slow to import, and a table without totals needs none
+
+    return csr_array((data.astype(np.float64), (rows, columns)), shape=shape)
+
+
+def equation_matrix(equations: Sequence[Equation], count: int) -> SparseArray:
+    """A row for each equation, with the signs of its parts."""
+    rows = np.repeat(np.arange(len(equations)), [len(own.parts) for own in equations])
+    parts = np.concatenate([own.parts for own in equations])
+    signs = np.concatenate([own.signs for own in equations])
+    return _sparse(signs, rows, parts, (len(equations), count))
+
+
+def _picking(positions: Array, count: int) -> SparseArray:
+    rows = np.arange(len(positions))
+    return _sparse(np.ones(len(rows)), rows, positions, (len(rows), count))
+
+
+@dataclass(frozen=True)
+class Relations:
+    """How the positions of an axis follow from each other."""
+
+    heights: Array  # 0 for a leaf, and for a total more than for any of its parts
+    is_shown: Array  # leaves and differences: the data of an output without totals
+    under: SparseArray = None  # positions × positions: the leaves and remainders in each
+    # Further equations, such as a total's second breakdown, and the sign of each position in them.
+    identities: Sequence[Equation] = ()
+    parents: Array | None = None  # the total that each position is a part of, or itself
+
+    @staticmethod
+    def of(count: int, equations: Sequence[Equation]) -> "Relations":
+        defining: dict[int, Equation] = {}
+        for equation in equations:
+            # With two terms on each side, none of them is more derived than the others.
+            if not (equation.signs.min() < 0 and np.count_nonzero(equation.signs > 0) > 1):
+                defining.setdefault(equation.total, equation)
+        heights = _heights(count, list(defining.values()))
+        defining = {total: own for total, own in defining.items() if heights[total]}
+        identities = [own for own in equations if defining.get(own.total) is not own]
+        is_shown, parents = heights == 0, np.arange(count)
+        if not equations:
+            return Relations(heights, is_shown)
+        under = itself = _picking(np.arange(count), count)
+        if defining:
+            totals = np.array(list(defining))
+            parts = _picking(totals, count).T @ equation_matrix(list(defining.values()), count)
+            for _ in range(heights.max()):
+                under = (itself + parts @ under).tocsr()
+        for total, parts, signs in defining.values():
+            is_shown[total] = signs.min() < 0
+            parents[parts] = parents[parts] if is_shown[total] else total
+        return Relations(heights, is_shown, under, identities, parents)
+
+    @staticmethod
+    def crossed(codes: Sequence[Array], axes: Sequence["Relations"]) -> "Relations":
+        """For rows with a position on several axes: one is under another if it is so on each."""
+        pairs = list(zip(codes, axes, strict=True))
+        count = len(codes[0])
+        if not any(axes):
+            return Relations.of(count, [])
+        heights = np.sum([axis.heights[own] for own, axis in pairs], axis=0)
+        is_shown = np.all([axis.is_shown[own] for own, axis in pairs], axis=0)
+        totals = np.flatnonzero(heights)
+        # Axis by axis, pair each row with the beginnings of the totals' labels that it lies under.
+        rows, signs = np.arange(count), np.ones(count)
+        prefixes, of_totals = np.zeros(count, np.int64), np.zeros(len(totals), np.int64)
+        for own, axis in pairs:
+            size = len(axis.heights)
+            above = axis.under.T.tocsr() if axis else _picking(np.arange(size), size)
+            step = above[own[rows]].tocoo()
+            listed, of_totals = np.unique(of_totals * size + own[totals], return_inverse=True)
+            wanted = prefixes[step.row] * size + step.col
+            found = np.minimum(np.searchsorted(listed, wanted), len(listed) - 1)
+            hit = listed[found] == wanted
+            rows, signs = rows[step.row[hit]], (signs[step.row] * step.data)[hit]
+            prefixes = found[hit]
+        leaves = np.flatnonzero(heights == 0)
+        owners = np.r_[totals[np.argsort(of_totals)][prefixes], leaves]
+        data = np.r_[signs, np.ones(len(leaves))]
+        under = _sparse(data, owners, np.r_[rows, leaves], (count, count))
+        return Relations(heights, is_shown, under)
+
+    def __bool__(self) -> bool:
+        return self.under is not None
+
+    @property
+    def totals(self) -> Array:
+        return np.flatnonzero(self.heights)
+
+    def add_up(self, cells: Array, signed: bool = True) -> None:
+        """Turn the remainders along the first axis of `cells` into their totals."""
+        if len(totals := self.totals):
+            under = self.under[totals]
+            cells[totals] = (under if signed else abs(under)) @ cells
+
+    def identity_matrix(self) -> SparseArray:
+        """A row for each identity, which gives 0 on stated values where it holds."""
+        count, totals = len(self.heights), np.array([own.total for own in self.identities])
+        return _picking(totals, count) - equation_matrix(self.identities, count)
+
+
+def _heights(count: int, equations: Sequence[Equation]) -> Array:
+    """Equations that go round in a circle, or nest without end, define nothing."""
+    heights = np.zeros(count, np.int8)
+    if not equations:
+        return heights
+    totals = np.array([own.total for own in equations])
+    parts = np.concatenate([own.parts for own in equations])
+    starts = np.cumsum([0, *(len(own.parts) for own in equations[:-1])])
+    for _ in range(MAX_DEPTH + 1):
+        new = np.maximum.reduceat(heights[parts], starts) + 1
+        if np.array_equal(new, heights[totals]):
+            break
+        heights[totals] = new
+    heights[heights > MAX_DEPTH] = 0
+    return heights
+
+
+@dataclass
+class AxisSums:
+    """One axis of the tensor that is rounded, with the sums along it."""
+
+    positions: Array  # the leaves, and then the totals whose remainders are rounded with them
+    hidden: int = 0
+    signs: Array | None = None  # -1 for the positions that enter the tensor negated
+    nested: list[Grouping] = field(default_factory=list)
+    crossing: list[Grouping] = field(default_factory=list)
+    has_total: bool = False  # of all the positions
+
+
+def axis_sums(relations: Relations, used: Array, axis: int, labels: Sequence[str]) -> AxisSums:
+    """`used` marks the leaves and the remainders that hold anything."""
+    totals = relations.totals
+    hidden = totals[used[totals]]
+    result = AxisSums(np.r_[np.flatnonzero(used & (relations.heights == 0)), hidden], len(hidden))
+    if not relations:
+        return result
+    from scipy.sparse import vstack
+
+    stated = [relations.under[totals]]
+    if relations.identities:
+        stated.append(relations.identity_matrix() @ relations.under)
+    sums = vstack(stated, "csr")[:, result.positions]
+    sums.eliminate_zeros()
+    owners = np.r_[totals, [own.total for own in relations.identities]].astype(np.int64)
+    if (signs := _negations(sums, len(totals))).min(initial=1) < 0:
+        result.signs = signs
+        sums.data *= signs[sums.indices]
+    _arrange(result, sums, axis, [labels[owner] for owner in owners.tolist()])
+    return result
+
+
+def _negations(sums: SparseArray, first_identity: int) -> Array:
+    """Negate one side of `men + women = young + old`, and it is a plain sum that nests.
+
+    Otherwise each row's sum would count everyone twice, which few roundings can keep. So of
+    many breakdowns of one total, every second is negated.
+    """
+    signs, is_paired = np.ones(sums.shape[1]), np.zeros(sums.shape[1], bool)
+    identities = sums[first_identity:]
+    identities = identities[np.diff(identities.indptr) > 1]
+    if identities.shape[0] * (sums.nnz + sums.shape[1]) > _MAX_NEGATING_WORK:
+        return signs
+    totals, unpaired = abs(sums[:first_identity]), [np.zeros(len(signs))]
+    sizes = totals.sum(axis=1)
+    for number in range(identities.shape[0]):
+        identity = identities[[number]].toarray()[0]
+        for own in (identity - other for other in unpaired[:1] + unpaired[1:][-8:]):
+            whole = [side for side in (own < 0, own > 0) if np.all(totals @ side % sizes.clip(1) == 0)]
+            if whole and np.abs(own).max() == 1 and not is_paired[own != 0].any():
+                signs[whole[0]], is_paired[own != 0] = -1, True
+                break
+        else:
+            unpaired.append(identity)
+    return signs
+
+
+def _arrange(result: AxisSums, sums: SparseArray, axis: int, names: Sequence[str]) -> None:
+    """Sort the sums, largest first, into levels that nest and families that cross them."""
+    count, sizes = len(result.positions), np.diff(sums.indptr)
+    levels: list[Array] = []  # for each depth, the sum that each position is in
+    crossing: list[tuple[Array, Array]] = []
+    innermost, depths = np.full(count, NO_GROUP), {NO_GROUP: 0}
+    for number in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > 1)].tolist():
+        span = slice(sums.indptr[number], sums.indptr[number + 1])
+        members, factors = sums.indices[span], sums.data[span]
+        parent, is_plain = int(innermost[members[0]]), abs(factors.sum()) == np.abs(factors).max() * len(members)
+        is_plain = is_plain and abs(factors[0]) == 1
+        if is_plain and len(members) == count:
+            result.has_total = True
+        elif is_plain and (innermost[members] == parent).all():
+            if parent == NO_GROUP or sizes[parent] > len(members):
+                if depths[parent] == len(levels):
+                    levels.append(np.full(count, NO_GROUP))
+                levels[depths[parent]][members] = innermost[members] = number
+                depths[number] = depths[parent] + 1
+        else:
+            family = next((own for own in crossing if own[0][members].max() == NO_GROUP), None)
+            if family is None:
+                crossing.append(family := (np.full(count, NO_GROUP), np.ones(count, np.int64)))
+            family[0][members], family[1][members] = number, factors
+    for level in levels:
+        alone = np.where(level == NO_GROUP, len(names) + np.arange(count), level)
+        result.nested.append(_grouping(axis, alone, names))
+    for level, factors in crossing:
+        result.crossing.append(_grouping(axis, level, names, factors))
+
+
+def _grouping(
+    axis: int, numbers: Array, names: Sequence[str], factors: Array | None = None
+) -> Grouping:
+    present = np.unique(numbers[numbers != NO_GROUP])
+    codes = np.where(numbers == NO_GROUP, NO_GROUP, np.searchsorted(present, numbers))
+    labels = [names[number] if number < len(names) else "" for number in present.tolist()]
+    is_plain = factors is None or bool((factors == 1).all())
+    return Grouping(axis, "subtotal", len(present), codes, labels, None if is_plain else factors)

@@ -1,0 +1,413 @@
+"""Decide which columns are labels and which are data, and ask where a wrong guess would do harm.
+
+A code that is rounded is destroyed, and a count that is taken for a code is published.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from drcli.arrays import Array
+from drcli.errors import QuestionError, Reading
+from drcli.labels import comparable
+from drcli.selection import Selection
+from drcli.table import NO_COLUMNS, Kind, Table, by_appearance, join_list, listed, shown, split_list
+from drcli.tables import words
+from drcli.tables.axes import combined, read_keys
+
+SAMPLED_ROWS = 20_000
+_OTHER_READINGS = 4
+
+
+class Role(IntEnum):
+    EMPTY = 0
+    LABEL = 1
+    DATA = 2
+    KEPT = 3  # copied on the user's word
+    OTHER = 4  # numbers that were not chosen: copied, unless they follow from the data
+    TEXT = 5  # copied, and no label
+
+
+_MEANINGS = {
+    Role.LABEL: "{} holds labels",
+    Role.DATA: "{} is to be rounded",
+    Role.KEPT: "{} may be published unrounded",
+    Role.OTHER: "{} is to be left out",
+}
+
+
+class Doubt(NamedTuple):
+    problem: str
+    roles: Sequence[Role]  # likeliest first
+    needs_columns: bool = True  # whether it takes `--columns` to make it data, or just `--index`
+
+
+@dataclass
+class Roles:
+    """Until `settle` has passed, each column in doubt has its likeliest role."""
+
+    table: Table
+    selection: Selection
+    of: Array  # each column's Role
+    index: list[int] | None  # as the user gave it
+    kept_rows: list[int]
+    doubts: dict[int, Doubt] = field(default_factory=dict)
+
+    def having(self, *roles: Role) -> Array:
+        return np.flatnonzero(np.isin(self.of, roles))
+
+    @property
+    def labels(self) -> list[int]:
+        return self.having(Role.LABEL).tolist() if self.index is None else self.index
+
+    def doubt(self, column: int, doubt: Doubt) -> None:
+        self.doubts[column], self.of[column] = doubt, doubt.roles[0]
+
+    def settle(self, doubtful_rows: Sequence[int]) -> None:
+        """Ask about all doubts at once, so that each reading goes through as it stands."""
+        if not self.doubts and not doubtful_rows:
+            return
+        table, doubts = self.table, dict(sorted(self.doubts.items()))
+        problems = [doubt.problem for doubt in doubts.values()]
+        problems += [f"{table.row_place(row)} {NOT_RECOMPUTED}" for row in doubtful_rows]
+        more = f" ({len(problems) - 1:,} more in doubt)" if len(problems) > 1 else ""
+        readings = [*self._readings(doubts, doubtful_rows)][: _OTHER_READINGS + 1]
+        details = [
+            (name, listed([table.title(column) for column in self.having(role).tolist()], 12))
+            for name, role in (("labels", Role.LABEL), ("data", Role.DATA), ("copied", Role.KEPT))
+            if role in self.of
+        ]
+        details += [("in doubt", problem) for problem in problems[1:6]]
+        raise QuestionError(f"{table.name}: {problems[0]}{more}", readings, details)
+
+    def _readings(self, doubts: dict[int, Doubt], rows: Sequence[int]) -> Iterator[Reading]:
+        likeliest = {column: doubt.roles[0] for column, doubt in doubts.items()}
+        if rows:
+            places = listed([self.table.row_place(row) for row in rows])
+            meaning = "".join(f"{part}, and " for part in self._meanings(likeliest))
+            yield Reading(meaning + _MEANINGS[Role.KEPT].format(places), self._options({}, rows))
+            options = {"keep": NO_COLUMNS} | self._options({}, [])
+            yield Reading(meaning + _MEANINGS[Role.DATA].format(places), options)
+        elif Role.DATA in self.of:
+            yield Reading(", and ".join(self._meanings(likeliest)), self._options({}, rows))
+        changes = [{c: role} for c, doubt in doubts.items() for role in doubt.roles[1:]]
+        if len(doubts) > 1:
+            changes.insert(0, {c: doubt.roles[1] for c, doubt in doubts.items()})
+        for change in changes[: 2 * _OTHER_READINGS]:
+            if Role.DATA in change.values() or set(self.having(Role.DATA).tolist()) - set(change):
+                meaning = ", and ".join(self._meanings(change))
+                yield Reading(meaning, self._options(change, rows))
+
+    def _meanings(self, roles: dict[int, Role]) -> Iterator[str]:
+        for role, meaning in _MEANINGS.items():
+            if titles := [self.table.title(c) for c, own in roles.items() if own == role]:
+                yield meaning.format(titles[0] if len(titles) == 1 else f"each of {listed(titles)}")
+
+    def _options(self, change: dict[int, Role], rows: Sequence[int]) -> dict[str, str | bool]:
+        table, roles, options = self.table, self.of.copy(), dict[str, str | bool]()
+        roles[list(change)] = list(change.values())
+        chosen = [(roles[column], doubt) for column, doubt in self.doubts.items()]
+        if any(Role.LABEL in doubt.roles for _, doubt in chosen):
+            # A column of remarks on the right is no axis.
+            is_text = table.counts[:, Kind.TEXT] > 0
+            is_remark = is_text & (np.arange(table.width) > np.argmax(roles == Role.DATA))
+            labels = np.flatnonzero((roles == Role.LABEL) & ~is_remark).tolist()
+            options["index"] = table.spell([*dict.fromkeys([*(self.index or ()), *labels])])
+        leaves_out = any(role == Role.OTHER for role, _ in chosen)
+        if leaves_out or any(role == Role.DATA and doubt.needs_columns for role, doubt in chosen):
+            options["columns"] = self.selection.columns or table.spell(np.flatnonzero(roles == Role.DATA))
+        kept = [f"row:{table.row_number(row)}" for row in [*self.kept_rows, *rows]]
+        if rows or any(role == Role.KEPT for role, _ in chosen):
+            columns = np.flatnonzero(roles == Role.KEPT)
+            options["keep"] = ",".join([table.spell(columns)] * bool(len(columns)) + kept)
+        return options | {"only": True} if leaves_out else options
+
+
+NOT_RECOMPUTED = "holds shares or rates that cannot be recomputed from the counts"
+
+
+def find_roles(table: Table, selection: Selection) -> Roles:
+    index = None
+    if selection.index is not None:
+        index = [] if selection.index.lower() == NO_COLUMNS else table.select(selection.index)
+    chosen = None if selection.columns is None else table.select(selection.columns)
+    kept, kept_rows = _kept(table, selection.keep)
+    named = {"--index": index or [], "--columns": chosen or [], "--keep": kept}
+    for first, second in (("--index", "--columns"), ("--index", "--keep")):
+        if both := sorted(set(named[first]) & set(named[second])):
+            raise table.error(f"{first} and {second} both have {table.title(both[0])}; keep one")
+    roles = Roles(table, selection, np.zeros(table.width, np.int8), index, kept_rows)
+    is_used = table.counts[:, Kind.BLANK] < table.height
+    roles.of[chosen or []] = np.where(is_used[chosen or []], Role.DATA, Role.EMPTY)
+    roles.of[index or []], roles.of[kept] = Role.LABEL, Role.KEPT
+    for text in selection.reserved:
+        for column in table.select(text.rpartition("::")[2]):
+            is_text = table.counts[column, Kind.TEXT]
+            is_last = np.count_nonzero(table.counts[roles.of == 0, Kind.NONFINITE :].any(1)) < 2
+            if not (roles.of[column] or is_text or (is_last and chosen is None)):
+                roles.of[column] = Role.KEPT
+    _Judge(roles, is_used).judge_all()
+    if Role.DATA not in roles.of and not any(Role.DATA in d.roles for d in roles.doubts.values()):
+        for doubt in roles.doubts.values():
+            raise table.error(f"{doubt.problem}; leave only a number or a mark such as - there")
+        labels = listed([table.title(column) for column in roles.labels])
+        seen = f" (labels: {labels})" if labels else ""
+        raise table.error(f"no column holds data: name the columns to round with --columns{seen}")
+    return roles
+
+
+def _kept(table: Table, text: str | None) -> tuple[list[int], list[int]]:
+    """The columns, and the rows that are given as `row:12`."""
+    if text is None or text.lower() == NO_COLUMNS:
+        return [], []
+    items = [text] if table.named(text) else split_list(text)
+    places = {comparable(item) for item in items if item.startswith("row:")}
+    numbers = {f"row:{table.row_number(row)}": row for row in range(table.height if places else 0)}
+    for place in sorted(places - set(numbers)):
+        raise table.error(f"--keep has {shown(place)}, which is no row of the table")
+    columns = join_list([item for item in items if item not in places])
+    return table.select(columns) if columns or not places else [], sorted(map(numbers.__getitem__, places))
+
+
+class _Judge:
+    def __init__(self, roles: Roles, is_used: Array) -> None:
+        table = self._table = roles.table
+        self._roles, self._used = roles, np.flatnonzero(is_used)
+        self._rows = np.arange(min(table.height, SAMPLED_ROWS))
+        self._numbers = table.counts[:, Kind.NONFINITE :].sum(axis=1)
+        self._texts = table.counts[:, Kind.TEXT]
+        self._is_numeric = self._numbers > self._texts
+        self._last = int(np.flatnonzero(self._numbers).max(initial=-1))
+        # The last heading speaks for a column: those above it name its group.
+        self._names = [
+            next(filter(None, cells[::-1]), "") for cells in zip(*table.headings, strict=True)
+        ] or table.names
+        self._is_code = words.which(words.names_code, self._names)
+        self._is_label = self._is_code | words.which(words.names_label, self._names)
+        self._has_columns = roles.selection.columns is not None
+        self._labels: list[int] = []  # so far, left of the data
+        self._is_leading = True
+
+    def judge_all(self) -> None:
+        table, roles = self._table, self._roles
+        is_plain = (self._texts == 0) & ~self._is_label & (table.counts[:, Kind.CODE] == 0)
+        is_plain[list(table.declared)] = False
+        numbers = Role.OTHER if self._has_columns else Role.DATA
+        for column in self._used.tolist():
+            if roles.of[column]:
+                pass
+            elif is_plain[column] and not self._is_leading:
+                roles.of[column] = numbers
+            elif isinstance(verdict := self._judge(column), Doubt):
+                self._weigh(column, verdict)
+            elif verdict == Role.LABEL:
+                roles.of[column] = Role.LABEL if roles.index is None else Role.TEXT
+            else:
+                roles.of[column] = numbers
+            if self._is_leading:
+                self._is_leading = roles.of[column] not in (Role.DATA, Role.OTHER)
+                self._labels += [column] if roles.of[column] == Role.LABEL else []
+
+    def _weigh(self, column: int, doubt: Doubt) -> None:
+        """An option that lists the labels, or the data, settles most doubts about the rest."""
+        roles = self._roles
+        is_label = doubt.roles[0] == Role.LABEL and self._is_leading and roles.index is None
+        if not self._has_columns:
+            if roles.index is None or doubt.needs_columns:
+                roles.doubt(column, doubt)
+            else:
+                roles.of[column] = Role.DATA
+        elif is_label and roles.selection.only:
+            roles.doubt(column, doubt._replace(roles=(Role.LABEL, Role.OTHER)))
+        else:
+            roles.of[column] = Role.LABEL if is_label else Role.OTHER
+
+    def _judge(self, column: int) -> Role | Doubt:
+        table, is_first = self._table, column == self._used[0]
+        if table.declared.get(column) in ("index", "category"):
+            return Role.LABEL
+        if is_first and not table.names[column] and any(table.names):
+            return Role.LABEL
+        if self._texts[column]:
+            return self._judge_text(column)
+        if not self._numbers[column]:  # marks alone, such as NA for Namibia
+            is_key = is_first or self._is_label[column] or words.names_end(self._names[column])
+            return Role.LABEL if self._is_leading and is_key else Role.DATA
+        if table.counts[column, Kind.DECIMAL] and (table.column(column)[self._rows] % 1 > 0).any():
+            if not (self._is_leading and self._is_label[column] and column < self._last):
+                return Role.DATA
+        if self._is_leading and column == self._last and not self._has_columns:
+            if not self._is_code[column] or not self._labels[1:]:
+                return Role.DATA
+        return self._judge_numbers(column)
+
+    def _judge_text(self, column: int) -> Role | Doubt:
+        table, numbers = self._table, self._numbers[column]
+        rows = np.flatnonzero(table.kinds([column])[:, 0] == Kind.TEXT)[:200]
+        texts = table.texts(column, rows)
+        is_first = column == self._used[0]
+        patterns = [words.COUNT_WITH_NUMBER]
+        if not (is_first or self._is_label[column]):
+            patterns.append(words.COUNT_WITH_NOTE)
+            patterns += [words.COUNT_WITH_UNIT] if numbers or not self._is_leading else []
+        noted = [any(pattern.fullmatch(text) for pattern in patterns) for text in texts]
+        if 2 * sum(noted) < len(texts) or (self._is_leading and self._is_label[column]):
+            is_key = self._is_label[column] or (self._is_leading and (is_first or self._repeat()))
+            are_bands = all(words.BAND.fullmatch(text) or words.naming(text) for text in texts)
+            are_names = self._is_leading and len(set(texts)) > min(numbers, 100)
+            is_worded = self._texts[column] > numbers or self._is_label[column]
+            if not numbers or (is_key and (are_bands or (self._is_leading and is_worded))) or are_names:
+                return Role.LABEL
+        at = noted.index(True) if any(noted) else 0
+        found = f"{table.place(int(rows[at]), column)} has {shown(texts[at])!r}"
+        if any(noted):
+            return Doubt(f"{found}, a number with a note that cannot be rounded", _NOT_ROUNDED)
+        return Doubt(f"{found} among numbers", _NOT_ROUNDED)
+
+    def _judge_numbers(self, column: int) -> Role | Doubt:
+        table, name = self._table, self._names[column]
+        values = self._values(column)
+        later = self._used[self._used > column]
+        beside = int(later[0]) if len(later) else column
+        is_named = bool(self._is_label[column]) or self._is_paired(column, beside)
+        is_padded = table.counts[column, Kind.CODE] > 0
+        padded = table.counts[self._is_numeric & ~self._is_label, Kind.CODE] > 0
+        # Rows that have labels of their own need no more, so it takes more to believe in them.
+        is_needed = self._is_leading and (not self._labels or self._repeat())
+        if is_named:
+            is_coded = is_padded or _are_years(values) or _is_patterned(values, 6)
+            is_coded |= _is_rising(values, 2 if is_needed else 7) or _is_counting(values, 3)
+            is_coded |= bool(self._is_code[column]) and _are_serials(values)
+            is_coded |= is_needed and (self._is_paired(column, beside) or self._tells_apart(column))
+            is_coded |= self._is_leading and self._precedes_text(column)
+            if is_coded and self._is_leading:
+                return Role.LABEL
+            is_likely = is_coded or (self._is_leading and not self._labels)
+            return self._doubt(column, "is named like labels", is_likely, needs_columns=is_coded)
+        if is_padded:
+            is_likely = not words.names_value(name) and not padded.all()
+            if is_likely and self._is_leading and (not self._labels or self._precedes_text(column)):
+                return Role.LABEL
+            return self._doubt(column, "has leading zeros", is_likely)
+        if not self._is_leading or words.names_value(name) or (values < 0).any():
+            return Role.DATA
+        if words.are_alike(name, self._names[beside]) or words.naming(name) or name.isdigit():
+            return Role.DATA
+        return self._judge_unnamed(column, values, self._values(beside))
+
+    def _judge_unnamed(self, column: int, values: Array, beside: Array) -> Role | Doubt:
+        """Whole numbers left of the data, whose name says nothing."""
+        table, has_header = self._table, bool(self._table.headings)
+        is_counting = _is_counting(values, 3 if has_header else 4) and not _is_counting(beside, 3)
+        is_ordered = _is_rising(values, 3 if _are_serials(values) else 7) and not _is_rising(beside, 7)
+        is_dated = _are_years(values) and not _are_years(beside) and len(values) > 2
+        is_patterned = _is_patterned(values, 6) and (has_header or len(self._used) == 3)
+        if self._precedes_text(column):
+            if is_counting or is_ordered or is_dated or is_patterned:
+                return Role.LABEL
+            return self._doubt(column, "stands before a column of labels", is_likely=True)
+        if self._is_edge_end(column):
+            return Role.LABEL
+        if is_counting and has_header and not self._labels and len(values) > 3:
+            return Role.LABEL
+        if is_counting or is_dated or is_patterned or (is_ordered and (not self._labels or _are_serials(values))):
+            return self._doubt(column, "has values like those of labels", is_likely=True)
+        if self._labels and self._repeat() and self._tells_apart(column):
+            gaps = table.row_number(table.height - 1) - table.row_number(0) >= table.height
+            is_likely = 4 * len(np.unique(values)) <= 3 * len(values)
+            if is_likely or not gaps:
+                return self._doubt(column, "tells apart rows whose labels repeat", is_likely)
+        return Role.DATA
+
+    def _doubt(self, column: int, why: str, is_likely: bool, needs_columns: bool = False) -> Doubt:
+        problem = f"{shown(self._table.title(column))} may hold labels or data: it {why}"
+        roles = (Role.LABEL, Role.DATA) if is_likely else (Role.DATA, Role.LABEL)
+        return Doubt(problem, roles, needs_columns)
+
+    def _values(self, column: int) -> Array:
+        values = self._table.column(column)[: len(self._rows)]
+        return np.asarray(values[np.isfinite(values)])
+
+    def _count(self, columns: Sequence[int]) -> int:
+        """How many different rows these columns have."""
+        keys = read_keys(self._table, columns)
+        return len(by_appearance(combined([key.codes for key in keys]))[1])
+
+    def _repeat(self) -> bool:
+        """Whether the labels so far leave many rows alike."""
+        return bool(self._labels) and 4 * self._count(self._labels) <= 3 * self._table.height
+
+    def _tells_apart(self, column: int) -> bool:
+        """Alone, or with the next column, as the first of two keys does."""
+        following = [c for c in self._used[self._used > column][:1].tolist() if c != self._last]
+        before = self._count(self._labels) if self._labels else 1
+        count = self._count([*self._labels, column])
+        if count < self._table.height and following and 2 * count <= self._table.height + before:
+            count = self._count([*self._labels, column, *following])
+        return (bool(self._labels) or count > self._count([column])) and 10 * count >= 9 * self._table.height
+
+    def _precedes_text(self, column: int) -> bool:
+        """Labels stand together, left of the data."""
+        later = self._used[(self._used > column) & (self._used < self._last)][:2]
+        return bool(((self._texts > 4 * self._numbers)[later]).any() and self._is_worded(later))
+
+    def _is_worded(self, columns: Array) -> bool:
+        column = int(columns[np.argmax(self._texts[columns] > 0)])
+        texts = self._table.texts(column, self._rows[:20])
+        return not any(words.COUNT_WITH_NOTE.fullmatch(text) for text in texts)
+
+    def _is_paired(self, column: int, beside: int) -> bool:
+        """Named like one end of an edge, and next to the other; or first, as `paper` may be."""
+        if not self._is_leading or not words.names_end(self._names[column]):
+            return False
+        others = [self._names[other] for other in (*self._labels[-1:], beside) if other != column]
+        return any(map(words.names_end, others)) or (
+            not self._labels and len(self._names[column]) > 1
+        )
+
+    def _is_edge_end(self, column: int) -> bool:
+        """Two columns of whole numbers without a header, which list pairs with a fraction each."""
+        table, used = self._table, self._used.tolist()
+        if table.headings or len(used) != 3 or not table.counts[used[2], Kind.DECIMAL]:
+            return False
+        if table.counts[used[:2], Kind.DECIMAL].any():
+            return False
+        return self._count(used[:1]) < table.height == self._count(used[:2])
+
+
+_NOT_ROUNDED = (Role.OTHER, Role.KEPT)
+
+
+def _is_rising(values: Array, least: int) -> bool:
+    return len(values) >= least and bool((np.diff(values) > 0).all())
+
+
+def _is_counting(values: Array, least: int) -> bool:
+    return len(values) >= least and bool((np.abs(np.diff(values)) == 1).all()) and np.ptp(values) == len(values) - 1
+
+
+def _are_years(values: Array) -> bool:
+    return bool(len(values) and values.min() >= 1800 and values.max() <= 2100)
+
+
+def _are_serials(values: Array) -> bool:
+    """Of four or more digits, and all of one length or with a leading zero lost."""
+    if len(values) < 2 or values.min() < 1000:
+        return False
+    return len(str(int(values.min()))) == len(str(int(values.max())))
+
+
+def _is_patterned(values: Array, least: int) -> bool:
+    """In runs, or in a cycle, as the keys of a sorted table are."""
+    count, distinct = len(values), len(np.unique(values))
+    if count < least or distinct < 2 or 2 * distinct > count:
+        return False
+    steps = np.diff(values)
+    common = np.unique(values, return_counts=True)[1].max()
+    in_runs = np.count_nonzero(steps) + 1 <= max(distinct, count // 6) and 3 * common <= 2 * count
+    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    in_cycles = count >= 24 and rises > 4 * falls and 2 * rises > count
+    return bool(in_runs or in_cycles or (values[distinct:] == values[:-distinct]).all())

@@ -81,6 +81,9 @@ class Labels(Sequence[str]):
         """Some of the labels, column by column."""
         return self._parts(self._rows[positions])
 
+    def take(self, positions: Array) -> list[str]:
+        return self._read(self._rows[positions])
+
     @abstractmethod
     def _parts(self, rows: Array) -> list[list[str]]: ...
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from drcli.arrays import Array, SparseArray
 from drcli.sums import NO_GROUP, Grouping
+from drcli.tables.axes import Labels
 from drcli.tables.blocks import MAX_DEPTH
 from drcli.tables.evidence import Equation
 
@@ -145,10 +146,11 @@ class AxisSums:
     signs: Array | None = None  # -1 for the positions that enter the tensor negated
     nested: list[Grouping] = field(default_factory=list)
     crossing: list[Grouping] = field(default_factory=list)
+    labelled: list[Grouping] = field(default_factory=list)  # by wider labels, without subtotals
     has_total: bool = False  # of all the positions
 
 
-def axis_sums(relations: Relations, used: Array, axis: int, labels: Sequence[str]) -> AxisSums:
+def axis_sums(relations: Relations, used: Array, axis: int, labels: Labels) -> AxisSums:
     """`used` marks the leaves and the remainders that hold anything."""
     totals = relations.totals
     hidden = totals[used[totals]]
@@ -166,7 +168,7 @@ def axis_sums(relations: Relations, used: Array, axis: int, labels: Sequence[str
     if (signs := _negations(sums, len(totals))).min(initial=1) < 0:
         result.signs = signs
         sums.data *= signs[sums.indices]
-    _arrange(result, sums, axis, [labels[owner] for owner in owners.tolist()])
+    _arrange(result, sums, axis, labels.take(owners))
     return result
 
 

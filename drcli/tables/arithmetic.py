@@ -1,0 +1,214 @@
+"""A table's numbers as leaves and remainders, and those as the tensor that is rounded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from drcli.arrays import Array, Coordinates, Values
+from drcli.sums import Grouping, Sums
+from drcli.table import as_slice
+from drcli.tables.axes import Axis, Labels
+from drcli.tables.evidence import NOISE, printed_unit, printing_error, spread
+from drcli.tables.relations import AxisSums, Relations, axis_sums
+from drcli.tensor import Tensor
+
+
+def block(array: Array, rows: Array, columns: Array) -> Array:
+    """A view, where the positions have no gaps."""
+    return array[as_slice(rows)][:, as_slice(columns)]
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """In *cells*, each total's place holds its remainder. In *stated* values, it holds the total."""
+
+    down: Relations
+    across: Relations
+
+    def __bool__(self) -> bool:
+        return bool(self.down or self.across)
+
+    @cached_property
+    def heights(self) -> Array:
+        return np.asarray(self.down.heights.astype(np.int16)[:, None] + self.across.heights)
+
+    def stated(self, cells: Array, signed: bool = True) -> Array:
+        values = np.array(cells, np.float64)
+        self.across.add_up(values.T, signed)
+        self.down.add_up(values, signed)
+        return values
+
+    def cells(self, stated: Array) -> Array:
+        """A blank counts as 0, and a blank total as the sum of its parts."""
+        is_number = ~np.isnan(stated)
+        if not self:
+            return stated if is_number.all() else np.where(is_number, stated, 0)
+        cells = np.where(is_number & (self.heights == 0), stated, 0)
+        noise = NOISE * self.stated(np.abs(cells), signed=False)
+        for height in range(1, self.heights.max() + 1):
+            own = np.nonzero(is_number & (self.heights == height))
+            rests = stated[own] - self.stated(cells)[own]
+            cells[own] = np.where(np.abs(rests) > np.minimum(noise[own], 0.25), rests, 0)
+        return cells
+
+    def leaves(self, cells: Array) -> Array:
+        return np.where(self.heights == 0, cells, 0) if self else cells
+
+    def are_misprints(self, cells: Array, stated: Array, step: float) -> bool:
+        """Whether decimals that were cut off explain every remainder, and none reaches a step."""
+        unit = printed_unit(np.nan_to_num(stated[spread(len(stated), 256)]))
+        drift = np.nan_to_num(np.abs(stated - self.stated(self.leaves(cells))))
+        terms = self.stated(self.heights == 0, signed=False)
+        allowed = np.maximum(unit * printing_error(terms), 2e-7 * np.abs(np.nan_to_num(stated)))
+        return bool(unit < 1 and (drift <= 1.001 * allowed).all() and drift.max() < 0.999 * step)
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """Where the tensor's entries lie among a table's cells."""
+
+    tensor: Tensor
+    rows: Array
+    columns: Array
+    signs: Sequence[Array] = ()  # factors of the block of those rows and columns
+
+    def values(self, cells: Array) -> Values:
+        data = block(cells, self.rows, self.columns)
+        for signs in self.signs:
+            data = data * signs
+        old = self.tensor.values
+        if isinstance(old, Coordinates):
+            return replace(old, data=np.ascontiguousarray(data[:, 0]))
+        return data if data.flags.f_contiguous else np.ascontiguousarray(data)
+
+    def cells(self, values: Values, shape: tuple[int, ...]) -> Array:
+        data = np.asarray(values.data if isinstance(values, Coordinates) else values)
+        data = data.reshape(len(self.rows), len(self.columns))
+        for signs in self.signs:
+            data = data * signs
+        if data.shape == shape and not any(self.tensor.hidden):
+            return data
+        cells = np.zeros(shape)
+        cells[np.ix_(self.rows, self.columns)] = data
+        return cells
+
+    def holding(self, cells: Array) -> "Arrangement":
+        return replace(self, tensor=replace(self.tensor, values=self.values(cells)))
+
+
+@dataclass(frozen=True)
+class WideShape:
+    """A matrix with the table's own rows and columns."""
+
+    labels: tuple[Labels, Labels]
+    is_labelled: tuple[bool, bool]
+    axis: Axis | None = None  # whose wider labels group the rows
+
+    def plain(self) -> "WideShape":
+        return replace(self, axis=None)
+
+    def arrange(self, cells: Array, arithmetic: Arithmetic, used: Sequence[Array]) -> Arrangement:
+        """`used` marks the rows and the columns to take. A total counts if it has a remainder."""
+        sides = []
+        for axis, relations in enumerate((arithmetic.down, arithmetic.across)):
+            taken = used[axis].copy()
+            taken[relations.totals] &= cells.take(relations.totals, axis).any(axis=1 - axis)
+            sides.append(axis_sums(relations, taken, axis, self.labels[axis]))
+        rows, columns = (side.positions for side in sides)
+        if self.axis and not sides[0].nested:
+            sides[0].labelled = self.axis.groupings(0, self.axis.codes[rows])
+        labels = [
+            _Chosen(own, side) if is_labelled else None
+            for own, side, is_labelled in zip(self.labels, sides, self.is_labelled, strict=True)
+        ]
+        signs = [
+            side.signs.reshape(shape)
+            for side, shape in zip(sides, ((-1, 1), (1, -1)), strict=True)
+            if side.signs is not None
+        ]
+        values = np.broadcast_to(0.0, (len(rows), len(columns)))
+        return Arrangement(_tensor(values, (), labels, sides), rows, columns, signs).holding(cells)
+
+
+@dataclass(frozen=True)
+class LongShape:
+    """One entry for each row, at the place that its labels give."""
+
+    axes: Sequence[Axis]
+    relations: Sequence[Relations]  # among each axis's positions
+
+    def plain(self) -> "LongShape":
+        return replace(self, relations=[Relations.of(axis.count, []) for axis in self.axes])
+
+    def arrange(self, cells: Array, arithmetic: Arithmetic, used: Sequence[Array]) -> Arrangement:
+        column = np.flatnonzero(used[1] & (arithmetic.across.heights == 0))
+        is_leaf = arithmetic.down.heights == 0
+        rows = np.flatnonzero(used[0] & (is_leaf | (cells[:, column[0]] != 0)))
+        sides, coords, labels, signs = [], [], [], []
+        for number, (axis, relations) in enumerate(zip(self.axes, self.relations, strict=True)):
+            codes = axis.codes if len(rows) == len(cells) else axis.codes[rows]
+            taken = np.ones(axis.count, bool)
+            if len(rows) < len(cells):
+                taken = np.bincount(codes, minlength=axis.count) > 0
+            side = axis_sums(relations, taken, number, axis.labels)
+            if side.hidden or len(side.positions) < axis.count:
+                places = np.zeros(axis.count, np.int64)
+                places[side.positions] = np.arange(len(side.positions))
+                codes = places[codes]
+            side.labelled = [] if side.nested else axis.groupings(number, side.positions)
+            sides.append(side)
+            coords.append(codes)
+            labels.append(_Chosen(axis.labels, side))
+            signs += [] if side.signs is None else [side.signs[codes, None]]
+        shape = tuple(len(side.positions) for side in sides)
+        values = Coordinates(tuple(coords), np.zeros(0), shape)
+        names = tuple(axis.name for axis in self.axes)
+        return Arrangement(_tensor(values, names, labels, sides), rows, column, signs).holding(cells)
+
+
+def _tensor(
+    values: Values,
+    names: tuple[str, ...],
+    labels: Sequence[Sequence[str] | None],
+    sides: Sequence[AxisSums],
+) -> Tensor:
+    groupings = [own for side in sides for own in (*side.labelled, *side.nested)]
+    for axis, side in enumerate(sides):
+        if side.hidden == 1 and side.has_total and not (side.nested or side.crossing or side.labelled):
+            is_rest = np.arange(len(side.positions)) == len(side.positions) - 1
+            if len(is_rest) > 2:
+                groupings.append(Grouping(axis, "group", 2, is_rest.astype(int), ["listed", "rest"]))
+    hidden = tuple(side.hidden for side in sides)
+    tensor = Tensor(values, None, names, tuple(labels), tuple(groupings), hidden=hidden)
+    choices = [
+        [tensor.positions(axis), *side.nested, *side.crossing, *([None] if side.has_total else [])]
+        for axis, side in enumerate(sides)
+    ]
+    crossing = {own for side in sides for own in side.crossing}
+    sums = []
+    for choice in product(*choices):
+        by = tuple(own for own in choice if own is not None)
+        subtotals = sum(own.codes is not None for own in by)
+        # A matrix keeps its margins and groups anyway. With more axes, --margins may drop some.
+        is_stated = subtotals > 1 if len(sides) == 2 else subtotals or len(by) < len(sides)
+        if is_stated or not crossing.isdisjoint(by):
+            sums.append(Sums(by))
+    return replace(tensor, sums=tuple(sums))
+
+
+class _Chosen(Labels):
+    """The labels of an axis's positions, which say if one is hidden."""
+
+    def __init__(self, labels: Labels, side: AxisSums) -> None:
+        super().__init__(np.arange(len(side.positions)))
+        self._labels, self._side = labels, side
+
+    def _parts(self, rows: Array) -> list[list[str]]:
+        side = self._side
+        texts = self._labels.take(side.positions[rows])
+        for at in np.flatnonzero(rows >= len(side.positions) - side.hidden).tolist():
+            texts[at] = f"the rest of {texts[at]}"
+        return [texts]

@@ -8,7 +8,8 @@ from drcli.errors import InputError, MissedSumsWarning, QuestionError
 if TYPE_CHECKING:
     from drcli.api.rounding import check, round
     from drcli.api.sampling import sample
-    from drcli.networks import prune, quantize
+    from drcli.networks.pruning import prune
+    from drcli.networks.quantizing import quantize
     from drcli.plotting import plot
     from drcli.rounding import CheckResult, Violation
     from drcli.training import partition, sgd
@@ -37,8 +38,8 @@ _HOMES = {
     "check": "drcli.api.rounding",
     "partition": "drcli.training",
     "plot": "drcli.plotting",
-    "prune": "drcli.networks",
-    "quantize": "drcli.networks",
+    "prune": "drcli.networks.pruning",
+    "quantize": "drcli.networks.quantizing",
     "round": "drcli.api.rounding",
     "sample": "drcli.api.sampling",
     "sgd": "drcli.training",

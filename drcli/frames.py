@@ -41,12 +41,12 @@ class TypedTable(MemoryTable):
         }
 
 
-def text_column(name: str, codes: Array, values: Iterable[object]) -> Texts:
+def text_column(name: str, codes: Array, values: Iterable[object], decimal: str = ".") -> Texts:
     """Its cells are read as a file's are. The code -1 is a blank."""
     levels = ["" if value is None else _text_of(value) for value in values] + [""]
-    cells = read_texts(levels)
+    cells = read_texts(levels, decimal)
     if cells.evidence.other_mark > cells.evidence.own_mark:
-        cells.read_numbers(",")
+        cells.read_numbers("," if decimal == "." else ".")
     codes = np.where(codes < 0, len(levels) - 1, codes) if codes.min(initial=0) < 0 else codes
     return Texts(name, codes, levels, (cells.kinds[:, 0], cells.values[:, 0]))
 
@@ -86,6 +86,7 @@ def as_table(frame: Frame, name: str | None = None) -> TypedTable:
     levels = [index.get_level_values(level) for level in range(_index_width(whole))]
     labels = [_pandas_labels(library, level) for level in levels]
     table = TypedTable(name, [*labels, *_pandas_parts(library, whole)], frame)
+    table.first_position = len(levels)
     if whole.columns.nlevels > 1:
         lines = [[*map(_text_of, cells)] for cells in zip(*whole.columns, strict=True)]
         corners = [[""] * len(levels)] * (len(lines) - 1) + [table.headings[0][: len(levels)]]

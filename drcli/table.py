@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import csv
 import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ Declared: TypeAlias = Literal["index", "category", "text"]
 LARGEST_EXACT = 2**53
 MAX_DECIMALS = 22
 NO_COLUMNS = "none"
+_MOST_COMPARED = 20_000
 _BLOCK = 1 << 15
 # Dashes alone and signed numbers are no formulas.
 _FORMULA = re.compile(r"'*\s*(?!-+$|[-+][$€£¥]?[\d.,' ]+([eE][-+]?\d+)?[%$€£¥]?$)[=+\-@]")
@@ -63,9 +65,10 @@ class Table(ABC):
     headings: Sequence[Sequence[str]] = ()
     # Columns whose type in the source says that they are no numbers. "text" may still hold some.
     declared: Mapping[int, Declared] = {}
+    first_position = 0  # the column that users count as 1: a pandas index comes before it
     decimal = "."  # the mark in its texts
     may_have_units = False
-    format: str | None = None  # of its file: csv, tsv, xlsx or parquet
+    format: str | None = None  # of its file: csv, tsv, xlsx, xlsm or parquet
 
     @abstractmethod
     def kinds(self, columns: Positions) -> Array:
@@ -143,10 +146,10 @@ class Table(ABC):
     def refuse(self, bad: Array, columns: Positions, cure: str) -> None:
         """Raise an error that names the first of the `bad` cells, rows × columns, if any is."""
         if bad.any():
-            row, at = np.unravel_index(bad.argmax(), bad.shape)
-            text = shown(self.text(int(row), columns[at]))
+            row, at = divmod(int(bad.argmax()), bad.shape[1])
+            text = shown(self.text(row, columns[at]))
             found = f"has {text!r}" if text else "is blank"
-            raise self.error(f"{self.place(int(row), columns[at])} {found}; {cure}")
+            raise self.error(f"{self.place(row, columns[at])} {found}; {cure}")
 
     def require_exact(self, columns: Positions) -> None:
         """For columns that are about to be rounded or checked."""
@@ -184,8 +187,9 @@ class Table(ABC):
         if columns := self.named(item):
             return columns
         if positions := re.fullmatch(r"([0-9]{1,9})(-([0-9]{0,9}))?", item):
-            first = int(positions[1])
-            last = int(positions[3] or self.width) if positions[2] else first
+            first = last = int(positions[1]) + self.first_position
+            if positions[2]:
+                last = int(positions[3]) + self.first_position if positions[3] else self.width
             if 1 <= first <= last <= self.width:
                 return range(first - 1, last)
         elif len(ends := item.split("..")) == 2:
@@ -196,7 +200,7 @@ class Table(ABC):
         raise self.error(f"there is no column {shown(item)}; {self._choices()}")
 
     def _choices(self) -> str:
-        positions = f"a position from 1 to {self.width}"
+        positions = f"a position from 1 to {self.width - self.first_position}"
         names = [name for name in self.names if name]
         return f"use a name ({listed(names, 12)}) or {positions}" if names else f"use {positions}"
 
@@ -209,15 +213,16 @@ class Table(ABC):
             shortened = len(run) > 3
             ends = run[[0, -1]] if shortened else run
             names = [self.names[column] for column in ends]
+            first, last = run[[0, -1]] + 1 - self.first_position
             if all(
                 re.fullmatch(r"[\w -]{1,30}", name) and self.named(name) == [column]
                 for name, column in zip(names, ends, strict=True)
             ):
                 items += ["..".join(names)] if shortened else names
-            elif len(run) == 1 and not self.named(str(run[0] + 1)):
-                items.append(str(run[0] + 1))
+            elif len(run) == 1 and not self.named(str(first)):
+                items.append(str(first))
             else:
-                items.append(f"{run[0] + 1}-{run[-1] + 1}")
+                items.append(f"{first}-{last}")
         return join_list(items)
 
 
@@ -249,6 +254,7 @@ class MemoryTable(Table):
 
     def __init__(self, name: str, parts: Sequence[Part], *, header: bool = True) -> None:
         self.name, self.parts = name, parts
+        self._coded: dict[int, Coded] = {}
         self._rows: Array | None = None  # of the table that these were taken from
         names = [[part.name] if isinstance(part, Texts) else part.names for part in parts]
         self.starts = np.cumsum([0, *map(len, names)])
@@ -291,6 +297,7 @@ class MemoryTable(Table):
         chosen = np.asarray(rows, np.int64)
         taken = MemoryTable(self.name, [rows_of(part, chosen) for part in self.parts])
         taken.headings, taken.declared = self.headings, self.declared
+        taken.first_position = self.first_position
         taken._rows = chosen if self._rows is None else self._rows[chosen]
         return taken
 
@@ -304,6 +311,11 @@ class MemoryTable(Table):
         return np.concatenate(blocks, axis=1, out=joined) if blocks else joined
 
     def coded(self, column: int) -> Coded:
+        if column not in self._coded:
+            self._coded[column] = self._code(column)
+        return self._coded[column]
+
+    def _code(self, column: int) -> Coded:
         (piece,) = self.pieces([column])
         keys = piece.codes if isinstance(piece, Texts) else piece[:, 0]
         codes, firsts = by_appearance(keys)
@@ -472,6 +484,16 @@ def listed(names: Sequence[str], limit: int = 6) -> str:
     if len(names) <= limit:
         return ", ".join(map(shown, names))
     return f"{shown(names[0])}, {shown(names[1])} … {shown(names[-1])}"
+
+
+def near_matches(labels: Sequence[str]) -> list[str]:
+    """Ids may differ by letter case alone, so a likely slip is only pointed out."""
+    seen: dict[str, str] = {}
+    for label in labels if len(labels) <= _MOST_COMPARED else ():
+        other = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if other != label:
+            return [f"{shown(other)!r} and {shown(label)!r} count as different labels"]
+    return []
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,6 +5,7 @@ lose the label NA and leading zeros.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -118,7 +119,7 @@ class Cells:
         copied = bytearray(int(ends[-1]))
         lib.dr_cells_copy(*cells, ffi.from_buffer(copied), _int64s(ends) + 1)
         text, cuts = bytes(copied), ends.tolist()
-        return [text[begin:end] for begin, end in zip(cuts, cuts[1:], strict=False)]
+        return [text[begin:end] for begin, end in pairwise(cuts)]
 
     def texts(self, lines: ArrayLike, columns: ArrayLike) -> list[str]:
         return [decode(cell).replace('""', '"') for cell in self.raw(lines, columns, core=True)]

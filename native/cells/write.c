@@ -13,7 +13,7 @@ static const double SCALES[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
 static const char FEED[] = "\n";
 
 static inline char *put_span(char *out, dr_span text) {
-  if (text.begin == text.end)
+  if (text.begin >= text.end)
     return out;
   memcpy(out, text.begin, (size_t)(text.end - text.begin));
   return out + (text.end - text.begin);

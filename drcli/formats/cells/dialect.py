@@ -151,7 +151,7 @@ def _even_lines(cells: Cells) -> int:
 def _is_read_by_column(sample: Cells) -> bool:
     """Records are, which have several columns of text. A matrix is read by row."""
     worded = 2 * np.count_nonzero(sample.kinds == Kind.TEXT, axis=0) > sample.shape[0]
-    return worded.sum() >= 2 and sample.shape[1] <= _WIDEST_BY_COLUMN
+    return bool(worded.sum() >= 2 and sample.shape[1] <= _WIDEST_BY_COLUMN)
 
 
 def _likelier_mark(cells: Cells) -> str:

@@ -26,6 +26,7 @@ class Grid:
     source: Source
     cells: Cells
     sheet: str | None = None
+    may_hold_macros: bool = False
     byte_order_mark: bytes = b""
     hidden: tuple[frozenset[int], frozenset[int]] = (frozenset(), frozenset())  # lines, columns
     uncalculated: Sequence[tuple[int, int]] = ()  # formulas without a value: line, column
@@ -33,6 +34,15 @@ class Grid:
     @property
     def name(self) -> str:
         return self.source.name if self.sheet is None else f"{self.source.name}::{self.sheet}"
+
+    @property
+    def format(self) -> str:
+        if self.sheet is not None:
+            return "xlsm" if self.may_hold_macros else "xlsx"
+        # A file that is named like one format is written like it, whatever its delimiter.
+        if self.source.suffix in (".csv", ".tsv"):
+            return self.source.suffix[1:]
+        return "tsv" if self.cells.delimiter == "\t" else "csv"
 
     @cached_property
     def counts(self) -> Array:
@@ -89,10 +99,7 @@ class GridTable(Table):
         self._lines = as_slice(body)
         self._coded: dict[int, Coded] = {}
         self._last_row: tuple[int, list[str]] = (-1, [])
-        # A file that is named like one format is written like it, whatever its delimiter.
-        suffix = grid.source.suffix
-        tabs = suffix == ".tsv" or (suffix != ".csv" and grid.cells.delimiter == "\t")
-        self.format = "xlsx" if grid.sheet is not None else "tsv" if tabs else "csv"
+        self.format = grid.format
         self.decimal, self.may_have_units = grid.cells.decimal, grid.cells.evidence.decorated > 0
         self.shift = self._header_shift()
         headings = self._headings()

@@ -32,6 +32,12 @@ from drcli.table import Kind, listed
 
 MAX_ROWS, MAX_COLUMNS = 1_048_576, 16_384
 GLANCE_ROWS = 200
+TYPES_PART = "[Content_Types].xml"
+# A spreadsheet program refuses a workbook whose type is not that of its extension.
+CONTENT_TYPES = {
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet.main+xml",
+    "xlsm": "application/vnd.ms-excel.sheet.macroEnabled.main+xml",
+}
 _MEMORY_PER_XML_BYTE = 4
 _TRUE = ("1", "true")
 _MARKED_TEXT = re.compile(r"\W{0,3}\d[\d ']*[.,][\d.,]*\d\W{0,2}")
@@ -150,7 +156,14 @@ class Workbook:
         mark = decimal or "."
         cells = _cells(name, rows, lambda number: number.replace(".", mark), mark)
         hidden = frozenset(reader.hidden_lines), frozenset(reader.hidden_columns)
-        return Grid(self.source, cells, title, hidden=hidden, uncalculated=reader.uncalculated)
+        return Grid(
+            self.source,
+            cells,
+            title,
+            may_hold_macros=CONTENT_TYPES["xlsm"].encode() in self.archive.read(TYPES_PART),
+            hidden=hidden,
+            uncalculated=reader.uncalculated,
+        )
 
 
 def is_percent_format(code: str) -> bool:

@@ -21,7 +21,9 @@ from drcli.edits import changed_cells
 from drcli.errors import QuestionError, Reading
 from drcli.formats.cells.grid import UNIT, GridTable
 from drcli.formats.cells.workbook import (
+    CONTENT_TYPES,
     GLANCE_ROWS,
+    TYPES_PART,
     Workbook,
     column_of,
     is_percent_format,
@@ -56,9 +58,14 @@ def _without(attributes: str, names: str) -> str:
     return re.sub(rf"""\s(?:{names})\s*=\s*["'][^"']*["']""", "", attributes)
 
 
-def patch(table: GridTable, edit: Edit, stream: BinaryIO) -> tuple[list[str], list[str]]:
+def patch(
+    table: GridTable, edit: Edit, format: str, stream: BinaryIO
+) -> tuple[list[str], list[str]]:
     """Returns what was copied unrounded, and other notes for the summary."""
     with open_workbook(table.grid.source) as book:
+        if format == "xlsx" and book.related(book.part, "vbaProject"):
+            problem = f"{book.source.name} has macros, which xlsx cannot hold; write .xlsm instead"
+            raise QuestionError(problem, _ONLY)
         patcher = _Patcher(book, table, edit)
         new = {sheet.part: patcher.sheet(title) for title, sheet in book.sheets.items()}
         copied = _other_sheets(book, table, new)
@@ -69,6 +76,9 @@ def patch(table: GridTable, edit: Edit, stream: BinaryIO) -> tuple[list[str], li
         for name in names:
             if name not in new and (text := _without_caches(book, name)):
                 new[name] = text
+        new[TYPES_PART] = new[TYPES_PART].replace(
+            CONTENT_TYPES[table.grid.format], CONTENT_TYPES[format]
+        )
         contents = {name: book.archive.read(name) for name in names if name not in new}
     with zipfile.ZipFile(stream, "w") as archive:
         for name in dict.fromkeys(names):
@@ -219,7 +229,7 @@ def _without_unused(strings: str, sheets: str) -> str:
 
 def _without_caches(book: Workbook, name: str) -> str | None:
     """A part's new text. None if it is to be copied."""
-    if name.endswith(".rels") or name == "[Content_Types].xml":
+    if name.endswith(".rels") or name == TYPES_PART:
         return re.sub(rf"""<[^<>]*["']{_DROPPED}["'][^<>]*/>""", "", _text(book, name))
     if name == book.part:
         return _element("calcPr").sub(

@@ -13,7 +13,7 @@ from openpyxl.utils.cell import get_column_letter
 from drcli.edits import headings_of, kept_columns, kept_rows, names_of, parts_of
 from drcli.errors import InputError
 from drcli.formats.cells.grid import UNIT, GridTable
-from drcli.formats.cells.workbook import MAX_COLUMNS, MAX_ROWS
+from drcli.formats.cells.workbook import CONTENT_TYPES, MAX_COLUMNS, MAX_ROWS, TYPES_PART
 from drcli.labels import readable
 from drcli.table import (
     LARGEST_EXACT,
@@ -35,8 +35,6 @@ _SCHEMAS = "http://schemas.openxmlformats.org"
 _MAIN = f'xmlns="{_SCHEMAS}/spreadsheetml/2006/main"'
 _LINKS = f"{_SCHEMAS}/officeDocument/2006/relationships"
 _SHEET_TYPES = "application/vnd.openxmlformats-officedocument.spreadsheetml"
-MACRO_TYPE = "application/vnd.ms-excel.sheet.macroEnabled.main+xml"
-PLAIN_TYPE = f"{_SHEET_TYPES}.sheet.main+xml"
 
 
 def text_cell(text: str) -> str:
@@ -143,11 +141,13 @@ def _hidden_columns(table: Table, edit: Edit) -> str:
     return f"<cols>{''.join(cols)}</cols>" if cols else ""
 
 
-def write(pieces: Iterable[tuple[Table, Edit]], stream: BinaryIO, title: str | None) -> None:
+def write(
+    pieces: Iterable[tuple[Table, Edit]], format: str, stream: BinaryIO, title: str | None
+) -> None:
     sheet = _Sheet()
     with zipfile.ZipFile(stream, "w") as archive:
         # Readers tell a workbook from other zips by its first part.
-        archive.writestr(new_part("[Content_Types].xml"), _content_types(PLAIN_TYPE))
+        archive.writestr(new_part(TYPES_PART), _content_types(CONTENT_TYPES[format]))
         with archive.open(new_part("xl/worksheets/sheet1.xml"), "w") as part:
             size = 0
             for at, (table, edit) in enumerate(pieces):

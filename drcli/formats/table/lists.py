@@ -17,7 +17,8 @@ from drcli.formats.table.grid import Grid, counted, shown
 from drcli.formats.table.opening import open_grid
 from drcli.formats.table.selection import select_columns, split_list
 from drcli.formats.table.writing import layout_of
-from drcli.formats.wanted import Wanted, comparable
+from drcli.formats.wanted import Listed, Wanted
+from drcli.labels import comparable
 from drcli.tensor import Tensor
 
 _GROUP_TITLES = ("group", "groups", "stratum", "block", "batch", "institution")
@@ -93,7 +94,7 @@ def read_list(source: Source, key: str | None, wanted: Wanted) -> tuple[Array, l
     return wanted.arrange(contents, kept, grid.name), notes
 
 
-def read_own_columns(matrix: Tensor, key: str, wanted: Wanted) -> Array | None:
+def read_own_columns(matrix: Tensor, key: str, wanted: Wanted) -> Listed | None:
     """Columns of the very table that `matrix` came from, beside its data."""
     layout, values = layout_of(matrix), matrix.values
     if layout is None or wanted.axis is None:
@@ -105,11 +106,11 @@ def read_own_columns(matrix: Tensor, key: str, wanted: Wanted) -> Array | None:
     places = _Places(layout.grid, layout.frame.body[layout.data_rows], columns)
     contents = _contents(places, wanted)
     if not isinstance(values, Coordinates):
-        return contents
+        return Listed(contents, [layout.frame.names[c] for c in columns])
     owners = values.coords[wanted.axis]
     by_line: Array = contents[np.unique(owners, return_index=True)[1]]
     places.refuse(by_line[owners] != contents, f"an earlier line gives its {wanted.noun} another")
-    return by_line
+    return Listed(by_line, [layout.frame.names[c] for c in columns])
 
 
 def _split_words(grid: Grid, wanted: Wanted) -> Grid:
@@ -189,7 +190,7 @@ def _label_columns(
                 aliases = aliases[:-1]  # one column must be left for the contents
             return best + aliases, names(best)
     raise places.grid.error(
-        f"no line starts with a {wanted.noun}'s label, such as {shown(wanted.first_label)!r}; "
+        f"no line starts with a {wanted.noun}'s label, such as {shown(wanted.comparable_labels[0])!r}; "
         "start each with its label, or list only the values, in the input's order"
     )
 

@@ -18,6 +18,10 @@ def is_workbook(source: Source) -> bool:
     return source.head().startswith(b"PK\3\4")
 
 
+def is_parquet(source: Source) -> bool:
+    return registry.recognise(source).name == "parquet"
+
+
 def open_grid(source: Source, key: str | None, like: Grid | None = None) -> tuple[Grid, str | None]:
     """Also returns what is left of `key` once it has named a sheet: a column, or None."""
     if not is_workbook(source):
@@ -39,7 +43,7 @@ def open_table(
     `like` is the table that this one is a rounding of. In `records`, such as training data, every
     line among the rows is one, however little it holds.
     """
-    if registry.recognise(source).name == "parquet":
+    if is_parquet(source):
         from drcli.formats.cells import parquet
 
         return parquet.read_table(source), selection.key

@@ -13,26 +13,25 @@ from drcli.formats.cells.grid import GridTable
 from drcli.table import Edit, Numbers, Table, listed
 
 DRAW = "draw"
+_WORKBOOKS = ("xlsx", "xlsm")
 
 
 def write_table(table: Table, edit: Edit, format: str, stream: BinaryIO) -> list[str]:
     """In its own format, all that the edit does not name stays. Returns notes for the summary."""
-    is_own = table.format == format and not edit.only
     if not isinstance(table, GridTable):
         _write([(table, edit)], format, stream, several=False)
         return []
-    is_reshaped = edit.rows is not None or edit.before or edit.after
-    is_reshaped = is_reshaped or len(kept_columns(table, edit)) < table.width
-    copied = table.numbers_around()
-    notes: list[str] = []
-    if is_own and format == "xlsx" and not is_reshaped:
+    keeps_shape = edit.rows is None and len(kept_columns(table, edit)) == table.width
+    keeps_shape = keeps_shape and not (edit.before or edit.after or edit.only)
+    copied, notes = table.numbers_around(), list[str]()
+    if table.format in _WORKBOOKS and format in _WORKBOOKS and keeps_shape:
         from drcli.formats.cells.workbook_patching import patch
 
-        more, notes = patch(table, edit, stream)
+        more, notes = patch(table, edit, format, stream)
         copied += more
     else:
         _write([(table, edit)], format, stream, several=False)
-        if not is_own or format == "xlsx":
+        if edit.only or format != table.format or format in _WORKBOOKS:
             return _left_out(table, edit, format)
     if copied:
         notes.insert(0, f"copied unrounded: {'; '.join(copied)} (--only leaves them out)")
@@ -63,18 +62,20 @@ def _write(
         from drcli.formats.cells import parquet
 
         parquet.write(pieces, stream, several=several)
-    elif format == "xlsx":
+    elif format in _WORKBOOKS:
         from drcli.formats.cells import workbook_writing
 
-        workbook_writing.write(pieces, stream, DRAW + "s" if several else None)
+        workbook_writing.write(pieces, format, stream, DRAW + "s" if several else None)
     else:
         text_writing.write(pieces, format, stream)
 
 
 def _left_out(table: GridTable, edit: Edit, format: str) -> list[str]:
     notes = []
-    if not edit.only and len(table.lines_around()):
-        notes.append("titles and notes are left out: only a rewriting in their own format has them")
+    if not edit.only and table.format in _WORKBOOKS and format in _WORKBOOKS:
+        notes.append("this is a new workbook, without the input's styles, notes and other sheets")
+    elif not edit.only and len(table.lines_around()):
+        notes.append("titles and notes are kept only in the input's own format")
     lines, columns = table.grid.hidden
     rows = table.body if edit.rows is None else table.body[edit.rows]
     names = [table.title(c) for c in kept_columns(table, edit).tolist() if c in columns]
@@ -82,6 +83,6 @@ def _left_out(table: GridTable, edit: Edit, format: str) -> list[str]:
         table.grid.place(line)
         for line in sorted(lines.intersection(rows.tolist()) if lines else ())
     ]
-    if names and format != "xlsx":
+    if names and format not in _WORKBOOKS:
         notes.append(f"hidden in the workbook, but not in this format: {listed(names)}")
     return notes

@@ -6,19 +6,21 @@ from typing import TYPE_CHECKING, Any
 from drcli.errors import InputError, MissedSumsWarning, QuestionError
 
 if TYPE_CHECKING:
+    from drcli.api.model import Model
     from drcli.api.rounding import check, round
     from drcli.api.sampling import sample
+    from drcli.api.training import partition, sgd
     from drcli.networks.pruning import prune
     from drcli.networks.quantizing import quantize
     from drcli.plotting import plot
     from drcli.rounding import CheckResult, Violation
-    from drcli.training import partition, sgd
 
 __version__ = "0.2.0"
 __all__ = [
     "CheckResult",
     "InputError",
     "MissedSumsWarning",
+    "Model",
     "QuestionError",
     "Violation",
     "check",
@@ -34,15 +36,16 @@ __all__ = [
 # Loaded on first use, so that the command can limit BLAS threads before NumPy starts them.
 _HOMES = {
     "CheckResult": "drcli.rounding",
+    "Model": "drcli.api.model",
     "Violation": "drcli.rounding",
     "check": "drcli.api.rounding",
-    "partition": "drcli.training",
+    "partition": "drcli.api.training",
     "plot": "drcli.plotting",
     "prune": "drcli.networks.pruning",
     "quantize": "drcli.networks.quantizing",
     "round": "drcli.api.rounding",
     "sample": "drcli.api.sampling",
-    "sgd": "drcli.training",
+    "sgd": "drcli.api.training",
 }
 
 

@@ -7,8 +7,9 @@ from typer import Option
 from drcli.cli import options, samples
 from drcli.cli.job import Job
 from drcli.formats.output import Output, name_beside
-from drcli.formats.samples import Request
 from drcli.formats.source import Location
+from drcli.selection import Selection
+from drcli.table import counted
 
 EXAMPLES = options.examples(
     "drcli partition mnist.npz --parts 8",
@@ -36,6 +37,11 @@ def command(
     label_column: samples.LabelColumn = None,
     index: samples.Index = None,
     columns: samples.Columns = None,
+    categorical: samples.Categorical = None,
+    header: options.Header = None,
+    rows: options.Rows = None,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
     output: options.OutputFile = None,
     to: samples.To = None,
     force: options.Force = False,
@@ -51,6 +57,7 @@ def command(
     """
     from drcli.formats import dataset
     from drcli.formats.results import Results
+    from drcli.formats.samples import Request
     from drcli.training import budget, groups
 
     groups.check_options(parts, method)
@@ -69,20 +76,22 @@ def command(
         report=report,
         quiet=quiet,
     )
+    selection = Selection(
+        index=index, columns=columns, header=header, rows=rows, delimiter=delimiter, decimal=decimal
+    )
+    roles = samples.columns_and_files(label_column, None, {})
+    request = Request("partition", selection, *roles, categorical=categorical, threads=job.threads)
     with job.phase("read", f"Reading {location.name}"):
-        request = Request(
-            location, "train", False, None, label_column, index, columns, threads=job.threads
-        )
-        found = dataset.read(request)
-        with samples.errors_located(found):
-            x = budget.open_rows(found.matrix.values, "the partition")
+        found = dataset.read(location, request)
+        with found.errors_located():
+            x = budget.open_rows(found.x, "the partition")
             need = groups.working_bytes(x, parts)
             need += results.holding_bytes(x.count, 4)
             if method == "greedy":
                 x = budget.hold(x, need, "the partition")
             else:
                 x = budget.plan([x], need, "the partition").apply(x)
-    with job.phase("compute", f"Splitting {found.name}") as meter, samples.errors_located(found):
+    with job.phase("compute", f"Splitting {found.name}") as meter, found.errors_located():
         group_of = groups.partition(
             x, parts, method=method, seed=job.seed, threads=job.threads, progress=meter
         )
@@ -91,10 +100,9 @@ def command(
     with job.phase("write", f"Writing {results.output.name}"):
         results.write("groups", [group_of], len(group_of))
     job.finish(
-        f"Split {found.name} into {samples.count(parts, 'group')} ({method})",
+        f"Split {found.name} into {counted(parts, 'group')} ({method})",
         [
-            ("data", samples.summary(found)),
-            *(("note", note) for note in found.notes),
+            *samples.data_rows(found),
             ("groups", samples.show_correlation(intra, inter)),
             ("output", results.output.name),
         ],

@@ -11,6 +11,7 @@ from drcli.errors import InputError
 from drcli.formats.output import Output, name_beside
 from drcli.formats.source import Location, Source, open_source
 from drcli.resources import MIB, enforced_limit, limit_memory, require_memory
+from drcli.table import counted
 
 EXAMPLES = options.examples(
     "drcli plot run.json",
@@ -28,7 +29,7 @@ Kind = Annotated[
     Option(
         "--kind",
         metavar="K",
-        help="stages, loss (against samples), loss-time or speedup; repeatable. "
+        help="stages, loss (against samples), loss-time, validation or speedup; repeatable. "
         "Default: all that the reports allow.",
     ),
 ]
@@ -52,7 +53,7 @@ def command(
     memory: options.Memory = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Draw reports: stage times, loss curves and speed-up.
+    """Draw reports: stage times, loss and validation curves, and speed-up.
 
     It needs matplotlib. Without -o, run.json gives run.plot.png.
     """
@@ -80,7 +81,7 @@ def command(
         figure.savefig(stream, format=format, dpi=_DOTS_PER_INCH)
     if not quiet:
         panels = ", ".join(axes.get_title().lower() for axes in figure.axes)
-        title = f"Drew {len(parsed)} report{'s' * (len(parsed) > 1)}"
+        title = f"Drew {counted(len(parsed), 'report')}"
         console.summary(title, [("panels", panels), ("output", target.name)])
 
 

@@ -1,8 +1,8 @@
 """`drcli predict`: apply a model to samples."""
 
-import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -10,13 +10,14 @@ from drcli.arrays import Array
 from drcli.cli import options, samples
 from drcli.cli.job import Job
 from drcli.formats.output import Output
-from drcli.formats.samples import Dataset, Request
 from drcli.formats.source import STANDARD_STREAM, Location
+from drcli.resources import require_memory
+from drcli.selection import Selection
 
 if TYPE_CHECKING:
+    from drcli.api.model import Model
     from drcli.formats.results import Results
-    from drcli.training import Model
-    from drcli.training.rows import Rows
+    from drcli.formats.samples import Dataset
 
 EXAMPLES = options.examples(
     "drcli predict reviews.model.npz new.svm",
@@ -38,6 +39,11 @@ def command(
     label_column: samples.LabelColumn = None,
     index: samples.Index = None,
     columns: samples.Columns = None,
+    offset: samples.Offset = None,
+    header: options.Header = None,
+    rows: options.Rows = None,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
     output: options.OutputFile = None,
     to: samples.To = None,
     force: options.Force = False,
@@ -51,14 +57,16 @@ def command(
 
     A table's columns are matched by name. Without -o, each result is a line on standard output.
     """
-    import numpy as np
-
+    from drcli.api.model import Model, require_probabilities, schema_of
     from drcli.formats import dataset
-    from drcli.formats import model as model_file
     from drcli.formats.results import Results
-    from drcli.training import Model
+    from drcli.formats.samples import Request
 
-    inputs = [Location(model), Location.parse(data)]
+    selection = Selection(
+        index=index, columns=columns, header=header, rows=rows, delimiter=delimiter, decimal=decimal
+    )
+    roles = samples.columns_and_files(label_column, None, {"offset": offset})
+    inputs = [Location(model), Location.parse(data), *roles[1].values()]
     file = STANDARD_STREAM if output is None else output
     results = Results.plan(Output(file, force=force, inputs=inputs), to)
     job = Job(
@@ -73,64 +81,51 @@ def command(
         quiet=quiet,
     )
     with job.phase("read", f"Reading {inputs[1].name}"):
-        stored = model_file.read(inputs[0])
-        spelled = results.is_text and stored.class_names is not None
-        classes = stored.class_names if spelled else stored.classes
-        fitted = Model(stored.coef, stored.intercept, stored.loss, classes)
+        fitted = Model.load(model)
         if proba:
-            fitted.require_probabilities()
-        request = Request(
-            inputs[1], "test", False, None, label_column, index, columns, stored.schema, job.threads
-        )
-        found = dataset.read(request)
-        with samples.errors_located(found):
-            rows = _rows_within_memory(found.matrix.values, fitted, results, proba, job.threads)
-    header = np.asarray(classes).tolist() if proba else None
-    blocks = _predictions(job, found, rows, fitted, proba)
+            require_probabilities(fitted)
+        request = Request("predict", selection, *roles, like=schema_of(fitted), threads=job.threads)
+        found = dataset.read(inputs[1], request)
     with job.phase("write", f"Predicting {found.name}"):
-        results.write("probabilities" if proba else "predictions", blocks, rows.count, header)
-    job.seconds["write"] -= job.seconds["compute"]
+        _write(job, fitted, found, results, proba)
     job.finish(
-        f"Predicted with {inputs[0].name} ({stored.loss})",
-        [
-            ("data", samples.summary(found)),
-            *(("note", note) for note in found.notes),
-            ("output", results.output.name),
-        ],
-        {"loss": stored.loss, "samples": rows.count},
+        f"Predicted with {inputs[0].name} ({fitted.loss})",
+        [*samples.data_rows(found), ("output", results.output.name)],
+        {"loss": fitted.loss, "samples": found.count},
     )
 
 
-def _rows_within_memory(
-    x: Any, model: "Model", results: "Results", proba: bool, threads: int
-) -> "Rows":
-    """Each row is used once, so rows on disk stay there."""
-    from drcli.resources import require_memory
+def _write(job: Job, model: "Model", data: "Dataset", results: "Results", proba: bool) -> None:
+    """Rows on disk stay there, and results are made as they are written."""
+    from drcli.api.model import predictions, score_blocks
+    from drcli.formats.results import TABLE_FORMATS
     from drcli.training import budget
+    from drcli.training.metrics import probabilities
 
-    rows = budget.open_rows(x, "predicting")
-    model.require_width(rows.features)
-    need = budget.scoring_bytes(rows, model.coef.size, threads)
-    row_bytes = 8 * _width(model, proba)
-    require_memory(need + results.holding_bytes(rows.count, row_bytes), "predicting")
-    return rows
+    spelled = results.is_text and model.class_names is not None
+    classes = model.class_names if spelled else model.classes
+    width = 1  # of one sample's result, in float64 numbers
+    if classes is not None and (proba or results.format not in TABLE_FORMATS):
+        width = len(classes) if proba else -(-classes.itemsize // 8)
+    with data.errors_located():
+        rows = budget.open_rows(data.x, "predicting")
+        need = budget.scoring_bytes(rows, model.coef.size, job.threads)
+        require_memory(need + results.holding_bytes(rows.count, 8 * width), "predicting")
 
+    def blocks() -> Iterator[Array]:
+        scored = score_blocks(
+            model, replace(data, x=rows), job.threads, max(width, len(model.coef))
+        )
+        while True:
+            with job.stopwatch.phase("compute"):
+                if (block := next(scored, None)) is None:
+                    return
+                made = (
+                    probabilities(model.loss, block[1]) if proba else predictions(model, block[1])
+                )
+            yield made
 
-def _width(model: "Model", proba: bool) -> int:
-    """The size of one sample's result, in float64 numbers."""
-    if model.classes is None:
-        return 1
-    return len(model.classes) if proba else -(-model.classes.itemsize // 8)
-
-
-def _predictions(
-    job: Job, found: Dataset, rows: "Rows", model: "Model", proba: bool
-) -> Iterator[Array]:
-    """Made while they are written, with their own time counted as `compute`."""
-    width, start = max(_width(model, proba), len(model.coef)), time.perf_counter()
-    with samples.errors_located(found):
-        for scores in model.score_blocks(rows, threads=job.threads, width=width):
-            block = model.probabilities_for(scores) if proba else model.labels_for(scores)
-            job.seconds["compute"] += time.perf_counter() - start
-            yield block
-            start = time.perf_counter()
+    if proba and classes is not None:
+        results.write("probabilities", blocks(), data.count, header=classes.tolist())
+    else:
+        results.write("predictions", blocks(), data.count, classes=classes)

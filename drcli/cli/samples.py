@@ -1,14 +1,17 @@
 """What the commands that read samples share."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Annotated
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from drcli.cli import describe, options
-from drcli.errors import EntryError, InputError
-from drcli.formats.samples import Dataset
+from drcli.cli import options
+from drcli.formats.source import STANDARD_STREAM, Location
+from drcli.table import counted
+
+if TYPE_CHECKING:
+    from drcli.formats.samples import Dataset, Role
 
 DATA_PANEL = "Data"
 
@@ -20,66 +23,72 @@ Data = Annotated[
         "FILE::KEY picks one inside a file, and - is standard input.",
     ),
 ]
+
+
+def option(name: str, metavar: str | None, panel: str, help: str, *choices: str) -> Any:
+    complete = (lambda: list(choices)) if choices else None
+    return Option(name, metavar=metavar, help=help, rich_help_panel=panel, autocompletion=complete)
+
+
 LabelColumn = Annotated[
     str | None,
-    Option(
-        "--label-column",
-        metavar="NAME",
-        help="The table's column of labels, by name or position.",
-        rich_help_panel=DATA_PANEL,
-    ),
+    option("--label-column", "NAME", DATA_PANEL, "The table's labels, by name or position from 1."),
 ]
 Index = Annotated[
     str | None,
-    Option(
-        "--index",
-        metavar="COLS",
-        help="A table's columns that only name the rows, and are not features.",
-        rich_help_panel=DATA_PANEL,
-    ),
+    option("--index", "COLS", DATA_PANEL, "Columns that only name the rows, and are no features."),
 ]
 Columns = Annotated[
     str | None,
-    Option(
-        "--columns",
-        metavar="COLS",
-        help="A table's feature columns. Default: all the others.",
-        rich_help_panel=DATA_PANEL,
-    ),
+    option("--columns", "COLS", DATA_PANEL, "A table's feature columns. Default: all the others."),
+]
+Categorical = Annotated[
+    str | None,
+    option("--categorical", "COLS", DATA_PANEL, "Numbers that are categories. Text is so anyway."),
+]
+Offset = Annotated[
+    str | None,
+    option("--offset", "COL|FILE", DATA_PANEL, "A known term of each score, such as log exposure."),
 ]
 To = Annotated[
     str | None,
-    Option(
+    option(
         "--to",
-        metavar="FORMAT",
-        help="The output's format, for a pipe: csv, tsv, npy, npz or h5.",
-        rich_help_panel=options.OUTPUT_PANEL,
+        "FORMAT",
+        options.OUTPUT_PANEL,
+        "The output's format, for a pipe: csv, tsv, xlsx, parquet, npy, npz or h5.",
     ),
 ]
 
 
-def summary(data: Dataset) -> str:
-    shape = data.matrix.values.shape
-    return f"{data.name}: {count(shape[0], 'sample')}, {count(data.schema.features, 'feature')}"
+def columns_and_files(
+    label_column: str | None, labels: str | None, others: Mapping["Role", str | None]
+) -> tuple[dict["Role", str], dict["Role", Location]]:
+    """Each of the `others` is a column unless there is such a file."""
+    columns: dict[Role, str] = {} if label_column is None else {"labels": label_column}
+    files: dict[Role, Location] = {} if labels is None else {"labels": Location.parse(labels)}
+    for role, text in others.items():
+        if text is not None:
+            location = Location.parse(text)
+            exists = os.path.exists(location.file) and not os.path.isdir(location.file)
+            if exists or location.key or text == STANDARD_STREAM:
+                files[role] = location
+            else:
+                columns[role] = text
+    return columns, files
 
 
-def count(number: float, noun: str) -> str:
-    plural = "es" if noun.endswith("s") else "s"
-    return f"{number:,.12g} {noun}{plural * (number != 1)}"
-
-
-def located(data: Dataset, error: EntryError) -> InputError:
-    return InputError(f"{data.name}: {describe.entry(data.matrix, error.index)} {error.problem}")
-
-
-@contextmanager
-def errors_located(data: Dataset) -> Iterator[None]:
-    try:
-        yield
-    except EntryError as error:
-        raise located(data, error) from None
-    except InputError as error:
-        raise InputError(f"{data.name}: {error}") from None
+def data_rows(data: "Dataset") -> list[tuple[str, str]]:
+    """For a summary: what was taken as data."""
+    size = f"{counted(data.count, 'sample')}, {counted(data.schema.features, 'feature')}"
+    rows, encoding = [("data", f"{data.name}: {size}")], data.schema.encoding
+    if encoding and not encoding.is_plain:
+        gaps = sum(column.flagged for column in encoding.numeric)
+        kinds = f"{len(encoding.numeric):,} of numbers"
+        if gaps:
+            kinds += f" ({gaps:,} with gaps, filled and flagged)"
+        rows.append(("columns", f"{kinds}, {len(encoding.categorical):,} of categories"))
+    return rows + [("note", note) for note in data.notes]
 
 
 def show_correlation(intra: float | None, inter: float | None) -> str:

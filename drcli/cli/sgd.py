@@ -1,5 +1,7 @@
 """`drcli sgd`: the command line. The work is in `sgd_run`, which only this command imports."""
 
+from dataclasses import replace
+
 from drcli.cli import options, samples
 from drcli.cli import sgd_options as own
 from drcli.cli.job import Job
@@ -7,10 +9,12 @@ from drcli.errors import InputError
 from drcli.formats import registry
 from drcli.formats.output import Output, name_beside
 from drcli.formats.source import Location
+from drcli.selection import Selection
 
 EXAMPLES = options.examples(
+    "drcli sgd churn.csv --label-column churned --folds 5 --coefficients table.csv",
+    "drcli sgd claims.csv --label-column claims --loss poisson --offset log_years",
     "drcli sgd mnist.npz --partition correlation --report run.json",
-    "drcli sgd churn.csv --label-column churned --index customer",
     "drcli sgd train.svm --test test.svm --loss hinge --l2 1e-4",
     "drcli sgd images-idx3-ubyte.gz --labels labels-idx1-ubyte.gz",
     "drcli sgd huge.npy --labels y.npy --memory 2G",
@@ -25,8 +29,17 @@ def command(
     label_column: samples.LabelColumn = None,
     index: samples.Index = None,
     columns: samples.Columns = None,
+    categorical: samples.Categorical = None,
+    weights: own.Weights = None,
+    offset: samples.Offset = None,
     test: own.Test = None,
     test_labels: own.TestLabels = None,
+    test_offset: own.TestOffset = None,
+    folds: own.Folds = None,
+    header: options.Header = None,
+    rows: options.Rows = None,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
     loss: own.Loss = None,
     l2: own.L2 = None,
     l1: own.L1 = None,
@@ -42,6 +55,7 @@ def command(
     momentum: own.Momentum = 0.0,
     plain: own.Plain = False,
     output: own.ModelOutput = None,
+    coefficients: own.Coefficients = None,
     force: options.Force = False,
     seed: options.Seed = None,
     threads: options.Threads = None,
@@ -52,16 +66,18 @@ def command(
 ) -> None:
     """Train a linear model with lock-free threads.
 
-    Raw data needs no scaling, shuffling or tuning. Without -o, a.npz gives a.model.npz.
+    Raw data needs no encoding, scaling or tuning. Without -o, a.csv gives a.model.npz.
     """
-    from drcli.cli.sgd_run import Files, train
-    from drcli.training.request import check_options
+    from drcli.api import fitting
+    from drcli.cli import sgd_run
+    from drcli.formats.results import TABLE_FORMATS, Results
+    from drcli.formats.samples import Request
 
     settings = {
-        "loss": loss,
+        "l2": _penalty(l2),
+        "l1": _penalty(l1),
+        "intercept": False if no_intercept else None,
         "partition": partition,
-        "l2": l2,
-        "l1": l1,
         "epochs": epochs,
         "rate": rate,
         "batch": batch,
@@ -71,17 +87,29 @@ def command(
         "momentum": momentum,
         "plain": plain,
     }
-    check_options(settings)
+    fitting.check_options(loss, folds)
+    fitting.settings_for(settings, None)  # a bad option is refused before anything is read
     if test_labels is not None and test is None:
         raise InputError("--test-labels needs --test, for the samples that they belong to")
-    given = [None if name is None else Location.parse(name) for name in (labels, test, test_labels)]
-    location, start = Location.parse(data), None if init is None else Location(init)
-    inputs = [place for place in (location, *given, start) if place]
-    target = _model_output(output, inputs, force)
+    selection = Selection(
+        index=index, columns=columns, header=header, rows=rows, delimiter=delimiter, decimal=decimal
+    )
+    roles = samples.columns_and_files(label_column, labels, {"weights": weights, "offset": offset})
+    test_roles = samples.columns_and_files(label_column, test_labels, {"offset": test_offset})
+    location = Location.parse(data)
+    held_out = None if test is None else Location.parse(test)
+    start = None if init is None else Location(init)
+    places = (location, held_out, start, *roles[1].values(), *test_roles[1].values())
+    inputs = [place for place in places if place]
+    target, table = _model_output(output, inputs, force), None
+    if coefficients is not None:
+        table = Results.plan(Output(coefficients, force=force, inputs=inputs), None, TABLE_FORMATS)
+        if table.output.clashes_with(target):
+            raise InputError(f"--coefficients {coefficients} is also the model; give another name")
     job = Job(
         "sgd",
         inputs=inputs,
-        outputs=[target],
+        outputs=[target, table.output] if table else [target],
         seed=seed,
         threads=threads,
         memory=memory,
@@ -89,9 +117,30 @@ def command(
         report=report,
         quiet=quiet,
     )
-    table = label_column, index, columns
-    files = Files(location, given[0], given[1], given[2], start, target, *table, report is not None)
-    train(job, files, {**settings, "intercept": False if no_intercept else None})
+    # The lines that hold the training table say nothing of another file.
+    test_selection = replace(selection, rows=None)
+    order = sgd_run.Order(
+        data=location,
+        request=Request("train", selection, *roles, categorical=categorical, threads=job.threads),
+        test=held_out,
+        test_request=Request("test", test_selection, *test_roles, threads=job.threads),
+        init=start,
+        loss=loss,
+        folds=folds,
+        settings=settings | {"seed": job.seed, "threads": job.threads},
+        output=target,
+        coefficients=table,
+        measures_partition=report is not None or (partition == "correlation" and not quiet),
+    )
+    sgd_run.run(job, order)
+
+
+def _penalty(text: str | None) -> float | str | None:
+    """Anything but a number is passed on as it is, to be checked with the other settings."""
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
 
 
 def _model_output(file: str | None, inputs: list[Location], force: bool) -> Output:

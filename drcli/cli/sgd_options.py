@@ -1,24 +1,19 @@
 """The options of `drcli sgd`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from drcli.cli.options import OUTPUT_PANEL
-from drcli.cli.samples import DATA_PANEL
+from drcli.cli.samples import DATA_PANEL, option
 
 MODEL_PANEL = "Model"
 TRAINING_PANEL = "Training (none is needed)"
 
 
-def _option(name: str, metavar: str | None, panel: str, help: str, *choices: str) -> Any:
-    complete = (lambda: list(choices)) if choices else None
-    return Option(name, metavar=metavar, help=help, rich_help_panel=panel, autocompletion=complete)
-
-
 Labels = Annotated[
     str | None,
-    _option(
+    option(
         "--labels",
         "FILE[::KEY]",
         DATA_PANEL,
@@ -27,7 +22,7 @@ Labels = Annotated[
 ]
 Test = Annotated[
     str | None,
-    _option(
+    option(
         "--test",
         "FILE[::KEY]",
         DATA_PANEL,
@@ -35,29 +30,46 @@ Test = Annotated[
     ),
 ]
 TestLabels = Annotated[
-    str | None, _option("--test-labels", "FILE[::KEY]", DATA_PANEL, "The held-out labels.")
+    str | None, option("--test-labels", "FILE[::KEY]", DATA_PANEL, "The held-out labels.")
+]
+TestOffset = Annotated[
+    str | None,
+    option("--test-offset", "COL|FILE", DATA_PANEL, "Default: the same column as in training."),
+]
+Weights = Annotated[
+    str | None, option("--weights", "COL|FILE", DATA_PANEL, "A weight for each sample.")
+]
+Folds = Annotated[
+    int | None, option("--folds", "K", DATA_PANEL, "Also score by K-fold cross-validation.")
 ]
 
 Loss = Annotated[
     str | None,
-    _option(
+    option(
         "--loss",
         "L",
         MODEL_PANEL,
-        "squared, logistic, hinge or softmax. Default: chosen from the labels.",
-        *("squared", "logistic", "hinge", "softmax"),
+        "squared, poisson, logistic, hinge or softmax. Default: chosen from the labels.",
+        *("squared", "poisson", "logistic", "hinge", "softmax"),
     ),
 ]
 L2 = Annotated[
-    float | None, _option("--l2", "A", MODEL_PANEL, "Add A/2 ‖w‖² to the mean loss. Default: 0.")
+    str | None,
+    option(
+        "--l2",
+        "A|auto",
+        MODEL_PANEL,
+        "Add A/2 ‖w‖² to the mean loss. Default: auto, chosen by validation; 0 with --l1.",
+    ),
 ]
 L1 = Annotated[
-    float | None, _option("--l1", "A", MODEL_PANEL, "Add A ‖w‖₁ to the mean loss. Default: 0.")
+    str | None,
+    option("--l1", "A|auto", MODEL_PANEL, "Add A ‖w‖₁, for a sparse model. Default: 0."),
 ]
-NoIntercept = Annotated[bool, _option("--no-intercept", None, MODEL_PANEL, "Fit no intercept.")]
+NoIntercept = Annotated[bool, option("--no-intercept", None, MODEL_PANEL, "Fit no intercept.")]
 Init = Annotated[
     str | None,
-    _option(
+    option(
         "--init",
         "MODEL",
         MODEL_PANEL,
@@ -67,7 +79,7 @@ Init = Annotated[
 
 Partition = Annotated[
     str,
-    _option(
+    option(
         "--partition",
         "P",
         TRAINING_PANEL,
@@ -77,27 +89,27 @@ Partition = Annotated[
 ]
 Epochs = Annotated[
     float | None,
-    _option("--epochs", "E", TRAINING_PANEL, "Pass over the samples at most E times."),
+    option("--epochs", "E", TRAINING_PANEL, "Pass over the samples at most E times."),
 ]
 Rate = Annotated[
     float | None,
-    _option(
+    option(
         "--rate",
         "R",
         TRAINING_PANEL,
         "The first step size: on scaled features, or with --plain on the raw ones.",
     ),
 ]
-Batch = Annotated[int | None, _option("--batch", "B", TRAINING_PANEL, "Samples in one step.")]
+Batch = Annotated[int | None, option("--batch", "B", TRAINING_PANEL, "Samples in one step.")]
 TargetLoss = Annotated[
     float | None,
-    _option(
+    option(
         "--target-loss", "L", TRAINING_PANEL, "Stop at this training loss; exit 1 if it is missed."
     ),
 ]
 TargetAccuracy = Annotated[
     float | None,
-    _option(
+    option(
         "--target-accuracy",
         "A",
         TRAINING_PANEL,
@@ -106,7 +118,7 @@ TargetAccuracy = Annotated[
 ]
 Update = Annotated[
     str,
-    _option(
+    option(
         "--update",
         "U",
         TRAINING_PANEL,
@@ -117,7 +129,7 @@ Update = Annotated[
 ]
 Momentum = Annotated[
     float,
-    _option(
+    option(
         "--momentum",
         "M",
         TRAINING_PANEL,
@@ -126,7 +138,7 @@ Momentum = Annotated[
 ]
 Plain = Annotated[
     bool,
-    _option(
+    option(
         "--plain",
         None,
         TRAINING_PANEL,
@@ -143,4 +155,8 @@ ModelOutput = Annotated[
         help="Where to write the model, an npz; - is standard output.",
         rich_help_panel=OUTPUT_PANEL,
     ),
+]
+Coefficients = Annotated[
+    str | None,
+    option("--coefficients", "FILE", OUTPUT_PANEL, "Write a table of features and coefficients."),
 ]

@@ -1,6 +1,7 @@
 """One run of `drcli sgd`: read, train, write the model and tell how it went."""
 
 import itertools
+import math
 import os
 import threading
 from dataclasses import asdict, dataclass, replace
@@ -9,20 +10,20 @@ from typing import Any
 import numpy as np
 import typer
 
-from drcli.arrays import Array
+from drcli.api.fitting import Trainer, settings_for
+from drcli.api.model import Model, schema_of, write_model
 from drcli.cli import console, samples, signals
 from drcli.cli.job import Job
-from drcli.errors import EntryError, InputError
 from drcli.formats import dataset
-from drcli.formats import model as model_file
 from drcli.formats.output import Output
+from drcli.formats.results import Results
 from drcli.formats.samples import Dataset, Request
 from drcli.formats.source import Location
 from drcli.resources import show_size
-from drcli.training import Model, sgd
-from drcli.training.labels import LabelError
-from drcli.training.model import Checkpoint, Outcome, Training
-from drcli.training.monitor import HeldOutError
+from drcli.table import Numbers, Part, Texts, counted
+from drcli.training.metrics import Metrics
+from drcli.training.record import Checkpoint, Outcome, Training
+from drcli.training.request import Hooks, Settings
 
 TARGET_MISSED = 1
 _ENDINGS = {
@@ -33,220 +34,218 @@ _ENDINGS = {
     Outcome.EPOCH_LIMIT: "ended by the epoch limit, and may not have converged",
     Outcome.STOPPED: "stopped by SIGTERM",
 }
+_LOSS_NAMES = {"logistic": "log loss", "softmax": "log loss"}
 
 
 @dataclass(frozen=True)
-class Files:
+class Order:
+    """What the command line asks for."""
+
     data: Location
-    labels: Location | None
+    request: Request
     test: Location | None
-    test_labels: Location | None
+    test_request: Request
     init: Location | None
+    loss: str | None
+    folds: int | None
+    settings: dict[str, Any]  # None for those that the user left out
     output: Output
-    label_column: str | None
-    index: str | None
-    columns: str | None
-    report: bool
+    coefficients: Results | None
+    measures_partition: bool
 
 
-@dataclass(frozen=True)
-class Inputs:
-    data: Dataset
-    test: Dataset | None
-    init: model_file.StoredModel | None
-
-
-def train(job: Job, files: Files, given: dict[str, Any]) -> None:
-    """`given` holds the keywords of `drcli.sgd`, with None for those that the user left out."""
-    with job.phase("read", f"Reading {files.data.name}"):
-        inputs = _read(files, job.threads)
-    init = inputs.init
-    inherited = (init.l2, init.l1, init.fit_intercept) if init else (0.0, 0.0, True)
-    settings: dict[str, Any] = dict(zip(("l2", "l1", "intercept"), inherited, strict=True))
-    settings |= {name: value for name, value in given.items() if value is not None}
+def run(job: Job, order: Order) -> None:
+    with job.phase("read", f"Reading {order.data.name}"):
+        init = Model.load(order.init.file) if order.init else None
+        data, test = _read(order, init)
+    settings = settings_for(order.settings, init)
+    trainer = Trainer(data, test, order.loss, order.folds, init, settings, Hooks())
     with signals.catching_sigterm() as terminated:
-        measure = files.report or (settings["partition"] == "correlation" and not job.quiet)
-        model = _fit(job, inputs, settings, terminated, job.world.broadcast(measure))
+        model = _train(job, trainer, terminated, job.world.broadcast(order.measures_partition))
         assert model.training
         stopped = model.training.outcome == Outcome.STOPPED
-        output = _partial_output(files.output) if stopped else files.output
-        if job.world.rank == 0:
-            with job.phase("write", f"Writing {output.name}"), output.open(seekable=True) as stream:
-                model_file.write(_stored(model, inputs, settings), stream)
-        _finish(job, replace(files, output=output), inputs, model, settings)
-    if job.world.rank > 0:
-        return  # a launcher may kill rank 0 before it has spoken, if another rank fails first
-    if stopped:
-        console.say(
-            f"drcli: stopped by SIGTERM; go on with --init {console.printable(output.name)}"
+        if stopped:
+            order = replace(order, output=_partial_output(order.output), coefficients=None)
+        if job.world.rank > 0:
+            job.finish("", [], {})
+            return  # a launcher may kill rank 0 before it has spoken, if another rank fails first
+        with job.phase("write", f"Writing {order.output.name}"):
+            write_model(model, order.output)
+            if order.coefficients:
+                order.coefficients.write_table(_coefficients(model))
+        job.finish(
+            f"Trained a linear model ({model.loss} loss)",
+            _summary(job, order, trainer, model, model.training),
+            _report(job, trainer, model, model.training),
         )
+    if stopped:
+        name = console.printable(order.output.name)
+        console.say(f"drcli: stopped by SIGTERM; go on with --init {name}")
         raise typer.Exit(signals.TERMINATED)
     if missed := _missed_target(model.training, settings):
-        console.error(f"{missed}; the model is in {output.name}")
+        console.error(f"{missed}; the model is in {order.output.name}")
         raise typer.Exit(TARGET_MISSED)
 
 
-def _read(files: Files, threads: int) -> Inputs:
-    init = model_file.read(files.init) if files.init else None
-    request = Request(
-        files.data,
-        labels=files.labels,
-        label_column=files.label_column,
-        index=files.index,
-        columns=files.columns,
-        like=init.schema if init else None,
-        threads=threads,
-    )
-    data = dataset.read(request)
-    if files.test is None:
-        return Inputs(data, dataset.read_own_test(data), init)
-    request = replace(
-        request, data=files.test, role="test", labels=files.test_labels, like=data.schema
-    )
-    return Inputs(data, dataset.read(request), init)
+def _read(order: Order, init: Model | None) -> tuple[Dataset, Dataset | None]:
+    data = dataset.read(order.data, replace(order.request, like=schema_of(init) if init else None))
+    request = replace(order.test_request, like=data.schema)
+    test = dataset.read(order.test, request) if order.test else dataset.read_own_test(data, request)
+    return data, test
 
 
-def _fit(
-    job: Job, inputs: Inputs, settings: dict[str, Any], stop: threading.Event, measure: bool
-) -> Model:
-    data, test, init = inputs.data, inputs.test, inputs.init
-    x = data.matrix.values
-    with job.phase("compute", f"Training on {data.name}") as meter:
+def _train(job: Job, trainer: Trainer, stop: threading.Event, measure: bool) -> Model:
+    epochs, count = trainer.settings.epochs, trainer.data.count
+    with job.phase("compute", f"Training on {trainer.data.name}") as meter:
 
         def show(checkpoint: Checkpoint) -> None:
-            epoch = checkpoint.samples / x.shape[0]
-            meter.share = epoch / settings["epochs"] if "epochs" in settings else None
+            epoch = checkpoint.samples / count
+            meter.share = epoch / epochs if epochs else None
             meter.detail = f"epoch {epoch:,.1f}, loss {checkpoint.loss:.6g}"
 
-        try:
-            model = sgd(
-                x,
-                data.labels,
-                test=test.matrix.values if test else None,
-                test_labels=test.labels if test else None,
-                init=Model(init.coef, init.intercept, init.loss, init.classes) if init else None,
-                seed=job.seed,
-                threads=job.threads,
-                progress=show,
-                stop=stop,
-                world=job.world,
-                watch_memory=True,
-                measure_partition=measure,
-                **settings,
-            )
-        except HeldOutError as error:
-            assert test
-            raise _located(test, error.cause) from None
-        except InputError as error:
-            raise _located(data, error) from None
+        hooks = Hooks(show, stop, job.world, watch_memory=True, measure_partition=measure)
+        trainer = replace(trainer, hooks=hooks)
+        model = trainer.train()
     assert model.training
+    # The trainer keeps its own clock, for the history; these are its parts that were no training.
     job.seconds["score"] = model.training.score_seconds
     job.seconds["read"] += model.training.read_seconds
     job.seconds["compute"] -= model.training.score_seconds + model.training.read_seconds
-    return model
-
-
-def _located(data: Dataset, error: InputError) -> InputError:
-    if isinstance(error, EntryError):
-        return samples.located(data, error)
-    return InputError(
-        f"{data.labels_name if isinstance(error, LabelError) else data.name}: {error}"
-    )
+    with job.phase("score", "Scoring"):
+        return trainer.cross_validate(trainer.score_test(model))
 
 
 def _partial_output(output: Output) -> Output:
     """A name that is still free: an earlier partial model may be this run's `--init`."""
     stem = "model" if output.is_stream else output.file.removesuffix(".npz")
-    names = (f"{stem}.partial{f'-{n}' * (n > 1)}.npz" for n in itertools.count(1))
+    later = (f"{stem}.partial-{number}.npz" for number in itertools.count(2))
+    names = itertools.chain([f"{stem}.partial.npz"], later)
     return Output(next(name for name in names if not os.path.lexists(name)))
 
 
-def _stored(model: Model, inputs: Inputs, settings: dict[str, Any]) -> model_file.StoredModel:
-    schema, names = inputs.data.schema, _class_names(model, inputs.data)
-    if init := inputs.init:
-        schema = schema if schema.feature_names or schema.index_base is not None else init.schema
-        names = init.class_names
-    penalties = settings["l2"], settings["l1"], settings["intercept"]
-    parts = model.coef, model.intercept, model.loss, model.classes
-    return model_file.StoredModel(*parts, schema, *penalties, names)
+def _coefficients(model: Model) -> list[Part]:
+    """A row for each feature, and with several outputs a column for each class."""
+    base = schema_of(model).index_base
+    first = 1 if base is None else base
+    features = model.feature_names or map(str, range(first, first + model.coef.shape[1]))
+    names = ["(intercept)", *features]
+    classes = model.classes if model.class_names is None else model.class_names
+    titles = ["coefficient"] if len(model.coef) == 1 else [str(c) for c in np.asarray(classes)]
+    values = np.vstack([model.intercept, model.coef.T]) + 0.0  # which makes -0 plain 0
+    return [Texts("feature", np.arange(len(names)), names), Numbers(titles, values)]
 
 
-def _class_names(model: Model, data: Dataset) -> Array | None:
-    """The first spelling of each class, such as `007` or `+1`, unless all are the plain ones."""
-    if model.classes is None or data.label_texts is None:
-        return None
-    _, first = np.unique(np.asarray(data.labels), return_index=True)
-    names: Array = np.array(data.label_texts[first].tolist())
-    return None if names.tolist() == [str(label) for label in model.classes.tolist()] else names
-
-
-def _missed_target(training: Training, settings: dict[str, Any]) -> str | None:
-    loss, accuracy = settings.get("target_loss"), settings.get("target_accuracy")
+def _missed_target(training: Training, settings: Settings) -> str | None:
+    loss, accuracy = settings.target_loss, settings.target_accuracy
     if training.outcome == Outcome.TARGET or (loss is not None and training.train_loss <= loss):
         return None
     if loss is not None:
         return f"the loss ended at {training.train_loss:.6g}, above --target-loss {loss:g}"
     if accuracy is not None:
-        return (
-            f"the accuracy ended at {training.test_accuracy:g}, below --target-accuracy {accuracy}"
-        )
+        reached = training.test_accuracy
+        return f"the accuracy ended at {reached:g}, below --target-accuracy {accuracy}"
     return None
 
 
-def _finish(job: Job, files: Files, inputs: Inputs, model: Model, settings: dict[str, Any]) -> None:
-    training, x = model.training, inputs.data.matrix.values
-    assert training
+def _report(job: Job, trainer: Trainer, model: Model, training: Training) -> dict[str, Any]:
+    settings, count = trainer.settings, trainer.data.count
     intra, inter = training.correlation
-    rows = _summary(inputs, model, training)
-    if settings["partition"] == "correlation":
-        parts = samples.count(training.groups, "group")
-        rows.insert(-1, ("partition", f"{parts}; {samples.show_correlation(intra, inter)}"))
-    if training.block_rows:
-        blocks = f"read from disk in shuffled blocks of {samples.count(training.block_rows, 'row')}"
-        rows.insert(1, ("memory", blocks))
+    report = {
+        "loss": model.loss,
+        "l2": model.l2,
+        "l1": model.l1,
+        "standardized": model.standardized,
+        "update": settings.update,
+        "momentum": settings.momentum,
+        "plain": settings.plain,
+        "shape": (count, model.coef.shape[1]),
+        "outcome": str(training.outcome),
+        "epochs": training.history[-1].samples / count,
+        "hogwild_samples": training.hogwild_samples,
+        "workers": training.workers,
+        "rate": training.rate,
+        "train_loss": training.train_loss,
+        "validation": [trial._asdict() for trial in training.validation],
+        "history": [checkpoint._asdict() for checkpoint in training.history],
+        "partition": {"seconds": training.partition_seconds, "intra": intra, "inter": inter},
+        "block_rows": training.block_rows,
+    }
+    if model.folds:
+        report["folds"] = {"count": trainer.folds, **_measured(model.folds)}
+    if held_out := model.test or model.folds:
+        report |= {f"test_{name}": value for name, value in _measured(held_out).items()}
     if job.world.size > 1:
-        rows.insert(-1, ("sent", f"{show_size(job.world.bytes_sent)} by rank 0"))
-    if settings["update"] != "gradient":
-        momentum = f", momentum {settings['momentum']:g}" if settings["momentum"] else ""
-        rows.insert(-1, ("updates", f"{settings['update']}{momentum}"))
-    scores = {"test_accuracy": training.test_accuracy, "test_loss": training.test_loss}
-    penalties = "".join(f", {name} {settings[name]:g}" for name in ("l2", "l1") if settings[name])
-    job.finish(
-        f"Trained a linear model ({model.loss} loss{penalties})",
-        [*rows, ("output", files.output.name)],
-        {
-            "loss": model.loss,
-            **{name: settings[name] for name in ("l2", "l1", "update", "momentum", "plain")},
-            "shape": (x.shape[0], model.coef.shape[1]),
-            "outcome": str(training.outcome),
-            "epochs": training.history[-1].samples / x.shape[0],
-            "hogwild_samples": training.hogwild_samples,
-            "workers": training.workers,
-            "rate": training.rate,
-            "train_loss": training.train_loss,
-            **{name: score for name, score in scores.items() if score is not None},
-            "history": [checkpoint._asdict() for checkpoint in training.history],
-            "partition": {"seconds": training.partition_seconds, "intra": intra, "inter": inter},
-            "block_rows": training.block_rows,
-            **({"traffic": asdict(training.traffic)} if job.world.size > 1 else {}),
-        },
-    )
+        report["traffic"] = asdict(training.traffic)
+    return report
 
 
-def _summary(inputs: Inputs, model: Model, training: Training) -> list[tuple[str, str]]:
-    data, test = inputs.data, inputs.test
-    count = data.matrix.values.shape[0]
-    kind = "amounts" if model.classes is None else samples.count(len(model.classes), "class")
-    rows = [("data", samples.summary(data)), ("labels", f"{data.labels_name}: {kind}")]
-    rows += [("note", note) for note in (*data.notes, *(test.notes if test else ()))]
-    epochs = samples.count(round(training.hogwild_samples / count, 2), "epoch")
-    work = f"{epochs} on {samples.count(training.workers, 'worker')}"
-    if passes := (training.history[-1].samples - training.hogwild_samples) // count:
-        work += f", then {samples.count(passes, 'finishing pass')}"
-    rows += [("training", work), ("outcome", _ENDINGS[training.outcome])]
-    result = f"train loss {training.train_loss:.6g}"
-    if test and training.test_accuracy is not None:
-        result += f", test accuracy {training.test_accuracy:.2%} on {test.name}"
-    elif test:
-        result += f", test loss {training.test_loss:.6g} on {test.name}"
-    return [*rows, ("result", result)]
+def _measured(metrics: Metrics) -> dict[str, float]:
+    return {name: value for name, value in asdict(metrics).items() if value is not None}
+
+
+def _summary(
+    job: Job, order: Order, trainer: Trainer, model: Model, training: Training
+) -> list[tuple[str, str]]:
+    data, test, settings = trainer.data, trainer.test, trainer.settings
+    kind = "amounts" if model.classes is None else f"{len(model.classes):,} classes"
+    rows = [*samples.data_rows(data), *(("note", note) for note in (test.notes if test else ()))]
+    rows.append(("labels", f"{data.sources.get('labels', data.name)}: {kind}"))
+    rows += [(role, name) for role, name in data.sources.items() if role != "labels"]
+    if training.block_rows:
+        blocks = f"read from disk in shuffled blocks of {counted(training.block_rows, 'row')}"
+        rows.append(("memory", blocks))
+    rows += [("penalty", _show_penalty(model, training)), ("training", _show_work(data, training))]
+    if settings.partition == "correlation":
+        correlation = samples.show_correlation(*training.correlation)
+        rows.append(("partition", f"{counted(training.groups, 'group')}; {correlation}"))
+    if job.world.size > 1:
+        rows.append(("sent", f"{show_size(job.world.bytes_sent)} by rank 0"))
+    if settings.update != "gradient":
+        momentum = f", momentum {settings.momentum:g}" if settings.momentum else ""
+        rows.append(("updates", f"{settings.update}{momentum}"))
+    rows.append(("outcome", f"{_ENDINGS[training.outcome]}; train loss {training.train_loss:.6g}"))
+    if test and model.test:
+        rows.append(("test", f"{_show_metrics(model.loss, model.test)} on {test.name}"))
+    if model.folds:
+        rows.append((f"{order.folds} folds", _show_metrics(model.loss, model.folds)))
+    outputs = [order.output, order.coefficients.output] if order.coefficients else [order.output]
+    return [*rows, ("output", ", ".join(output.name for output in outputs))]
+
+
+def _show_penalty(model: Model, training: Training) -> str:
+    penalties = {"l2": model.l2, "l1": model.l1}
+    parts = [
+        f"{name} {value:.3g} on standardized features"
+        if name in model.standardized
+        else f"{name} {value:g}"
+        for name, value in penalties.items()
+        if value
+    ]
+    text = ", ".join(parts) or "none"
+    if training.validation:
+        text += f", the best of {len(training.validation)} by validation"
+    if model.l1:
+        text += f"; {np.count_nonzero(model.coef):,} of {model.coef.size:,} coefficients are not 0"
+    return text
+
+
+def _show_work(data: Dataset, training: Training) -> str:
+    epochs = round(training.hogwild_samples / data.count, 2)
+    work = f"{epochs:,g} epoch" if epochs == 1 else f"{epochs:,g} epochs"
+    work += f" on {counted(training.workers, 'worker')}"
+    if passes := (training.history[-1].samples - training.hogwild_samples) // data.count:
+        work += f", then {passes:,} finishing {'pass' if passes == 1 else 'passes'}"
+    return work
+
+
+def _show_metrics(loss: str, metrics: Metrics) -> str:
+    parts = []
+    if metrics.accuracy is not None:
+        parts.append(f"accuracy {metrics.accuracy:.2%}")
+    if metrics.r2 is not None:
+        parts.append(f"{'deviance ' if loss == 'poisson' else ''}R² {metrics.r2:.4f}")
+    if not math.isnan(metrics.loss):
+        parts.append(f"{_LOSS_NAMES.get(loss, 'loss')} {metrics.loss:.4g}")
+    if metrics.auc is not None:
+        parts.append(f"AUC {metrics.auc:.4f}")
+    return ", ".join(parts)

@@ -1,4 +1,8 @@
-"""svmlight and LIBSVM text: a label and index:value pairs on each line."""
+"""svmlight and LIBSVM text: a label and index:value pairs on each line.
+
+The reader is our own because scikit-learn's would be a heavy dependency, runs on one thread,
+refuses pairs that are out of order, and names no line in its errors.
+"""
 
 import codecs
 import re

@@ -4,21 +4,46 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from statistics import median
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from drcli.errors import InputError
 from drcli.plotting.runs import Run, run_of
 
-KINDS = ("stages", "loss", "loss-time", "speedup")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+KINDS = ("stages", "loss", "loss-time", "validation", "speedup")
 _PANEL_INCHES = (5.5, 4.0)
 _MOST_LABEL_LETTERS = 40
 
 
-def plot(reports: Any, kind: str | Sequence[str] | None = None) -> Any:
-    """Draw reports as `--report` writes them, and return the matplotlib Figure.
+def plot(
+    reports: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+    kind: str | Sequence[str] | None = None,
+) -> "Figure":
+    """Draw reports as `--report` writes them. It needs matplotlib.
 
-    `reports` is one parsed report, a list of them, or a mapping from labels to reports. `kind` is
-    one or more of "stages", "loss", "loss-time" and "speedup"; by default, all that they allow.
+    Parameters
+    ----------
+    reports : dict or list
+        One parsed report, a list of them, or a mapping from labels to reports.
+    kind : str or list, optional
+        One or more of "stages", "loss", "loss-time", "validation" and "speedup". By default, all
+        that the reports allow.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        With one panel for each kind.
+
+    Examples
+    --------
+    >>> import drcli
+    >>> report = {"format_version": 1, "threads": 2, "seconds": {"read": 0.2, "compute": 1.5}}
+    >>> [axes.get_title() for axes in drcli.plot(report).axes]
+    ['Time by stage']
     """
     if isinstance(reports, Mapping) and "format_version" in reports:
         reports = [reports]
@@ -47,6 +72,8 @@ def choose_kinds(runs: Sequence[Run], kind: str | Sequence[str] | None) -> list[
     lacks = {}
     if not any(run.history for run in runs):
         lacks["loss"] = lacks["loss-time"] = "a report of drcli sgd"
+    if not any(run.validation for run in runs):
+        lacks["validation"] = "a report of drcli sgd that searched for its penalty"
     if not _scaling_curves(runs):
         lacks["speedup"] = "reports of one job on different --threads"
     wanted = list(dict.fromkeys([kind] if isinstance(kind, str) else kind or ()))
@@ -96,6 +123,29 @@ def _draw_loss(against: str, axes: Any, runs: Sequence[Run]) -> None:
     axes.legend(frameon=False)
 
 
+def _draw_validation(axes: Any, runs: Sequence[Run]) -> None:
+    """A ring marks the penalty that was chosen."""
+    positive = []
+    for run in runs:
+        for name, trials in run.validation.items():
+            penalties, losses = zip(*sorted(trials), strict=True)
+            [curve] = axes.plot(penalties, losses, marker=".", label=f"{_label(run.name)}: {name}")
+            chosen = run.penalties[name]
+            ring = {"facecolors": "none", "edgecolors": curve.get_color()}
+            axes.scatter(chosen, np.interp(chosen, penalties, losses), s=120, **ring)
+            positive += [penalty for penalty in penalties if penalty > 0]
+    if any(
+        0 in (run.penalties[name], min(trials)[0])
+        for run in runs
+        for name, trials in run.validation.items()
+    ):
+        axes.set_xscale("symlog", linthresh=min(positive, default=1))
+    else:
+        axes.set_xscale("log")
+    axes.set(title="Validation curve", xlabel="penalty", ylabel="validation loss")
+    axes.legend(frameon=False)
+
+
 def _scaling_curves(runs: Sequence[Run]) -> list[list[Run]]:
     jobs = defaultdict(list)
     for run in runs:
@@ -127,5 +177,6 @@ _PANELS: dict[str, Any] = {
     "stages": _draw_stages,
     "loss": partial(_draw_loss, "samples"),
     "loss-time": partial(_draw_loss, "seconds"),
+    "validation": _draw_validation,
     "speedup": _draw_speedup,
 }

@@ -20,6 +20,8 @@ class Run:
     compute_seconds: float
     parts: Mapping[str, float]  # seconds, in the order of the work
     history: list[Mapping[str, float]]
+    validation: Mapping[str, list[tuple[float, float]]]  # by "l2" or "l1": penalties and losses
+    penalties: Mapping[str, float]  # those that were chosen
 
 
 def run_of(name: str, report: Any) -> Run:
@@ -34,7 +36,14 @@ def run_of(name: str, report: Any) -> Run:
         ]
         job = {key: str(report[key]) for key in _SETTINGS if key in report}
         threads, compute = int(_number(report["threads"])), seconds["compute"]
-        return Run(name, job, threads, compute, _parts(seconds, report.get("stages")), history)
+        validation: dict[str, list[tuple[float, float]]] = {}
+        for trial in report.get("validation") or ():
+            if trial["loss"] is not None:
+                point = _number(trial["penalty"]), _number(trial["loss"])
+                validation.setdefault(str(trial["name"]), []).append(point)
+        penalties = {penalty: _number(report[penalty]) for penalty in validation}
+        parts = _parts(seconds, report.get("stages"))
+        return Run(name, job, threads, compute, parts, history, validation, penalties)
     except (LookupError, TypeError, AttributeError, ArithmeticError):
         raise not_a_report(name) from None
 

@@ -256,21 +256,3 @@ class _Run:
             correlation=correlation,
             traffic=rows.ranks.traffic,
         )
-
-
-def sgd(x, y, *, loss=None, init=None, test=None, test_labels=None, **options):  # type: ignore
-    from drcli.training import labels
-    from drcli.training.model import Model
-
-    hooks = Hooks(**{name: options.pop(name) for name in Hooks._fields if name in options})
-    settings, rows = Settings(**options), Rows.of(x)
-    y = labels.as_labels(y, rows.count)
-    targets = labels.encode_like(y, init.loss, init.classes) if init else labels.encode(y, loss)
-    if test is not None:
-        y = labels.as_labels(test_labels, test.shape[0])
-        known = targets.classes
-        y = labels.as_values(y) if known is None else labels.class_numbers(y, known)
-        test = Data(test, labels.Targets(targets.loss, y, known))
-    init = init.weights if init else None
-    weights, training = fit(Data(rows, targets), settings, test=test, init=init, hooks=hooks)
-    return Model(weights[:-1].T.copy(), weights[-1].copy(), targets.loss, targets.classes, training)

@@ -107,11 +107,11 @@ class Data(NamedTuple):
     def checked(self) -> Data:
         """With vectors of float64, and weights whose mean is 1."""
         loss, values = self.targets.loss, self.targets.values
-        weights = _vector(self.sample_weights, "weight", len(values), 0, 1e100)
+        weights = sample_vector(self.sample_weights, "weight", len(values), 0, 1e100)
         if weights is not None and not weights.any():
             raise InputError("every weight is zero; give some samples a weight above 0")
         limit = MAX_EXPONENT if loss == "poisson" else 1e100
-        offset = _vector(self.offset, "offset", len(values), -limit, limit)
+        offset = sample_vector(self.offset, "offset", len(values), -limit, limit)
         if offset is not None and self.targets.outputs > 1:
             raise InputError("an offset needs a model with one score; leave out --offset")
         if loss == "poisson" and values.min() < 0:
@@ -124,7 +124,7 @@ class Data(NamedTuple):
         return Data(self.x, self.targets, weights, offset)
 
 
-def _vector(given: Any, noun: str, count: int, least: float, most: float) -> Array | None:
+def sample_vector(given: Any, noun: str, count: int, least: float, most: float) -> Array | None:
     if given is None:
         return None
     try:
@@ -144,7 +144,3 @@ def _vector(given: Any, noun: str, count: int, least: float, most: float) -> Arr
             f"give a number from {least:g} to {most:g}"
         )
     return values
-
-
-def check_options(options: dict[str, Any]) -> None:
-    Settings(**{name: value for name, value in options.items() if name != "loss"})

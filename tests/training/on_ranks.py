@@ -4,9 +4,9 @@ import pickle
 import sys
 from pathlib import Path
 
-import drcli
 from drcli.cluster.mpi import MPI, MpiWorld
 from drcli.training import budget
+from tests.training.hooked import sgd_with_hooks
 from tests.training.problems import OnDisk
 
 
@@ -18,7 +18,7 @@ def main(folder):
         place = options.pop("place", None)
         budget.spare_memory = lambda place=place: 0 if place == "disk" else 1 << 30
         source = OnDisk(x) if place else x
-        found[name] = drcli.sgd(source, y, world=world, seed=1, **{"threads": 1, **options})
+        found[name] = sgd_with_hooks(source, y, world=world, seed=1, **{"threads": 1, **options})
     (folder / f"models-{world.rank}").write_bytes(pickle.dumps(found))
     MPI.Finalize()
 

@@ -53,7 +53,7 @@ def test_model_report_and_predictions(cli):
     result = succeed(cli, "sgd", "a.npz", *options)
     assert result.out == b"" and "softmax" in result.err and "converged" in result.err
     model, report = np.load("a.model.npz"), json.loads(Path("r.json").read_text())
-    assert model["format_version"] == 1 and model["classes"].tolist() == [0, 1, 2]
+    assert model["format_version"] == 2 and model["classes"].tolist() == [0, 1, 2]
     reached = objective(X[::2], Y[::2], "softmax", model["coef"], model["intercept"], l2=0.01)
     assert report["train_loss"] == pytest.approx(reached) == report["history"][-1]["loss"]
     expected = (X[1::2] @ model["coef"].T + model["intercept"]).argmax(axis=1)
@@ -207,7 +207,7 @@ def test_a_stored_version_1_model_still_predicts(cli):
     model = STORED / "version_1.npz"
     assert succeed(cli, "predict", model, "x.npy").out == b"leaves\nstays\n"
     arrays = dict(np.load(model))
-    for change, word in [({"format_version": 2}, "upgrade"), ({"intercept": [1, 2]}, "damaged")]:
+    for change, word in [({"format_version": 3}, "upgrade"), ({"intercept": [1, 2]}, "damaged")]:
         np.savez("other.npz", **arrays | change)
         assert_refused(cli("predict", "other.npz", "x.npy"), "other.npz", word)
 

@@ -12,6 +12,7 @@ import pytest
 import drcli
 from drcli.cluster import World
 from drcli.training.ranks import Ranks
+from tests.training.hooked import sgd_with_hooks
 from tests.training.problems import LOSSES, make, objective, optimum
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -129,7 +130,7 @@ def test_refusals(options, message):
         size = 500
 
     with pytest.raises(drcli.InputError, match=message):
-        drcli.sgd(*make("plain", "logistic"), world=Many(), **options)
+        sgd_with_hooks(*make("plain", "logistic"), world=Many(), **options)
 
 
 @pytest.mark.parametrize("partition", ["random", "correlation"])

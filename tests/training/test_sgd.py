@@ -12,6 +12,7 @@ from scipy import sparse
 import drcli
 from drcli.binding.job import SUPPORTED_ISAS
 from drcli.training import hogwild
+from tests.training.hooked import sgd_with_hooks
 from tests.training.problems import LOSSES, make, objective
 
 X, Y = make("plain", "logistic")
@@ -35,7 +36,7 @@ def test_the_loss_follows_the_labels():
     assert drcli.sgd(X, steps % 20).loss == "softmax"
     assert drcli.sgd(X, steps / 7).loss == "squared"
     assert drcli.sgd(X, (steps % 30).astype(str)).loss == "softmax"
-    with pytest.raises(drcli.InputError, match=r"21 distinct.*--loss"):
+    with pytest.raises(drcli.InputError, match=r"21 distinct.*loss=.squared"):
         drcli.sgd(X, steps % 21)
 
 
@@ -126,7 +127,7 @@ def test_a_default_rate_that_diverges_is_lowered(monkeypatch):
 def test_stopping_and_going_on():
     x, y = make("correlated", "softmax")
     stop = threading.Event()
-    partial = drcli.sgd(x, y, seed=0, stop=stop, progress=lambda checkpoint: stop.set())
+    partial = sgd_with_hooks(x, y, seed=0, stop=stop, progress=lambda checkpoint: stop.set())
     assert partial.training.outcome == "stopped"
     before = partial.coef.copy()
     whole = drcli.sgd(x, y, seed=0, init=partial)

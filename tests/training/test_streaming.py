@@ -25,6 +25,7 @@ from drcli.training import stored as reading
 from drcli.training.dealing import deal
 from drcli.training.feed import Feed, Groups
 from drcli.training.problem import Problem
+from tests.training.hooked import sgd_with_hooks
 from tests.training.problems import LOSSES, OnDisk, make, objective, optimum
 
 pytestmark = pytest.mark.usefixtures("no_room")
@@ -124,7 +125,7 @@ def test_a_stop_does_not_wait_for_a_pass(after):
             source.rows_read = 0
             stop.set()
 
-    model = drcli.sgd(source, y, seed=0, stop=stop, progress=watch)
+    model = sgd_with_hooks(source, y, seed=0, stop=stop, progress=watch)
     assert model.training.outcome == "stopped"
     assert objective(x, y, "softmax", model.coef, model.intercept) < np.log(3)
     assert source.rows_read <= len(x)  # the block in flight, with the gaps between its runs

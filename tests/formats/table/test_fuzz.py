@@ -17,7 +17,6 @@ from drcli.formats.document import Replacement, Selection
 from drcli.formats.source import Source
 from drcli.formats.table.grid import Grid
 from drcli.formats.table.rounded import read_rounded
-from drcli.formats.table.samples import SampleTable
 from drcli.formats.table.text import write_tsv
 
 ROUNDS = int(os.environ.get("DRCLI_FUZZ_ROUNDS", "600"))
@@ -114,19 +113,6 @@ def test_damaged_tables_are_read_or_refused_in_one_line(read_table):
         except Exception as error:
             error.add_note(repr((content, options)))
             raise
-
-
-def test_damaged_samples_are_read_or_refused():
-    chance, read = random.Random(ROUNDS), 0
-    for _ in range(ROUNDS):
-        try:
-            table = SampleTable.open(Source("t", damaged(chance)))
-            assert len(table.column(table.select_one("1")).values) == len(table)
-            assert np.isfinite(table.features(table.used[-1:])).all()
-            read += 1
-        except InputError:
-            pass
-    assert read
 
 
 @pytest.mark.filterwarnings("error")

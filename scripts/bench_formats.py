@@ -16,6 +16,7 @@ import scipy.io
 from benching import Call, paragraph, parser_for, race, region, show, table
 from scipy import sparse
 
+from drcli.cli.app import run
 from drcli.formats import reading
 from drcli.formats.document import Document, Replacement
 from drcli.formats.output import Output
@@ -111,6 +112,18 @@ def start_race(folder: Path) -> Race:
     return ours, python("-c", EMPTY_COMMAND)
 
 
+def many_arrays_race(folder: Path, count: int) -> Race:
+    """The whole command on an npz of `count` arrays, and on one of a quarter as many."""
+    rng = np.random.default_rng(0)
+
+    def rounding(arrays: int) -> Call:
+        path = folder / f"{arrays}.npz"
+        np.savez(path, *rng.random((arrays, 10, 10)))
+        return lambda: run(["round", f"{path}::*", "--force", "-q"])
+
+    return rounding(count), rounding(count // 4)
+
+
 def main() -> None:
     options = parser_for(__doc__).parse_args()
     count = 400 if options.quick else 10_000_000
@@ -131,6 +144,12 @@ def main() -> None:
         paragraph(
             f"`drcli round` on a small npy takes {show(ratio(start_race(Path(name))))} times as "
             "long as a process that imports Typer and NumPy and runs an empty command."
+        )
+        arrays = 20 if options.quick else 2000
+        paragraph(
+            f"Rounding an npz of {arrays:,} small arrays takes "
+            f"{show(ratio(many_arrays_race(Path(name), arrays)))} times as long as one of "
+            f"{arrays // 4:,}."
         )
 
 

@@ -160,6 +160,11 @@ class Archive(ABC):
         missing = [Missing(own.values) if self.marks_missing(key) else None for key, own in pairs]
         if any(missing):
             document = without_missing(document, missing)
+        keeps_identities = selection.keeps_sums and selection.totals != "none"
+        if len(chosen) > 2 and keeps_identities and not selection.scaled:
+            from drcli.formats.stacking import with_stacks
+
+            document = with_stacks(document, missing, selection.step)
         return document
 
     def _rewrite_chosen(

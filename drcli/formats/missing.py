@@ -18,6 +18,7 @@ class Missing:
     """The cells that are NaN in `values`, which may be on disk."""
 
     def __init__(self, values: Values) -> None:
+        self.zeroed = elementwise(_nan_to_zero, convert.dtype_of(values), values)
         self._mask = elementwise(np.isnan, np.dtype(bool), values)
 
     @cached_property
@@ -32,7 +33,7 @@ class Missing:
         return np.asarray(self._mask[block])
 
     def as_zeros(self, values: Values) -> Values:
-        """Any other value in such a cell stays, for `check` to find."""
+        """Of a copy. Any other value in such a cell stays, for `check` to find."""
 
         def zeroed(block: Array, mask: Array) -> Array:
             return np.where(mask & np.isnan(block), block.dtype.type(0), block)
@@ -55,6 +56,10 @@ class Missing:
         return elementwise(function, dtype, values, mask)
 
 
+def _nan_to_zero(block: Array) -> Array:
+    return np.where(np.isnan(block), block.dtype.type(0), block)
+
+
 def without_missing(document: Document, missing: Sequence[Missing | None]) -> Document:
     """`missing` has an item for each of the document's tensors."""
 
@@ -68,7 +73,8 @@ def without_missing(document: Document, missing: Sequence[Missing | None]) -> Do
             document.with_values([cells.as_nan(own) if cells else own for cells, own in pairs])
         )
 
-    tensors = document.with_values(zeroed([tensor.values for tensor in document.tensors]))
+    pairs = zip(missing, document.tensors, strict=True)
+    tensors = [replace(own, values=cells.zeroed) if cells else own for cells, own in pairs]
     return replace(
         document, tensors=tensors, published=published, restored=lambda copy: (zeroed(copy), [])
     )

@@ -97,7 +97,7 @@ class Safetensors(Archive):
 
 
 def write(tensors: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
-    named = {tensor.key or "matrix": tensor.values for tensor in tensors}
+    named = {tensor.key or "matrix": to_dense(tensor.values) for tensor in tensors}
     write_new({key: Change.to(key, values) for key, values in named.items()}, stream)
     return []
 

@@ -225,11 +225,11 @@ class _Computed(StoredArray):
         super().__init__(stored[0].shape, dtype, stored[0].name)
         self._function, self._arrays = function, arrays
         self.fortran_order = stored[0].fortran_order
-        self.working_bytes = BLOCK_BYTES + sum(array.working_bytes for array in stored)
+        self.working_bytes = BLOCK_BYTES // 4 + sum(array.working_bytes for array in stored)
 
     def fill(self, block: Block, out: Array) -> None:
         # In small pieces, since the function makes several copies of each.
-        for own in blocks_of(out.shape, block_shape(out.shape, None, 64)):
+        for own in blocks_of(out.shape, block_shape(out.shape, None, 128)):
             out[own] = self._function(*(array[within(block, own)] for array in self._arrays))
 
 

@@ -205,8 +205,10 @@ def _find_identities(
     arrays = [tensors[number].values for number in numbers]
     keys = [str(tensors[number].key).rpartition("/")[2] for number in numbers]
     masks = [(at, cells) for at, number in enumerate(numbers) if (cells := missing[number])]
+    is_single = any(convert.dtype_of(values) == np.float32 for values in arrays)
+    dtype = np.float32 if is_single else np.float64  # whose precision the sums have
     sample = _sample(arrays, [cells for _, cells in masks])
-    if sample is not None and not find_derived(sample, keys):
+    if sample is not None and not (len(sample) and find_derived(sample.astype(dtype), keys)):
         return {}
     entries = sum(convert.stored_count(values) or math.prod(values.shape) for values in arrays)
     cure = "add --totals none to round each alone, or run the job with more memory"
@@ -214,7 +216,7 @@ def _find_identities(
     for number in numbers:
         tensors[number] = replace(tensors[number], values=convert.loaded(tensors[number].values))
     arrays = [tensors[number].values for number in numbers]
-    block = _Cells(arrays).block(arrays)
+    block = _Cells(arrays).block(arrays).astype(dtype, copy=False)
     absent = np.zeros(block.shape, bool)
     for at, cells in masks:
         absent[:, at] = cells.mask.reshape(-1)
@@ -228,7 +230,7 @@ def _find_identities(
 def _holds(block: Array, derived: int, signs: Mapping[int, int], step: Fraction) -> bool:
     """To within the type's precision, since any more would move a total by over a step."""
     terms = block[:, [*signs]].astype(np.float64)
-    precision = len(signs) * np.finfo(block.dtype if block.dtype.kind == "f" else float).eps
+    precision = len(signs) * np.finfo(block.dtype).eps
     allowed = np.maximum(precision * np.abs(terms).sum(axis=1), _NEGLIGIBLE_STEPS * float(step))
     return bool((np.abs(terms @ [*signs.values()] - block[:, derived]) <= allowed).all())
 

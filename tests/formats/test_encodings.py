@@ -114,6 +114,18 @@ def test_netcdf_keeps_its_structure(cli, xarray, model, only):
     assert h5py.File("b.omx")["lookup/rows"][1] == b"2020-01-02"
 
 
+def test_a_netcdf_group_keeps_its_order_and_its_text(cli, xarray):
+    import netCDF4
+
+    variables = {"z": (("a", "b"), VALUES), "names": ("a", list("uvwxyé"))}
+    xarray.Dataset(variables).to_netcdf("a.nc", group="inner")
+    run(cli, "round", "a.nc")
+    with netCDF4.Dataset("a.rounded.nc", "a") as file:
+        file["inner"].createVariable("more", "f4", ("a",))
+        assert list(file["inner"].variables) == ["z", "names", "more"]
+        assert list(file["inner/names"][:]) == list("uvwxyé")
+
+
 def write(attributes, values):
     with h5py.File("a.h5", "w") as file:
         file["x"] = values

@@ -92,7 +92,11 @@ def address(node: Node) -> int:
 
 def is_ordered(node: Node) -> bool:
     """Whether it keeps members and attributes in the order of their making, as netCDF needs."""
-    return bool(node.id.get_create_plist().get_attr_creation_order())
+    properties = node.id.get_create_plist()
+    is_group = isinstance(node, h5py.Group)
+    return bool(
+        properties.get_link_creation_order() if is_group else properties.get_attr_creation_order()
+    )
 
 
 def walk(file: Node) -> Iterator[tuple[str, Node, Any]]:

@@ -35,7 +35,9 @@ def quantize_filters(
     matrix = filters.reshape(outputs, -1)
     matrix = np.require(matrix, np.float32, ["A", "F" if matrix.flags.f_contiguous else "C"])
     codes, values = np.empty_like(matrix, np.int16), np.empty_like(matrix)
-    scales = np.empty((outputs, -(-inputs // group_size), positions if by_position else 1), np.float32)
+    scales = np.empty(
+        (outputs, -(-inputs // group_size), positions if by_position else 1), np.float32
+    )
     zero_points = np.empty(scales.shape, np.int16)
     alike = None if correlation is None else np.ascontiguousarray(correlation, np.float32)
     strides = (matrix.shape[1], 1) if matrix.flags.c_contiguous else (1, outputs)

@@ -18,6 +18,7 @@ from drcli.formats.archive import Change, Part
 from drcli.formats.checkpoint.onnx import OnnxFile
 from drcli.formats.checkpoint.reading import Checkpoint
 from drcli.formats.checkpoint.writing import Destination
+from drcli.formats.source import damage_reported
 from drcli.networks.layers import Choice, Layer, Patterns, choose
 from drcli.networks.quantizing import RANDOM_METHODS, Quantizer, coded
 from drcli.resources import enforced_limit, show_size
@@ -174,7 +175,8 @@ class _Quantizing:
         net, quantizer = self.net, self.quantizer
         assert quantizer.bits and net.destination.file
         with net.job.phase("read", f"Reading {net.name}"), net.errors_located():
-            graph = Graph(file.model, quantizer.bits, quantizer.group_size)
+            with damage_reported(net.name, "ONNX model"):
+                graph = Graph(file.model, quantizer.bits, quantizer.group_size)
             choice = graph.choose(include, exclude)
         # Writing holds the result twice, and that is about the model's size at most.
         peak_bytes = partial(quantizer.peak_bytes, itemsize=4, threads=net.job.threads)

@@ -217,11 +217,13 @@ class _Habits:
         axes = {name: _axis_by_bias(name, shapes) for name in weights if not _GPT2.search(name)}
         at_the_end = sum(axis == len(shapes[name]) - 1 for name, axis in axes.items())
         self.outputs_last = at_the_end > list(axes.values()).count(0)
-        # A router has as many inputs as each expert's first layer.
+        # A router is as wide as each expert's input, and as the output of its down projection.
         widths = {shapes[name][1] for name in routers}
-        fused = (name for name in weights if _is_fused_experts(name, shapes[name]))
-        firsts = [shapes[name] for name in fused if re.search(r"up_proj|input_linear", name)]
-        self.experts_inputs_first = any(a in widths and b not in widths for _, a, b in firsts)
+        self.experts_inputs_first = False
+        for name in (name for name in weights if _is_fused_experts(name, shapes[name])):
+            _, first, last = shapes[name]
+            wide, other = (last, first) if re.search(r"down|output|w2", name) else (first, last)
+            self.experts_inputs_first |= wide in widths and other not in widths
 
 
 def _layer(name: str, shapes: Shapes, role: str, given: int | None, habits: _Habits) -> Layer:

@@ -93,7 +93,7 @@ class Pruner:
 
     def peak_bytes(self, layer: Layer, itemsize: int) -> int:
         """Of the work on one tensor, the tensor included. Measured, and rounded up."""
-        copies = layer.size * (34 if itemsize > 4 else 18 if itemsize == 4 else 28)
+        copies = layer.size * (30 if itemsize > 4 else 18)
         applying = layer.size * (20 if self.rescale else 4)
         if self.method != "magnitude":
             outputs = layer.filters_shape[0]

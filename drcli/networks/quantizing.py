@@ -94,7 +94,7 @@ class Quantizer:
         # Each thread holds 16 filters, their errors and their kernels' cheapest flips.
         size = min(threads, outputs // 32 + 1) * 64 * inputs * (2 * positions + 4)
         if self.step or method not in (*BALANCING_METHODS, "nearest"):
-            per_weight += 28
+            per_weight += 24
             size += levels.working_bytes(layer, method, self.layout, threads)
         return size + layer.size * per_weight + 12 * math.prod(layer.scale_shape(self.group_size))
 

@@ -6,6 +6,7 @@ Needs PyTorch.
 """
 
 from collections import defaultdict
+from fractions import Fraction
 
 import common
 import numpy as np
@@ -13,6 +14,9 @@ import torch
 from torch import nn
 
 import drcli
+from drcli.networks.layers import choose
+from drcli.networks.levels import round_filters
+from drcli.networks.tensors import float_shapes, seed_for
 
 BATCH, RATE, KEEP = 100, 3e-3, 0.2
 STEPS = ("1", "1/4", "1/16", "1/64")
@@ -68,6 +72,17 @@ class Trainer:
         return 100 * right.float().mean().item(), weights_of(model)
 
 
+def rounded_to(step, weights, method, seed):
+    """As `drcli.quantize` with the layout "position", which refuses steps that erase a layer."""
+    step, rounded = float(Fraction(step)), dict(weights)
+    for name, layer in choose(float_shapes(weights), None, None, None).layers.items():
+        settings = {"method": method, "layout": "position", "seed": seed_for(seed, name)}
+        in_steps = layer.to_filters(weights[name]).astype(float) / step
+        codes = round_filters(in_steps, layer, threads=1, **settings)
+        rounded[name] = layer.from_filters(codes * step).astype(np.float32)
+    return rounded
+
+
 def trials(trainer, seed):
     """Each result, under its table, row and column."""
     torch.manual_seed(seed)
@@ -81,8 +96,7 @@ def trials(trainer, seed):
         yield "Baselines", name, "Accuracy", trainer.train(weights, masks, seed)[0]
     for method in ROUNDINGS:
         for step in STEPS:
-            settings = {"step": step, "method": method, "layout": "position", "seed": seed}
-            rounded = drcli.quantize(ticket, **settings)
+            rounded = rounded_to(step, ticket, method, seed)
             nonzero = {name: rounded[name] != 0 for name in masks}
             for zeros, trainable in (("stay", nonzero), ("train", masks)):
                 accuracy, _ = trainer.train(rounded, trainable, seed)

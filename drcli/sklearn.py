@@ -6,12 +6,14 @@ import numpy as np
 
 from drcli.api.model import Model, predictions
 from drcli.api.training import sgd
-from drcli.arrays import Array
+from drcli.arrays import Array, is_sparse
 from drcli.frames import is_frame
 from drcli.training.metrics import probabilities
+from drcli.training.request import sample_vector
+from drcli.training.samples import LARGEST
 
 try:
-    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_regressor
     from sklearn.utils import check_random_state, column_or_1d
     from sklearn.utils.metaestimators import available_if
     from sklearn.utils.multiclass import check_classification_targets
@@ -23,6 +25,26 @@ except ImportError as error:
 
 Penalty = float | Literal["auto"] | None
 _ARRAYS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32, np.uint8]}
+_MOST_MERGED_ENTRIES = 1 << 18
+
+
+def _without_copies(x: Any, y: Array, weights: Array | None) -> tuple[Any, Array, Array | None]:
+    """In scikit-learn a weight of k means k copies, so both must choose the same penalty.
+
+    Copies become one weighted row, in a fixed order, and cannot fall into different folds. Rows
+    that may be equal by chance, with no fractional feature to tell the others apart, are left.
+    """
+    given = np.ones(len(y)) if weights is None else weights
+    if x.shape[0] * x.shape[1] > _MOST_MERGED_ENTRIES or not given.any():
+        return x, y, weights
+    used = np.flatnonzero(given)
+    labels = np.unique(y, return_inverse=True)[1]
+    rows = np.column_stack([x.toarray() if is_sparse(x) else x, labels])[used]
+    distinct, firsts, places = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    all_differ = np.diff(np.sort(distinct, axis=0), axis=0).all(axis=0)
+    if not (all_differ & (distinct % 1).any(axis=0)).any():
+        return x, y, weights
+    return x[used[firsts]], y[used[firsts]], np.bincount(places.reshape(-1), given[used])
 
 
 class _Linear(BaseEstimator):  # type: ignore[misc]
@@ -49,20 +71,24 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
-    def _validated(self, x: Any, y: Any, **checks: bool) -> tuple[Any, Array]:
+    def _validated(self, x: Any, y: Any, weights: Any) -> tuple[Any, Array, Array | None]:
         """A frame stays raw, so that its text and gaps are encoded as `drcli.sgd` does it."""
-        if not is_frame(x):
-            x, y = validate_data(self, x, y, **_ARRAYS, **checks)
-            return x, y
-        validate_data(self, x, y, skip_check_array=True)
-        return x, column_or_1d(y, warn=True)
+        if is_frame(x):
+            validate_data(self, x, y, skip_check_array=True)
+            y = column_or_1d(y, warn=True)
+        else:
+            x, y = validate_data(self, x, y, **_ARRAYS, y_numeric=is_regressor(self))
+        if not is_regressor(self):
+            check_classification_targets(y)
+        weights = sample_vector(weights, "weight", len(y), 0, LARGEST[8])
+        return (x, y, weights) if is_frame(x) else _without_copies(x, y, weights)
 
-    def _train(self, x: Any, y: Array, loss: str, sample_weight: Any) -> None:
+    def _train(self, x: Any, y: Array, loss: str, weights: Array | None) -> None:
         self.model_ = sgd(
             x,
             y,
             categorical=self.categorical,
-            weights=None if sample_weight is None else np.asarray(sample_weight),
+            weights=weights,
             loss=loss,
             l2=self.l2,
             l1=self.l1,
@@ -118,15 +144,14 @@ class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the rows of `X`, their classes `y` and their weights, and return self."""
-        x, y = self._validated(X, y)
-        check_classification_targets(y)
+        x, y, weights = self._validated(X, y, sample_weight)
         self.classes_ = np.unique(y)
         if len(self.classes_) == 1:
             raise ValueError("y has only one class; training needs at least two")
         default = "logistic" if len(self.classes_) == 2 else "softmax"
         if self.loss not in (None, "logistic", "softmax", "hinge"):
             raise ValueError(f"loss must be logistic, softmax or hinge, not {self.loss!r}")
-        self._train(x, y, self.loss or default, sample_weight)
+        self._train(x, y, self.loss or default, weights)
         self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
         return self
 
@@ -183,10 +208,10 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the rows of `X`, their amounts `y` and their weights, and return self."""
-        x, y = self._validated(X, y, y_numeric=True)
+        x, y, weights = self._validated(X, y, sample_weight)
         if self.loss not in (None, "squared", "poisson"):
             raise ValueError(f"loss must be squared or poisson, not {self.loss!r}")
-        self._train(x, y, self.loss or "squared", sample_weight)
+        self._train(x, y, self.loss or "squared", weights)
         self.coef_, self.intercept_ = self.model_.coef[0], float(self.model_.intercept[0])
         return self
 

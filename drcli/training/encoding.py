@@ -17,7 +17,6 @@ from drcli.binding.training import Samples
 from drcli.labels import comparable
 from drcli.resources import require_memory
 from drcli.table import Kind, Table
-from drcli.training.samples import LARGEST
 
 MISSING_MARKS = frozenset(
     ("", "?", ".", "-", "--", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "\\n")
@@ -157,17 +156,18 @@ class Encoding:
 
 
 def word_counts(table: Table, column: int) -> Array:
-    """How often each level occurs as text, which is neither a number nor a mark."""
+    """How often each level occurs as text, which is neither a finite number nor a mark."""
     codes, levels = table.coded(column)
     if table.counts[column, Kind.TEXT] < table.height:
-        codes = codes[table.kinds([column])[:, 0] == Kind.TEXT]
+        kinds = table.kinds([column])[:, 0]
+        codes = codes[(kinds == Kind.TEXT) | (kinds == Kind.NONFINITE)]
     return np.bincount(codes, minlength=len(levels))
 
 
 def numbers_of(table: Table, column: int, marks: Sequence[str] = ()) -> Array:
     """NaN where a value is missing. A cell that is no number is an error."""
     values = table.column(column)
-    if table.counts[column, Kind.TEXT]:
+    if table.counts[column, [Kind.TEXT, Kind.NONFINITE]].any():
         codes, levels = table.coded(column)
         meanings = dict.fromkeys([*MISSING_MARKS, *marks], np.nan)
         if not table.counts[column, Kind.INTEGER :].any():
@@ -177,12 +177,10 @@ def numbers_of(table: Table, column: int, marks: Sequence[str] = ()) -> Array:
         for code in np.flatnonzero(worded).tolist():
             word = comparable(levels[code]).casefold()
             if word not in meanings:
-                cure = "the column holds numbers, so correct the cell or leave it blank"
+                cure = "the column holds finite numbers, so correct the cell or leave it blank"
                 table.refuse((codes == code)[:, None], [column], cure)
             meaning[code] = meanings[word]
         values = np.where(worded[codes], meaning[codes], values)
-    cure = f"numbers must lie within ±{LARGEST[8]:g}"
-    table.refuse((np.abs(values) > LARGEST[8])[:, None], [column], cure)
     return values
 
 

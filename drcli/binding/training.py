@@ -314,11 +314,11 @@ class Grams:
 
 
 def solve_lasso(
-    matrix: Array, l1: Array, weights: Array, slope: Array, tolerance: float, most_sweeps: int
+    matrix: Array, l1: Array, weights: Array, slope: Array, least_gain: float, most_sweeps: int
 ) -> bool:
     """Move `weights` and `slope` in place, and tell whether they have settled; see dr_lasso."""
     arrays = [_address(array) for array in (matrix, l1, weights, slope)]
-    lasso = ffi.new("dr_lasso *", [len(matrix), *arrays, tolerance, most_sweeps])
+    lasso = ffi.new("dr_lasso *", [len(matrix), *arrays, least_gain, most_sweeps])
     _share(lib.dr_solve_lasso, (lasso,), 1, most_sweeps * matrix.size / 8, 0)
     return bool(lasso.settled)
 

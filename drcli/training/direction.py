@@ -4,18 +4,20 @@ With L1 and only a diagonal Hessian it keeps to one orthant at a time, as OWL-QN
 """
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.training.cholesky import LEAST_RIDGE, Cholesky
-from drcli.training.hessian import Detail, Hessian, centre, symmetric, uncentre
+from drcli.training.hessian import FLAT, Detail, Hessian, centre, uncentre
 from drcli.training.problem import Problem, dot
 
 Pairs = Iterable[tuple[Array, Array]]  # recent changes of the weights and of the gradient
 
-MOST_SWEEPS, MOST_SOLVES = 100, 40
+MOST_SWEEPS, MOST_SOLVES = 30, 40
+CHEAP_SIDE = 300
 
 
 def steepest_slope(problem: Problem, weights: Array, gradient: Array) -> Array:
@@ -64,40 +66,53 @@ def _apply_inverse(slope: Array, free: Array | bool, hessian: Hessian, pairs: Pa
 
 
 def proximal_step(
-    problem: Problem, weights: Array, gradient: Array, hessian: Hessian, tolerance: float
+    problem: Problem, weights: Array, gradient: Array, hessian: Hessian, gap: float, rough: bool
 ) -> Array:
-    """The step that minimises the Hessian's quadratic model plus the L1 term."""
+    """The step that minimises the Hessian's quadratic model plus the L1 term, to within `gap`."""
     slopes = centre(gradient, hessian.origin)
     start = np.vstack([weights[:-1], np.zeros(problem.outputs)])
-    vectors = (start, slopes, problem.l1_column, problem.l2_column, hessian.usable)
+    vectors = map(hessian.stacked, (start, slopes, problem.l1_column))
     steps = []
-    for lower, *parts in zip(hessian.matrices, *map(hessian.stacked, vectors), strict=True):
-        first, slope, l1, l2, usable = parts
-        matrix, diagonal = symmetric(lower), np.diagonal(lower) + l2
-        # With no curvature, a weight only costs its penalty.
-        flat = ~usable | (diagonal <= 0)
-        matrix[flat] = matrix[:, flat] = 0
-        np.fill_diagonal(matrix, np.where(flat, 1e-300, diagonal * (1 + LEAST_RIDGE)))
-        best = _solve_lasso(matrix, l1.copy(), first.copy(), np.where(flat, 0, slope), tolerance)
-        steps.append(best - first)
+    for matrix, first, slope, l1 in zip(hessian.penalised_matrices(), *vectors, strict=True):
+        slope = np.where(np.diagonal(matrix) > FLAT, slope, 0)
+        lasso = _Lasso(matrix, l1.copy(), first.copy(), slope)
+        lasso.solve(gap / 100, exactly=not rough or len(matrix) <= CHEAP_SIDE)
+        steps.append(lasso.weights - first)
     return uncentre(hessian.unstacked(steps), hessian.origin)
 
 
-def _solve_lasso(matrix: Array, l1: Array, weights: Array, slope: Array, tolerance: float) -> Array:
-    """Coordinate descent finds the signs, but crawls among correlated features. If it does, solve
-    for the weights that are not zero, and go as far as the first that would change sign.
-    """
-    blocked = False
-    for _ in range(MOST_SOLVES):
-        if not blocked and native.solve_lasso(matrix, l1, weights, slope, tolerance, MOST_SWEEPS):
-            break
-        active = np.flatnonzero((weights != 0) | (l1 == 0))
-        own, rows = weights[active], matrix[active]
-        factor = Cholesky(rows[:, active], np.zeros(1), np.ones(1, bool), LEAST_RIDGE)
-        step = -factor.solve((slope[active] + l1[active] * np.sign(own))[:, None])[:, 0]
-        reach = np.where((own * step < 0) & (l1[active] > 0), -own / step, np.inf)
-        length = reach.min(initial=1)
-        weights[active] = np.where(reach <= length, 0, own + length * step)
-        slope += (weights[active] - own) @ rows
-        blocked = length < 1
-    return weights
+class _Lasso(NamedTuple):
+    """See dr_lasso. The weights and their slope move in place."""
+
+    matrix: Array
+    l1: Array
+    weights: Array
+    slope: Array
+
+    def solve(self, least_gain: float, exactly: bool) -> None:
+        """Coordinate descent finds the signs, but may crawl unseen among correlated features."""
+        settled = native.solve_lasso(*self, least_gain, MOST_SWEEPS)
+        for _ in range(MOST_SOLVES if exactly else 0):
+            gain, blocked = self._solve_active()
+            if blocked:
+                continue
+            if settled and gain <= 100 * least_gain:
+                break
+            settled = native.solve_lasso(*self, least_gain, MOST_SWEEPS)
+
+    def _solve_active(self) -> tuple[float, bool]:
+        """A Newton step in the weights that are not zero: its gain, and whether a sign blocked it."""
+        active = np.flatnonzero((self.weights != 0) | (self.l1 == 0))
+        own, rows, l1 = self.weights[active], self.matrix[active], self.l1[active]
+        block, slope = rows[:, active], self.slope[active] + l1 * np.sign(own)
+        factor = Cholesky(block, np.zeros(1), np.ones(1, bool), LEAST_RIDGE)
+        step = -factor.solve(slope[:, None])[:, 0]
+        reach = np.where((own * step < 0) & (l1 > 0), -own / step, np.inf)
+        first_stop = reach.min(initial=1)
+        # Stopping many weights at zero at once is quicker, if it gains more.
+        moves = [np.where(reach <= length, -own, length * step) for length in (first_stop, 1)]
+        gains = [-move @ (slope + block @ move / 2) for move in moves]
+        move = moves[int(gains[1] > gains[0])]
+        self.weights[active] += move
+        self.slope[:] += move @ rows
+        return max(gains), first_stop < 1

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from drcli.arrays import Array
-from drcli.training.hessian import FINAL_CHECK_WORK, Detail, Hessian, uncentre, work_to_build
+from drcli.training.hessian import FINAL_CHECK_WORK, Detail, Hessian, balanced, uncentre, work_to_build
 from drcli.training.monitor import Monitor
 from drcli.training.newton import COSTLY_PASS_WORK, Minimiser
 from drcli.training.problem import EXACT_FIT_RATIO, CutShortError, Problem, Start, objective
@@ -73,7 +73,7 @@ def finish(problem: Problem, start: Start, weights: Array, monitor: Monitor) -> 
     best = Ending(start.weights, start.loss, Outcome.CONVERGED)
     try:
         if not minimiser.point.objective <= start.loss:
-            minimiser.point = minimiser.evaluate(start.weights)
+            minimiser.point = minimiser.evaluate(balanced(problem, start.weights))
         best, moving = best._replace(loss=math.inf), True
         while True:
             if minimiser.point.objective <= best.loss:
@@ -108,17 +108,14 @@ def _verdict(problem: Problem, start: Start, best: Ending, monitor: Monitor) -> 
 
 def _smallest_equivalent(minimiser: Minimiser, start: Start, best: Ending, threads: int) -> Ending:
     """Where many weights give the same scores, take those whose coefficients have least norm."""
-    problem, weights, hessian = minimiser.problem, best.weights.copy(), minimiser.hessian
-    if problem.loss == "softmax":
-        common = slice(-1, None) if problem.l1 else slice(None)
-        weights[common] -= weights[common].mean(axis=1, keepdims=True)
+    problem, weights, hessian = minimiser.problem, best.weights, minimiser.hessian
     if problem.l1 or problem.l2 or not hessian:
-        return best._replace(weights=weights)
+        return best
     plain = replace(problem, loss="squared", outputs=1, precise=True)
     if problem.loss != "squared" or hessian.detail != Detail.EXACT:
         minimiser.hessian = hessian = None
         if work_to_build(plain, Detail.EXACT) > max(FINAL_CHECK_WORK, 30 * problem.pass_work):
-            return best._replace(weights=weights)
+            return best
         shares = problem.weights_within(np.ones(problem.samples.own_count))
         hessian = Hessian(plain, weights[:, :1], shares, Detail.EXACT, threads)
     assert hessian
@@ -128,7 +125,7 @@ def _smallest_equivalent(minimiser: Minimiser, start: Start, best: Ending, threa
         slack = minimiser.tolerance * best.loss + 1e4 * EXACT_FIT_RATIO * start.featureless_loss
         if loss <= best.loss + slack:
             return Ending(weights - excess, loss, best.outcome)
-    return best._replace(weights=weights)
+    return best
 
 
 def _null_component(hessian: Hessian, weights: Array) -> Array:

@@ -27,7 +27,8 @@ SHARED_FEATURES_PER_ENTRY = 4  # of a sparse row
 RARE_SHARE, DENSE_SHARE = 0.02, 0.25
 FINAL_CHECK_WORK = 1e9  # that a run spends at least on a finer Hessian before it ends
 FLOPS_PER_WORK, CALL_WORK = 40, 40e3
-FLOAT32_RIDGE = 1e-7
+FLOAT32_RIDGE, JOINT_RIDGE = 1e-7, 1e-15
+FLAT = 1e-300
 LEAST_CHANCE = 2e-22  # which the C library takes for zero
 
 
@@ -113,6 +114,7 @@ class Hessian:
         mean_curvature = spread.total / (problem.total_weight * problem.outputs)
         self._diagonal = np.append(spread.variance, 1)[:, None] * mean_curvature
         self.matrices: list[Array] = []
+        self._whole: list[Array] = []
         self.penalise(problem)
         if detail:
             self.order, self._dense_slots = self._arrange(spread)
@@ -130,7 +132,7 @@ class Hessian:
 
     def solve(self, gradient: Array, free: Array | bool = True) -> Array:
         """Apply the inverse. Only a diagonal one can be confined to the `free` weights."""
-        centred = centre(gradient, self.origin)
+        centred = balanced(self._problem, centre(gradient, self.origin))
         step = centred * (free & self.usable) / self.diagonal
         if self.detail == Detail.SHARED:
             step /= 2  # rare features are correlated with common ones
@@ -138,7 +140,7 @@ class Hessian:
         elif self.matrices:
             parts = zip(self.factors(), self.stacked(centred), strict=True)
             step = self.unstacked([factor.solve(part[:, None]) for factor, part in parts])
-        return uncentre(step, self.origin)
+        return uncentre(balanced(self._problem, step), self.origin)
 
     def stacked(self, values: Array) -> Array:
         """Of an array that broadcasts to the weights, the vector that goes with each matrix."""
@@ -152,7 +154,9 @@ class Hessian:
         return values
 
     def factors(self) -> list[Cholesky]:
-        ridge = LEAST_RIDGE if self._problem.precise else FLOAT32_RIDGE
+        # An outlier that ties two classes' weights together leaves the rest few digits.
+        ridge = JOINT_RIDGE if _is_joint(self._problem, self.detail) else LEAST_RIDGE
+        ridge = ridge if self._problem.precise else FLOAT32_RIDGE
         parts = zip(self.matrices, self.stacked(self._l2), self.stacked(self.usable), strict=True)
         for part in () if self._factors else parts:
             factor = Cholesky(*part, ridge)
@@ -161,6 +165,18 @@ class Hessian:
                 factor = Cholesky(*part, 1 / self._sampled_rows)
             self._factors.append(factor)
         return self._factors
+
+    def penalised_matrices(self) -> list[Array]:
+        """With both triangles and the L2 term. A weight with no curvature has FLAT alone."""
+        if not self._whole:
+            self._whole = [_symmetric(lower) for lower in self.matrices]
+        parts = self.matrices, self._whole, self.stacked(self._l2), self.stacked(self.usable)
+        for lower, whole, l2, usable in zip(*parts, strict=True):
+            diagonal = (np.diagonal(lower) + l2) * (1 + LEAST_RIDGE)
+            flat = ~usable | (diagonal <= 0)
+            whole[flat] = whole[:, flat] = 0
+            np.fill_diagonal(whole, np.where(flat, FLAT, diagonal))
+        return self._whole
 
     def overrated(self, weights: Array, curvature: Array) -> Array:
         """Which samples have lost half of the curvature that was counted on, at these weights?"""
@@ -217,7 +233,7 @@ class Hessian:
             return list(blocks)
         joint = np.zeros((outputs, side, outputs, side))
         for (k, other), block in zip([(k, k) for k in range(outputs)] + pairs, blocks, strict=True):
-            joint[other, :, k] = symmetric(block)
+            joint[other, :, k] = _symmetric(block)
         return [joint.reshape(outputs * side, -1)]
 
     def _rows(
@@ -243,6 +259,17 @@ class Hessian:
             yield own, block, np.maximum(gap / curvature[own], 1) / total
 
 
+def balanced(problem: Problem, values: Array) -> Array:
+    """Adding one vector to every class's weights leaves softmax unchanged, so keep their sum 0.
+
+    The L1 term has its own preference, for all but the intercept.
+    """
+    if problem.loss != "softmax":
+        return values
+    common = np.einsum("jk->j", values)[:, None] / problem.outputs
+    return np.asarray(values - common * (problem.l1_column == 0))
+
+
 def centre(gradient: Array, origin: Array) -> Array:
     """The gradient in the weights of features that have had `origin` subtracted."""
     centred = gradient.copy()
@@ -256,7 +283,7 @@ def uncentre(step: Array, origin: Array) -> Array:
     return step
 
 
-def symmetric(lower: Array) -> Array:
+def _symmetric(lower: Array) -> Array:
     return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
 
 

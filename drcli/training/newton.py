@@ -16,7 +16,7 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.training.direction import proximal_step, quasi_newton_step, steepest_slope
-from drcli.training.hessian import FINAL_CHECK_WORK, Detail, Hessian, centre, work_to_build
+from drcli.training.hessian import FINAL_CHECK_WORK, Detail, Hessian, balanced, centre, work_to_build
 from drcli.training.monitor import Monitor
 from drcli.training.problem import CutShortError, Problem, dot, hinge_slopes, penalty, run_pass
 from drcli.training.record import Outcome
@@ -63,7 +63,7 @@ class Minimiser:
         self._objectives: list[float] = []  # the best so far, at each step
         self._spent = self._spent_at_build = 0.0
         self._doubts = 0
-        self.point = self.evaluate(weights)
+        self.point = self.evaluate(balanced(problem, weights))
         if not (math.isfinite(self.point.objective) and np.isfinite(self.point.gradient).all()):
             problem.samples.require_finite()
 
@@ -154,9 +154,7 @@ class Minimiser:
         step = self._find_step(point, self.hessian, self._pairs)
         if not self._has_settled(-step.descent / 2, detail, sharp_enough):
             if following := self._search(step):
-                moved = following.weights - point.weights
-                self._pairs.append((moved, following.gradient - point.gradient))
-                self.point = following
+                self._move(following)
                 return True
             if self._pairs or self._is_stale:
                 self._pairs.clear()
@@ -169,6 +167,10 @@ class Minimiser:
             return True
         return sharp_enough and self.problem.loss != "squared" and self._doubt(detail)
 
+    def _move(self, to: Point) -> None:
+        self._pairs.append((to.weights - self.point.weights, to.gradient - self.point.gradient))
+        self.point = to
+
     @property
     def _is_stale(self) -> bool:
         assert self.hessian
@@ -180,7 +182,8 @@ class Minimiser:
         assert hessian
         problem, weights, gradient = self.problem, point.weights, point.gradient
         if problem.l1 and hessian.matrices:
-            find = partial(proximal_step, problem, weights, gradient, hessian, self.tolerance / 100)
+            gap = self.tolerance * point.objective / 10
+            find = partial(proximal_step, problem, weights, gradient, hessian, gap, self._rough)
             direction = problem.ranks.led(find, like=weights)
             rises = (np.abs(weights + direction) - np.abs(weights)) * problem.l1_column
             return Step(direction, dot(gradient, direction) + float(rises.sum()))
@@ -217,7 +220,11 @@ class Minimiser:
             self.point = min(self.point, trial, key=lambda point: point.objective)
             return False
         if self._is_stale:
-            self.build(detail)
+            # Until a new Hessian is due, further steps may let the duality gap settle it.
+            if (self.problem.l1 or self.problem.l2) and trial.smoothed < self.point.smoothed:
+                self._move(trial)
+            else:
+                self.build(detail)
             return True
         point = self.point
         if self._is_settled_without(overrated, detail):
@@ -282,7 +289,11 @@ class Minimiser:
 
     def _refresh_hessian(self) -> Detail:
         """Build a finer or a newer one, if the passes so far have cost as much."""
+        problem = self.problem
         detail = self._affordable_detail(self._spent + 5 * self._step_work)
+        if problem.pass_work > COSTLY_PASS_WORK and problem.loss != "squared" and not problem.l1:
+            # A few L-BFGS steps on the shared matrix often do, which costs less than a pass.
+            detail = max(min(detail, Detail.SHARED), self._affordable_detail(self._spent / 2))
         if self.hessian is None or detail > self.hessian.detail:
             return self.build(detail).detail
         detail, waited = self.hessian.detail, self._spent - self._spent_at_build

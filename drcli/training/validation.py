@@ -57,7 +57,7 @@ def choose_penalties(
     for name in names:
         no_need = name == "l2" and _is_plentiful(problem, data, count)
         if no_need or not (folds := _make_folds(choice.problem, count, start, monitor)):
-            weak = 0.0 if problem.loss == "squared" else WEAK_PRIOR / count
+            weak = 0.0 if problem.loss == "squared" else float(f"{WEAK_PRIOR / count:.2g}")
             choice = choice._replace(problem=_with_penalty(choice.problem, name, weak))
             continue
         penalties = _penalties(folds[0].minimiser, name, trace, count)

@@ -141,7 +141,7 @@ typedef struct {
   const double *l1;
   double *weights;  // from `start` to the solution
   double *slope;    // kept equal to the smooth part's gradient at `weights`
-  double tolerance; // stop once a sweep gains less than this share of all gains so far
+  double least_gain; // of a sweep, or the weights have settled
   int most_sweeps;
   bool settled;
 } dr_lasso;

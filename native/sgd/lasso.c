@@ -19,7 +19,6 @@ static double move_weight(dr_lasso *lasso, int64_t j) {
 }
 
 dr_status dr_solve_lasso(dr_job *job, dr_lasso *lasso) {
-  double total = 0;
   lasso->settled = false;
   for (int sweep = 0; sweep < lasso->most_sweeps && !lasso->settled; sweep++) {
     if (dr_job_cancelled(job))
@@ -27,8 +26,7 @@ dr_status dr_solve_lasso(dr_job *job, dr_lasso *lasso) {
     double gain = 0;
     for (int64_t j = 0; j < lasso->side; j++)
       gain += move_weight(lasso, j);
-    total += gain;
-    lasso->settled = gain <= lasso->tolerance * total;
+    lasso->settled = gain <= lasso->least_gain;
   }
   return DR_OK;
 }

@@ -48,6 +48,8 @@ def work_to_build(problem: Problem, detail: Detail) -> float:
     height, side = _shape(problem, detail)
     if height * side > LARGEST_MATRIX_ENTRIES or (detail == Detail.SHARED and problem.l1):
         return math.inf  # with L1, each output needs a matrix of all its features
+    if detail == Detail.PER_OUTPUT and samples.sparse and problem.loss != "softmax":
+        return math.inf  # sparse rows cost too little to be worth sampling
     if _bytes_to_build(problem, detail) > problem.matrix_bytes:
         return math.inf
     grams = 1 if detail == Detail.SHARED else problem.outputs

@@ -30,6 +30,7 @@ WEAK_PRIOR, LEAST_PRIOR = 0.1, 1e-4
 RATIOS = {"l2": 10**-0.5, "l1": 10**-0.25}
 LEAST_L1_SHARE = 1e-5
 PATIENCE, CLEAR_RISE, LEAST_GAIN = 2, 1e-3, 1e-5
+LEAST_CLASSIFIER_GAIN = 0.5  # in the summed loss: less than this is luck with a sample or two
 
 
 class Choice(NamedTuple):
@@ -187,7 +188,9 @@ def _follow_path(
         if len(trials) <= 2 * PATIENCE:
             continue
         risen = min(latest[1:]) > least and latest[-1] > least * (1 + CLEAR_RISE)
-        level = max(latest) - min(latest) < LEAST_GAIN * least and penalty * count < 1
+        gain = latest[-2] - loss
+        slight = LEAST_CLASSIFIER_GAIN / total if problem.is_classifier else LEAST_GAIN * least
+        level = 0 <= gain < slight and penalty * count < 1 and name == "l2"
         if risen or level:
             break
     return best

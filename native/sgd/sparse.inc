@@ -184,6 +184,8 @@ DR_SPECIALISED void pass_batch(dr_access how, const sparse_pass *run, sparse_wor
   int64_t samples[PASS_BATCH];
   for (int i = 0; i < count; i++) {
     samples[i] = first + i;
+    if (!how.sparse && samples[i] + PASS_BATCH < own.samples.count)
+      dr_prefetch_sample(&own, samples[i] + PASS_BATCH);
     double *scores = pass->scores ? pass->scores + samples[i] * outputs : single;
     dr_score_row(how, &own, dr_row_of(&own.samples, samples[i]), run->weights, scores);
     for (int k = 0; k < outputs; k++)

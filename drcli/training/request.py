@@ -110,8 +110,12 @@ class Data(NamedTuple):
         weights = sample_vector(self.sample_weights, "weight", len(values), 0, 1e100)
         if weights is not None and not weights.any():
             raise InputError("every weight is zero; give some samples a weight above 0")
-        limit = MAX_EXPONENT if loss == "poisson" else 1e100
-        offset = sample_vector(self.offset, "offset", len(values), -limit, limit)
+        offset = sample_vector(self.offset, "offset", len(values), -1e100, 1e100)
+        if offset is not None and loss == "poisson" and np.abs(offset).max() > MAX_EXPONENT:
+            raise InputError(
+                f"an offset of {offset[np.abs(offset).argmax()]:g} is too far from 0 for counts; "
+                "give the logarithm of each exposure"
+            )
         if offset is not None and self.targets.outputs > 1:
             raise InputError("an offset needs a model with one score; leave out --offset")
         if loss == "poisson" and values.min() < 0:

@@ -11,7 +11,7 @@ from drcli.binding.crossing import Membership
 from drcli.errors import InputError
 from drcli.sums import NO_GROUP, Members, Sums
 
-LARGEST_COUNT = 2**30  # of entries, of sums, and of what one sum's coefficients add up to
+LARGEST_COUNT = 2**30  # the C library counts in 32 bits
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class LaidOut:
 
     # Each entry's sum or NO_GROUP, and its coefficient. A symmetric matrix has a second layer, for
     # each entry's mirror image.
-    layers: list[tuple[Array, Array | None]]
+    layers: Sequence[tuple[Array, Array | None]]
     groups: tuple[Array, ...]  # for each grouping, the group of each sum
 
     @property
@@ -50,6 +50,7 @@ class LaidOut:
 
 
 def laid_out(sums: Sums, values: Array | Coordinates, symmetric: bool) -> LaidOut:
+    coords: Sequence[Array]
     if not isinstance(values, Coordinates):
         coords = np.indices(values.shape, sparse=True)
     elif symmetric and sums.by:
@@ -99,8 +100,6 @@ def membership_of(
 ) -> Membership:
     """The first `own_slots` families get a slot each. Others share one where they are disjoint."""
     starts = np.cumsum([1, *(family.count for family in families)])
-    if max(starts[-1], math.prod(shape)) >= LARGEST_COUNT:
-        raise InputError(f"sums that cross take under {LARGEST_COUNT:,} entries, and as many sums")
     layers = [
         (start, *layer)
         for start, family in zip(starts, families, strict=False)
@@ -108,7 +107,10 @@ def membership_of(
     ]
     slots = [*range(own_slots)]
     slots += [own_slots + slot for slot in _share_slots([own[1] for own in layers[own_slots:]])]
-    sums = np.zeros((*shape, max(slots, default=-1) + 1), np.int32)
+    width = max(slots, default=-1) + 1
+    if max(starts[-1], math.prod(shape) * width // 2) >= LARGEST_COUNT:
+        raise InputError("it has too many sums that cross; keep fewer with --margins")
+    sums = np.zeros((*shape, width), np.int32)
     weighted = any(coefficients is not None for _, _, coefficients in layers)
     factors: Array | None = np.zeros(sums.shape, kind) if weighted else None
     for slot, (start, numbers, coefficients) in zip(slots, layers, strict=True):
@@ -118,9 +120,7 @@ def membership_of(
         if factors is not None:
             own = 1 if coefficients is None else coefficients
             np.copyto(factors[..., slot], own, casting="unsafe", where=where)
-    return Membership(
-        starts.astype(np.int32), sums.reshape(math.prod(shape), sums.shape[-1]), factors
-    )
+    return Membership(starts.astype(np.int32), sums.reshape(math.prod(shape), width), factors)
 
 
 def _share_slots(layers: Sequence[Array]) -> list[int]:

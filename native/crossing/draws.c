@@ -25,7 +25,8 @@ static bool give_room(dr_search *search, dr_arena *arena) {
   search->active = DR_TAKE(arena, int32_t, floating + 1);
   search->ranges = DR_TAKE(arena, dr_range, sums);
   search->errors = DR_TAKE(arena, double, crossing->balanced_count);
-  search->costs = dr_arena_take(arena, (size_t)sums, sizeof *search->costs);
+  search->costs[0] = DR_TAKE(arena, float, sums);
+  search->costs[1] = DR_TAKE(arena, float, sums);
   search->missed = DR_TAKE(arena, int32_t, sums);
   search->list_starts = DR_TAKE(arena, int64_t, sums + 1);
   search->lists = DR_TAKE(arena, int32_t, floating * crossing->width);

@@ -51,8 +51,8 @@ static void set_ranges(dr_search *self, int bit) {
     range->low = (int32_t)((all - room + 1) >> 1);
     range->high = (int32_t)((all + room) >> 1);
     range->value = 0;
-    float spread = (float)range->size + (float)(room * room) * (float)TUNE(ROOMV, 0.3);
-    self->leans[sum] = (dr_lean){0, spread - (float)TUNE(SPR, 0.5)};
+    float spread = (float)range->size + (float)(room * room) * 0.3f;
+    self->leans[sum] = (dr_lean){0, spread - 0.5f};
   }
   self->leans[0] = (dr_lean){0, INFINITY};
 }
@@ -67,13 +67,12 @@ static void sign_greedily(dr_search *self) {
   for (int32_t i = 0, width = crossing->width; i < self->active_count; i++) {
     int32_t entry = self->active[i];
     const int32_t *sums = dr_sums_of(crossing, entry);
-    float lean = (float)(int32_t)dr_random(&self->random) * 0x1p-31f * (float)TUNE(NOISE, 0.01);
+    float lean = (float)(int32_t)dr_random(&self->random) * 0x1p-37f; // breaks near ties
     for (int slot = 0; slot < width; slot++)
       lean += (float)dr_coefficient(crossing, entry, slot) * leans[sums[slot]].tilt /
               leans[sums[slot]].spread;
     if (crossing->input.balanced.width)
-      lean += (float)(TUNE(BALG, 0.05) *
-                      (dr_imbalance(self, entry, 1) - dr_imbalance(self, entry, -1)));
+      lean += (float)(0.1 * (dr_imbalance(self, entry, 1) - dr_imbalance(self, entry, -1)));
     int state = lean < 0;
     self->states[entry] = (uint8_t)state;
     for (int slot = 0; slot < width; slot++) {
@@ -95,28 +94,13 @@ static void improve_signs(dr_search *self, int bit) {
   if (!self->missed_count && !balances)
     return;
   dr_search_list(self);
-  int64_t count = self->active_count;
-  int64_t most = (int64_t)(TUNE(HE, 100) * count + dr_min(TUNE(HS, 300) * count, TUNE(HC, 1e5)));
-  most >>= dr_min(finer, TUNE(HF, 7));
-  dr_effort quick = {most * TUNE(QM, 0.5),
-                     dr_min(most / 8, TUNE(QP, 1e5)),
-                     {TUNE(QH, 0.5), TUNE(QH, 0.5)},
-                     TUNE(QG, 0.1),
-                     0,
-                     TUNE(QS, 1.7),
-                     TUNE(QT, 64)};
-  dr_reduce_misses(self, quick);
-  if (self->missed_count > count / TUNE(HD, 1000) && finer < TUNE(HL, 4))
-    dr_reduce_misses(self, (dr_effort){most,
-                                       most,
-                                       {TUNE(HH, 2.8), TUNE(HK, 0.4)},
-                                       TUNE(HG, 0),
-                                       0,
-                                       TUNE(QS, 1.7),
-                                       TUNE(HT, 32)});
+  int64_t most = dr_work_for(self, 200, 200) >> dr_min(finer, 7);
+  dr_reduce_misses(self, dr_usual_effort(most / 4, dr_min(most / 16, 100000), 0.5f));
+  if (finer < 4 && self->missed_count > self->active_count / 1000)
+    dr_reduce_misses(self, dr_annealing(most, 2.8f));
   dr_meet_firm_sums(self);
   if (balances)
-    dr_polish(self, (dr_effort){most, TUNE(BP, 2) * count, .steepness = 2, .tries = TUNE(BT, 64)});
+    dr_polish(self, dr_usual_effort(most, 2 * (int64_t)self->active_count, 0));
 }
 
 static void toss_and_move(dr_search *self, int bit) {

@@ -29,50 +29,51 @@ void dr_pose_rounding(dr_search *self) {
   dr_search_start(self);
 }
 
-// Work for each entry, and more for a small problem, where it costs little time.
-static int64_t work_for(const dr_search *self, int64_t each, int64_t each_if_small) {
-  int64_t count = self->active_count;
-  return each * count + each_if_small * dr_min(count, 1000);
+static dr_effort priced(dr_effort effort, float price_weight) {
+  effort.price_weight = price_weight;
+  return effort;
 }
 
 // So many that no search of this size will meet them all.
 static bool misses_many(const dr_search *self) {
-  return self->missed_count > 30 + self->active_count / 1000;
+  return self->missed_count > 30 + self->active_count / 300;
 }
 
-// Each stage cares less about moving entries than the last, and tries for longer.
-static void meet_sums(dr_search *self) {
-  const struct {
-    int64_t each, each_if_small;
-    float heat, price_weight;
-    int tries;
-  } stages[] = {
-      {TUNE(E1, 50), TUNE(S1, 200), TUNE(H1, 0.7f), TUNE(P1, 0.25f), 64},
-      {TUNE(E2, 200), TUNE(S2, 2000), TUNE(H2, 0.7f), TUNE(P2, 0.1f), 96},
-      {TUNE(E3, 1000), TUNE(S3, 10000), 0.8f, TUNE(P3, 0.06f), 128},
-      {TUNE(E4, 1000), TUNE(S4, 100000), 0.9f, TUNE(P4, 0.025f), 96},
-  };
-  for (int stage = 0; stage < 4; stage++) {
-    if (stage == 2 && misses_many(self)) {
-      int64_t most = work_for(self, 1000, 1000);
-      dr_reduce_misses(self, (dr_effort){most, most, {4, 0.4f}, 0, 0.1f, 3, 32});
-    }
-    if (stage >= 2 && misses_many(self))
-      break;
-    int64_t most = work_for(self, stages[stage].each, stages[stage].each_if_small);
-    int64_t patience = work_for(self, 0, stages[stage].each_if_small);
-    float heat = stages[stage].heat;
-    dr_reduce_misses(self, (dr_effort){most,
-                                       patience,
-                                       {heat, heat},
-                                       0.11f,
-                                       stages[stage].price_weight,
-                                       1.7f,
-                                       stages[stage].tries});
+// A long search drifts far from the draw, so most are short and go back to the best state. Their
+// patience doubles in every second run, again in every fourth, and so on.
+static void try_repeatedly(dr_search *self) {
+  int64_t patience = dr_work_for(self, 0, 300 * dr_min(self->active_count, 700));
+  int64_t unit = dr_work_for(self, 0, 100) + self->crossing->sum_count;
+  int64_t end = self->work + 2 * patience + dr_work_for(self, 3000, 0), last_gain = self->work;
+  dr_effort effort = priced(dr_usual_effort(0, 0, 0.8f), 0.05f);
+  effort.growth = 0.2f;
+  effort.tries = 128;
+  for (int64_t run = 1; self->missed_count && !dr_job_cancelled(self->job); run++) {
+    int64_t penalty = self->penalty;
+    effort.most = end - self->work;
+    effort.patience = unit * (run & -run);
+    if (effort.most <= 0 || self->work - last_gain > patience)
+      return;
+    dr_reduce_misses(self, effort);
+    last_gain = self->penalty < penalty ? self->work : last_gain;
   }
-  // What is left must at least not be two steps off.
-  int64_t most = work_for(self, 100, 1000);
-  dr_reduce_misses(self, (dr_effort){most, most / 4, {0.5f, 0.5f}, 0.11f, 0.05f, 8, 64});
+}
+
+// Each search cares less about moving entries than the last.
+static void meet_sums(dr_search *self) {
+  int64_t patience = dr_work_for(self, 0, 300);
+  dr_reduce_misses(self,
+                   priced(dr_usual_effort(dr_work_for(self, 50, 200), patience / 3, 0.7f), 0.25f));
+  dr_reduce_misses(self,
+                   priced(dr_usual_effort(dr_work_for(self, 300, 2000), patience, 0.7f), 0.1f));
+  if (misses_many(self))
+    dr_reduce_misses(self, priced(dr_annealing(dr_work_for(self, 1000, 1000), 4), 0.1f));
+  if (!misses_many(self))
+    try_repeatedly(self);
+  // What is still missed should at least not be two steps off.
+  dr_effort steep = priced(dr_usual_effort(dr_work_for(self, 100, 1000), patience, 0.5f), 0.05f);
+  steep.steepness = 8;
+  dr_reduce_misses(self, steep);
   dr_meet_firm_sums(self);
 }
 
@@ -102,7 +103,7 @@ int64_t dr_mend(dr_search *self) {
   for (int32_t i = 0; i < self->active_count; i++) {
     int32_t entry = self->active[i], drawn = self->states[entry];
     float chance = fabsf((float)drawn - (float)fraction_of(self, entry));
-    float price = 1 + (float)TUNE(PD, 1) * (0.5f - chance) + 0.01f / (chance + 0.002f);
+    float price = 1 + (0.5f - chance) / 2 + 0.01f / (chance + 0.002f);
     self->prices[entry] = drawn ? -price : price;
   }
   int64_t drawn_penalty = self->penalty;
@@ -111,11 +112,8 @@ int64_t dr_mend(dr_search *self) {
     restore_states(self);
     return 0;
   }
-  int64_t most = dr_min(TUNE(UE, 3000) * count_moved(self), work_for(self, 100, 1000));
-  dr_polish(
-      self,
-      (dr_effort){
-          most, TUNE(IDLE, 8) * self->active_count, {TUNE(UH, 0), 0}, 0, TUNE(PW2, 0.2), 2, 64});
+  int64_t most = dr_min(3000 * count_moved(self), dr_work_for(self, 100, 1000));
+  dr_polish(self, priced(dr_usual_effort(most, 16 * (int64_t)self->active_count, 0), 0.2f));
   return count_moved(self);
 }
 
@@ -123,6 +121,8 @@ void dr_approach_input(dr_search *self) {
   self->prices = self->price_room;
   for (int32_t i = 0; i < self->active_count; i++)
     self->prices[self->active[i]] = (float)(1 - 2 * fraction_of(self, self->active[i]));
-  int64_t most = work_for(self, TUNE(CE, 500), TUNE(CS, 10000));
-  dr_polish(self, (dr_effort){most, most, {TUNE(CH, 0.1), 0}, 0, TUNE(CW, 0.5), 2, TUNE(CT, 64)});
+  int64_t most = dr_work_for(self, 300, 10000);
+  dr_effort cooling = priced(dr_usual_effort(most, most, 0.15f), 1);
+  cooling.heats[1] = 0;
+  dr_polish(self, cooling);
 }

@@ -2,10 +2,11 @@
 // bring it nearer, and flips the best by Metropolis's rule. A sum that stays missed gains weight
 // (Morris's breakout method, 1993), which moves the miss to where there is room for it.
 #include "crossing/search.h"
+#include <string.h>
 
 enum { VALUE = 1, TABU = 2, LISTED = 4, CHANGED = 8 }; // bits of a state
 enum { MOST_TRIES = 256, LONGEST_CHAIN = 12, NO_ENTRY = -1 };
-enum { FLIP_WORK = 4 };
+enum { FLIP_WORK = 4, BATCH = 4 };
 
 // How states are ranked. Missing one sum by two is worse than missing several by one.
 static inline int64_t penalty_of(int32_t excess) {
@@ -20,8 +21,8 @@ static inline float cost_of(const dr_search *self, int32_t sum, int32_t move) {
 }
 
 static inline void set_costs(dr_search *self, int32_t sum) {
-  self->costs[sum][0] = cost_of(self, sum, 1);
-  self->costs[sum][1] = cost_of(self, sum, -1);
+  self->costs[0][sum] = cost_of(self, sum, 1);
+  self->costs[1][sum] = cost_of(self, sum, -1);
 }
 
 static inline void note_excess(dr_search *self, int32_t sum, int32_t before, int32_t after) {
@@ -61,6 +62,7 @@ static void set_effort(dr_search *self, dr_effort effort) {
     set_costs(self, sum);
   }
   self->raised_count = 0;
+  self->work += self->crossing->sum_count / 2;
 }
 
 void dr_search_list(dr_search *self) {
@@ -100,55 +102,88 @@ void dr_flip(dr_search *self, int32_t entry) {
   self->work += FLIP_WORK;
 }
 
+static inline int move_of(const dr_search *self, int32_t entry) {
+  return 1 - 2 * (self->states[entry] & VALUE);
+}
+
 // What a flip adds to the prices and the imbalance.
 static inline double loss_of(const dr_search *self, int32_t entry) {
-  int move = self->states[entry] & VALUE ? -1 : 1;
+  int move = move_of(self, entry);
   return (self->prices ? (float)move * self->prices[entry] : 0) + dr_imbalance(self, entry, move);
 }
 
-static inline float cost_of_flip(const dr_search *self, int32_t entry) {
-  const dr_crossing *crossing = self->crossing;
-  const int32_t *sums = dr_sums_of(crossing, entry);
-  int falls = self->states[entry] & VALUE;
-  float cost = 0;
-  if (crossing->input.coefficients)
-    for (int slot = 0; slot < crossing->width; slot++)
-      cost += cost_of(self, sums[slot], (1 - 2 * falls) * dr_coefficient(crossing, entry, slot));
-  else
-    for (int slot = 0; slot < crossing->width; slot++)
-      cost += self->costs[sums[slot]][falls];
-  if (self->prices)
-    cost += self->effort.price_weight * (float)(1 - 2 * falls) * self->prices[entry];
-  if (crossing->input.balanced.width) {
-    // Bounded, so that the counted sums come first.
-    float imbalance = (float)dr_imbalance(self, entry, 1 - 2 * falls);
-    cost += (float)TUNE(BALW, 0.2) * imbalance / (1 + fabsf(imbalance));
+// Entries whose flip would bring a missed sum nearer its range, from a random place in its list.
+static int find_candidates(dr_search *self, int32_t sum, int32_t *restrict candidates) {
+  const int32_t *list = self->lists + self->list_starts[sum];
+  const uint8_t *states = self->states;
+  int32_t size = self->ranges[sum].size, tries = self->effort.tries, found = 0, looked = 0;
+  int wanted = self->ranges[sum].value > self->ranges[sum].high;
+  int32_t at = (int32_t)dr_random_below(&self->random, (uint64_t)size);
+  for (int32_t most = (int32_t)dr_min(size, 16 * tries); looked < most && found < tries; looked++) {
+    candidates[found] = list[at] >> 1;
+    found += ((states[list[at] >> 1] ^ (list[at] & 1)) & (VALUE | TABU)) == wanted;
+    at = at + 1 == size ? 0 : at + 1;
   }
-  return cost;
+  self->work += FLIP_WORK + found + looked / 8;
+  return found;
+}
+
+// With every coefficient 1, the candidates all move the same way. Several at a time hide the
+// latency of adding. The arrays have room for a last batch that is not full.
+static void weigh_plain(const dr_search *self, int32_t *candidates, int count, float *costs) {
+  const float *of_sums = self->costs[self->states[candidates[0]] & VALUE];
+  for (int i = count; i % BATCH; i++)
+    candidates[i] = candidates[0];
+  for (int first = 0, width = self->crossing->width; first < count; first += BATCH) {
+    const int32_t *sums[BATCH];
+    float totals[BATCH] = {0};
+    for (int i = 0; i < BATCH; i++)
+      sums[i] = dr_sums_of(self->crossing, candidates[first + i]);
+    for (int slot = 0; slot < width; slot++)
+      for (int i = 0; i < BATCH; i++)
+        totals[i] += of_sums[sums[i][slot]];
+    memcpy(costs + first, totals, sizeof totals);
+  }
+}
+
+static void weigh_with_coefficients(const dr_search *self, const int32_t *candidates, int count,
+                                    float *costs) {
+  for (int i = 0; i < count; i++) {
+    const int32_t *sums = dr_sums_of(self->crossing, candidates[i]);
+    int move = move_of(self, candidates[i]);
+    costs[i] = 0;
+    for (int slot = 0; slot < self->crossing->width; slot++)
+      costs[i] +=
+          cost_of(self, sums[slot], move * dr_coefficient(self->crossing, candidates[i], slot));
+  }
 }
 
 // The cheapest of some entries whose flip would bring a missed sum nearer its range.
 static int32_t choose_entry(dr_search *self, int32_t sum, float *least) {
-  const int32_t *list = self->lists + self->list_starts[sum];
-  int32_t size = self->ranges[sum].size, found = 0, looked = 0;
-  int wanted = self->ranges[sum].value > self->ranges[sum].high;
-  int tries = self->effort.tries;
-  int32_t candidates[MOST_TRIES], at = (int32_t)dr_random_below(&self->random, (uint64_t)size);
-  for (int32_t most = (int32_t)dr_min(size, 16 * tries); looked < most && found < tries; looked++) {
-    candidates[found] = list[at] >> 1;
-    found += ((self->states[list[at] >> 1] ^ (list[at] & 1)) & (VALUE | TABU)) == wanted;
-    at = at + 1 == size ? 0 : at + 1;
+  int32_t candidates[MOST_TRIES + BATCH];
+  float costs[MOST_TRIES + BATCH];
+  int count = find_candidates(self, sum, candidates);
+  if (count < 1)
+    return NO_ENTRY;
+  if (self->crossing->input.coefficients)
+    weigh_with_coefficients(self, candidates, count, costs);
+  else
+    weigh_plain(self, candidates, count, costs);
+  for (int i = 0; self->prices && i < count; i++)
+    costs[i] += self->effort.price_weight * (float)move_of(self, candidates[i]) *
+                self->prices[candidates[i]];
+  for (int i = 0; self->crossing->input.balanced.width && i < count; i++) {
+    float imbalance = (float)dr_imbalance(self, candidates[i], move_of(self, candidates[i]));
+    costs[i] += 0.5f * imbalance / (1 + fabsf(imbalance)); // bounded: counted sums come first
   }
-  self->work += FLIP_WORK + found + looked / 8;
-  int32_t best = NO_ENTRY;
-  float best_cost = INFINITY;
-  for (int32_t i = 0; i < found; i++) {
-    float cost = cost_of_flip(self, candidates[i]);
-    best = cost < best_cost ? candidates[i] : best;
-    best_cost = cost < best_cost ? cost : best_cost;
-  }
-  *least = best_cost;
-  return best;
+  float best = INFINITY;
+  for (int i = 0; i < count; i++)
+    best = costs[i] < best ? costs[i] : best;
+  int place = 0;
+  while (costs[place] > best)
+    place++;
+  *least = best;
+  return candidates[place];
 }
 
 // Roughly exponential, with mean 1.5. It needs no logarithm, whose last bit may vary by machine.
@@ -233,9 +268,9 @@ void dr_reduce_misses(dr_search *self, dr_effort effort) {
       fade_weights(self);
       refusals = 0;
     }
-    if (badness(self) < best) {
+    if (badness(self) <= best) {
+      last_gain = badness(self) < best ? self->work : last_gain;
       best = badness(self);
-      last_gain = self->work;
       clear_log(self, false);
     }
   }

@@ -7,8 +7,8 @@
 
 typedef struct {
   int32_t value, low, high;
-  int32_t size;  // its active entries
-  int32_t place; // in the list of missed sums, if it is there
+  int32_t size;               // its active entries
+  int32_t place;              // in the list of missed sums, if it is there
   float weight, first_weight; // of a miss by one
 } dr_range;
 
@@ -45,8 +45,8 @@ typedef struct {
   float *prices;    // of each entry being 1 rather than 0, or NULL
   dr_effort effort;
 
+  float *costs[2]; // of each sum rising by one, and falling
   // Set by dr_search_start.
-  float (*costs)[2]; // of each sum rising by one, and falling
   int32_t *missed, missed_count;
   int64_t penalty, firm_excess;
   // Set by dr_search_list: each sum's active entries, doubled, plus 1 for a negative coefficient.
@@ -56,17 +56,36 @@ typedef struct {
   int32_t *changed, changed_count; // since the best state
   dr_trace *traces;
   int32_t *queue, visit;
-  int32_t *raised, raised_count;   // the sums that have gained weight
+  int32_t *raised, raised_count; // the sums that have gained weight
 
-  // Halving only.
+  float *price_room;
+
+  // Halving's entries and sums, in units of the grid, and its greedy start.
   uint16_t *grid;
   int64_t *grid_totals;
   dr_lean *leans;
-  float *price_room;
 } dr_search;
 
 static inline int32_t dr_excess(const dr_range *range, int32_t value) {
-  return value < range->low ? range->low - value : value > range->high ? value - range->high : 0;
+  int32_t below = range->low - value, above = value - range->high;
+  int32_t excess = below > above ? below : above;
+  return excess > 0 ? excess : 0;
+}
+
+// Work in proportion to the active entries, and more for a small problem, where it takes little
+// time.
+static inline int64_t dr_work_for(const dr_search *search, int64_t each, int64_t each_if_small) {
+  return each * search->active_count + each_if_small * dr_min(search->active_count, 1000);
+}
+
+// The settings that did best on tables of three to five axes. Callers change what they need to.
+static inline dr_effort dr_usual_effort(int64_t most, int64_t patience, float heat) {
+  return (dr_effort){most, patience, {heat, heat}, .growth = 0.11f, .steepness = 1.7f, .tries = 64};
+}
+
+// Where many sums must be missed, slow cooling misses fewest.
+static inline dr_effort dr_annealing(int64_t most, float heat) {
+  return (dr_effort){most, most, {heat, 0.4f}, .steepness = 2, .tries = 32};
 }
 
 // Add `times` an entry's amounts to the balanced sums' errors.
@@ -112,5 +131,4 @@ void dr_pose_rounding(dr_search *search);
 int64_t dr_mend(dr_search *search);
 void dr_approach_input(dr_search *search);
 
-#define TUNE(name, usual) (usual)
 #endif

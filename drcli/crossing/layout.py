@@ -36,10 +36,8 @@ class LaidOut:
             totals += np.bincount(numbers.ravel() + 1, terms.ravel(), len(totals))
         return totals[1:]
 
-    def coverage(self) -> float:
-        """The share of the entries that are in one of the sums."""
-        inside = self.layers[0][0] != NO_GROUP
-        return float(inside.mean()) if inside.size else 1
+    def holds_all(self) -> bool:
+        return bool((self.layers[0][0] != NO_GROUP).all())
 
     def occupied(self) -> int:
         """How many of the sums hold an entry."""
@@ -121,6 +119,18 @@ def membership_of(
             own = 1 if coefficients is None else coefficients
             np.copyto(factors[..., slot], own, casting="unsafe", where=where)
     return Membership(starts.astype(np.int32), sums.reshape(math.prod(shape), width), factors)
+
+
+def order_chains(membership: Membership, widths: tuple[int, int]) -> None:
+    """Put each entry's firm sums in order of size. Where families leave entries out, as a subtotal
+    of some rows does, no one order of the families need do for all entries.
+    """
+    firm = membership.sums[:, : sum(widths)]
+    sizes = np.bincount(firm.ravel())
+    for chain in (firm[:, : widths[0]], firm[:, widths[0] :]):
+        chain[:] = np.take_along_axis(chain, np.argsort(sizes[chain], kind="stable"), 1)
+    if membership.coefficients is not None:
+        membership.coefficients.reshape(membership.sums.shape)[:, : sum(widths)] = 1
 
 
 def _share_slots(layers: Sequence[Array]) -> list[int]:

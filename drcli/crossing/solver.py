@@ -13,7 +13,14 @@ from drcli.arrays import Array, Coordinates
 from drcli.binding.crossing import CrossingProblem
 from drcli.binding.job import Progress
 from drcli.binding.rounding import SurveyedMatrix
-from drcli.crossing.layout import LARGEST_COUNT, LaidOut, identity, laid_out, membership_of
+from drcli.crossing.layout import (
+    LARGEST_COUNT,
+    LaidOut,
+    identity,
+    laid_out,
+    membership_of,
+    order_chains,
+)
 from drcli.errors import InputError
 from drcli.sums import Sums
 
@@ -95,6 +102,8 @@ class CrossingSums:
         scaled = [_normalised(laid_out(own, values, symmetric), len(balance)) for own in balance]
         self._balance_units = np.array([unit for _, unit in scaled])
         layout = membership_of(self._families, self._data.shape, self._firm_count, np.int32)
+        if not all(family.holds_all() for family in self._families[: self._firm_count]):
+            order_chains(layout, widths)
         balanced = membership_of([family for family, _ in scaled], self._data.shape, 0, np.float64)
         self._starts = layout.starts
         self._problem = CrossingProblem(self._row, layout, widths, balanced, step, tolerance)
@@ -170,11 +179,13 @@ def bytes_needed(
     that the entries are Coordinates. For a symmetric matrix, count the entries of both triangles.
     """
     families = [TOTAL, *(family for family in sums if family.by)]
-    count = sum(min(math.prod(family.shape), entries) for family in [*families, *balance])
+    counts = [min(math.prod(family.shape), entries) for family in [*families, *balance]]
     weighted = any(g.coefficients is not None for family in sums for g in family.by)
-    slots = len(families) * (4 + 4 * weighted + 4 * stored) + 24 * len(balance)
-    shared = entries * (8 + slots) + 64 * count
-    return shared + workers * (entries * (15 + 4 * len(families)) + 72 * count)
+    slot = 4 + (4 if weighted else 0) + (4 if stored else 0)
+    shared = entries * (8 + slot * len(families) + 24 * len(balance)) + 96 * sum(counts)
+    search = entries * (17 + 4 * len(families)) + 96 * sum(counts)
+    first_move = 160 * max(counts) + (64 * entries if stored else 0)
+    return shared + workers * (search + first_move)
 
 
 def _arrange(
@@ -190,12 +201,9 @@ def _arrange(
                 yield family, laid_out(family, values, symmetric)
 
     total = next(unseen([TOTAL]))
-    first, second = (
-        sorted(unseen(chain), key=lambda link: (link[1].coverage(), -link[1].occupied()))
-        for chain in firm
-    )
+    first, second = (sorted(unseen(chain), key=lambda link: -link[1].occupied()) for chain in firm)
     first.append(total)
-    if not second or second[-1][1].coverage() < 1:
+    if not any(family.holds_all() for _, family in second):
         second.append((_SPARE_TOTAL, total[1]))
     return [*first, *second, *unseen(sums)], (len(first), len(second))
 

@@ -87,14 +87,23 @@ def test_firm_chains_that_leave_entries_out(seed):
     x = rng.integers(0, 7, 60) / 7
     chains = []
     for _ in range(2):
-        small = rng.integers(-1, 12, len(x))
-        large = np.where(small < 0, rng.integers(-1, 3, len(x)), small % 3)
+        small = rng.integers(-(seed % 2), 12, len(x))
+        large = np.where(small < 0, rng.integers(-1, 3, len(x)), small % 4 - 1)
         chains.append([Grouping(0, "large", 3, large), Grouping(0, "small", 12, small)])
     others = [Sums((Grouping(0, "other", 20, rng.integers(0, 20, len(x))),)) for _ in range(6)]
     firm = [[Sums((grouping,)) for grouping in chain] for chain in chains]
     errors = draw(solver(x, others, firm=firm), x.shape, 20, mend=False)[0] - x
     for grouping in chains[0] + chains[1]:
         assert not is_missed(errors @ (grouping.codes[:, None] == range(grouping.count)), 0).any()
+
+
+def test_a_family_may_be_above_another_here_and_below_it_there():
+    x = np.full(8, 0.3)
+    codes = np.array([[0, 0, 0, 0, 1, 1, 2, 2], [0, 0, 1, -1, 2, 2, 2, 2]])
+    chain = [Sums((Grouping(0, "", 3, own),)) for own in codes]
+    signed = Sums((Grouping(0, "", 1, np.zeros(8, int), coefficients=np.tile([1, -1], 4)),))
+    errors = draw(solver(x, [signed], firm=([], chain)), x.shape, 50, mend=False)[0] - x
+    assert not is_missed(errors @ (codes[:, :, None] == range(3)), 0).any()
 
 
 def test_a_large_sparse_graph_keeps_its_whole_rows_and_columns():

@@ -13,9 +13,9 @@ from drcli.cli import console, options
 from drcli.cli.job import Job
 from drcli.errors import InputError
 from drcli.formats.checkpoint.reading import open_checkpoint
-from drcli.formats.checkpoint.writing import Destination
+from drcli.formats.checkpoint.writing import CheckpointOutput
 from drcli.formats.source import Location
-from drcli.networks.layers import Choice, Layer
+from drcli.networks.layers import ChosenLayers, Layer
 from drcli.resources import require_memory
 from drcli.table import counted, listed
 
@@ -92,7 +92,7 @@ def parse_axes(rules: Sequence[str] | None) -> dict[str, int] | None:
 class Network:
     """An open model, the layers chosen in it, and where the result goes."""
 
-    def __init__(self, job: Job, location: Location, destination: Destination) -> None:
+    def __init__(self, job: Job, location: Location, destination: CheckpointOutput) -> None:
         self.job, self.name, self.destination = job, location.name, destination
         with job.phase("read", f"Reading {self.name}"):
             self.file = open_checkpoint(location)
@@ -101,7 +101,7 @@ class Network:
         self._weights_read = self._weights_to_read = 0
 
     def work_on(
-        self, choice: Choice, load: Callable[[Layer], Array], needs: Callable[[Layer], int]
+        self, choice: ChosenLayers, load: Callable[[Layer], Array], needs: Callable[[Layer], int]
     ) -> None:
         """`needs` gives the bytes for a layer. One is held at a time."""
         self.layers, self._left_alone, self._load = choice.layers, choice.left_alone, load

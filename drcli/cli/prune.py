@@ -14,7 +14,7 @@ from drcli.errors import InputError
 from drcli.formats import registry
 from drcli.formats.archive import Change, Part
 from drcli.formats.checkpoint.reading import Checkpoint
-from drcli.formats.checkpoint.writing import Destination
+from drcli.formats.checkpoint.writing import CheckpointOutput
 from drcli.formats.output import Output
 from drcli.networks.layers import Layer, choose
 from drcli.networks.pruning import Pruner
@@ -86,7 +86,7 @@ def command(
     """
     pruner = Pruner(keep, method, budget, rescale, keep_units)
     location = network.locate(model)
-    destination = Destination(location, output, "pruned", force)
+    destination = CheckpointOutput(location, output, "pruned", force)
     mask_file = None if masks is None else Output(masks, force=force, inputs=[location])
     if mask_file and mask_file.suffix not in _MASK_WRITERS:
         raise InputError(f"--masks {masks}: end the name in .safetensors or .npz")

@@ -17,9 +17,9 @@ from drcli.errors import InputError
 from drcli.formats.archive import Change, Part
 from drcli.formats.checkpoint.onnx import OnnxFile
 from drcli.formats.checkpoint.reading import Checkpoint
-from drcli.formats.checkpoint.writing import Destination
+from drcli.formats.checkpoint.writing import CheckpointOutput
 from drcli.formats.source import damage_reported
-from drcli.networks.layers import Choice, Layer, Patterns, choose
+from drcli.networks.layers import ChosenLayers, Layer, Patterns, choose
 from drcli.networks.quantizing import RANDOM_METHODS, Quantizer, coded
 from drcli.resources import enforced_limit, show_size
 
@@ -106,7 +106,7 @@ def command(
     Without -o, a.onnx gives a.quantized.onnx.
     """
     location = network.locate(model)
-    destination = Destination(location, output, "quantized", force)
+    destination = CheckpointOutput(location, output, "quantized", force)
     job = Job(
         "quantize",
         inputs=[location],
@@ -146,7 +146,7 @@ class _Quantizing:
     quantizer: Quantizer
     found: dict[str, Any] = field(default_factory=dict)
 
-    def write_checkpoint(self, checkpoint: Checkpoint, choice: Choice, codes: bool) -> int:
+    def write_checkpoint(self, checkpoint: Checkpoint, choice: ChosenLayers, codes: bool) -> int:
         net, quantizer = self.net, self.quantizer
 
         def make(layer: Layer, parts: list[Any]) -> list[Array]:

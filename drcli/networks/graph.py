@@ -12,7 +12,7 @@ from drcli.arrays import Array
 from drcli.binding.networks import Quantized
 from drcli.errors import InputError
 from drcli.networks import opsets
-from drcli.networks.layers import Choice, Layer, Patterns, pick
+from drcli.networks.layers import ChosenLayers, Layer, Patterns, pick
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 # From these on, DequantizeLinear has a scale for each output; and groups and int4.
@@ -46,7 +46,7 @@ class Graph:
         if opsets.raise_to(model, _BLOCK_OPSET if bits <= 4 or in_blocks else _AXIS_OPSET):
             self._scan_model()
 
-    def choose(self, include: Patterns, exclude: Patterns) -> Choice:
+    def choose(self, include: Patterns, exclude: Patterns) -> ChosenLayers:
         # What else uses a weight is to compute what it did, and a second copy would save nothing.
         layers = {key: c.layer for key, c in self._constants.items() if c.layer}
         uses = {key: self._constants[key].roles for key in layers}
@@ -57,7 +57,7 @@ class Graph:
                 "use the model as it was exported, before any quantising"
             )
         chosen = {key: layers[key] for key in pick(roles, include, exclude)}
-        return Choice(chosen, {key: role for key, role in roles.items() if key not in chosen})
+        return ChosenLayers(chosen, {key: role for key, role in roles.items() if key not in chosen})
 
     def load(self, layer: Layer) -> Array:
         try:

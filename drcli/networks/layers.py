@@ -96,12 +96,14 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenLayers:
     layers: Mapping[str, Layer]
     left_alone: Mapping[str, str]  # what each other floating-point tensor was taken for
 
 
-def choose(shapes: Shapes, include: Patterns, exclude: Patterns, output_axis: OutputAxis) -> Choice:
+def choose(
+    shapes: Shapes, include: Patterns, exclude: Patterns, output_axis: OutputAxis
+) -> ChosenLayers:
     """`shapes` are those of the floating-point tensors."""
     shapes = {name: shape for name, shape in shapes.items() if math.prod(shape)}
     roles = {name: _role(name, shape) for name, shape in shapes.items()}
@@ -110,7 +112,7 @@ def choose(shapes: Shapes, include: Patterns, exclude: Patterns, output_axis: Ou
     picked, given = pick(roles, include, exclude), _given_axes(output_axis, shapes)
     habits = _Habits(shapes, [name for name in shapes if roles[name] == "weight"], routers)
     layers = {name: _layer(name, shapes, roles[name], given.get(name), habits) for name in picked}
-    return Choice(layers, {name: role for name, role in roles.items() if name not in layers})
+    return ChosenLayers(layers, {name: role for name, role in roles.items() if name not in layers})
 
 
 def pick(roles: Mapping[str, str], include: Patterns, exclude: Patterns) -> list[str]:

@@ -19,7 +19,7 @@ from drcli.formats.source import STANDARD_STREAM, Location, open_source
 _KERAS_ENDING = ".weights.h5"  # by which Keras 3 knows its own layout
 
 
-class Destination:
+class CheckpointOutput:
     """Making one checks that it can be written, so make it before the work starts."""
 
     def __init__(self, model: Location, given: str | None, tag: str, force: bool) -> None:

@@ -166,34 +166,33 @@ class Destinations:
     def write(self, document: Document, draws: Draws) -> Sequence[str]:
         """Returns notes for the summary."""
         format = self.all[0].format_for(document)
-        from_table = registry.named(document.format).is_table
-        if document.published and (not from_table if format.is_table else self.stacked):
-            draws = replace(draws, make=partial(_published_draws, document, draws.make))
-            document = replace(document, tensors=document.shown, published=None)
-        matrices = document.tensors
-        if format.is_table:
-            draws = replace(draws, make=partial(_loaded_draws, draws.make))
-            tables = registry.load("table.draws:Tables")(document, format.name, draws)
-            if self.stacked or tables.lists_units:
-                notes: Sequence[str] = tables.write(self.outputs, self.stacked)
-                return notes
         if self.stacked:
             with self.all[0].output.open(seekable=format.seeks) as stream:
-                write = _write_npy if format.name == "npy" else _write_hdf5
-                return write(matrices, draws, stream)
-        for destination, (_, values) in zip(self.all, draws.each(matrices), strict=True):
+                return _write_stack(document, draws, format, stream)
+        for destination, (_, values) in zip(self.all, draws.each(document.tensors), strict=True):
             notes = destination.write(document, Replacement(values, draws.step, draws.only))
         return notes
+
+
+def _write_stack(
+    document: Document, draws: Draws, format: registry.Format, stream: BinaryIO
+) -> Sequence[str]:
+    if format.is_table:
+        each = (
+            convert.sole_matrix(document.with_values([*map(convert.loaded, values)]), "a table")
+            for _, values in draws.each(document.tensors)
+        )
+        write_draws = registry.load("table.document:write_draws")
+        return list(write_draws(each, draws.numbers.start, draws.step, format.name, stream))
+    if document.published:
+        draws = replace(draws, make=partial(_published_draws, document, draws.make))
+    write = _write_npy if format.name == "npy" else _write_hdf5
+    return write(document.shown, draws, stream)
 
 
 def _published_draws(document: Document, make: Maker, first: int, count: int) -> Sequence[Any]:
     each = [document.with_values(values) for values in zip(*make(first, count), strict=True)]
     return [[tensor.values for tensor in own] for own in zip(*each, strict=True)]
-
-
-def _loaded_draws(make: Maker, first: int, count: int) -> Sequence[Any]:
-    batch = make(first, count)
-    return [list(map(convert.loaded, own)) if isinstance(own, list) else own for own in batch]
 
 
 def _stacks(format: registry.Format) -> bool:
@@ -243,7 +242,7 @@ def _write_npy(matrices: Sequence[Tensor], draws: Draws, stream: BinaryIO) -> li
             same = part if part.dtype == dtype else part.astype(dtype, casting="safe")
             npy.write_values(same, stream)
     labelled = matrix.is_labelled
-    return ["npy holds no labels; the lines are in the input's order"] * labelled
+    return ["npy holds no labels; the values are in the input's order"] if labelled else []
 
 
 def _write_hdf5(matrices: Sequence[Tensor], draws: Draws, stream: BinaryIO) -> list[str]:

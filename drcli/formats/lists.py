@@ -19,7 +19,7 @@ def read_listed(location: Location, wanted: Wanted, input: Location, tensor: Ten
     """`tensor` was read from `input`, whose own columns `location` may name."""
     found: Listed | None = None
     if location.key and location.is_same_file(input):
-        found = registry.load("table.lists:read_own_columns")(tensor, location.key, wanted)
+        found = registry.load("table.document:read_own_columns")(tensor, location.key, wanted)
     contents, names, notes = found or _from_file(location, wanted)
     if contents.dtype.kind in "OUT":
         for level in contents.T:

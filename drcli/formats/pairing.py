@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from drcli.labels import readable
 from drcli.resources import require_memory
 from drcli.tensor import Tensor
 
+if TYPE_CHECKING:
+    from drcli.tables.rounded import Rounded
+
 _LABEL_BYTES = 350  # in both files, as Python's strings and in a dictionary
 
 
@@ -30,6 +33,8 @@ class RoundedCopy:
     wrong_total_count: int = 0
     wrong_totals: Sequence[str] = ()  # the worst few, one line each
     draw: int | None = None  # its number, if it is one of several
+    # What to check `values` against, where that is not the document's own tensors.
+    originals: Sequence[Tensor] | None = None
 
 
 def read_copies(
@@ -42,11 +47,15 @@ def read_copies(
     for number, file in _numbered_files(location):
         source = open_source(replace(location, file=file), threads)
         own = replace(selection, key=location.key)
-        shown = replace(original, tensors=original.shown) if original.restored else original
+        shown = replace(original, tensors=original.shown)
         if registry.recognise(source).is_table and len(shown.tensors) == 1:
             copies = _from_table(source, own, shown.tensors[0])
         else:
             copies = _from_arrays(source, location, shown)
+            if registry.named(original.format).is_table:
+                copies = (
+                    _in_layout(copy.values[0], shown.tensors[0], copy.draw) for copy in copies
+                )
         for copy in copies:
             yield _restored(copy if number is None else replace(copy, draw=number), original)
 
@@ -73,18 +82,26 @@ def _numbered_files(location: Location) -> Sequence[tuple[int | None, str]]:
 
 
 def _from_table(source: Source, selection: Selection, original: Tensor) -> Iterator[RoundedCopy]:
-    from drcli.formats.table.draws import read_selected, split_draws
-    from drcli.formats.table.rounded import read_rounded
+    from drcli.formats.table.document import read_rounded
 
-    parts: Sequence[tuple[int | None, Source]] = split_draws(source, original) or [(None, source)]
-    for number, part in parts:
-        selected = read_selected(part, original) if selection.key is None else None
-        if selected is not None:
-            yield RoundedCopy([selected], draw=number)
-            continue
-        table = read_rounded(part, selection, original)
-        values = _aligned(table.document.tensors[0], original, part.name)
-        yield RoundedCopy([values], table.wrong_total_count, table.wrong_totals, number)
+    for number, copy in read_rounded(source, selection, original):
+        if isinstance(copy, Tensor):
+            copy = _aligned(copy, original, source.name)
+        yield _in_layout(copy, original, number)
+
+
+def _in_layout(copy: "Rounded | Values", original: Tensor, draw: int | None) -> RoundedCopy:
+    """What a table publishes is not what was rounded, if it has remainders or differences."""
+    from drcli.formats.table.document import layout_of
+    from drcli.tables.rounded import Rounded, read_tensor
+
+    if (layout := layout_of(original)) is None:
+        return RoundedCopy([copy], draw=draw)
+    rounded = copy if isinstance(copy, Rounded) else read_tensor(layout, copy)
+    originals = None if rounded.original is layout.tensor else [rounded.original]
+    return RoundedCopy(
+        [rounded.values], rounded.violation_count, rounded.violations, draw, originals
+    )
 
 
 def _from_arrays(source: Source, location: Location, original: Document) -> Iterator[RoundedCopy]:

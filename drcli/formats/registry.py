@@ -69,19 +69,17 @@ def _is_text(head: bytes) -> bool:
     return bool(wide) or 50 * len(controls) <= len(head)
 
 
-def _table(
-    name: str, extension: str, recognise: Callable[[bytes], object] | None, reader: str, writer: str
-) -> Format:
+def _table(name: str, recognise: Callable[[bytes], object] | None) -> Format:
     return Format(
         name,
-        (extension,),
+        (f".{name}",),
         recognise,
-        reader=f"table.{reader}",
-        writer=f"table.{writer}",
+        reader="table.document:read",
+        writer=None if name == "xlsm" else f"table.document:write_{name}",
         is_text=name in ("csv", "tsv"),
         is_table=True,
         keeps_labels=True,
-        seeks=name == "xlsx",
+        seeks=name in ("xlsx", "xlsm"),
     )
 
 
@@ -174,17 +172,12 @@ FORMATS = (
         archive="safetensors:Safetensors",
         writer="safetensors:write",
     ),
-    _table("xlsx", ".xlsx", magic(rb"PK\x03\x04"), "workbook:read", "workbook:write"),
-    _table(
-        "parquet",
-        ".parquet",
-        magic(rb"PAR1.*[\0-\x08\x15]"),
-        "document:read",
-        "document:write_parquet",
-    ),
-    _table("tsv", ".tsv", None, "text:read", "text:write_tsv"),
+    _table("xlsx", magic(rb"PK\x03\x04")),
+    _table("xlsm", None),
+    _table("parquet", magic(rb"PAR1.*[\0-\x08\x15]")),
+    _table("tsv", None),
     # Any other text is taken for a table, so this comes last.
-    _table("csv", ".csv", _is_text, "text:read", "text:write_csv"),
+    _table("csv", _is_text),
 )
 WRITABLE = tuple(format.name for format in FORMATS if format.writer)
 

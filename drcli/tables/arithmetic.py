@@ -166,7 +166,9 @@ class LongShape:
         shape = tuple(len(side.positions) for side in sides)
         values = Coordinates(tuple(coords), np.zeros(0), shape)
         names = tuple(axis.name for axis in self.axes)
-        return Arrangement(_tensor(values, names, labels, sides), rows, column, signs).holding(cells)
+        return Arrangement(_tensor(values, names, labels, sides), rows, column, signs).holding(
+            cells
+        )
 
 
 def _tensor(
@@ -177,10 +179,16 @@ def _tensor(
 ) -> Tensor:
     groupings = [own for side in sides for own in (*side.labelled, *side.nested)]
     for axis, side in enumerate(sides):
-        if side.hidden == 1 and side.has_total and not (side.nested or side.crossing or side.labelled):
+        if (
+            side.hidden == 1
+            and side.has_total
+            and not (side.nested or side.crossing or side.labelled)
+        ):
             is_rest = np.arange(len(side.positions)) == len(side.positions) - 1
             if len(is_rest) > 2:
-                groupings.append(Grouping(axis, "group", 2, is_rest.astype(int), ["listed", "rest"]))
+                groupings.append(
+                    Grouping(axis, "group", 2, is_rest.astype(int), ["listed", "rest"])
+                )
     hidden = tuple(side.hidden for side in sides)
     tensor = Tensor(values, None, names, tuple(labels), tuple(groupings), hidden=hidden)
     choices = [

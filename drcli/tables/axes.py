@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import overload
@@ -81,6 +82,12 @@ class Labels(Sequence[str]):
         """Some of the labels, column by column."""
         return self._parts(self._rows[positions])
 
+    def at(self, positions: Array) -> "Labels":
+        some = copy(self)
+        some._rows = self._rows[positions]
+        some.__dict__.pop("_all", None)
+        return some
+
     def take(self, positions: Array) -> list[str]:
         return self._read(self._rows[positions])
 
@@ -129,12 +136,12 @@ class RowLabels(Labels):
 
     def __init__(self, table: Table, columns: Sequence[int], rows: Array) -> None:
         super().__init__(rows)
-        self._table, self._columns = table, columns
+        self._table, self.columns = table, columns
 
     def _parts(self, rows: Array) -> list[list[str]]:
-        if not self._columns:
+        if not self.columns:
             return [[self._table.row_place(row) for row in rows.tolist()]]
-        return [self._table.texts(column, rows) for column in self._columns]
+        return [self._table.texts(column, rows) for column in self.columns]
 
 
 def combined(codes: Sequence[Array]) -> Array:
@@ -162,7 +169,11 @@ def read_keys(table: Table, columns: Sequence[int], rows: Array | None = None) -
             codes = codes[np.maximum.accumulate(np.where(is_open, 0, np.arange(table.height)))]
         else:
             is_open[:] = False
-        keys.append(Key(table.title(column), codes if rows is None else codes[rows], levels, column))
+        key = Key(table.title(column), codes, levels, column)
+        if rows is not None:
+            codes, firsts = by_appearance(codes[rows])
+            key = replace(key, codes=codes, levels=KeyLabels([key], rows[firsts]))
+        keys.append(key)
     return keys
 
 

@@ -33,9 +33,12 @@ class Blocks:
         if equations:
             self.equations += equations
             self._is_total[[equation.total for equation in equations]] = True
-            is_part = np.zeros(len(self._sample), bool)
-            is_part[np.concatenate([equation.parts for equation in equations])] = True
-            self._listed = self._listed[~is_part[self._listed]]
+            # A sum stands for its parts. A difference is no part of anything.
+            gone = [own.parts for own in equations if own.signs.min() > 0]
+            gone += [np.array([own.total]) for own in equations if own.is_difference]
+            is_gone = np.zeros(len(self._sample), bool)
+            is_gone[np.concatenate([np.zeros(0, int), *gone])] = True
+            self._listed = self._listed[~is_gone[self._listed]]
 
     def add_up(self) -> None:
         """Take the blocks that the numbers show."""
@@ -112,8 +115,10 @@ class Blocks:
             # Beside real blocks, a position that repeats its neighbour is a block of one.
             opens = tried[:, 0] == tried[:, 1]
             good |= (parts == 1) & (surplus >= 0) & (opens == (opens[others].mean() > 0.5))
-        tried, bits, parts = tried[good], bits[good], parts[good]
-        return np.asarray(tried[np.lexsort((tried[:, 1], -parts, -bits, sizes[tried[:, 0]]))])
+        # Inner blocks go first, and mere repeats last.
+        keys = (tried[:, 1], -parts, -bits, sizes[tried[:, 0]], (parts == 1) & (naming == 0))
+        order = np.lexsort(keys)
+        return np.asarray(tried[order[good[order]]])
 
     def _weigh(self, blocks: Array) -> Array:
         sample, bits = self._sample, np.full(len(blocks), -np.inf)

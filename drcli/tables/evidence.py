@@ -32,6 +32,11 @@ class Equation(NamedTuple):
     def of_sum(total: int, parts: Array) -> "Equation":
         return Equation(total, parts, np.ones(len(parts), np.int8))
 
+    @property
+    def is_difference(self) -> bool:
+        """With two terms on each side, none would be more derived than the others."""
+        return bool(self.signs.min() < 0 and np.count_nonzero(self.signs > 0) == 1)
+
     def solved_for(self, part: int) -> "Equation":
         own = self.parts == part
         sign = self.signs[own][0]
@@ -137,7 +142,9 @@ class Sample:
         exact, close = live & (miss <= np.minimum(noise, unit / 2 + noise / 1e3)), miss <= allowed
         close &= live
         rest = np.abs(np.abs(stated) - rival)
-        bits = np.where(exact, np.log2(1 + rest / grain), np.log2(0.5 + rest / (4 * allowed + grain)))
+        bits = np.where(
+            exact, np.log2(1 + rest / grain), np.log2(0.5 + rest / (4 * allowed + grain))
+        )
         bits = np.where(close, np.minimum(bits, self._most_bits), 0)
         # Cells that repeat one pattern are one piece of evidence.
         patterns = np.where(close, stated + np.pi * rival, np.nan)

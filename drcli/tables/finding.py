@@ -48,7 +48,13 @@ class _Finder:
         )
         self.values = table.numbers(self.numeric)
         self.is_ratio = self._ratio_columns()
-        self.rows = np.setdiff1d(np.arange(table.height), roles.kept_rows, assume_unique=True)
+        # A label alone heads a section.
+        self.is_heading = np.zeros(table.height, bool)
+        if table.format and roles.labels and table.counts[self.numeric, Kind.BLANK].all():
+            self.is_heading = ~table.kinds(self.numeric).any(axis=1)
+        is_data = ~self.is_heading
+        is_data[roles.kept_rows] = False
+        self.rows = np.flatnonzero(is_data)
 
     def _having(self, *roles: Role) -> Array:
         return np.isin(self.roles.of[self.numeric], roles)
@@ -60,7 +66,8 @@ class _Finder:
         self._require_numbers(roles.having(Role.DATA))
         counts = np.flatnonzero(self._having(Role.DATA) & ~self.is_ratio)
         row_shares, doubtful_rows = self._row_shares(counts)
-        self.rows = np.setdiff1d(self.rows, [*(s.column for s in row_shares), *doubtful_rows], True)
+        if others := [*(share.column for share in row_shares), *doubtful_rows]:
+            self.rows = np.setdiff1d(self.rows, others)
         self.keys, self.labels = self._keys(counts), self._row_labels()
         down, axes, shape = self._down(counts)
         shares = self._column_shares(down, axes)
@@ -121,7 +128,7 @@ class _Finder:
 
     # Labels
 
-    def _row_labels(self) -> Labels:
+    def _row_labels(self) -> RowLabels:
         """By the first column that tells the rows apart, or else by all before the data."""
         table, columns = self.table, self.roles.labels
         if len(columns) > 1 and self.roles.index is None:
@@ -154,8 +161,23 @@ class _Finder:
         keys = read_keys(table, columns, self.rows if len(self.rows) < table.height else None)
         # pandas numbers the rows under an empty corner.
         if len(keys) > 2 and table.headings and not table.names[columns[0]]:
-            return keys[1:] if len(keys[0].levels) == table.height else keys
+            return keys[1:] if len(keys[0].levels) == len(self.rows) else keys
         return keys
+
+    def _sections(self) -> Key | None:
+        """Blocks of rows that headings or blank lines set apart."""
+        table, rows = self.table, self.rows
+        if not self.keys or len(rows) > 5 * SAMPLED_ROWS:
+            return None
+        lines = np.array([table.row_number(row) for row in rows.tolist()])
+        follows_heading = self.is_heading[np.maximum(rows - 1, 0)]
+        opens = follows_heading | (np.diff(lines, prepend=-1) > np.diff(rows, prepend=-1))
+        opens[0] = True
+        names = RowLabels(table, self.roles.labels, np.maximum(rows[opens] - 1, 0))
+        levels = [
+            name if own else "" for name, own in zip(names, follows_heading[opens], strict=True)
+        ]
+        return Key("section", np.cumsum(opens) - 1, levels)
 
     def _long_axes(self) -> list[Axis]:
         """The axes of a table with one column of data, or none if it is a list."""
@@ -172,7 +194,7 @@ class _Finder:
         if len(axes := as_axes(varied)) > 1:
             return axes
         # A column that numbers the rows determines all the others, and is no axis.
-        repeated = as_axes([key for key in varied if len(key.levels) < self.table.height])
+        repeated = as_axes([key for key in varied if len(key.levels) < height])
         if len(repeated) > 1 and count_distinct([axis.codes for axis in repeated]) == height:
             return repeated
         if len(ends) == 2 or (len(varied) == 2 and len(varied[0].levels) < len(varied[1].levels)):
@@ -185,15 +207,13 @@ class _Finder:
         """The rows' relations, the axes of their labels, and a long table's shape."""
         values, count = block(self.values, self.rows, data), len(self.rows)
         axes = self._long_axes() if len(data) == 1 else []
-        is_nested = len(axes) == 2 and count_distinct([a.codes for a in axes]) == max(a.count for a in axes)
+        is_nested = len(axes) == 2 and count_distinct([a.codes for a in axes]) == max(
+            a.count for a in axes
+        )
         is_nested = is_nested and not self.selection.as_matrix
         if axes and not is_nested and (long := self._long(values, axes)):
             return long[0], axes, long[1]
-        sections = None
-        if self.keys and count <= 5 * SAMPLED_ROWS:
-            numbers = [self.table.row_number(row) for row in self.rows.tolist()]
-            sections = np.cumsum(np.diff(numbers, prepend=numbers[0]) > 1)
-        crossing = crossing_axes(self.keys, sections)
+        crossing = crossing_axes(self.keys, self._sections())
         labels = RowLabels(self.table, self.roles.labels, self.rows)
         namings = self.names.placed("row", self.rows)
         if self.roles.labels:
@@ -212,11 +232,15 @@ class _Finder:
         """None if two totals have the same labels."""
         found = among_labels(values, axes, self.names)
         if (alike := self.selection.scaled_alike) is not None:
-            found = [[] if (at == len(axes) - 1) == bool(alike) else own for at, own in enumerate(found)]
+            found = [
+                [] if (at == len(axes) - 1) == bool(alike) else own for at, own in enumerate(found)
+            ]
         among = [self._relations(axis.count, own) for axis, own in zip(axes, found, strict=True)]
         down = Relations.crossed([axis.codes for axis in axes], among) if not any(among) else None
         if down is None:
-            is_total = np.any([own.heights[a.codes] > 0 for a, own in zip(axes, among, strict=True)], 0)
+            is_total = np.any(
+                [own.heights[a.codes] > 0 for a, own in zip(axes, among, strict=True)], 0
+            )
             if count_distinct([axis.codes[is_total] for axis in axes]) < is_total.sum():
                 return None
             down = Relations.crossed([axis.codes for axis in axes], among)
@@ -298,14 +322,20 @@ class _Finder:
         has_counts = bool((is_whole & ~is_named & self._having(Role.DATA)).any())
         is_small = ~(np.abs(few) > 1).any(axis=0)
         are_fractions = has_counts and table.headings and self.selection.step >= 1
-        are_fractions = are_fractions and (is_whole | is_named | is_small).all() and not is_small[solid].all()
+        are_fractions = (
+            are_fractions and (is_whole | is_named | is_small).all() and not is_small[solid].all()
+        )
         for at in sorted(suspects.tolist(), key=lambda at: not is_ratio[at]):
             column, is_sure = int(self.numeric[at]), is_ratio[at] or is_average[at]
             if finder.explain(at, table.decimals([column])[self.rows, 0], is_named=bool(is_sure)):
                 self.roles.of[column] = Role.OTHER
                 self.roles.doubts.pop(column, None)
             elif self.selection.columns is None:
-                is_rate = has_counts and not is_whole[at] and (is_average[at] or are_fractions and is_small[at])
+                is_rate = (
+                    has_counts
+                    and not is_whole[at]
+                    and (is_average[at] or are_fractions and is_small[at])
+                )
                 if is_ratio[at] or is_rate:
                     problem = f"{shown(table.title(column))} {NOT_RECOMPUTED}"
                     self.roles.doubt(column, Doubt(problem, (Role.KEPT, Role.DATA)))
@@ -326,7 +356,8 @@ class _Finder:
         is_percent &= ~is_percent.all()
         is_named |= is_percent
         is_named[self.roles.kept_rows] = False
-        counts = np.setdiff1d(np.flatnonzero(~is_named), self.roles.kept_rows)
+        is_named &= ~self.is_heading
+        counts = self.rows[~is_named[self.rows]]
         if not is_named.any() or not len(counts):
             return [], []
         names = TotalNames(table, None)
@@ -337,7 +368,9 @@ class _Finder:
         may_ask = (self.selection.keep or "").lower() != "none"
         for row in np.flatnonzero(is_named).tolist():
             is_rate = is_percent[row] or (is_fractional[row] and not is_fractional[counts].any())
-            is_sure = bool(is_rate or labels[row].strip().lower() in ("%", "percent", "mean", "average"))
+            is_sure = bool(
+                is_rate or labels[row].strip().lower() in ("%", "percent", "mean", "average")
+            )
             if not finder.explain(row, decimals[row], is_named=is_sure) and is_rate and may_ask:
                 doubtful += [row] if is_ratio[row] or is_percent[row] else []
         return finder.found, doubtful

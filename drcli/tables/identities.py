@@ -14,7 +14,7 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.tables import words
 from drcli.tables.blocks import Blocks
-from drcli.tables.evidence import MARGIN_BITS, MAX_SEARCHED, Equation, Sample
+from drcli.tables.evidence import MARGIN_BITS, MAX_SEARCHED, Equation, Sample, spread
 
 _MAX_SETS = 30_000
 _MAX_PROPOSALS = 1000
@@ -32,13 +32,15 @@ def find_equations(
         blocks = Blocks(sample, namings, known)
         blocks.add_up()
         if 3 <= len(sample) <= MAX_SEARCHED:
-            blocks.add(_scattered(sample, namings, blocks.equations))
+            found = [
+                *blocks.equations[len(known) :],
+                *_scattered(sample, namings, blocks.equations),
+            ]
+            totals = {equation.total for equation in (*known, *found)}
+            found = [_as_difference(own, sample, namings, names, totals) for own in found]
+            blocks = Blocks(sample, namings, [*known, *found])
         blocks.follow_names()
-    found = blocks.equations[len(known) :]
-    if len(sample) > MAX_SEARCHED:
-        return [*known, *found]
-    totals = {equation.total for equation in blocks.equations}
-    return [*known, *(_as_difference(own, sample, namings, names, totals) for own in found)]
+    return blocks.equations
 
 
 def find_derived(block: Array, names: Sequence[str]) -> dict[int, dict[int, int]]:
@@ -47,10 +49,16 @@ def find_derived(block: Array, names: Sequence[str]) -> dict[int, dict[int, int]
     Each comes with the sign of each of its parts, none of which is itself derived.
     """
     derived: dict[int, dict[int, int]] = {}
-    values = np.nan_to_num(block)
-    for total, parts, signs in find_equations(block.T, words.namings(names), names):
-        size = np.abs(values[:, parts]).sum(axis=1)
-        is_exact = (np.abs(values[:, parts] @ signs - values[:, total]) <= 1e-6 * size).all()
+    values = np.nan_to_num(block[spread(len(block), 4096)].astype(np.float64))
+    if not values.size:
+        return derived
+    searched, noise = values, 1e-12
+    if block.dtype.kind == "f" and block.itemsize < 8:  # as if printed with 18 binary digits
+        exponents = np.frexp(np.abs(values).max(axis=1, keepdims=True))[1]
+        searched, noise = np.rint(np.ldexp(values, 18 - exponents)), 1e-6
+    for total, parts, signs in find_equations(searched.T, words.namings(names), names):
+        terms = np.nan_to_num(block[:, [total, *parts]].astype(np.float64))
+        is_exact = (np.abs(terms @ np.r_[-1, signs]) <= noise * np.abs(terms).sum(axis=1)).all()
         flat = np.zeros(block.shape[1], np.int64)
         for part, sign in zip(parts.tolist(), signs.tolist(), strict=True):
             for leaf, own in derived.get(part, {part: 1}).items():
@@ -89,7 +97,9 @@ def _scattered(sample: Sample, namings: Array, known: Sequence[Equation]) -> lis
     distinct = distinct[values[distinct].any(axis=1)]
     if len(distinct) < 3:
         return []
-    found = np.concatenate([_equal_digests(values[distinct]), _null_space(values[distinct], sample)])
+    found = np.concatenate(
+        [_equal_digests(values[distinct]), _null_space(values[distinct], sample)]
+    )
     lengths = np.count_nonzero(found, axis=1)
     found = found[(lengths >= 3) & (np.abs(found).max(axis=1, initial=0) == 1)]
     found = np.unique(found * found[np.arange(len(found)), (found != 0).argmax(1), None], axis=0)

@@ -11,7 +11,7 @@ from drcli.arrays import Array, Coordinates, Values
 from drcli.selection import Selection
 from drcli.table import MAX_DECIMALS, Change, Edit, Kind, Table, counted, listed, shown
 from drcli.tables.arithmetic import Arithmetic, Arrangement, LongShape, WideShape, block
-from drcli.tables.axes import Labels, RowLabels
+from drcli.tables.axes import RowLabels
 from drcli.tables.relations import Relations
 from drcli.tables.roles import Role, Roles
 from drcli.tables.shares import Share
@@ -43,7 +43,7 @@ class Layout:
     stated: Array
     arithmetic: Arithmetic
     shape: WideShape | LongShape
-    row_labels: Labels
+    row_labels: RowLabels
     # What the totals hold of columns that are not rounded. It is no part of `stated`.
     copied_parts: Array | None
     numeric: Array  # the columns that shares refer to, by their place here
@@ -110,7 +110,9 @@ class Layout:
 
     @property
     def _shown_columns(self) -> Array:
-        return np.asarray(self.arithmetic.across.is_shown & (self.roles.of[self.columns] == Role.DATA))
+        return np.asarray(
+            self.arithmetic.across.is_shown & (self.roles.of[self.columns] == Role.DATA)
+        )
 
     def published(self, values: Values) -> Tensor:
         """From rounded values of `tensor`, what a format that is no table gets."""
@@ -121,14 +123,20 @@ class Layout:
         tensor = self.shown.holding(self._restated(values, self.selection.step)).tensor
         new, dtype = tensor.values, _data(values).dtype
         if np.array_equal(narrow := _data(new).astype(dtype), _data(new)):
-            new = Coordinates(new.coords, narrow, new.shape) if isinstance(new, Coordinates) else narrow
+            new = (
+                Coordinates(new.coords, narrow, new.shape)
+                if isinstance(new, Coordinates)
+                else narrow
+            )
         return Tensor(new, None, tensor.axes, tensor.labels)
 
     def _restated(self, values: Values, step: Fraction) -> Array:
         cells = self.arrangement.cells(values, self.stated.shape)
         if not self.arithmetic:
             return exact_multiples(cells, step)
-        steps = self.arithmetic.stated(np.rint(cells / float(step)))  # whole, so they add up exactly
+        steps = self.arithmetic.stated(
+            np.rint(cells / float(step))
+        )  # whole, so they add up exactly
         return steps * float(step.numerator) / float(step.denominator) + 0.0
 
     def edit(self, values: Values, only: bool = False, *, converts: bool = False) -> Edit:
@@ -164,7 +172,9 @@ class Layout:
                 is_whole = ~self.copied_parts.any(axis=0)
             shares = self.numeric[[share.column for share in self.column_shares]]
             return None, np.unique(np.r_[columns, self.columns[is_whole], shares])
-        rows = np.union1d(self.rows[self.arithmetic.down.is_shown], np.array(self.roles.kept_rows, int))
+        rows = np.union1d(
+            self.rows[self.arithmetic.down.is_shown], np.array(self.roles.kept_rows, int)
+        )
         columns = np.union1d(columns, self.columns[self._shown_columns])
         return rows if len(rows) < self.table.height else None, columns
 
@@ -216,7 +226,10 @@ class Layout:
             is_far = np.abs(new[top : top + height] - old[top : top + height]) > step * (1 - 1e-13)
             for row, column in np.argwhere(is_far) + (top, 0) if is_far.any() else ():
                 # Far from 0, doubles are too coarse to tell a step from a little less.
-                if abs(new[row, column] - old[row, column]) >= step + 1e-15 * abs(old[row, column]) or old[row, column] % step == 0:
+                if (
+                    abs(new[row, column] - old[row, column]) >= step + 1e-15 * abs(old[row, column])
+                    or old[row, column] % step == 0
+                ):
                     raise self.table.error(
                         f"{self.place(row, column)} would go from {old[row, column]:.15g} to "
                         f"{new[row, column]:.15g}, a step or more, so nothing was written; "
@@ -236,7 +249,9 @@ class Layout:
                     total = relations.identities[number].total
                     place = self.place(*((total, other) if axis == 0 else (other, total)))
                     value, miss = after[total, other], misses[number, other]
-                    faults.append(f"{place} is {value:.15g}, but its parts make {value - miss:.15g}")
+                    faults.append(
+                        f"{place} is {value:.15g}, but its parts make {value - miss:.15g}"
+                    )
         return faults
 
     def place(self, row: int, column: int) -> str:
@@ -253,7 +268,9 @@ class Layout:
         data = self.columns[across.heights == 0]
         first, last = self.rows[down.heights == 0][[0, -1]].tolist()
         span = table.row_place(first).replace(" ", "s ") + f" to {table.row_number(last)}"
-        parts = [f"taken as data: {self._titles(data)} on {span if last > first else table.row_place(first)}"]
+        parts = [
+            f"taken as data: {self._titles(data)} on {span if last > first else table.row_place(first)}"
+        ]
         if isinstance(self.shape, LongShape):
             parts.append(f"a long table, {' × '.join(map(shown, self.tensor.axes))}")
         else:
@@ -268,7 +285,9 @@ class Layout:
         if table.counts[data, : Kind.TEXT].any():
             leaves = np.flatnonzero(down.heights == 0), np.flatnonzero(across.heights == 0)
             if blanks := np.count_nonzero(np.isnan(block(self.stated, *leaves))):
-                notes.append(f"{counted(blanks, 'cell')} without a number, left so and counted as 0")
+                notes.append(
+                    f"{counted(blanks, 'cell')} without a number, left so and counted as 0"
+                )
         return notes
 
     @property
@@ -276,7 +295,11 @@ class Layout:
         """What the whole table still holds unrounded."""
         recomputed = np.r_[self.columns, self.numeric[[s.column for s in self.column_shares]]]
         others = np.setdiff1d(self.roles.having(Role.OTHER), recomputed)
-        return [f"copied unrounded: {self._titles(others)} (--only leaves them out)"] if len(others) else []
+        return (
+            [f"copied unrounded: {self._titles(others)} (--only leaves them out)"]
+            if len(others)
+            else []
+        )
 
     def _titles(self, columns: Sequence[int] | Array) -> str:
         few = columns if len(columns) <= 6 else [*columns[:6], columns[-1]]
@@ -284,9 +307,15 @@ class Layout:
 
     def _positions(self, rows: Array, columns: Array) -> str:
         few = rows if len(rows) <= 6 else np.r_[rows[:6], rows[-1]]
-        labels = RowLabels(self.table, self.roles.labels, few)
-        titles = [label or self.table.row_place(row) for label, row in zip(labels, few.tolist(), strict=True)]
-        sides = [("row", len(rows), listed(titles)), ("column", len(columns), self._titles(columns))]
+        labels = RowLabels(self.table, self.row_labels.columns, few)
+        titles = [
+            label or self.table.row_place(row)
+            for label, row in zip(labels, few.tolist(), strict=True)
+        ]
+        sides = [
+            ("row", len(rows), listed(titles)),
+            ("column", len(columns), self._titles(columns)),
+        ]
         return "; ".join(
             f"{noun} {names}" if count == 1 else f"{counted(count, noun)} ({names})"
             for noun, count, names in sides

@@ -52,8 +52,7 @@ class Relations:
     def of(count: int, equations: Sequence[Equation]) -> "Relations":
         defining: dict[int, Equation] = {}
         for equation in equations:
-            # With two terms on each side, none of them is more derived than the others.
-            if not (equation.signs.min() < 0 and np.count_nonzero(equation.signs > 0) > 1):
+            if equation.signs.min() > 0 or equation.is_difference:
                 defining.setdefault(equation.total, equation)
         heights = _heights(count, list(defining.values()))
         defining = {total: own for total, own in defining.items() if heights[total]}
@@ -168,7 +167,7 @@ def axis_sums(relations: Relations, used: Array, axis: int, labels: Labels) -> A
     if (signs := _negations(sums, len(totals))).min(initial=1) < 0:
         result.signs = signs
         sums.data *= signs[sums.indices]
-    _arrange(result, sums, axis, labels.take(owners))
+    _arrange(result, sums, axis, labels.at(np.r_[owners, result.positions]))
     return result
 
 
@@ -188,7 +187,9 @@ def _negations(sums: SparseArray, first_identity: int) -> Array:
     for number in range(identities.shape[0]):
         identity = identities[[number]].toarray()[0]
         for own in (identity - other for other in unpaired[:1] + unpaired[1:][-8:]):
-            whole = [side for side in (own < 0, own > 0) if np.all(totals @ side % sizes.clip(1) == 0)]
+            whole = [
+                side for side in (own < 0, own > 0) if np.all(totals @ side % sizes.clip(1) == 0)
+            ]
             if whole and np.abs(own).max() == 1 and not is_paired[own != 0].any():
                 signs[whole[0]], is_paired[own != 0] = -1, True
                 break
@@ -197,8 +198,11 @@ def _negations(sums: SparseArray, first_identity: int) -> Array:
     return signs
 
 
-def _arrange(result: AxisSums, sums: SparseArray, axis: int, names: Sequence[str]) -> None:
-    """Sort the sums, largest first, into levels that nest and families that cross them."""
+def _arrange(result: AxisSums, sums: SparseArray, axis: int, names: Labels) -> None:
+    """Sort the sums, largest first, into levels that nest and families that cross them.
+
+    `names` are those of the sums, and then of the positions.
+    """
     count, sizes = len(result.positions), np.diff(sums.indptr)
     levels: list[Array] = []  # for each depth, the sum that each position is in
     crossing: list[tuple[Array, Array]] = []
@@ -206,7 +210,10 @@ def _arrange(result: AxisSums, sums: SparseArray, axis: int, names: Sequence[str
     for number in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > 1)].tolist():
         span = slice(sums.indptr[number], sums.indptr[number + 1])
         members, factors = sums.indices[span], sums.data[span]
-        parent, is_plain = int(innermost[members[0]]), abs(factors.sum()) == np.abs(factors).max() * len(members)
+        parent, is_plain = (
+            int(innermost[members[0]]),
+            abs(factors.sum()) == np.abs(factors).max() * len(members),
+        )
         is_plain = is_plain and abs(factors[0]) == 1
         if is_plain and len(members) == count:
             result.has_total = True
@@ -222,17 +229,15 @@ def _arrange(result: AxisSums, sums: SparseArray, axis: int, names: Sequence[str
                 crossing.append(family := (np.full(count, NO_GROUP), np.ones(count, np.int64)))
             family[0][members], family[1][members] = number, factors
     for level in levels:
-        alone = np.where(level == NO_GROUP, len(names) + np.arange(count), level)
+        alone = np.where(level == NO_GROUP, len(sizes) + np.arange(count), level)
         result.nested.append(_grouping(axis, alone, names))
     for level, factors in crossing:
         result.crossing.append(_grouping(axis, level, names, factors))
 
 
-def _grouping(
-    axis: int, numbers: Array, names: Sequence[str], factors: Array | None = None
-) -> Grouping:
+def _grouping(axis: int, numbers: Array, names: Labels, factors: Array | None = None) -> Grouping:
     present = np.unique(numbers[numbers != NO_GROUP])
     codes = np.where(numbers == NO_GROUP, NO_GROUP, np.searchsorted(present, numbers))
-    labels = [names[number] if number < len(names) else "" for number in present.tolist()]
+    labels = names.at(present)
     is_plain = factors is None or bool((factors == 1).all())
     return Grouping(axis, "subtotal", len(present), codes, labels, None if is_plain else factors)

@@ -103,7 +103,7 @@ class Roles:
 
     def _meanings(self, roles: dict[int, Role]) -> Iterator[str]:
         for role, meaning in _MEANINGS.items():
-            if titles := [self.table.title(c) for c, own in roles.items() if own == role]:
+            if titles := [shown(self.table.title(c)) for c, own in roles.items() if own == role]:
                 yield meaning.format(titles[0] if len(titles) == 1 else f"each of {listed(titles)}")
 
     def _options(self, change: dict[int, Role], rows: Sequence[int]) -> dict[str, str | bool]:
@@ -118,7 +118,9 @@ class Roles:
             options["index"] = table.spell([*dict.fromkeys([*(self.index or ()), *labels])])
         leaves_out = any(role == Role.OTHER for role, _ in chosen)
         if leaves_out or any(role == Role.DATA and doubt.needs_columns for role, doubt in chosen):
-            options["columns"] = self.selection.columns or table.spell(np.flatnonzero(roles == Role.DATA))
+            options["columns"] = self.selection.columns or table.spell(
+                np.flatnonzero(roles == Role.DATA)
+            )
         kept = [f"row:{table.row_number(row)}" for row in [*self.kept_rows, *rows]]
         if rows or any(role == Role.KEPT for role, _ in chosen):
             columns = np.flatnonzero(roles == Role.KEPT)
@@ -169,7 +171,9 @@ def _kept(table: Table, text: str | None) -> tuple[list[int], list[int]]:
     for place in sorted(places - set(numbers)):
         raise table.error(f"--keep has {shown(place)}, which is no row of the table")
     columns = join_list([item for item in items if item not in places])
-    return table.select(columns) if columns or not places else [], sorted(map(numbers.__getitem__, places))
+    return table.select(columns) if columns or not places else [], sorted(
+        map(numbers.__getitem__, places)
+    )
 
 
 class _Judge:
@@ -259,7 +263,11 @@ class _Judge:
             are_bands = all(words.BAND.fullmatch(text) or words.naming(text) for text in texts)
             are_names = self._is_leading and len(set(texts)) > min(numbers, 100)
             is_worded = self._texts[column] > numbers or self._is_label[column]
-            if not numbers or (is_key and (are_bands or (self._is_leading and is_worded))) or are_names:
+            if (
+                not numbers
+                or (is_key and (are_bands or (self._is_leading and is_worded)))
+                or are_names
+            ):
                 return Role.LABEL
         at = noted.index(True) if any(noted) else 0
         found = f"{table.place(int(rows[at]), column)} has {shown(texts[at])!r}"
@@ -285,7 +293,7 @@ class _Judge:
             is_coded |= self._is_leading and self._precedes_text(column)
             if is_coded and self._is_leading:
                 return Role.LABEL
-            is_likely = is_coded or (self._is_leading and not self._labels)
+            is_likely = is_coded or (self._is_leading and not self._labels) or _is_in_runs(values)
             return self._doubt(column, "is named like labels", is_likely, needs_columns=is_coded)
         if is_padded:
             is_likely = not words.names_value(name) and not padded.all()
@@ -302,7 +310,9 @@ class _Judge:
         """Whole numbers left of the data, whose name says nothing."""
         table, has_header = self._table, bool(self._table.headings)
         is_counting = _is_counting(values, 3 if has_header else 4) and not _is_counting(beside, 3)
-        is_ordered = _is_rising(values, 3 if _are_serials(values) else 7) and not _is_rising(beside, 7)
+        is_ordered = _is_rising(values, 3 if _are_serials(values) else 7) and not _is_rising(
+            beside, 7
+        )
         is_dated = _are_years(values) and not _are_years(beside) and len(values) > 2
         is_patterned = _is_patterned(values, 6) and (has_header or len(self._used) == 3)
         if self._precedes_text(column):
@@ -313,10 +323,16 @@ class _Judge:
             return Role.LABEL
         if is_counting and has_header and not self._labels and len(values) > 3:
             return Role.LABEL
-        if is_counting or is_dated or is_patterned or (is_ordered and (not self._labels or _are_serials(values))):
+        if (
+            is_counting
+            or is_dated
+            or is_patterned
+            or (is_ordered and (not self._labels or _are_serials(values)))
+        ):
             return self._doubt(column, "has values like those of labels", is_likely=True)
         if self._labels and self._repeat() and self._tells_apart(column):
             gaps = table.row_number(table.height - 1) - table.row_number(0) >= table.height
+            gaps |= bool(table.counts[self._is_numeric, Kind.BLANK].all())  # sections
             is_likely = 4 * len(np.unique(values)) <= 3 * len(values)
             if is_likely or not gaps:
                 return self._doubt(column, "tells apart rows whose labels repeat", is_likely)
@@ -347,7 +363,9 @@ class _Judge:
         count = self._count([*self._labels, column])
         if count < self._table.height and following and 2 * count <= self._table.height + before:
             count = self._count([*self._labels, column, *following])
-        return (bool(self._labels) or count > self._count([column])) and 10 * count >= 9 * self._table.height
+        return (
+            bool(self._labels) or count > self._count([column])
+        ) and 10 * count >= 9 * self._table.height
 
     def _precedes_text(self, column: int) -> bool:
         """Labels stand together, left of the data."""
@@ -386,7 +404,11 @@ def _is_rising(values: Array, least: int) -> bool:
 
 
 def _is_counting(values: Array, least: int) -> bool:
-    return len(values) >= least and bool((np.abs(np.diff(values)) == 1).all()) and np.ptp(values) == len(values) - 1
+    return (
+        len(values) >= least
+        and bool((np.abs(np.diff(values)) == 1).all())
+        and np.ptp(values) == len(values) - 1
+    )
 
 
 def _are_years(values: Array) -> bool:
@@ -398,6 +420,13 @@ def _are_serials(values: Array) -> bool:
     if len(values) < 2 or values.min() < 1000:
         return False
     return len(str(int(values.min()))) == len(str(int(values.max())))
+
+
+def _is_in_runs(values: Array) -> bool:
+    """As the code of a wider area is, even if there is only one."""
+    return bool(
+        len(values) > 3 and values.min() > 0 and 2 * np.count_nonzero(np.diff(values)) < len(values)
+    )
 
 
 def _is_patterned(values: Array, least: int) -> bool:

@@ -8,7 +8,16 @@ from drcli.arrays import Array
 from drcli.labels import comparable
 from drcli.table import Kind, Table, by_appearance, shown, split_list
 from drcli.tables import words
-from drcli.tables.axes import Axis, Key, KeyLabels, Labels, RowLabels, as_axes, combined
+from drcli.tables.axes import (
+    Axis,
+    Key,
+    KeyLabels,
+    Labels,
+    RowLabels,
+    as_axes,
+    combined,
+    count_distinct,
+)
 from drcli.tables.evidence import Equation, sampled_cells, spread
 from drcli.tables.identities import find_equations
 from drcli.tables.relations import equation_matrix
@@ -99,7 +108,9 @@ def among_labels(values: Array, axes: Sequence[Axis], names: TotalNames) -> list
     """For each axis, the equations among its positions: `Total` is `male` plus `female`."""
     if names.are_off:
         return [[] for _ in axes]
-    values = values if values.shape[1] == 1 else values[:, spread(values.shape[1], _PIVOTED_COLUMNS)]
+    values = (
+        values if values.shape[1] == 1 else values[:, spread(values.shape[1], _PIVOTED_COLUMNS)]
+    )
     pivots = [_pivot(values, axes, at) for at in range(len(axes))]
     labels = [KeyLabels(axis.keys, axis.firsts) for axis in axes]
     namings = [names.of(own, pivot.sum(axis=1)) for own, pivot in zip(labels, pivots, strict=True)]
@@ -163,7 +174,7 @@ def heading_keys(table: Table, columns: Array) -> list[Key]:
     return keys
 
 
-def crossing_axes(keys: Sequence[Key], sections: Array | None = None) -> list[Axis]:
+def crossing_axes(keys: Sequence[Key], sections: Key | None = None) -> list[Axis]:
     """The axes of a wide table's labels. Where blocks repeat them all, the block is one more."""
     axes = as_axes([key for key in keys if key.codes.any()])
     if not axes:
@@ -171,9 +182,9 @@ def crossing_axes(keys: Sequence[Key], sections: Array | None = None) -> list[Ax
     whole = Axis.of([key for axis in axes for key in axis.keys[:1]])
     if 4 * whole.count > 3 * len(whole.codes):
         return axes
-    if sections is None or len(np.unique(combined([whole.codes, sections]))) < len(sections):
+    if sections is None or count_distinct([whole.codes, sections.codes]) < len(whole.codes):
         order = np.argsort(whole.codes, kind="stable")
-        sections = np.empty_like(order)
-        ordered = whole.codes[order]
-        sections[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
-    return [*axes, Axis.of([Key("block", sections, [""] * (int(sections.max()) + 1))])]
+        ordered, repeats = whole.codes[order], np.empty_like(order)
+        repeats[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+        sections = Key("block", repeats, [""] * (int(repeats.max()) + 1))
+    return [*axes, Axis.of([sections])]

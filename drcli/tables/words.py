@@ -119,7 +119,9 @@ def names_label(name: str) -> bool:
     if not 1 <= len(parts) <= 2 or parts[0] in VALUE_WORDS:
         return False
     qualifiers = _set("home work fiscal financial calendar census birth age survey ref tax school")
-    qualified = len(parts) == 1 or parts[0] in qualifiers or parts[0] in END_WORDS
+    qualified = (
+        len(parts) == 1 or len(parts[0]) == 1 or parts[0] in qualifiers or parts[0] in END_WORDS
+    )
     return qualified and parts[-1] in LABEL_WORDS
 
 
@@ -128,6 +130,12 @@ def names_end(name: str) -> bool:
     if len(parts) == 2 and not parts[1].isdigit():
         return parts[0] in ("from", "to", "origin", "destination", "source", "target")
     return len(parts) == 1 and parts[0] in END_WORDS
+
+
+def names_lines(name: str) -> bool:
+    """Whether this could head a column of labels."""
+    crosses = bool(re.fullmatch(r"[^\W\d]+\s*[/\\]\s*[^\W\d]+", name)) and name.lower() != "n/a"
+    return crosses or names_code(name) or names_label(name) or (names_end(name) and len(name) > 1)
 
 
 def names_value(name: str) -> bool:
@@ -155,6 +163,14 @@ def naming(name: str) -> Naming:
     if _WITH_TOTAL.search(text):
         return Naming.LIKELY
     return Naming.HINTED if _LIKE_TOTAL.search(text) else Naming.NONE
+
+
+def is_total(name: str) -> bool:
+    return naming(name) == Naming.CERTAIN
+
+
+def hints_at_total(name: str) -> bool:
+    return naming(name) > Naming.NONE
 
 
 def namings(names: Sequence[str]) -> Array:

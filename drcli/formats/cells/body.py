@@ -13,9 +13,9 @@ from drcli.errors import InputError, QuestionError, Reading
 from drcli.formats.cells.dialect import OTHER_MARK
 from drcli.formats.cells.grid import Grid, GridTable
 from drcli.formats.cells.numeric_header import DOUBT, HEADER, NumberedLine, are_years
-from drcli.formats.table import words
 from drcli.selection import Selection
 from drcli.table import Kind, Table, listed, shown, split_list
+from drcli.tables import words
 
 _EDGE_LINES = 200  # how far titles and notes may reach into a file
 _MOST_HEADER_LINES = 12

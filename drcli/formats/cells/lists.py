@@ -9,13 +9,13 @@ from drcli.arrays import Array
 from drcli.formats.cells.dialect import split_text
 from drcli.formats.cells.grid import Grid, GridTable
 from drcli.formats.source import Source
-from drcli.formats.table import words
 from drcli.formats.table.opening import is_parquet, open_cells, open_table
 from drcli.formats.wanted import Listed, Wanted
 from drcli.frames import text_column
 from drcli.labels import comparable
 from drcli.selection import Selection
 from drcli.table import Kind, MemoryTable, Table, counted, shown, split_list
+from drcli.tables import words
 
 _GROUP_TITLES = ("group", "groups", "stratum", "block", "batch", "institution")
 _TITLE_LINES = 20

@@ -9,8 +9,8 @@ import numpy as np
 
 from drcli.arrays import Array
 from drcli.formats.cells.grid import Grid
-from drcli.formats.table import words
 from drcli.table import Kind
+from drcli.tables import words
 
 DATA, DOUBT, HEADER = 0, 1, 2
 _FIRST_YEAR, _LAST_YEAR = 1750, 2150

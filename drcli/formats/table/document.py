@@ -1,0 +1,167 @@
+"""A table file as a Document, and results as table files. drcli.tables says what a table means."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import partial
+from itertools import chain
+from typing import BinaryIO
+
+import numpy as np
+
+from drcli.arrays import Coordinates, Values
+from drcli.errors import InputError
+from drcli.formats.cells.lists import own_columns
+from drcli.formats.convert import sole_matrix
+from drcli.formats.document import Document, Replacement
+from drcli.formats.source import Source
+from drcli.formats.table import output
+from drcli.formats.table.opening import open_table
+from drcli.formats.wanted import Listed, Wanted
+from drcli.selection import Selection
+from drcli.table import Edit, Kind, Table, by_appearance
+from drcli.tables import Layout, find_layout
+from drcli.tables.conversion import as_table, as_tensor
+from drcli.tables.rounded import Rounded, read_table
+from drcli.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class TableTensor(Tensor):
+    """It knows its table, so that another table format keeps its shape and its totals."""
+
+    layout: Layout | None = None
+    rounded: Values | None = None  # if these are published values: those of the layout's tensor
+
+
+def layout_of(tensor: Tensor) -> Layout | None:
+    return tensor.layout if isinstance(tensor, TableTensor) else None
+
+
+def _knowing(tensor: Tensor, layout: Layout, rounded: Values | None = None) -> TableTensor:
+    fields = (tensor.key, tensor.axes, tensor.labels, tensor.groupings, tensor.sums, tensor.hidden)
+    return TableTensor(tensor.values, *fields, layout=layout, rounded=rounded)
+
+
+def open_chosen(source: Source, selection: Selection) -> tuple[Table, Selection]:
+    """`FILE::COLUMN` is `--columns COLUMN`."""
+    table, column = open_table(source, selection)
+    if column is not None and selection.columns is not None:
+        raise InputError(f"{table.name}::{column} and --columns both choose columns; keep one")
+    return table, replace(selection, key=None, columns=column or selection.columns)
+
+
+def read(source: Source, selection: Selection) -> Document:
+    table, selection = open_chosen(source, selection)
+    layout = find_layout(table, replace(selection, scaled=selection.scaled or selection.units))
+    assert table.format
+    return Document(
+        source.name,
+        table.format,
+        [_knowing(layout.tensor, layout)],
+        layout.notes,
+        partial(_rewrite, layout),
+        published=partial(_published, layout) if layout.arithmetic else None,
+    )
+
+
+def _published(layout: Layout, values: Sequence[Values]) -> list[Tensor]:
+    return [_knowing(layout.published(values[0]), layout, values[0])]
+
+
+def read_own_columns(tensor: Tensor, key: str, wanted: Wanted) -> Listed | None:
+    """Columns of the very table that `tensor` came from, beside its data."""
+    if (layout := layout_of(tensor)) is None or wanted.axis is None:
+        return None
+    data = layout.without_remainders
+    values = data.tensor.values
+    positions = values.coords[wanted.axis] if isinstance(values, Coordinates) else None
+    sheet, _, rest = key.partition("::")
+    if (wanted.axis and positions is None) or (rest and not layout.table.name.endswith(sheet)):
+        return None
+    return own_columns(layout.table.take(layout.rows[data.rows]), positions, key, wanted)
+
+
+def _rewrite(layout: Layout, replacement: Replacement, stream: BinaryIO) -> list[str]:
+    assert layout.table.format
+    edit = layout.edit(replacement.values[0], replacement.only)
+    notes = output.write_table(layout.table, edit, layout.table.format, stream)
+    return notes if replacement.only else [*layout.copied, *notes]
+
+
+def _edited(tensor: Tensor, step: Fraction) -> tuple[Table, Edit]:
+    if not isinstance(tensor, TableTensor) or tensor.layout is None:
+        return as_table(tensor, step), Edit()
+    layout, values = tensor.layout, tensor.values if tensor.rounded is None else tensor.rounded
+    return layout.table, layout.edit(values, layout.selection.only, converts=True)
+
+
+def _notes(tensor: Tensor, table: Table, edit: Edit) -> list[str]:
+    if layout_of(tensor) is None:
+        is_long = not isinstance(tensor.values, np.ndarray) or len(tensor.shape) > 2
+        is_numbered = is_long and any(labels is None for labels in tensor.labels)
+        return ["the table numbers positions from 0"] if is_numbered else []
+    used = np.flatnonzero(table.counts[:, Kind.MARK :].any(axis=1))
+    if edit.only or edit.columns is None or np.isin(used, edit.columns).all():
+        return []
+    return ["other columns are kept only in the input's own format"]
+
+
+def _write(format: str, tensors: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
+    tensor = sole_matrix(tensors, "a table")
+    table, edit = _edited(tensor, step)
+    return [*output.write_table(table, edit, format, stream), *_notes(tensor, table, edit)]
+
+
+write_csv, write_tsv = partial(_write, "csv"), partial(_write, "tsv")
+write_xlsx, write_parquet = partial(_write, "xlsx"), partial(_write, "parquet")
+
+
+def write_draws(
+    draws: Iterable[Tensor], first: int, step: Fraction, format: str, stream: BinaryIO
+) -> list[str]:
+    """One under another, with their numbers from `first` in a column of their own."""
+    rest = iter(draws)
+    tensor = next(rest)
+    head = _edited(tensor, step)
+    pieces = chain([head], (_edited(own, step) for own in rest))
+    return [*output.write_draws(pieces, format, stream, first), *_notes(tensor, *head)]
+
+
+def read_rounded(
+    source: Source, selection: Selection, original: Tensor
+) -> Iterator[tuple[int | None, Rounded | Tensor]]:
+    """Each draw in a table. One that is not in its original's layout is a Tensor, yet to align."""
+    layout = layout_of(original)
+    if layout is None:
+        whole, _ = open_table(source, Selection(selection.key, header="none", rows="1-"))
+    else:
+        whole, _ = open_table(source, Selection(selection.key), like=layout.table)
+    for number, table in split_draws(whole, layout.table if layout else None):
+        skipped = int(number is not None)
+        rounded = read_table(layout, table, skipped) if layout else None
+        yield (
+            number,
+            rounded or as_tensor(table, layout.shown.tensor if layout else original, skipped),
+        )
+
+
+def split_draws(table: Table, original: Table | None) -> Iterator[tuple[int | None, Table]]:
+    """Each draw's number and rows, still with their first column; or None and the whole table."""
+    top = int(not table.headings)
+    names = [table.text(0, column) for column in range(min(2, table.width))] if top else table.names
+    is_own = original is not None and original.names[0] == output.DRAW and names[1:2] != names[:1]
+    if names[0] != output.DRAW or is_own:
+        yield None, table
+        return
+    is_odd = table.kinds([0]) != Kind.INTEGER
+    is_odd[:top] = False
+    table.refuse(is_odd, [0], "give it the number of its draw")
+    numbers = table.column(0)[top:].astype(np.int64)
+    codes, firsts = by_appearance(numbers)
+    order = np.argsort(codes, kind="stable") + top
+    for first, rows in zip(
+        firsts, np.split(order, np.cumsum(np.bincount(codes))[:-1]), strict=True
+    ):
+        # A header that was read as a row goes with each draw, if it names anything.
+        yield int(numbers[first]), table.take(np.r_[:top, rows] if original is None else rows)

@@ -5,11 +5,8 @@ from dataclasses import replace
 from drcli.formats import registry
 from drcli.formats.cells.body import find_copy, find_table
 from drcli.formats.cells.dialect import split_text
-from drcli.formats.cells.grid import Grid as NewGrid
-from drcli.formats.cells.grid import GridTable
+from drcli.formats.cells.grid import Grid, GridTable
 from drcli.formats.source import Source
-from drcli.formats.table import text
-from drcli.formats.table.grid import Grid
 from drcli.selection import Selection
 from drcli.table import Table
 
@@ -20,15 +17,6 @@ def is_workbook(source: Source) -> bool:
 
 def is_parquet(source: Source) -> bool:
     return registry.recognise(source).name == "parquet"
-
-
-def open_grid(source: Source, key: str | None, like: Grid | None = None) -> tuple[Grid, str | None]:
-    """Also returns what is left of `key` once it has named a sheet: a column, or None."""
-    if not is_workbook(source):
-        return text.read_grid(source, like), key
-    from drcli.formats.table import workbook
-
-    return workbook.read_grid(source, key, like.sheet if like else None)
 
 
 def open_table(
@@ -67,8 +55,8 @@ def _require_values(table: GridTable) -> None:
 
 
 def open_cells(
-    source: Source, selection: Selection, like: NewGrid | None = None
-) -> tuple[NewGrid, str | None]:
+    source: Source, selection: Selection, like: Grid | None = None
+) -> tuple[Grid, str | None]:
     if not is_workbook(source):
         return split_text(source, selection, like), selection.key
     from drcli.formats.cells import workbook

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from drcli.formats.table.text import write_csv
+from drcli.formats.table.document import write_csv
 from drcli.tensor import Tensor
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "households.csv"

@@ -100,12 +100,6 @@ class Archive(ABC):
         """Of an array with several names, such as tied weights, only the first."""
         return list(self.entries)
 
-    def read(self, key: str) -> Values:
-        return self.load(self.find(key))
-
-    def matrix(self, key: str, stored: bool = False) -> Tensor:
-        return self.open(key, stored)
-
     def label_keys(self) -> Collection[str]:
         """Arrays that name or describe positions, and are not data."""
         return ()

@@ -33,10 +33,6 @@ class Format:
     streams: tuple[str, ...] = ()  # the kinds of stored matrix that they take without loading it
     matrices_only: bool = False  # it holds no more than two axes
 
-    @property
-    def container(self) -> str | None:
-        return self.archive
-
 
 def magic(pattern: bytes) -> Callable[[bytes], object]:
     return lambda head: re.match(pattern, head, re.DOTALL)

@@ -8,7 +8,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import reduce
 from itertools import combinations
+from operator import add
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -39,12 +41,14 @@ class _Cells:
     def __init__(self, arrays: Sequence[Values]) -> None:
         self.shape, self.coords = tuple(arrays[0].shape), None
         if len(self.shape) == 2 and not any(map(convert.is_dense, arrays)):
-            self.coords = sum(convert.to_sparse(own).astype(bool) for own in arrays).nonzero()
+            self.coords = reduce(
+                add, (convert.to_sparse(own).astype(bool) for own in arrays)
+            ).nonzero()
 
     def column(self, values: Values) -> Array:
         if self.coords is None:
             return convert.to_dense(values).reshape(-1)
-        rows = values if convert.is_dense(values) else convert.to_sparse(values).tocsr()
+        rows: Any = values if convert.is_dense(values) else convert.to_sparse(values).tocsr()
         return np.asarray(rows[self.coords]).reshape(-1) if self.coords[0].size else np.zeros(0)
 
     def block(self, arrays: Sequence[Values]) -> Array:
@@ -107,7 +111,7 @@ class _Stack:
         block, faults = self._cells.block([arrays[part] for part in self.parts]), []
         for number, values in arrays.items():
             stated, key = self._cells.column(values), self._tensors[number].key
-            entries = values if convert.is_dense(values) else convert.to_sparse(values).data
+            entries = values if isinstance(values, np.ndarray) else convert.to_sparse(values).data
             if np.count_nonzero(entries) > np.count_nonzero(stated):
                 faults.append(f"{key} has values where the original has zeros")
             if number in self.identities:
@@ -159,7 +163,7 @@ def with_stacks(document: Document, missing: Sequence[Missing | None], step: Fra
         by_shape[tensor.shape].append(number)
     found: dict[int, Mapping[int, int]] = {}
     for shape, numbers in by_shape.items():
-        if shape and math.prod(shape) and len(numbers) > 2:
+        if shape and 0 not in shape and len(numbers) > 2:
             found |= _find_identities(tensors, numbers, missing, step, document.name)
     if not found:
         return document
@@ -248,7 +252,7 @@ def _sample(arrays: Sequence[Any], missing: Sequence[Missing]) -> Array | None:
             for block in blocks
         )
     elif all(isinstance(own, StoredSparse) and own.format == first.format for own in arrays):
-        spans = spans_of(sum(own.indptr for own in arrays), 16 * _SAMPLE_CELLS)
+        spans = spans_of(reduce(add, (own.indptr for own in arrays)), 16 * _SAMPLE_CELLS)
         pieces = ([own.major_slice(span) for own in arrays] for span in spans)
     else:
         return None

@@ -1,5 +1,6 @@
 """Cell Ranger's folder: matrix.mtx of genes × cells, with barcodes.tsv and features.tsv."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -52,10 +53,12 @@ def read(source: Source, selection: Selection) -> Document:
 def _read_lines(path: Path, count: int) -> list[list[str]]:
     """Each line's fields."""
     source = open_source(Location(str(path))).as_utf8()
-    lines = source.read_bytes().removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n").splitlines()
+    text = convert.text_of(source.read_bytes()).removeprefix("\ufeff")
+    lines = [line for line in re.split("[\r\n]", text) if line.strip('\t ,;"')]
     if len(lines) != count:
         raise InputError(
             f"{path} has {len(lines):,} lines, and the matrix needs {count:,}; "
             "keep the files of one run together, without a header"
         )
-    return [[field.strip('" ') for field in convert.text_of(line).split("\t")] for line in lines]
+    delimiter = "\t" if "\t" in text else "[,;]"  # as a spreadsheet saves it
+    return [[field.strip('" ') for field in re.split(delimiter, line)] for line in lines]

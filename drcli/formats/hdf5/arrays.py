@@ -214,8 +214,9 @@ class _LazyLabels(Sequence[str]):
             require_readable(self._dataset, self._name)
             array = self._dataset[number * _LABELS_AT_ONCE : (number + 1) * _LABELS_AT_ONCE]
         array = convert.decoded(array[self._field] if self._field else array)
-        ending = ".0" if array.dtype.kind == "f" else ""  # zone 7 saved as a float is still "7"
-        return [str(label).removesuffix(ending) for label in array.tolist()]
+        if array.dtype.kind == "f":  # in its type's own digits; and zone 7.0 is still "7"
+            return [str(label).removesuffix(".0") for label in array]
+        return [str(label) for label in array.tolist()]
 
     @cached_property
     def _length(self) -> int:

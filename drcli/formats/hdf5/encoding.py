@@ -30,7 +30,7 @@ class Encoding:
         stored: np.dtype[Any] = dataset.dtype.newbyteorder("=")
         self._stored_type = stored
         is_unsigned = stored.kind == "i" and text_attribute(dataset, "_Unsigned").lower() == "true"
-        self._raw_type = np.dtype(f"u{stored.itemsize}") if is_unsigned else stored
+        self._raw_type: np.dtype[Any] = np.dtype(f"u{stored.itemsize}") if is_unsigned else stored
         self._stated = {key: self._markers_in(self._numbers(key)) for key in MARKERS}
         implied = [] if unwritten is None or self._stated["_FillValue"].size else [unwritten]
         self._markers = np.concatenate([*self._stated.values(), self._markers_in(implied)])

@@ -13,6 +13,8 @@ from drcli.formats.document import Document
 from drcli.formats.stored import Block, any_entry, elementwise
 from drcli.tensor import Tensor
 
+BYTES_PER_ENTRY = 14  # when held whole: the mask, and the values once more as floats with NaN
+
 
 class Missing:
     """The cells that are NaN in `values`, which may be on disk."""
@@ -33,10 +35,12 @@ class Missing:
         return np.asarray(self._mask[block])
 
     def as_zeros(self, values: Values) -> Values:
-        """Of a copy. Any other value in such a cell stays, for `check` to find."""
+        """Of a copy, in place. Any other value in such a cell stays, for `check` to find."""
 
         def zeroed(block: Array, mask: Array) -> Array:
-            return np.where(mask & np.isnan(block), block.dtype.type(0), block)
+            own = block if block.flags.writeable else block.copy()
+            np.copyto(own, np.zeros((), own.dtype), where=mask & np.isnan(own))
+            return own
 
         return self._apply(zeroed, convert.dtype_of(values), values)
 
@@ -44,9 +48,13 @@ class Missing:
         if not self._has_any:
             return values
         dtype = np.result_type(convert.dtype_of(values), np.float32)
-        return self._apply(
-            lambda block, mask: np.where(mask, np.nan, block.astype(dtype)), dtype, values
-        )
+
+        def marked(block: Array, mask: Array) -> Array:
+            floats = block.astype(dtype)
+            floats[mask] = np.nan
+            return floats
+
+        return self._apply(marked, dtype, values)
 
     def _apply(
         self, function: Callable[..., Array], dtype: np.dtype[Any], values: Values

@@ -45,7 +45,7 @@ def test_marked_cells_of_omx_stay(cli):
     assert cli("check", source, "b.omx", "--step=5").status == 1
 
 
-@pytest.mark.parametrize("name", ["b.npy", "b.npz", "b.h5", "b.mat", "b.h5ad"])
+@pytest.mark.parametrize("name", ["b.npy", "b.npz", "b.h5", "b.mat", "b.h5ad", "b.csv", "b.nc"])
 def test_marked_cells_are_missing_in_other_formats(cli, name):
     source = FILES / "missing_marker.omx"
     run(cli, "round", source, "--step=5", "-o", name)

@@ -5,7 +5,7 @@ The names are those of the CF conventions (sections 2.5.1 and 8.1) and of OMX.
 
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -85,7 +85,7 @@ class Encoding:
     def _type_for(self, values: Any, markers: Array) -> np.dtype[Any]:
         """The result's own type if it can hold the markers, or else the stored one."""
         if not _is_altered(values.dtype, markers).any():
-            return np.dtype(values.dtype)
+            return cast(np.dtype[Any], values.dtype)
         if self._raw_type.kind == "f" and not any_entry(
             partial(_is_altered, self._raw_type), values
         ):

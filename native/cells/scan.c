@@ -76,8 +76,8 @@ static inline const char *read_long_number(const dr_splitter *split, const char 
 // A label that needs no second look: no short mark, and no name of a number, starts so.
 static inline bool is_short_word(uint64_t word, int length) {
   unsigned letter = (uint8_t)((word | 0x20) - 'a');
-  unsigned doubtful = length == 1 ? 1 << ('s' - 'a') | 1 << ('x' - 'a')
-                                  : 1 << ('i' - 'a') | 1 << ('n' - 'a');
+  unsigned doubtful =
+      length == 1 ? 1 << ('s' - 'a') | 1 << ('x' - 'a') : 1 << ('i' - 'a') | 1 << ('n' - 'a');
   return letter < 26 && !(doubtful >> letter & 1) && length <= DR_SHORT_TEXT &&
          (char)(word >> 8 * (length - 1)) != ' ';
 }

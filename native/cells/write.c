@@ -88,7 +88,7 @@ static inline char *put_changed(char *out, const dr_cells_output *output, dr_spa
                                 bool has_unit, double value, int decimals) {
   dr_span core = dr_core(cell);
   dr_number_text unit = has_unit ? dr_take_apart(core) : (dr_number_text){0};
-  bool is_quoted = core.begin > cell.begin && *dr_trim(cell).begin == '"' && core.end < cell.end;
+  bool is_quoted = core.end < cell.end && *dr_trim(cell).begin == '"';
   out = put_span(out, (dr_span){cell.begin, core.begin});
   out = put_number(out, output, value, decimals, &unit, is_quoted);
   return put_span(out, (dr_span){core.end, cell.end});

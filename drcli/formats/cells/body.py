@@ -362,6 +362,8 @@ class _Lines:
 
 
 def _checked(table: GridTable) -> GridTable:
+    if not table.height:
+        raise table.error("the table has no rows under its header")
     _require_even_lines(table)
     _require_one_decimal_mark(table)
     return table
@@ -370,7 +372,7 @@ def _checked(table: GridTable) -> GridTable:
 def _require_even_lines(table: GridTable) -> None:
     """A missing delimiter, or one inside a label or a number, moves values to other columns."""
     cells = table.grid.cells
-    if not table.height or table.grid.sheet is not None:
+    if table.grid.sheet is not None:
         return
     counts = cells.counts[table.body]
     numeric = np.flatnonzero(2 * table.counts[:, Kind.NONFINITE :].sum(axis=1) >= table.height)

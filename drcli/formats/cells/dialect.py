@@ -39,7 +39,7 @@ def split_text(source: Source, selection: Selection, like: Grid | None = None) -
     top = _first_lines(text)
     try:
         sample = _split_like(top, like)
-        if sample is None and selection.delimiter is not None:
+        if like is None and selection.delimiter is not None:
             sample = _split_sample(top, _stated_delimiter(selection.delimiter))
         sample = sample or _find_delimiter(top)
         cells = Cells(
@@ -53,11 +53,8 @@ def split_text(source: Source, selection: Selection, like: Grid | None = None) -
     except SplitError as error:
         raise InputError(f"{source.name}: line {line_number(text, error.offset)} {error}") from None
     if decimal is None:
-        usual = cells.decimal
-        is_alike = like is not None and (like.sheet or like.cells.delimiter == cells.delimiter)
-        if like and is_alike:
-            usual = like.cells.decimal
-        is_open = not is_alike and cells.delimiter != ","
+        usual = like.cells.decimal if like else cells.decimal
+        is_open = like is None and cells.delimiter != ","
         cells.read_numbers(find_decimal(cells, source.name, usual, is_open=is_open))
     return Grid(source, cells, byte_order_mark=mark)
 
@@ -97,12 +94,13 @@ def _split_sample(sample: memoryview, delimiter: str, decimal: str = "") -> Cell
 
 
 def _split_like(sample: memoryview, like: Grid | None) -> Cells | None:
-    """The other file's split, if it gives as many cells on each line."""
+    """With the other file's delimiter, unless this file is in another format."""
     if like is None or like.sheet is not None:
         return None
     cells = _split_sample(sample, like.cells.delimiter, like.cells.decimal)
-    same = np.array_equal(cells.counts, like.cells.counts[: len(cells.counts)])
-    return cells if same and len(cells.counts) else None
+    rivals = [mark for mark in "\t," if mark not in (cells.delimiter, cells.decimal)]
+    most = max((_even_lines(_split_sample(sample, mark)) for mark in rivals), default=0)
+    return cells if _even_lines(cells) > most or (like.cells.shape[1] == 1 and not most) else None
 
 
 def _find_delimiter(sample: memoryview) -> Cells:

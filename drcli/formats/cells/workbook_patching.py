@@ -38,7 +38,8 @@ def _element(name: str) -> re.Pattern[str]:
     return re.compile(rf"<(\w+:|){name}(\s[^>]*?|)(?:/>|>(.*?)</\1{name}>)", re.DOTALL)
 
 
-_ROW, _CELL, _FORMULA, _VALUE = map(_element, ("row", "c", "f", "v"))
+_ROW, _CELL, _FORMULA = map(_element, ("row", "c", "f"))
+_NUMBER_ITEM = re.compile(r'(<(?:\w+:)?[ns]\s+v=)"\W{0,3}\d[\d.,eE+-]*\W{0,2}"')
 _DROPPED = r"[^\"']*(?:calcChain\.xml|docProps/thumbnail\.\w+)"
 _UNREADABLE = {
     "externalLinks/": "links to other workbooks",
@@ -68,7 +69,7 @@ def patch(
             raise QuestionError(problem, _ONLY)
         patcher = _Patcher(book, table, edit)
         new = {sheet.part: patcher.sheet(title) for title, sheet in book.sheets.items()}
-        copied = _other_sheets(book, table, new)
+        copied = _other_sheets(book, table)
         names = book.archive.namelist()
         copied += [what for folder, what in _UNREADABLE.items() if f"/{folder}" in " ".join(names)]
         for part in book.related(book.part, "sharedStrings").values():
@@ -96,18 +97,17 @@ def _text(book: Workbook, part: str) -> str:
     return content.decode()
 
 
-def _other_sheets(book: Workbook, table: GridTable, new: dict[str, str]) -> list[str]:
+def _other_sheets(book: Workbook, table: GridTable) -> list[str]:
     """Those that hold numbers."""
-    titles = []
-    for title, sheet in book.sheets.items():
-        if title == table.grid.sheet:
-            continue
-        cells = _CELL.finditer(new[sheet.part])
-        if any(_attribute(c[2], "t") in ("", "n") and _has_value(c[3]) for c in cells) or (
-            book.grid(title, ".", GLANCE_ROWS).counts[:, Kind.NONFINITE :].any()
-            and not _FORMULA.search(new[sheet.part])
-        ):
-            titles.append(title)
+    titles = [
+        title
+        for title in book.sheets
+        if title != table.grid.sheet
+        and any(
+            book.grid(title, ".", most_rows).counts[:, Kind.NONFINITE :].any()
+            for most_rows in (GLANCE_ROWS, None)
+        )
+    ]
     if hidden := [title for title in titles if not book.sheets[title].is_visible]:
         raise QuestionError(
             f"{book.source.name} has numbers on the hidden sheet {listed(hidden)}, which would be "
@@ -115,11 +115,6 @@ def _other_sheets(book: Workbook, table: GridTable, new: dict[str, str]) -> list
             _ONLY,
         )
     return [f"sheet {listed(titles)}"] if titles else []
-
-
-def _has_value(content: str | None) -> bool:
-    found = _VALUE.search(content or "")
-    return bool(found and found[3])
 
 
 class _Patcher:
@@ -249,6 +244,6 @@ def _without_caches(book: Workbook, name: str) -> str | None:
         # Pivot tables refer to the items by position, so each is replaced and none removed.
         text = _without(_text(book, name), "minValue|maxValue|recordCount|refreshOnLoad")
         numbers = count()
-        text = _element("n").sub(lambda item: f'<{item[1]}n v="{next(numbers)}"/>', text)
+        text = _NUMBER_ITEM.sub(lambda item: f'{item[1]}"{next(numbers)}"', text)
         return re.sub(r"<(\w+:)?pivotCacheDefinition\b", r'\g<0> refreshOnLoad="1"', text, count=1)
     return None

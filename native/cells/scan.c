@@ -39,8 +39,8 @@ static inline bool read_short_number(uint64_t word, int length, char decimal, dr
   word = (word * 10 + (word >> 8)) & 0x00ff00ff00ff00ff;
   word = (word * 100 + (word >> 16)) & 0x0000ffff0000ffff;
   // Both numbers are exact, so their quotient is the nearest double.
-  double size = (double)(uint32_t)(word * 10000 + (word >> 32)) / POWERS[digits - whole];
-  double value = dr_from_bits(dr_bits_of(size) | (uint64_t)negative << 63);
+  double scale = dr_from_bits(dr_bits_of(POWERS[digits - whole]) | (uint64_t)negative << 63);
+  double value = (double)(uint32_t)(word * 10000 + (word >> 32)) / scale;
   *reading = plain_number(value, zero_first, whole, pointed, digits - whole);
   return true;
 }

@@ -2,14 +2,17 @@
 
 import codecs
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from io import BufferedReader
+from typing import cast
 
 import numpy as np
 
 from drcli.arrays import Array
 from drcli.binding.cells import Cells, SplitError, decode
 from drcli.errors import InputError, QuestionError, Reading
-from drcli.formats.cells.grid import Grid, line_number
+from drcli.formats.cells.grid import Grid, line_number, require_table_room
 from drcli.formats.source import Source
 from drcli.selection import Selection
 from drcli.table import Kind
@@ -19,6 +22,7 @@ DELIMITERS = "\t;|,"  # a tie goes to the earlier: a comma may be a decimal mark
 OTHER_MARK = {".": ",", ",": "."}
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "blank": " "}
 _WIDEST_BY_COLUMN = 64
+_LEAST_STRETCH = 1 << 22
 # One name over numbers such as 1,5: the comma cannot be a delimiter.
 _ONE_COLUMN_WITH_COMMAS = re.compile(
     rb"(?=.*,)[^\d\s,#-][^\r\n,; ]*(?:\r\n?|\n)(?:-?\d++(?:,\d++)?+(?:[\r\n]++|\Z))++", re.DOTALL
@@ -27,8 +31,7 @@ _ONE_COLUMN_WITH_COMMAS = re.compile(
 
 def split_text(source: Source, selection: Selection, like: Grid | None = None) -> Grid:
     """`like` is the file that this is a rounding of: rounding can remove every clue."""
-    utf8 = source.as_utf8()
-    text = utf8.read_array(0, np.dtype(np.uint8), (utf8.size,)).data
+    text = _whole_text(source.as_utf8())
     head = bytes(text[:SAMPLE_BYTES])
     if 4 * head.count(0) > len(head):
         raise InputError(
@@ -57,6 +60,35 @@ def split_text(source: Source, selection: Selection, like: Grid | None = None) -
         is_open = like is None and cells.delimiter != ","
         cells.read_numbers(find_decimal(cells, source.name, usual, is_open=is_open))
     return Grid(source, cells, byte_order_mark=mark)
+
+
+def _whole_text(source: Source) -> memoryview:
+    """Each thread reads a stretch, since most of the time goes to getting fresh memory."""
+    _require_room(source)
+    if isinstance(source.content, bytes):
+        return memoryview(source.content)
+    text = np.empty(source.size, np.uint8).data
+    size = max(len(text) // source.threads + 1, _LEAST_STRETCH)
+
+    def read(start: int) -> int:
+        with source.open() as stream:
+            stream.seek(start)
+            return cast(BufferedReader, stream).readinto(text[start : start + size])
+
+    with ThreadPoolExecutor(source.threads) as pool:
+        each = pool.map if len(text) > size else map
+        if sum(each(read, range(0, len(text), size))) < len(text):
+            raise InputError(f"{source.name} changed while it was read; try again")
+    return text
+
+
+def _require_room(source: Source) -> None:
+    """By a glance, before the text is read."""
+    marks = [mark.encode() for mark in f"\n\r {DELIMITERS}"]
+    feeds, returns, blanks, *delimiters = source.estimate_counts(*marks)
+    lines = max(feeds, returns, 1)
+    width = 1 + round((max(delimiters) if 2 * max(delimiters) > lines else blanks) / lines)
+    require_table_room(source.name, lines, width, source.size)
 
 
 def stated_decimal(selection: Selection) -> str | None:
@@ -98,6 +130,8 @@ def _split_like(sample: memoryview, like: Grid | None) -> Cells | None:
     if like is None or like.sheet is not None:
         return None
     cells = _split_sample(sample, like.cells.delimiter, like.cells.decimal)
+    if np.array_equal(cells.counts, like.cells.counts):
+        return cells
     rivals = [mark for mark in "\t," if mark not in (cells.delimiter, cells.decimal)]
     most = max((_even_lines(_split_sample(sample, mark)) for mark in rivals), default=0)
     return cells if _even_lines(cells) > most or (like.cells.shape[1] == 1 and not most) else None

@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from drcli.arrays import Array
-from drcli.binding.cells import Cells
+from drcli.binding.cells import BYTES_PER_CELL, BYTES_PER_LINE, Cells
+from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source
 from drcli.table import Coded, Kind, Positions, Table, as_slice, counted, from_inert, listed
 
 UNIT = re.compile("[%$€£¥\udc80\udca3\udca5]")
+_WIDEST_LONG_TABLE = 6
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,16 @@ class Grid:
 
     def place(self, line: int) -> str:
         return f"{self.line_noun} {self.line_number(line)}"
+
+
+def require_table_room(name: str, lines: int, width: int, text_bytes: int) -> None:
+    """Before its layout is known. A narrow table may be long, which costs more than a matrix."""
+    kept = text_bytes + lines * (BYTES_PER_CELL * width + BYTES_PER_LINE + 16) + 200 * width
+    is_long = 3 <= width <= _WIDEST_LONG_TABLE
+    shape, stored = ((lines, lines // 4 + 1), lines) if is_long else ((lines, width), None)
+    load = Load("csv", shape, stored, listed=is_long, labelled=True, kept=kept)
+    # Labels are coded, and looking for totals copies the numbers.
+    require_room(name, load, kept + lines * (8 * width + 40) + 250 * width, guessed=True)
 
 
 def line_number(text: memoryview, offset: int) -> int:

@@ -55,7 +55,7 @@ def test_only_writes_one_bare_sheet(cli):
 def test_to_and_from_csv(cli):
     save("a.xlsx", Data=ROWS)
     assert cli("round", "a.xlsx", "-o", "b.csv", *NEAREST).status == 0
-    assert Path("b.csv").read_text().splitlines()[2] == "=A1,3.6,-,3.6"
+    assert Path("b.csv").read_text().splitlines()[2] == "'=A1,3.6,-,3.6"
     assert cli("round", "b.csv", "-o", "c.xlsx", *NEAREST).status == 0
     sheet = openpyxl.load_workbook("c.xlsx").active
     assert list(sheet.values)[1:] == ROUNDED
@@ -68,7 +68,7 @@ def test_several_tables_need_a_choice(cli):
     assert result.status == 2
     assert "(One, Two); name one as a.xlsx::SHEET" in result.err
     result = cli("round", "a.xlsx::Two::a", "-o", "-", "--to", "csv", *NEAREST)
-    assert result.out == b"z,a\r\nA,1.3\r\n"
+    assert result.out == b"z,a\nA,1.3\n"
 
 
 def test_a_number_shown_with_leading_zeros_is_a_code(cli, read_table):

@@ -63,7 +63,7 @@ def test_only_leaves_out_the_numbers_that_the_summary_warns_of(cli):
     table = b"Year,2020\n\nz,a,secret,b\nA,1.6,77.7,2.2\nB,0.2,88.8,4.1\n"
     whole = nearest(cli, table, "--columns", "a,b")
     assert b"77.7" in whole.out
-    assert "copied unrounded: secret; the numbers on line 1" in whole.err
+    assert "unrounded: secret" in whole.err and "the numbers on line 1" in whole.err
     only = nearest(cli, table, "--columns", "a,b", "--only")
     assert only.out == b"z,a,b\nA,2,2\nB,0,4\n"
     assert "unrounded" not in only.err

@@ -182,10 +182,10 @@ def test_chart_and_pivot_caches_go(opened, written):
         "xl/worksheets/_rels/sheet2.xml.rels": f'<Relationships><Relationship Id="p" '
         f'Type="{LINKS}/pivotTable" Target="../pivotTables/p.xml"/></Relationships>',
         "xl/pivotTables/p.xml": '<pivotTableDefinition><location ref="A1:B1"/>'
-        '</pivotTableDefinition>',
+        "</pivotTableDefinition>",
         "xl/pivotCache/pivotCacheRecords1.xml": '<pivotCacheRecords count="1">'
         '<r><n v="3.61"/></r></pivotCacheRecords>',
-        "xl/pivotCache/pivotCacheDefinition1.xml": '<pivotCacheDefinition>'
+        "xl/pivotCache/pivotCacheDefinition1.xml": "<pivotCacheDefinition>"
         '<sharedItems maxValue="3.61"><n v="3.61"/><s v="3.61"/></sharedItems></pivotCacheDefinition>',
     }
     charted = replaced(

@@ -122,7 +122,7 @@ class CrossingSums:
     ) -> CrossingOutcome:
         """Fill `output`, in C order and with a leading axis of draws, by `dependent` or `closest`.
 
-        `limits` are on the numbers of steps in it. `key` is the seed, the stream and the first draw.
+        `limits` are on its numbers of steps. `key` is the seed, the stream and the first draw.
         """
         if method not in ("dependent", "closest"):
             raise InputError(f"{method} cannot keep sums that cross; use dependent or closest")

@@ -96,8 +96,10 @@ static void improve_signs(dr_search *self, int bit) {
   dr_search_list(self);
   int64_t most = dr_work_for(self, 200, 200) >> dr_min(finer, 7);
   dr_reduce_misses(self, dr_usual_effort(most / 4, dr_min(most / 16, 100000), 0.5f));
-  if (finer < 4 && self->missed_count > self->active_count / 1000)
-    dr_reduce_misses(self, dr_annealing(most, 2.8f));
+  if (finer < 4 && self->missed_count > self->active_count / 1000) {
+    bool hard = self->missed_count > 100 + self->active_count / 50;
+    dr_reduce_misses(self, dr_annealing(hard ? 4 * most : most, 2.8f));
+  }
   dr_meet_firm_sums(self);
   if (balances)
     dr_polish(self, dr_usual_effort(most, 2 * (int64_t)self->active_count, 0));

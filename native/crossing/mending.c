@@ -48,6 +48,7 @@ static void try_repeatedly(dr_search *self) {
   dr_effort effort = priced(dr_usual_effort(0, 0, 0.8f), 0.05f);
   effort.growth = 0.2f;
   effort.tries = 128;
+  effort.pairs = false;
   for (int64_t run = 1; self->missed_count && !dr_job_cancelled(self->job); run++) {
     int64_t penalty = self->penalty;
     effort.most = end - self->work;
@@ -72,7 +73,7 @@ static void meet_sums(dr_search *self) {
     try_repeatedly(self);
   // What is still missed should at least not be two steps off.
   dr_effort steep = priced(dr_usual_effort(dr_work_for(self, 100, 1000), patience, 0.5f), 0.05f);
-  steep.steepness = 8;
+  steep.steepness = 32;
   dr_reduce_misses(self, steep);
   dr_meet_firm_sums(self);
 }

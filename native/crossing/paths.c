@@ -4,7 +4,7 @@
 #include "crossing/search.h"
 #include <string.h>
 
-enum { NO_ENTRY = -1, GOAL = -2, NOT_FOUND = -1 };
+enum { GOAL = -2, NOT_FOUND = -1 };
 
 typedef struct {
   dr_search *search;
@@ -34,7 +34,7 @@ static int32_t reach(walk *self, int32_t vertex, int32_t from, int32_t entry) {
     if (!vertex || !can_move(self, vertex, -1))
       return NOT_FOUND;
     from = vertex;
-    entry = NO_ENTRY;
+    entry = DR_NO_ENTRY;
     vertex = self->vertices[vertex].parent;
   }
 }
@@ -60,8 +60,9 @@ static int32_t cross_entries(walk *self, int32_t vertex) {
   int wanted = self->push * self->vertices[vertex].side < 0;
   int64_t size = search->ranges[vertex].size;
   int32_t arrival = search->traces[vertex].entry;
-  int64_t middle = arrival == NO_ENTRY ? (int64_t)dr_random_below(&search->random, (uint64_t)size)
-                                       : place_of(list, size, arrival);
+  int64_t middle = arrival == DR_NO_ENTRY
+                       ? (int64_t)dr_random_below(&search->random, (uint64_t)size)
+                       : place_of(list, size, arrival);
   for (int64_t i = 0; i < size; i++) {
     int64_t at = middle + (i % 2 ? -(i + 1) / 2 : i / 2);
     int32_t entry = list[at < 0 ? at + size : at >= size ? at - size : at] >> 1;
@@ -82,14 +83,14 @@ static int32_t find_path(walk *self, int32_t sum) {
     if (!goal || !can_move(self, goal, 1))
       break;
   }
-  int32_t goal = reach(self, sum, sum, NO_ENTRY);
+  int32_t goal = reach(self, sum, sum, DR_NO_ENTRY);
   for (int32_t next = 0; next < self->queued && goal == NOT_FOUND; next++) {
     int32_t vertex = search->queue[next], child = self->vertices[vertex].first_child;
     if (self->vertices[vertex].is_leaf)
       goal = cross_entries(self, vertex);
     for (; child && goal == NOT_FOUND; child = self->vertices[child].next_sibling)
       if (can_move(self, child, 1))
-        goal = reach(self, child, vertex, NO_ENTRY);
+        goal = reach(self, child, vertex, DR_NO_ENTRY);
   }
   return goal;
 }
@@ -107,7 +108,7 @@ static bool bring_nearer(dr_search *search, int32_t sum) {
   if (goal == NOT_FOUND)
     return false;
   for (int32_t vertex = goal; vertex != sum; vertex = search->traces[vertex].from)
-    if (search->traces[vertex].entry != NO_ENTRY)
+    if (search->traces[vertex].entry != DR_NO_ENTRY)
       dr_flip(search, search->traces[vertex].entry);
   return true;
 }

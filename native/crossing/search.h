@@ -5,6 +5,9 @@
 
 #include "crossing/crossing.h"
 
+enum { DR_VALUE = 1, DR_TABU = 2, DR_LISTED = 4, DR_CHANGED = 8 }; // bits of an entry's state
+enum { DR_NO_ENTRY = -1 };
+
 typedef struct {
   int32_t value, low, high;
   int32_t size;               // its active entries
@@ -29,7 +32,8 @@ typedef struct {
   float growth;           // of a sum's weight, each time that it stays missed
   float price_weight;
   float steepness; // what each further step of a miss costs, beside 1 for the first
-  int tries;       // entries to weigh for one flip
+  int tries;       // entries to weigh for one flip, at most 128
+  bool pairs;      // large sums also try two flips at once
 } dr_effort;
 
 typedef struct {
@@ -80,12 +84,17 @@ static inline int64_t dr_work_for(const dr_search *search, int64_t each, int64_t
 
 // The settings that did best on tables of three to five axes. Callers change what they need to.
 static inline dr_effort dr_usual_effort(int64_t most, int64_t patience, float heat) {
-  return (dr_effort){most, patience, {heat, heat}, .growth = 0.11f, .steepness = 1.7f, .tries = 64};
+  return (dr_effort){most,        patience,     {heat, heat}, .growth = 0.11f, .steepness = 1.7f,
+                     .tries = 64, .pairs = true};
 }
 
 // Where many sums must be missed, slow cooling misses fewest.
 static inline dr_effort dr_annealing(int64_t most, float heat) {
   return (dr_effort){most, most, {heat, 0.4f}, .steepness = 2, .tries = 32};
+}
+
+static inline int dr_move_of(const dr_search *search, int32_t entry) {
+  return 1 - 2 * (search->states[entry] & DR_VALUE);
 }
 
 // Add `times` an entry's amounts to the balanced sums' errors.
@@ -107,11 +116,17 @@ static inline double dr_imbalance(const dr_search *search, int32_t entry, int mo
   return change;
 }
 
-// search.c
+// flips.c
 // Given the active entries, and each range's value, limits and size.
 void dr_search_start(dr_search *search);
 void dr_search_list(dr_search *search);
 void dr_flip(dr_search *search, int32_t entry);
+void dr_set_effort(dr_search *search, dr_effort effort);
+void dr_set_costs(dr_search *search, int32_t sum); // after its weight has changed
+// The cheapest of some entries whose flip would make a sum fall, or rise.
+int32_t dr_choose_entry(dr_search *search, int32_t sum, bool falls, float *cost);
+
+// search.c
 // Lower the penalty, and end in the best state met.
 void dr_reduce_misses(dr_search *search, dr_effort effort);
 // Lower the prices and the imbalance, and never raise the penalty. The active entries take turns to

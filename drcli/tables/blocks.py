@@ -16,7 +16,9 @@ MAX_DEPTH = 32
 _PROBED_CELLS = 3
 _FIRST_LOOK = 1024  # in a long list, so many of the largest positions are tried before all are
 _BATCH = 2**15
-_CLOSE = 0.25  # the share by which a total may miss and still be near its sum
+# As shares of a total: what it may hold beyond its listed parts, and how far it may be off either
+# way. Beyond those it takes a name that can be nothing else, such as Total.
+_LARGEST_REST, _LARGEST_ERROR = 0.25, 0.03
 
 
 class Blocks:
@@ -26,6 +28,7 @@ class Blocks:
         self._sample, self._namings = sample, namings.copy()
         self._listed = np.arange(len(sample))
         self._is_total = np.zeros(len(sample), bool)
+        self._is_gone = np.zeros(len(sample), bool)
         self.equations: list[Equation] = []
         self.add(known)
 
@@ -36,9 +39,9 @@ class Blocks:
             # A sum stands for its parts. A difference is no part of anything.
             gone = [own.parts for own in equations if own.signs.min() > 0]
             gone += [np.array([own.total]) for own in equations if own.is_difference]
-            is_gone = np.zeros(len(self._sample), bool)
-            is_gone[np.concatenate([np.zeros(0, int), *gone])] = True
-            self._listed = self._listed[~is_gone[self._listed]]
+            self._is_gone[np.concatenate([np.zeros(0, int), *gone])] = True
+            is_pending = (self._namings >= Naming.LIKELY) & ~self._is_total
+            self._listed = np.flatnonzero(~self._is_gone | is_pending)
 
     def add_up(self) -> None:
         """Take the blocks that the numbers show."""
@@ -51,12 +54,13 @@ class Blocks:
         for _ in range(MAX_DEPTH):
             if not len(pending := self._pending()):
                 return
-            blocks, misses = self._nearest(pending)
+            blocks, is_near = self._nearest(pending)
             certain = self._namings[self._listed[blocks[:, 0]]] == Naming.CERTAIN
-            if not self._take(blocks[misses <= _CLOSE]):
+            if not self._take(blocks[is_near]):
                 doubtful = self._namings == Naming.LIKELY
                 if doubtful.any():
                     self._namings[doubtful] = Naming.HINTED
+                    self._listed = self._listed[~(self._is_gone & doubtful)[self._listed]]
                 elif not self._take(blocks[certain]):
                     return
             self.add_up()
@@ -103,13 +107,14 @@ class Blocks:
             blocks.append(np.c_[places, places, np.minimum(probe.end(places), ends)])
         tried = np.concatenate(blocks)
         tried = tried[(tried[:, 2] - tried[:, 1] > 1) & ~self._list(self._is_total)[tried[:, 0]]]
+        tried = tried[~self._list(self._sample.blank)[tried[:, 0]].all(axis=1)]
         bits = self._weigh(tried)
         tried, first = np.unique(tried[bits > -np.inf], axis=0, return_index=True)
         bits, parts = bits[bits > -np.inf][first], tried[:, 2] - tried[:, 1] - 1
         naming, is_all = namings[tried[:, 0]], parts == count - 1
-        good = (naming >= Naming.LIKELY) | ((naming == Naming.HINTED) & (bits >= 2))
-        good |= is_all & (parts > 1) & (bits >= MARGIN_BITS)
         surplus = bits - np.log2(parts) - MARGIN_BITS
+        good = (naming >= Naming.LIKELY) | ((naming == Naming.HINTED) & (surplus >= 0))
+        good |= is_all & (parts > 1) & (bits >= np.where(naming, 2, MARGIN_BITS))
         good |= (parts > 1) & (surplus >= _price(surplus[parts > 1], count))
         if (others := good & (parts > 1)).any():
             # Beside real blocks, a position that repeats its neighbour is a block of one.
@@ -118,7 +123,8 @@ class Blocks:
         # Inner blocks go first, and mere repeats last.
         keys = (tried[:, 1], -parts, -bits, sizes[tried[:, 0]], (parts == 1) & (naming == 0))
         order = np.lexsort(keys)
-        return np.asarray(tried[order[good[order]]])
+        order = order[good[order]]
+        return np.asarray(tried[order[~_are_outdone(tried[order], bits[order], count)]])
 
     def _weigh(self, blocks: Array) -> Array:
         sample, bits = self._sample, np.full(len(blocks), -np.inf)
@@ -145,15 +151,15 @@ class Blocks:
         return bits
 
     def _nearest(self, pending: Array) -> tuple[Array, Array]:
-        """Each pending total's best block and its miss, best first."""
+        """Each pending total's best block, best first, and whether that is near it."""
         count, values = len(self._listed), self._list(self._sample.values)
         fences = np.union1d(pending, np.flatnonzero(self._list(self._is_total)))
         (near_start, near_end), (start, end) = (
             _between(own, pending, count) for own in (fences, pending)
         )
         everything = np.zeros_like(pending), np.full_like(pending, count)
-        starts = np.stack([near_start, start, pending, pending, everything[0]])
-        ends = np.stack([pending + 1, pending + 1, near_end, end, everything[1]])
+        starts = np.stack([near_start, pending, start, pending, everything[0]])
+        ends = np.stack([pending + 1, near_end, pending + 1, end, everything[1]])
         running, stated = _cumulative(values), values[pending]
         sums = running[ends] - running[starts] - stated
         shares = np.minimum(np.abs(sums - stated) / np.where(stated, np.abs(stated), np.inf), 1)
@@ -163,7 +169,8 @@ class Blocks:
         best = misses.argmin(axis=0), np.arange(len(pending))
         blocks, misses = np.c_[pending, starts[best], ends[best]], misses[best]
         order = np.argsort(misses, kind="stable")[: np.isfinite(misses).sum()]
-        return blocks[order], misses[order]
+        has_rest = ((sums[best] <= stated) | (stated == 0)).all(axis=1)
+        return blocks[order], (misses <= np.where(has_rest, _LARGEST_REST, _LARGEST_ERROR))[order]
 
 
 class _Running:
@@ -200,6 +207,17 @@ def _between(fences: Array, places: Array, count: int) -> tuple[Array, Array]:
     padded = np.r_[-1, fences, count]
     before, after = np.searchsorted(padded, places), np.searchsorted(padded, places, "right")
     return padded[before - 1] + 1, padded[after]
+
+
+def _are_outdone(blocks: Array, bits: Array, count: int) -> Array:
+    """A block that lies wholly in a surer one would have its parts counted twice."""
+    surest = np.zeros(count, int)
+    for number in np.argsort(bits, kind="stable").tolist():
+        surest[blocks[number, 1] : blocks[number, 2]] = number
+    around = surest[blocks[:, 1]]
+    is_inside = (around == surest[blocks[:, 2] - 1]) & (blocks[around, 0] != blocks[:, 0])
+    is_inside &= np.ptp(blocks[around, 1:], axis=1) > np.ptp(blocks[:, 1:], axis=1)
+    return np.asarray(is_inside & (bits[around] > bits))
 
 
 def _price(surplus: Array, tries: int) -> float:

@@ -202,4 +202,8 @@ def _null_space(values: Array, sample: Sample) -> Array:
             rows[:, ~follows] = np.rint(np.clip(weights.T, -2, 2))
             rows[np.arange(len(rows)), np.flatnonzero(follows)] = -1
             found.append(rows)
+            # Where a difference is among the smaller ones, a total holds one of its terms twice.
+            is_plain = np.abs(rows).max(axis=1) == 1
+            for other in rows[is_plain][:16] if not is_plain.all() else ():
+                found += [rows[~is_plain] + other, rows[~is_plain] - other]
     return np.concatenate(found)

@@ -81,11 +81,11 @@ def total_rows(table: Table, columns: Sequence[int]) -> Array:
     worded = np.flatnonzero(table.counts[:, Kind.TEXT]).tolist()
     if not worded or not len(columns) or table.height < 3:
         return np.zeros(0, np.int64)
-    values = table.numbers(np.asarray(columns)[spread(len(columns), _PIVOTED_COLUMNS)])
     labels = RowLabels(table, worded, np.arange(table.height))
-    namings = TotalNames(table, None).of(labels, values[:, 0])
+    namings = TotalNames(table, None).of(labels, table.column(columns[0]))
     if not namings.any():
         return np.zeros(0, np.int64)
+    values = table.numbers(np.asarray(columns)[spread(len(columns), _PIVOTED_COLUMNS)])
     hints = np.minimum(namings, Naming.HINTED)
     totals = [equation.total for equation in find_equations(values, hints, labels)]
     return np.intersect1d(totals, np.flatnonzero(namings)).astype(np.int64)

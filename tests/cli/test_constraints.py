@@ -106,7 +106,7 @@ def test_subtotal_lines_are_groups(cli):
     write("a.csv", table("10.5,20.5", "30.5,7.5", "41,28", "4.5,9.5", "2.5,50.5", "7,60"))
     write("b.csv", table("11,20", "31,7", "42,27", "4,10", "2,51", "6,61"))
     done = cli("check", "a.csv", "b.csv")
-    assert done.status == 1 and "in group 'A to B'" in done.err
+    assert done.status == 1 and "in group 'North total'" in done.err
     out = cli("round", "a.csv", "--draws", 30, "-o", "-").out
     assert out.count(b"North total,41,28") == 30
 

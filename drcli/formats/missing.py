@@ -50,7 +50,7 @@ class Missing:
         dtype = np.result_type(convert.dtype_of(values), np.float32)
 
         def marked(block: Array, mask: Array) -> Array:
-            floats = block.astype(dtype)
+            floats = np.array(block, dtype)
             floats[mask] = np.nan
             return floats
 

@@ -31,7 +31,7 @@ class MpiWorld(World):
     """`bytes_sent` counts each payload once, at the rank that hands it to MPI.
 
     That is the pickled message of `broadcast` at rank 0, each rank's own pickled message in
-    `gather_all`, each pickled letter to another rank in `exchange`, and each rank's array in
+    `gather_all`, each pickled message to another rank in `exchange`, and each rank's array in
     `add_up`. Lengths, barriers and the copies that MPI relays within a collective do not count.
     """
 
@@ -67,14 +67,16 @@ class MpiWorld(World):
                 pieces.append(piece.data)
         return [_unpickled(pieces) for pieces in arrived]
 
-    def exchange(self, letters: Mapping[int, Message]) -> dict[int, Message]:
-        """Costs nothing for a pair of ranks without a letter.
+    def exchange(self, messages: Mapping[int, Message]) -> dict[int, Message]:
+        """Costs nothing for a pair of ranks without a message.
 
         A synchronous send ends when its receipt begins. A rank whose sends have ended enters a
-        barrier, so once that is passed no letter is still to come.
+        barrier, so once that is passed no message is still to come.
         """
-        payloads = {to: self._pickled(letter) for to, letter in letters.items() if to != self.rank}
-        self._complete(self._comm.Ibarrier)  # also keeps the letters of two exchanges apart
+        payloads = {
+            to: self._pickled(message) for to, message in messages.items() if to != self.rank
+        }
+        self._complete(self._comm.Ibarrier)  # also keeps the messages of two exchanges apart
         with CALLING:
             sends = [
                 self._comm.Issend(piece, to)
@@ -97,8 +99,8 @@ class MpiWorld(World):
         wait_until(delivered, TRANSFER_SECONDS)
         payloads.clear()
         received: dict[int, Any] = {rank: _unpickled(arrived.pop(rank)) for rank in [*arrived]}
-        if self.rank in letters:
-            received[self.rank] = letters[self.rank]
+        if self.rank in messages:
+            received[self.rank] = messages[self.rank]
         return dict(sorted(received.items()))
 
     def add_up(self, array: Array) -> None:

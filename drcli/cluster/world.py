@@ -23,9 +23,9 @@ class World:
         """Each rank's message, in the ranks' order."""
         return [message]
 
-    def exchange(self, letters: Mapping[int, Message]) -> dict[int, Message]:
-        """Send each letter to its rank. Returns the letters for this rank, by their senders."""
-        return dict(letters)
+    def exchange(self, messages: Mapping[int, Message]) -> dict[int, Message]:
+        """Send each message to its rank. Returns those for this rank, by their senders."""
+        return dict(messages)
 
     def add_up(self, array: Array) -> None:
         """Replace a contiguous array by its sum over the ranks."""

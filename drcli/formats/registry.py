@@ -17,7 +17,7 @@ class Format:
 
     name: str
     extensions: tuple[str, ...] = ()
-    # Given the first bytes, after unpacking. The first format that says yes reads the file.
+    # Given the first bytes, decompressed. The first format that says yes reads the file.
     recognise: Callable[[bytes], object] | None = None
     # (Source, Selection) -> Document. A format has either this or `archive`.
     reader: str | None = None

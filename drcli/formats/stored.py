@@ -190,7 +190,7 @@ class Cached(StoredArray):
         with self._lock:
             if self._cache is None:
                 shape = self.shape[::-1] if self.fortran_order else self.shape
-                cache = RawArray.in_scratch(shape, self.dtype, f"unpacking {self.name}")
+                cache = RawArray.in_scratch(shape, self.dtype, f"decompressing {self.name}")
                 self._cache = cache.T if self.fortran_order else cache
             for corner in product(*(range(s.start // n * n, s.stop, n) for s, n in spans)):
                 if corner not in self._cached:

@@ -53,9 +53,9 @@ for length in (0, 3, 1_000_000):
     assert sent == weight(own[rank:])
 
     # Each rank writes to itself and to those before it, so rank 0 hears from all.
-    letters, sent = sent_by(world.exchange, {to: (to, own) for to in range(rank + 1)})
-    assert list(letters) == list(range(rank, size)) and sent == rank * weight((0, own))
-    for sender, (to, array) in letters.items():
+    messages, sent = sent_by(world.exchange, {to: (to, own) for to in range(rank + 1)})
+    assert list(messages) == list(range(rank, size)) and sent == rank * weight((0, own))
+    for sender, (to, array) in messages.items():
         assert to == rank and np.array_equal(array, np.arange(length) + sender)
         assert array.flags.writeable and array.flags.aligned
     assert world.exchange({}) == {}

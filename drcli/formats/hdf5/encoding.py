@@ -22,7 +22,7 @@ _RANGES = ("valid_range", "valid_min", "valid_max")
 ATTRIBUTES = (*MARKERS, *_PACKING, *_RANGES)
 
 
-class Encoding:
+class ValueAttributes:
     """`unwritten` is what the format reads where nothing was written, absent a `_FillValue`."""
 
     def __init__(self, dataset: Node, name: str, unwritten: float | None = None) -> None:

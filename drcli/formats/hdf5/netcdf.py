@@ -17,7 +17,7 @@ from drcli.errors import InputError
 from drcli.formats import convert
 from drcli.formats.archive import Entry
 from drcli.formats.hdf5 import arrays
-from drcli.formats.hdf5.encoding import Encoding
+from drcli.formats.hdf5.encoding import ValueAttributes
 from drcli.formats.hdf5.files import Node, guarded, text_attribute
 from drcli.formats.hdf5.plain import Hdf5
 from drcli.labels import readable
@@ -46,11 +46,11 @@ class NetCdf(Hdf5):
         entry = super().describe(path, node)
         return Entry(entry.shape, "O") if entry and _is_bare_dimension(node) else entry
 
-    def encoding(self, key: str) -> Encoding | None:
+    def encoding(self, key: str) -> ValueAttributes | None:
         node = self.file[key]
         if not isinstance(node, h5py.Dataset) or self.entries[key].kind not in "iuf":
             return None
-        return Encoding(node, self.full_name(key), _DEFAULT_FILLS.get(node.dtype.str[1:]))
+        return ValueAttributes(node, self.full_name(key), _DEFAULT_FILLS.get(node.dtype.str[1:]))
 
     def axes(self, key: str) -> Sequence[str]:
         scales = (self.scale(key, axis) for axis in range(len(self.entries[key].shape)))

@@ -83,11 +83,11 @@ class Hdf5(Archive):
         arrays.write_sparse_parts(group, matrix, old)
         return group
 
-    def encoding(self, key: str) -> encoding.Encoding | None:
+    def encoding(self, key: str) -> encoding.ValueAttributes | None:
         node = self.file[key]
         is_encoded = any(name in node.attrs for name in encoding.ATTRIBUTES)
         if is_encoded and isinstance(node, h5py.Dataset) and self.entries[key].kind in "iuf":
-            return encoding.Encoding(node, self.full_name(key))
+            return encoding.ValueAttributes(node, self.full_name(key))
         return None
 
     def marks_missing(self, key: str) -> bool:
@@ -185,7 +185,7 @@ class Hdf5(Archive):
 
     def rewrite(self, changes: Mapping[str, Change], stream: BinaryIO, only: bool = False) -> None:
         kept = {*changes, *self.label_keys()}
-        folders = {key[:at] for key in kept for at, letter in enumerate(key) if letter == "/"}
+        folders = {key[:at] for key in kept for at, mark in enumerate(key) if mark == "/"}
 
         def wanted(path: str) -> bool:
             return not only or path in kept or path in folders or path.rpartition("/")[0] in changes

@@ -9,12 +9,12 @@ from drcli.arrays import Array
 from drcli.binding.text import Fault, read_entries
 from drcli.errors import InputError
 from drcli.formats.convert import text_of
-from drcli.formats.mtx.header import LONGEST_LINE, Header
+from drcli.formats.mtx.header import LONGEST_LINE, MtxHeader
 from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source
 
 
-def read_body(source: Source, header: Header) -> tuple[list[Array], Array]:
+def read_body(source: Source, header: MtxHeader) -> tuple[list[Array], Array]:
     """Indices and values. The values are int64 only if they are all whole, as the banner says."""
     if 2 * header.field_count * header.count - 1 > source.size - header.length:
         raise InputError(
@@ -40,7 +40,7 @@ def read_body(source: Source, header: Header) -> tuple[list[Array], Array]:
     return indices, reals
 
 
-def _require_room(name: str, header: Header, index_bytes: int) -> None:
+def _require_room(name: str, header: MtxHeader, index_bytes: int) -> None:
     listed = header.count * (header.index_count * index_bytes + 8)
     mirrored = header.symmetry != "general"
     stored = header.count * (1 + mirrored) if header.is_sparse else None
@@ -49,7 +49,7 @@ def _require_room(name: str, header: Header, index_bytes: int) -> None:
     require_room(name, load, listed * (1 + 3 * mirrored), guessed=mirrored)
 
 
-def _fill(source: Source, header: Header, indices: list[Array], values: Array | None) -> bool:
+def _fill(source: Source, header: MtxHeader, indices: list[Array], values: Array | None) -> bool:
     """False if the values are int64, and one in the file is not."""
     found = 0
     for offset, block in _blocks(source, header.length):
@@ -100,7 +100,7 @@ def _line_number(source: Source, offset: int) -> int:
 
 
 def _explain(
-    source: Source, header: Header, fault: Fault | None, offset: int, block: bytes, at: int
+    source: Source, header: MtxHeader, fault: Fault | None, offset: int, block: bytes, at: int
 ) -> InputError:
     start = max(block.rfind(b"\n", 0, at), block.rfind(b"\r", 0, at)) + 1
     line = re.split(rb"[\r\n%]", block[start:], maxsplit=1)[0]

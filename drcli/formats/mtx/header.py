@@ -29,7 +29,7 @@ _SIZE = re.compile(r"\+?\d{1,30}(\.\d{0,30})?(e\+?\d{1,2})?", re.IGNORECASE | re
 
 
 @dataclass(frozen=True)
-class Header:
+class MtxHeader:
     is_vector: bool
     is_sparse: bool
     field: str  # real, integer or pattern
@@ -48,7 +48,7 @@ class Header:
         return self.index_count + (self.field != "pattern")
 
 
-def read_header(source: Source) -> Header:
+def read_header(source: Source) -> MtxHeader:
     banner: tuple[bool, bool, str, str] | None = None
     comments = []
     for number, line, end in _lines(source):
@@ -60,7 +60,7 @@ def read_header(source: Source) -> Header:
         elif banner:  # any line above the banner is a title
             is_vector, is_sparse, _, symmetry = banner
             shape, count = _parse_size(text_of(line), is_vector, is_sparse, symmetry, place)
-            return Header(*banner, shape, count, tuple(comments), end)
+            return MtxHeader(*banner, shape, count, tuple(comments), end)
     raise InputError(f"{source.name} is cut short before its size line; copy or save it again")
 
 

@@ -13,7 +13,7 @@ from drcli.errors import InputError
 from drcli.formats.convert import require_sparse_shape
 from drcli.formats.document import Document, Replacement
 from drcli.formats.mtx.body import read_body
-from drcli.formats.mtx.header import Header, read_header
+from drcli.formats.mtx.header import MtxHeader, read_header
 from drcli.formats.mtx.writer import write_matrix
 from drcli.formats.source import Source
 from drcli.selection import Selection
@@ -38,7 +38,7 @@ def read(source: Source, selection: Selection) -> Document:
     return Document(source.name, "mtx", [Tensor(values)], _notes(header, data), rewrite)
 
 
-def _notes(header: Header, data: Array) -> list[str]:
+def _notes(header: MtxHeader, data: Array) -> list[str]:
     notes = []
     if header.field == "integer" and data.dtype.kind == "f":
         notes.append("the banner says integer, but there are fractions; they were read as they are")
@@ -49,11 +49,11 @@ def _notes(header: Header, data: Array) -> list[str]:
     return notes
 
 
-def _mirror_sign(header: Header) -> int:
+def _mirror_sign(header: MtxHeader) -> int:
     return -1 if header.symmetry == "skew-symmetric" else 1
 
 
-def _dense(header: Header, data: Array) -> Array:
+def _dense(header: MtxHeader, data: Array) -> Array:
     if header.symmetry == "general":
         return data.reshape(header.shape, order="F")
     matrix, sign, start = np.zeros(header.shape, data.dtype), _mirror_sign(header), 0
@@ -66,7 +66,7 @@ def _dense(header: Header, data: Array) -> Array:
     return matrix
 
 
-def _sparse(header: Header, indices: list[Array], data: Array, name: str) -> SparseArray:
+def _sparse(header: MtxHeader, indices: list[Array], data: Array, name: str) -> SparseArray:
     from scipy.sparse import coo_array
 
     rows, cols = (indices[0], np.zeros_like(indices[0])) if header.is_vector else indices
@@ -82,7 +82,9 @@ def _sparse(header: Header, indices: list[Array], data: Array, name: str) -> Spa
     return coo_array((data, (rows, cols)), shape=header.shape)
 
 
-def _lists_both_triangles(header: Header, rows: Array, cols: Array, data: Array, name: str) -> bool:
+def _lists_both_triangles(
+    header: MtxHeader, rows: Array, cols: Array, data: Array, name: str
+) -> bool:
     """A file should list each pair once. Mirroring one that lists them twice would double it."""
     from scipy.sparse import coo_array
 

@@ -54,3 +54,29 @@ def test_trip_margins(tmp_path):
         for path in (given / "survey.csv", given / "census.csv", tmp_path / "trips.csv")
     )
     assert np.array_equal([trips.sum(1), trips.sum(0)], census.T) and not trips[survey == 0].any()
+
+
+def test_microdata(tmp_path):
+    run("microdata", tmp_path)
+    people = rows(EXAMPLES / "microdata" / "people.csv")[1:]
+    header, *published = rows(tmp_path / "tables.csv")
+    assert header == ["area", "age", "sex", "count"] and len(published) == 5 * 5 * 3
+    cells = [row for row in published if "Total" not in row]
+    for *labels, count in published:
+
+        def matches(own, labels=labels):
+            return all(label in ("Total", other) for label, other in zip(labels, own, strict=True))
+
+        assert int(count) % 5 == 0 and abs(int(count) - sum(matches(p[1:]) for p in people)) < 5
+        assert int(count) == sum(int(cell[3]) for cell in cells if matches(cell[:3]))
+
+
+def test_population(tmp_path):
+    run("population", tmp_path)
+    (_, *zones), *copies = rows(tmp_path / "population.csv")
+    names, *households = rows(EXAMPLES / "population" / "households.csv")
+    for control in ("size", "income", "workers"):
+        for zone, level, wanted in rows(EXAMPLES / "population" / f"by_{control}.csv")[1:]:
+            pairs = zip(copies, households, strict=True)
+            members = [row for row, own in pairs if own[names.index(control)] == level]
+            assert sum(int(row[1 + zones.index(zone)]) for row in members) == int(wanted)

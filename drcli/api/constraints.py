@@ -6,12 +6,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from drcli.api.labelled import ArrayData, is_frame, is_xarray
-from drcli.arrays import Array
+from drcli.api.labelled import ArrayData, is_xarray
 from drcli.errors import InputError
+from drcli.formats.wanted import Wanted
+from drcli.frames import is_frame
 from drcli.rounding import Constraints
-from drcli.rounding.groups import NOUNS, with_groups
+from drcli.rounding.groups import with_groups
 from drcli.rounding.margins import Margin
+from drcli.rounding.problem import named_amounts
 from drcli.selection import Selection
 from drcli.sums import Sums
 from drcli.table import join_list, split_list
@@ -34,7 +36,7 @@ class SumKeywords:
 
     def selection(self, table: Selection) -> Selection:
         """`table` has the table keywords, and gains what these mean for reading a frame."""
-        given = [own for own in (*self.groups, *self.totals, self.balance) if own is not None]
+        given = [own for own in (*self.groups, *self.totals) if own is not None]
         has_totals = [own is not None for own in self.totals]
         scaled_alike = None
         if sum(has_totals) == 1 and not self.at_most and self.targets is None:
@@ -42,28 +44,32 @@ class SumKeywords:
             scaled_alike = side if np.isscalar(self.totals[side]) else None
         return replace(
             table,
-            reserved=tuple(own for own in given if isinstance(own, str)),
+            reserved=tuple(own for own in (*given, self.balance) if isinstance(own, str)),
             as_matrix=bool(given) or self.symmetric,
             scaled=any(has_totals) or self.targets is not None,
             scaled_alike=scaled_alike,
         )
 
-    def apply(self, data: ArrayData) -> tuple[Tensor, Constraints]:
-        tensor, totals = data.tensor, []
-        for side, noun in enumerate(NOUNS):
-            tensor = with_groups(
-                tensor, side, *data.in_order(self.groups[side], side, f"{noun[:3]}_groups")
-            )
-            totals.append(data.in_order(self.totals[side], side, f"{noun[:3]}_totals")[0])
+    def apply(self, data: ArrayData, tensor: Tensor) -> tuple[Tensor, Constraints]:
+        """`tensor` is that of `data`, or another arrangement of it."""
+        totals, amounts = [], {}
+        for side, prefix in enumerate(("row", "col")):
+            wanted = Wanted.of(tensor, side, numbers=False)
+            labels, names = data.in_order(self.groups[side], wanted, f"{prefix}_groups")
+            tensor = with_groups(tensor, side, labels, names)
+            wanted = Wanted.of(tensor, side, numbers=True)
+            own = data.in_order(self.totals[side], wanted, f"{prefix}_totals")[0]
+            totals.append(own[:, 0] if getattr(own, "shape", ())[1:] == (1,) else own)
+        if self.balance is not None:
+            wanted = Wanted.of(tensor, 0, numbers=True, several=True)
+            amounts = named_amounts(*data.in_order(self.balance, wanted, "balance"))
         return tensor, Constraints(
             margins=None if self.margins is None else [*map(_margin, _several(self.margins))],
             row_totals=totals[0],
             col_totals=totals[1],
             at_most=self.at_most,
             targets=() if self.targets is None else _targets(self.targets, tensor),
-            balance={}
-            if self.balance is None
-            else _amounts(*data.in_order(self.balance, 0, "balance")),
+            balance=amounts,
             symmetric=self.symmetric,
         )
 
@@ -80,17 +86,6 @@ def _several(given: Any) -> Sequence[Any]:
 
 def _margin(axes: Any) -> Margin:
     return split_list(axes) if isinstance(axes, str) else _several(axes)
-
-
-def _amounts(given: Any, names: Sequence[str]) -> dict[str, Array]:
-    try:
-        amounts = np.asarray(given, np.float64)
-    except (TypeError, ValueError):
-        raise InputError("balance must be numbers; give categories as row groups") from None
-    columns = amounts.T if amounts.ndim == 2 else [amounts]
-    if len(set(filter(None, names))) != len(columns):
-        names = [f"number {at + 1}" for at in range(len(columns))]
-    return dict(zip(names, columns, strict=True))
 
 
 def _targets(given: Any, tensor: Tensor) -> list[Sums]:

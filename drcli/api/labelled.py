@@ -11,8 +11,10 @@ import numpy as np
 
 from drcli.arrays import Array, Values
 from drcli.errors import InputError
+from drcli.formats.wanted import Wanted
+from drcli.frames import as_table, is_frame
 from drcli.labels import comparable, find_labels
-from drcli.rounding import groups
+from drcli.rounding import Constraints
 from drcli.rounding.entries import as_values
 from drcli.selection import Selection
 from drcli.tensor import Tensor
@@ -24,6 +26,7 @@ class Copy(NamedTuple):
     """A rounding to check, in the order of its original."""
 
     values: Values
+    original: Tensor | None = None  # to check against, if it lacks the totals that show remainders
     wrong_total_count: int = 0
     wrong_totals: Sequence[str] = ()
 
@@ -33,6 +36,9 @@ class ArrayData:
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
+
+    def prepare(self, tensor: Tensor, constraints: Constraints) -> None:
+        """Called with all the groupings, before any result is restored or read."""
 
     def restore(self, values: Values) -> Any:
         return values
@@ -50,19 +56,22 @@ class ArrayData:
             has_draws = type(rounded) is np.ndarray and own[1:] == shape and own[:1] > (0,)
         return map(Copy, rounded if has_draws else [rounded])
 
-    def in_order(self, given: Any, side: int, what: str) -> tuple[Any, Sequence[str]]:
-        """Values for the rows (side 0) or the columns, matched by label where both have labels.
+    def in_order(self, given: Any, wanted: Wanted, what: str) -> tuple[Any, Sequence[str]]:
+        """Values for the rows or the columns, matched by label where both have labels.
 
         Also returns the names of their columns, if they have any.
         """
-        labels, names, contents = labels_and_contents(given)
-        if labels is None or not self.tensor.shape:
+        if is_frame(given):
+            from drcli.api import frames
+            from drcli.formats.cells.lists import listed_in
+
+            if frames.has_label_column(given, wanted):
+                return listed_in(as_table(given, what), None, wanted)[:2]
+        labels, names, contents = _labels_and_contents(given)
+        if labels is None or (wanted.labels is None and not isinstance(given, Mapping)):
             return contents, names
-        count, wanted = self.tensor.shown(groups.axis_of(side, self.tensor.shape))
-        if wanted is None and not isinstance(given, Mapping):
-            return contents, names
-        own = range(count) if wanted is None else wanted
-        found = find_labels(own, labels, noun=groups.NOUNS[side], source=what, contents=contents)
+        own = range(wanted.length) if wanted.labels is None else wanted.labels
+        found = find_labels(own, labels, noun=wanted.noun, source=what, contents=contents)
         return contents[found], names
 
 
@@ -106,16 +115,10 @@ def data_of(x: Any, selection: Selection) -> ArrayData:
         from drcli.api.frames import FrameData
 
         return FrameData(x, selection)
-    for name in ("index", "columns", "totals", "keep", "count_by"):
-        if getattr(selection, name) not in (None, "none"):
+    for name in ("index", "columns", "totals", "keep", "count_by", "with_totals"):
+        if getattr(selection, name) not in (None, False, "none"):
             raise InputError(f"{name} is for data frames; leave it out")
     return XarrayData(x) if is_xarray(x) else ArrayData(Tensor(as_values(x)))
-
-
-def is_frame(x: object) -> bool:
-    """A frame or a series, of pandas or Polars."""
-    packages = filter(None, map(sys.modules.get, ("pandas", "polars")))
-    return any(isinstance(x, package.DataFrame | package.Series) for package in packages)
 
 
 def is_xarray(x: object) -> bool:
@@ -129,7 +132,7 @@ def tensor_of_xarray(array: Any) -> Tensor:
     return Tensor(as_values(array.data), None, tuple(map(str, array.dims)), tuple(texts))
 
 
-def labels_and_contents(given: Any) -> tuple[Sequence[object] | None, Sequence[str], Any]:
+def _labels_and_contents(given: Any) -> tuple[Sequence[object] | None, Sequence[str], Any]:
     """The labels of some values, the names of their columns, and the bare values."""
     if isinstance(given, Mapping):
         return list(given), (), np.array(list(given.values()), object)

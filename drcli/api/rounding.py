@@ -238,7 +238,8 @@ def round(
     selection = _selection(step, index, columns, totals, keep, count_by)
     selection = replace(selection, keeps_sums=settings.keeps_sums, with_totals=with_totals)
     data = data_of(x, keywords.selection(selection))
-    tensor, constraints = keywords.apply(data)
+    tensor, constraints = keywords.apply(data, data.tensor)
+    data.prepare(tensor, constraints)
     problem = Problem(tensor, step, constraints, tolerance=tolerance, threads=threads)
     rounder = Rounder(problem, settings)
     if draws is None:
@@ -327,11 +328,15 @@ def check(
     )
     selection = _selection(step, index, columns, totals, keep, count_by)
     data = data_of(x, keywords.selection(replace(selection, with_totals=with_totals)))
-    tensor, constraints = keywords.apply(data)
-    problem = Problem(tensor, step, constraints, tolerance=tolerance, threads=threads)
-    checker, results = Checker(problem, slack=slack), []
+    data.prepare(*keywords.apply(data, data.tensor))
+    checkers, results = dict[int, Checker](), []
     for copy in data.copies(rounded):
-        result = checker.check(copy.values)
+        original = copy.original or data.tensor
+        if id(original) not in checkers:
+            tensor, constraints = keywords.apply(data, original)
+            problem = Problem(tensor, step, constraints, tolerance=tolerance, threads=threads)
+            checkers[id(original)] = Checker(problem, slack=slack)
+        result = checkers[id(original)].check(copy.values)
         count = result.violation_count + copy.wrong_total_count
         results.append(
             replace(result, violation_count=count, wrong_totals=tuple(copy.wrong_totals))

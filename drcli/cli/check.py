@@ -1,20 +1,24 @@
 """`drcli check`: verify a rounding from any tool."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
+from drcli.binding.job import Progress
 from drcli.cli import console, describe, flow, options, sum_options
 from drcli.cli.job import Job
 from drcli.cli.plan import Work
 from drcli.cli.sum_options import SumOptions
 from drcli.cli.verdict import Verdict
 from drcli.errors import InputError
+from drcli.formats import registry
+from drcli.formats.compression import split_name
 from drcli.formats.document import Document
 from drcli.formats.pairing import RoundedCopy, read_copies
 from drcli.formats.source import STANDARD_STREAM, Location
-from drcli.rounding import Checker, parse_step
+from drcli.rounding import Checker, CheckResult, parse_step
 from drcli.sampling import Design, Sampler
 from drcli.selection import Selection
 
@@ -41,6 +45,10 @@ Rounded = Annotated[
         "for every draw's number.",
     ),
 ]
+Slack = Annotated[
+    int,
+    Option("--slack", metavar="N", min=0, help="Let sums that cross be N steps further off."),
+]
 
 
 def command(
@@ -48,6 +56,7 @@ def command(
     rounded: Rounded,
     step: options.Step = "1",
     tolerance: options.Tolerance = None,
+    slack: Slack = 0,
     row_groups: sum_options.RowGroups = None,
     col_groups: sum_options.ColGroups = None,
     row_totals: sum_options.RowTotals = None,
@@ -69,6 +78,8 @@ def command(
     columns: options.Columns = None,
     totals: options.Totals = None,
     keep: options.Keep = None,
+    count_by: options.CountBy = None,
+    with_totals: options.WithTotals = False,
     header: options.Header = None,
     rows: options.Rows = None,
     delimiter: options.Delimiter = None,
@@ -124,16 +135,21 @@ def command(
         quiet=quiet,
     )
     work = Work(sums, job.threads, copy=second, is_sample=is_sample)
+    named = registry.for_extension(split_name(second.file)[1].lower())
     selection = Selection(
         index=index,
         columns=columns,
         totals=totals,
         keep=keep,
+        count_by=count_by,
+        with_totals=with_totals,
         header=header,
         rows=rows,
         delimiter=delimiter,
         decimal=decimal,
         step=exact_step,
+        as_matrix=bool(named and named.matrices_only),
+        bare=bool(named and not named.is_table),
     )
     selection = sums.selection(selection, is_sample=is_sample)
 
@@ -156,9 +172,18 @@ def command(
                     sampler = Sampler(problem.tensor, design, threads=job.threads)
                     checkers[number] = sampler.checker()
                 else:
-                    checkers[number] = Checker(problem, progress)
-        copies = read_copies(second, document, selection, job.threads)
-        verdict = _check_all(job, document, checkers, copies, second.name)
+                    checkers[number] = Checker(problem, progress, slack)
+        verdict, judged = Verdict(), document
+        with job.phase("read", f"Checking {second.name}") as meter:
+            for copy in read_copies(second, document, selection, job.threads):
+                if copy.originals and judged is document:
+                    # It lacks the totals that would show the hidden remainders.
+                    bare = sums.read(replace(document, tensors=copy.originals))
+                    judged = bare.document
+                    problem = flow.prepare(job, work, bare, exact_step, tolerance).held[0]
+                    other = Checker(problem, slack=slack)
+                own, originals = ({0: other}, judged) if copy.originals else (checkers, document)
+                verdict.add(copy, originals.tensors, _check(job, originals, own, copy, meter))
 
     kind = (
         f"sample of {first.name}"
@@ -169,6 +194,8 @@ def command(
     if verdict.count and quiet:
         console.summary(title, verdict.violation_rows())
     summary = [*describe.data_rows(document), *sums.rows(read), *verdict.rows()]
+    if not all(problem.is_matrix for problem in prepared.held.values()):
+        summary.append(verdict.sums_row())
     job.finish(
         title,
         summary + describe.note_rows(prepared.notes),
@@ -191,19 +218,15 @@ def _streamed_checkers(prepared: flow.Prepared) -> "dict[int, Checker | Streamed
     return {number: StreamedChecker(problem) for number, problem in prepared.streamed.items()}
 
 
-def _check_all(
+def _check(
     job: Job,
     document: Document,
-    checkers: "dict[int, Checker | StreamedChecker]",
-    copies: Iterable[RoundedCopy],
-    name: str,
-) -> Verdict:
-    verdict = Verdict(document)
-    with job.phase("read", f"Checking {name}") as meter:
-        for copy in copies:
-            results = []
-            for number, tensor in enumerate(document.tensors):
-                with job.stopwatch.phase("compute"), describe.errors_located(document, tensor):
-                    results.append(checkers[number].check(copy.values[number], meter))
-            verdict.add(copy, results)
-    return verdict
+    checkers: "Mapping[int, Checker | StreamedChecker]",
+    copy: RoundedCopy,
+    progress: Progress,
+) -> list[CheckResult]:
+    results = []
+    for number, tensor in enumerate(document.tensors):
+        with job.stopwatch.phase("compute"), describe.errors_located(document, tensor):
+            results.append(checkers[number].check(copy.values[number], progress))
+    return results

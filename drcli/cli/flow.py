@@ -17,14 +17,14 @@ from drcli.cli import describe
 from drcli.cli.job import Job
 from drcli.cli.plan import Plan, Work
 from drcli.cli.sum_options import Input
-from drcli.errors import CannotStreamError
+from drcli.errors import CannotStreamError, InputError
 from drcli.formats import convert, reading
 from drcli.formats.document import Document
 from drcli.formats.draws import Draws
 from drcli.formats.room import NoRoomError
 from drcli.resources import enforced_limit, require_memory
 from drcli.rounding import Problem
-from drcli.rounding.problem import is_matrix_problem
+from drcli.rounding.problem import is_matrix_problem, kept_sums
 from drcli.rounding.survey import share
 from drcli.selection import Selection
 from drcli.tensor import Tensor
@@ -67,12 +67,42 @@ def read(job: Job, work: Work, selection: Selection) -> Input | None:
             require_memory(error.reading, error.what, at_worst=work.likely_bytes(error.load))
             raise
         input = options.read(document)
+        if selection.count_by or selection.with_totals:
+            input = _as_long_table(input, selection)
     if job.world.rank == 0:
         obstacles = map(work.obstacle, input.tensors, input.constraints)
         job.world.broadcast(not all(obstacles))
     if work.destinations:
         work.destinations.require_writable(input.document, work.result_itemsize)
+        if selection.with_totals and not work.destinations.all[0].format_for(document).is_table:
+            raise InputError("--with-totals adds rows to a long table; write CSV, xlsx or Parquet")
     return input
+
+
+def _as_long_table(input: Input, selection: Selection) -> Input:
+    from drcli.formats.table.document import layout_of
+    from drcli.tables.linked import LinkedTables
+
+    document, tensor = input.document, convert.sole_matrix(input.tensors, "a long table")
+    tensor = replace(tensor, values=convert.loaded(tensor.values))
+    with describe.errors_located(document, tensor):
+        if document.published:
+            raise InputError("it has totals already; leave out --with-totals")
+        families = kept_sums(tensor, input.constraints[0]) if selection.with_totals else []
+        linked = LinkedTables(tensor, families, selection.step, layout_of(tensor))
+
+    def restored(copies: Sequence[Values]) -> tuple[Sequence[Values], Sequence[str]]:
+        values, faults = linked.restored(copies[0])
+        return [values], faults
+
+    document = replace(
+        document,
+        tensors=[tensor],
+        rewrite=None,
+        published=lambda values: [linked.published(values[0])],
+        restored=restored,
+    )
+    return replace(input, document=document)
 
 
 def prepare(

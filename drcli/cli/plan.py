@@ -6,7 +6,7 @@ from typing import NamedTuple
 from drcli.arrays import Coordinates, Stored
 from drcli.cli import describe
 from drcli.cli.sum_options import Input, SumOptions
-from drcli.formats import convert, registry
+from drcli.formats import convert, missing, registry
 from drcli.formats.compression import split_name
 from drcli.formats.document import Document
 from drcli.formats.draws import Destinations
@@ -105,6 +105,7 @@ class Work:
         with describe.errors_located(document, tensor):
             workers = min(self.threads, self.draws)
             more = footprint.margins_bytes(tensor, constraints, load.stored, workers)
+        more += missing.BYTES_PER_ENTRY * load.entries if document.restored else 0
         return self._bytes(load, grouped) + more + self.copying_bytes(document)
 
     def _bytes(self, load: Load, grouped: Grouped) -> int:

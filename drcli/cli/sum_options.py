@@ -13,10 +13,11 @@ from drcli.cli import describe
 from drcli.errors import InputError
 from drcli.formats.document import Document
 from drcli.formats.source import STANDARD_STREAM, Location, open_source
-from drcli.formats.wanted import Wanted
+from drcli.formats.wanted import Listed, Wanted
 from drcli.labels import readable
 from drcli.rounding import Constraints, groups
 from drcli.rounding.groups import NOUNS
+from drcli.rounding.problem import named_amounts
 from drcli.selection import Selection
 from drcli.sums import Grouping, Sums
 from drcli.table import split_list
@@ -26,7 +27,6 @@ SUMS_PANEL, DRAWS_PANEL, SAMPLE_PANEL = "Groups and totals", "Draws", "How many 
 _GROUPS = ("row_groups", "col_groups")
 _FILES = (*_GROUPS, "balance")
 _SIDES = {
-    "balance": 0,
     "row_totals": 0,
     "per_row": 0,
     "max_per_row": 0,
@@ -220,6 +220,10 @@ class SumOptions:
         return "row_groups" in self.given or "col_groups" in self.given
 
     @property
+    def _needs_matrix(self) -> bool:
+        return self.symmetric or bool(self.given.keys() - {"balance"})
+
+    @property
     def scales(self) -> bool:
         return self.has_totals or bool(self.targets)
 
@@ -235,7 +239,7 @@ class SumOptions:
             table,
             reserved=tuple(file.key for file in own if file.key),
             units=is_sample and not self.given.keys() & {*_SIDES, "col_groups"},
-            as_matrix=table.as_matrix or is_sample or bool(self.given) or self.symmetric,
+            as_matrix=table.as_matrix or is_sample or self._needs_matrix,
             scaled=self.scales,
             scaled_alike=self._side_scaled_alike(),
         )
@@ -248,7 +252,7 @@ class SumOptions:
             numbers = {
                 name: self._numbers(name, grouped, notes)
                 for name in self.given
-                if name not in _GROUPS
+                if name not in _FILES
             }
             tensors.append(grouped)
             constraints.append(
@@ -258,6 +262,7 @@ class SumOptions:
                     col_totals=numbers.pop("col_totals", None),
                     at_most=self.at_most,
                     targets=[_read_targets(file, grouped) for file in self.targets],
+                    balance=self._amounts(grouped, notes),
                     symmetric=self.symmetric,
                 )
             )
@@ -292,9 +297,9 @@ class SumOptions:
             tensor = replace(tensor, groupings=())
         for side, name in enumerate(_GROUPS):
             if isinstance(file := self.given.get(name), Location):
-                labels = self._read(file, _wanted(tensor, side, numbers=False), tensor, notes)
+                found = self._read(file, Wanted.of(tensor, side, numbers=False), tensor, notes)
                 with describe.errors_located(document, tensor):
-                    tensor = groups.with_groups(tensor, side, labels)
+                    tensor = groups.with_groups(tensor, side, found.contents, found.names)
         return tensor
 
     def _numbers(self, name: str, tensor: Tensor, notes: list[str]) -> Any:
@@ -302,20 +307,28 @@ class SumOptions:
         if not isinstance(given, Location):
             return given
         if name in _SIDES:
-            return self._read(given, _wanted(tensor, _SIDES[name], numbers=True), tensor, notes)
+            wanted = Wanted.of(tensor, _SIDES[name], numbers=True)
+            return self._read(given, wanted, tensor, notes).contents[:, 0]
         narrowest = [own[-1] for axis in (0, 1) if (own := groups.along(tensor, axis))]
         labels = list(dict.fromkeys(own.label(at) for own in narrowest for at in range(own.count)))
         if not labels:
             return given
         wanted = Wanted("group", len(labels), [str(label) for label in labels], True)
-        return dict(zip(labels, self._read(given, wanted, tensor, notes), strict=True))
+        numbers = self._read(given, wanted, tensor, notes).contents[:, 0]
+        return dict(zip(labels, numbers, strict=True))
 
-    def _read(self, file: Location, wanted: Wanted, tensor: Tensor, notes: list[str]) -> Array:
-        from drcli.formats.lists import read_list
+    def _amounts(self, tensor: Tensor, notes: list[str]) -> dict[str, Array]:
+        if not isinstance(file := self.given.get("balance"), Location):
+            return {}
+        found = self._read(file, Wanted.of(tensor, 0, numbers=True, several=True), tensor, notes)
+        return named_amounts(found.contents, found.names)
 
-        contents, more = read_list(file, wanted, self.input, tensor)
-        notes += more
-        return contents
+    def _read(self, file: Location, wanted: Wanted, tensor: Tensor, notes: list[str]) -> Listed:
+        from drcli.formats.lists import read_listed
+
+        found = read_listed(file, wanted, self.input, tensor)
+        notes += found.notes
+        return found
 
 
 def _read_targets(file: Location, tensor: Tensor) -> Sums:
@@ -345,15 +358,6 @@ def _parse(name: str, text: str) -> float | Location:
     if not 0 <= number < np.inf:
         raise InputError(f"{_flag(name)} {text}: give a finite number, 0 or more")
     return number
-
-
-def _wanted(tensor: Tensor, side: int, *, numbers: bool) -> Wanted:
-    shape = tensor.shape
-    if len(shape) < 2:  # one row, whose entries either kind of groups is for
-        length = 1 if numbers and side == 0 else max(shape, default=1)
-        return Wanted("value", length, None, numbers)
-    axis = groups.axis_of(side, shape)
-    return Wanted(NOUNS[side], *tensor.shown(axis), numbers, axis, tensor.axes[axis])
 
 
 def _show(location: Location) -> str:

@@ -1,11 +1,10 @@
-"""What `check` has found over all draws and matrices, for its summary and its report."""
+"""What `check` has found over all draws and tensors, for its summary and its report."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from drcli.cli import describe
-from drcli.formats.document import Document
 from drcli.formats.pairing import RoundedCopy
 from drcli.labels import readable
 from drcli.rounding import CheckResult, Violation
@@ -16,20 +15,25 @@ _KEPT = 10
 
 class _Finding(NamedTuple):
     draw: int | None
-    matrix: Tensor
+    tensor: Tensor
     violation: Violation
 
 
 class Verdict:
-    def __init__(self, document: Document) -> None:
-        self.count = 0
-        self._matrices = document.tensors
+    def __init__(self) -> None:
+        self.count = self._kept_sums = self._missed_sums = 0
+        self._several = False
         self._draws = self._wrong_draws = 0
         self._findings: list[_Finding] = []
         self._wrong_totals: list[str] = []
         self._errors: dict[str, float] = {}
 
-    def add(self, copy: RoundedCopy, results: Sequence[CheckResult]) -> None:
+    def add(
+        self, copy: RoundedCopy, tensors: Sequence[Tensor], results: Sequence[CheckResult]
+    ) -> None:
+        self._several = len(tensors) > 1
+        self._kept_sums = sum(result.kept_sums for result in results)
+        self._missed_sums += sum(result.missed_sums for result in results)
         count = sum(result.violation_count for result in results) + copy.wrong_total_count
         self.count += count
         self._draws += 1
@@ -38,8 +42,8 @@ class Verdict:
             self._errors[name] = max(error, self._errors.get(name, 0))
         if not count:
             return
-        for matrix, result in zip(self._matrices, results, strict=True):
-            self._findings += [_Finding(copy.draw, matrix, found) for found in result.violations]
+        for tensor, result in zip(tensors, results, strict=True):
+            self._findings += [_Finding(copy.draw, tensor, found) for found in result.violations]
         if copy.draw is not None:
             self._findings.sort(key=lambda f: -abs(f.violation.rounded - f.violation.original))
             del self._findings[_KEPT:]
@@ -47,10 +51,11 @@ class Verdict:
         del self._wrong_totals[_KEPT:]
 
     def violation_rows(self) -> list[tuple[str, str]]:
-        several = len(self._matrices) > 1
         lines = [
-            _in_draw(draw) + f"{matrix.key}: " * several + _explain(matrix, violation)
-            for draw, matrix, violation in self._findings
+            _in_draw(draw)
+            + (f"{tensor.key}: " if self._several else "")
+            + _explain(tensor, violation)
+            for draw, tensor, violation in self._findings
         ]
         lines += self._wrong_totals
         rest = f"; the worst {len(lines)}:" if self.count > len(lines) else ":"
@@ -59,34 +64,54 @@ class Verdict:
 
     def rows(self) -> list[tuple[str, str]]:
         wrong = f"{self._wrong_draws:,} not valid" if self.count else "all valid"
-        draws = [("draws", f"{self._draws:,}, {wrong}")] * (self._draws > 1)
+        draws = [("draws", f"{self._draws:,}, {wrong}")] if self._draws > 1 else []
         return [*draws, *self.violation_rows(), ("worst error", describe.errors(self._errors))]
+
+    def sums_row(self) -> tuple[str, str]:
+        worst = self._errors["worst_sum_error"]
+        return "sums", describe.sums(self._kept_sums, self._missed_sums, worst)
 
     def report(self) -> dict[str, Any]:
         violations = [
-            {"key": matrix.key, "draw": draw, **asdict(violation)}
-            for draw, matrix, violation in self._findings
+            {"key": tensor.key, "draw": draw, **asdict(violation)}
+            for draw, tensor, violation in self._findings
         ]
         found = {"ok": not self.count, "violation_count": self.count, "violations": violations}
-        return {"draws": self._draws, **found, **self._errors}
+        sums = {"kept_sums": self._kept_sums, "missed_sums": self._missed_sums}
+        return {"draws": self._draws, **found, **sums, **self._errors}
 
 
 def _in_draw(draw: int | None) -> str:
     return "" if draw is None else f"draw {draw}: "
 
 
-def _explain(matrix: Tensor, violation: Violation) -> str:
-    allowed = " or ".join(f"{value:.15g}" for value in violation.allowed)
-    change = f"was {violation.original:.12g} and is {violation.rounded:.15g}"
-    return f"{_place(matrix, violation)} {change}, not {allowed}"
+def _explain(tensor: Tensor, violation: Violation) -> str:
+    allowed = " or ".join(f"{_in_full(value)}" for value in violation.allowed)
+    original = _told_from(violation.original, violation.rounded)
+    change = f"was {original} and is {_in_full(violation.rounded)}"
+    return f"{_place(tensor, violation)} {change}, not {allowed}"
 
 
-def _place(matrix: Tensor, violation: Violation) -> str:
+def _in_full(number: float) -> str:
+    return repr(number).removesuffix(".0")
+
+
+def _told_from(number: float, other: float) -> str:
+    """Twelve digits hide the noise of adding doubles, unless they would hide the difference too."""
+    short = f"{number:.12g}"
+    return (
+        short
+        if number == other or (float(short) != other and "e" not in short)
+        else _in_full(number)
+    )
+
+
+def _place(tensor: Tensor, violation: Violation) -> str:
     noun, _, extent = violation.kind.partition(" ")
     if noun == "entry":
-        return describe.entry(matrix, violation.index)
+        return describe.entry(tensor, violation.index)
     if noun == "mirror":
-        return f"{describe.entry(matrix, violation.index)}, unlike its mirror image,"
+        return f"{describe.entry(tensor, violation.index)}, unlike its mirror image,"
     if noun == "sum":
         return f"the sum for {violation.group}"
     if noun == "total":
@@ -94,5 +119,5 @@ def _place(matrix: Tensor, violation: Violation) -> str:
     group = f"group {readable(str(violation.group))!r}"
     if extent == "group":
         return f"the total of {noun} {group}"
-    line = f"{noun} {describe.label(matrix, noun == 'column', violation.index[0])}"
+    line = f"{noun} {describe.label(tensor, noun == 'column', violation.index[0])}"
     return f"the subtotal of {line} in {group}" if extent else f"the sum of {line}"

@@ -30,13 +30,6 @@ def read_listed(location: Location, wanted: Wanted, input: Location, tensor: Ten
     return Listed(contents, names, notes)
 
 
-def read_list(
-    location: Location, wanted: Wanted, input: Location, tensor: Tensor
-) -> tuple[Array, list[str]]:
-    contents, _, notes = read_listed(location, wanted, input, tensor)
-    return (contents[:, 0] if wanted.numbers else contents), list(notes)
-
-
 def _from_file(location: Location, wanted: Wanted) -> Listed:
     source = open_source(location)
     if registry.recognise(source).is_table:

@@ -31,9 +31,6 @@ def read_source(source: Source, selection: Selection) -> Document:
     return document
 
 
-open_container = registry.open_archive
-
-
 def require_matrices(document: Document) -> Document:
     for matrix in document.tensors:
         require_real(matrix.values, document.name)
@@ -41,10 +38,11 @@ def require_matrices(document: Document) -> Document:
 
 
 def _refuse_table_options(source: Source, format: registry.Format, selection: Selection) -> None:
-    totals = None if selection.totals == "none" else selection.totals
-    given = {"--index": selection.index, "--columns": selection.columns, "--totals": totals}
-    for option, value in given.items():
-        if value is not None:
+    options = ("index", "columns", "totals", "keep", "header", "rows", "delimiter", "decimal")
+    for name in (*options, "count_by"):
+        value = getattr(selection, name)
+        if value is not None and (name, value) != ("totals", "none"):
             raise InputError(
-                f"{option} is for tables and {source.name} is {format.name}; leave it out"
+                f"--{name.replace('_', '-')} is for tables and {source.name} is {format.name}; "
+                "leave it out"
             )

@@ -9,6 +9,8 @@ import numpy as np
 
 from drcli.arrays import Array
 from drcli.labels import comparable, find_labels
+from drcli.rounding.groups import NOUNS, axis_of
+from drcli.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,15 @@ class Wanted:
     axis: int | None = None  # None for groups
     axis_name: str = ""  # the format's own word for them, such as "cells"
     several: bool = False  # any count of numbers for each
+
+    @staticmethod
+    def of(tensor: Tensor, side: int, *, numbers: bool, several: bool = False) -> "Wanted":
+        """For each row (side 0) or column. A vector has one row, and groups of its entries."""
+        shape = tensor.shape
+        if not shape or (len(shape) == 1 and numbers and side == 0 and not several):
+            return Wanted("value", 1, None, numbers)
+        axis, noun = axis_of(side, shape), NOUNS[side] if len(shape) > 1 else "value"
+        return Wanted(noun, *tensor.shown(axis), numbers, axis, tensor.axes[axis], several)
 
     @cached_property
     def comparable_labels(self) -> list[str]:

@@ -51,7 +51,9 @@ class _Crossing:
 class CrossingSolver:
     def __init__(self, problem: Problem, settings: DrawSettings) -> None:
         if settings.method == "gandhi":
-            raise InputError("gandhi cannot keep sums that cross; use dependent or closest")
+            raise InputError(
+                "gandhi cannot keep sums that cross; use dependent or closest, or --totals none"
+            )
         self._settings, self._shape = settings, problem.entries.values.shape
         self._crossing = crossing = _Crossing(problem, problem.entries)
         self.survey, data = crossing.sums.survey, crossing.data

@@ -73,6 +73,18 @@ def all_targets(tensor: Tensor, constraints: Constraints) -> list[Sums]:
     return targets
 
 
+def named_amounts(given: Any, names: Sequence[str]) -> dict[str, Array]:
+    """From one number for each row, or rows × numbers."""
+    try:
+        amounts = np.asarray(given, np.float64)
+    except (TypeError, ValueError):
+        raise InputError("only numbers can be balanced; give categories as row groups") from None
+    columns = list(amounts.T) if amounts.ndim == 2 else [amounts]
+    if len(set(filter(None, names))) != len(columns):
+        names = [f"number {at + 1}" for at in range(len(columns))]
+    return dict(zip(names, columns, strict=True))
+
+
 def balanced_sums(tensor: Tensor, constraints: Constraints) -> list[Sums]:
     """For each amount: its weighted sum over the rows, in every column."""
     columns = (tensor.positions(len(tensor.shape) - 1),) if len(tensor.shape) > 1 else ()

@@ -80,7 +80,9 @@ def is_symmetric(tensor: Tensor, entries: Entries) -> bool:
 def _nodes(tensor: Tensor) -> tuple[list[str], list[Array]]:
     """The nodes' labels where the axes' differ, and the node of each row and of each column."""
     if len(tensor.shape) != 2 or any(tensor.hidden) or tensor.sums:
-        raise InputError("only a plain matrix can be symmetric; leave that option out")
+        raise InputError(
+            "only a plain matrix can be symmetric; leave that out, or add --totals none"
+        )
     rows, cols = (None if own is None else [*map(comparable, own)] for own in tensor.labels)
     is_list = isinstance(tensor.values, Coordinates)
     if rows is None or cols is None or rows == cols or not (is_list or set(rows) == set(cols)):

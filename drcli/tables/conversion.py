@@ -1,5 +1,6 @@
 """A tensor from another format as a table, and such a table as that tensor again."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -11,15 +12,21 @@ from drcli.labels import find_labels
 from drcli.table import Kind, MemoryTable, Numbers, Part, Table, Texts
 from drcli.tables.layout import decimals_of, exact_multiples
 from drcli.tables.rounded import require_numbers
-from drcli.tensor import Tensor
+from drcli.tensor import Labels, Tensor
 
 LONG_HEADER = ("row", "column", "value")
 _NAME = "the result"
 
 
+class LongTensor(Tensor):
+    """Its table is long whatever its axes, under their names and its key."""
+
+
 def as_table(tensor: Tensor, step: Fraction = Fraction(1)) -> MemoryTable:
     """A dense matrix is wide, and all else long."""
     values = tensor.values
+    if isinstance(tensor, LongTensor):
+        return long_table(tensor, step, (*tensor.axes, tensor.key or LONG_HEADER[-1]))
     if not isinstance(values, np.ndarray) or values.ndim > 2:
         return long_table(tensor, step, LONG_HEADER if len(tensor.shape) <= 2 else None)
     data = exact_multiples(values.reshape((*values.shape, 1, 1)[:2]), step)
@@ -45,11 +52,19 @@ def long_table(
         values = Coordinates(listed.coords, listed.data, listed.shape)
     *names, last = header or (*tensor.axes, LONG_HEADER[-1])
     parts: list[Part] = [
-        Numbers([name], codes[:, None]) if labels is None else Texts(name, codes, labels)
+        _label_column(name, codes, labels, isinstance(tensor, LongTensor))
         for name, codes, labels in zip(names, values.coords, (*tensor.labels, None), strict=False)
     ]
     data = exact_multiples(values.data, step)[:, None]
     return MemoryTable(_NAME, [*parts, Numbers([last], data, decimals_of(step))])
+
+
+def _label_column(name: str, codes: Array, labels: Labels, keeps_numbers: bool) -> Part:
+    if labels is None:
+        return Numbers([name], codes[:, None])
+    if keeps_numbers and all(re.fullmatch("0|-?[1-9][0-9]{0,14}", label) for label in labels):
+        return Numbers([name], np.array([*map(int, labels)], np.int64)[codes, None])
+    return Texts(name, codes, labels)
 
 
 def as_tensor(table: Table, original: Tensor, skipped: int = 0) -> Tensor:
@@ -65,6 +80,10 @@ def as_tensor(table: Table, original: Tensor, skipped: int = 0) -> Tensor:
     if not table.headings and (is_worded or (fits and table.height == height + 1)):
         names = [table.text(0, column) for column in columns.tolist()]
         table = table.take(np.arange(1, table.height))
+    if isinstance(original, LongTensor):
+        if len(columns) != len(original.shape) + 1:
+            raise table.error(f"it needs the columns {', '.join(original.axes)} and one of values")
+        return _from_long(table, original, columns, names)
     is_wide = fits and table.height == height and tuple(names) != LONG_HEADER
     if len(columns) == axes + 1 and (not is_wide or table.counts[columns[1], Kind.TEXT]):
         return _from_long(table, original, columns, names)

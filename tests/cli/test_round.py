@@ -93,7 +93,7 @@ def test_an_output_that_appears_meanwhile_is_not_replaced(run, monkeypatch):
     [
         ("missing.npy", "cannot read missing.npy: No such file"),
         ("missing/a.npy", "cannot read missing/a.npy: No such file"),
-        ("folder", "cannot read folder: Is a directory"),
+        ("folder", "folder is a folder"),
         ("empty.npy", "is empty"),
         ("nan.npy", "nan.npy: row 1, column 2 (index [0, 1])"),
         ("complex.npy", "complex numbers"),
@@ -111,7 +111,7 @@ def test_an_output_that_appears_meanwhile_is_not_replaced(run, monkeypatch):
         ("a.npy --to npz -o b.npy", "contradicts"),
         ("a.npy -o b.feather", "cannot write a .feather file"),
         ("a.npy -o b.txt", "--to csv"),
-        ("two.npz::* -o b.npy", "npy holds one matrix and 2 were chosen"),
+        ("two.npz::* -o b.npy", "npy holds one array and 2 were chosen"),
         ("two.npz", "several arrays: p (1×2), q (1×2)"),
         ("two.npz::r", "no array named 'r'"),
         ("bare.mtx", "lacks its first line"),

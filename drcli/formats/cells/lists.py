@@ -23,8 +23,11 @@ _SAMPLE_ROWS = 1000
 
 
 def read_list(source: Source, key: str | None, wanted: Wanted) -> Listed:
-    """Matched by label where the file and the input have labels, and otherwise by position."""
-    table, key = _open(source, key, wanted)
+    return listed_in(*_open(source, key, wanted), wanted)
+
+
+def listed_in(table: Table, key: str | None, wanted: Wanted) -> Listed:
+    """Matched by label where the table and the input have labels, and otherwise by position."""
     chosen = table.select(key) if key else []
     used = np.flatnonzero(table.counts[:, Kind.MARK :].any(axis=1)).tolist()
     free = [column for column in used if column not in chosen]
@@ -170,13 +173,17 @@ def _by_position(table: Table, columns: list[int], wanted: Wanted, *, is_chosen:
     return Listed(contents_of(body, columns, wanted), names, notes)
 
 
-def own_columns(table: Table, positions: Array | None, key: str, wanted: Wanted) -> Listed:
+def own_columns(
+    table: Table, positions: Array | None, key: str | list[int], wanted: Wanted
+) -> Listed:
     """Columns of the input itself. `table` has its rows of data alone.
 
     In a long table, `positions` says which of those that are wanted each row belongs to.
     """
-    sheet, _, rest = key.partition("::")
-    columns = table.select(rest if rest and table.name.endswith(f"::{sheet}") else key)
+    columns = key
+    if isinstance(columns, str):
+        sheet, _, rest = columns.partition("::")
+        columns = table.select(rest if rest and table.name.endswith(f"::{sheet}") else columns)
     contents, names = contents_of(table, columns, wanted), [table.names[c] for c in columns]
     if positions is None:
         return Listed(contents, names)

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from drcli.arrays import Coordinates, Values
+from drcli.arrays import Array, Coordinates, Values
 from drcli.errors import InputError
 from drcli.formats.cells.lists import own_columns
 from drcli.formats.convert import sole_matrix
@@ -19,7 +19,7 @@ from drcli.formats.table import output
 from drcli.formats.table.opening import open_table
 from drcli.formats.wanted import Listed, Wanted
 from drcli.selection import Selection
-from drcli.table import Edit, Kind, Table, by_appearance
+from drcli.table import Edit, Kind, Table, by_appearance, counted
 from drcli.tables import Layout, find_layout
 from drcli.tables.conversion import as_table, as_tensor
 from drcli.tables.rounded import Rounded, read_table
@@ -52,6 +52,8 @@ def open_chosen(source: Source, selection: Selection) -> tuple[Table, Selection]
 
 
 def read(source: Source, selection: Selection) -> Document:
+    if selection.count_by is not None:
+        return _tabulated(source, selection)
     table, selection = open_chosen(source, selection)
     layout = find_layout(table, replace(selection, scaled=selection.scaled or selection.units))
     assert table.format
@@ -65,21 +67,37 @@ def read(source: Source, selection: Selection) -> Document:
     )
 
 
+def _tabulated(source: Source, selection: Selection) -> Document:
+    from drcli.tables.linked import tabulate
+
+    table, column = open_table(source, replace(selection, index=selection.count_by), records=True)
+    tensor = tabulate(table, replace(selection, columns=column or selection.columns))
+    assert table.format
+    notes = [f"tabulated from {counted(table.height, 'row')}"]
+    return Document(source.name, table.format, [tensor], notes, main_key=tensor.key)
+
+
 def _published(layout: Layout, values: Sequence[Values]) -> list[Tensor]:
     return [_knowing(layout.published(values[0]), layout, values[0])]
 
 
 def read_own_columns(tensor: Tensor, key: str, wanted: Wanted) -> Listed | None:
     """Columns of the very table that `tensor` came from, beside its data."""
-    if (layout := layout_of(tensor)) is None or wanted.axis is None:
+    if (layout := layout_of(tensor)) is None or (found := own_rows(layout, wanted)) is None:
         return None
+    sheet, _, rest = key.partition("::")
+    if rest and not layout.table.name.endswith(sheet):
+        return None
+    return own_columns(layout.table.take(found[0]), found[1], key, wanted)
+
+
+def own_rows(layout: Layout, wanted: Wanted) -> tuple[Array, Array | None] | None:
+    """The rows of data and, in a long table, each one's position on the wanted axis."""
     data = layout.without_remainders
     values = data.tensor.values
-    positions = values.coords[wanted.axis] if isinstance(values, Coordinates) else None
-    sheet, _, rest = key.partition("::")
-    if (wanted.axis and positions is None) or (rest and not layout.table.name.endswith(sheet)):
-        return None
-    return own_columns(layout.table.take(layout.rows[data.rows]), positions, key, wanted)
+    if wanted.axis is not None and isinstance(values, Coordinates):
+        return layout.rows[data.rows], values.coords[wanted.axis]
+    return (layout.rows[data.rows], None) if wanted.axis == 0 else None
 
 
 def _rewrite(layout: Layout, replacement: Replacement, stream: BinaryIO) -> list[str]:

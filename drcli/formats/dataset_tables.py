@@ -68,7 +68,7 @@ def from_table(table: Table, request: Request) -> Dataset:
     wanted = {role: column for role, column in roles.items() if role in request.roles}
     return Dataset(
         table.name,
-        schema.encoding.apply(table, features),
+        schema.encoding.apply(table, features, request.threads),
         table.height,
         schema,
         {role: column_values(table, column, role) for role, column in wanted.items()},
@@ -255,7 +255,7 @@ def _sample_rows(table: Table, index: Collection[int], notes: list[str]) -> Arra
     """The rows that are neither empty nor totals, unless all are."""
     counts, kept = table.counts, np.ones(table.height, bool)
     if counts[:, Kind.BLANK].all():
-        kept = table.kinds(range(table.width)).any(axis=1)
+        kept &= table.kinds(range(table.width)).any(axis=1)
     numeric = np.flatnonzero((counts[:, Kind.TEXT] == 0) & counts[:, Kind.INTEGER :].any(axis=1))
     columns = sorted({*numeric.tolist()} & {*_used(table)} - {*index})
     if columns and len(totals := total_rows(table, columns)):

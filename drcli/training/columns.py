@@ -23,7 +23,7 @@ DISTINCT_SHARE = 0.9  # with so many distinct values, a column names its rows
 MANY_LEVELS, MOST_LEVELS = 1000, 50_000  # beyond the first, levels that occur once are pooled
 _FEW_WORDS, _MANY_NUMBERS = 20, 20
 _MOST_OWN_MARKS = 3
-_MEDIAN_ROWS = 10_000
+_MEDIAN_ROWS = 2000
 
 
 class Learned(NamedTuple):
@@ -65,14 +65,15 @@ def _marks_among_numbers(table: Table, column: int, categorical: Sequence[int]) 
         return None
     if not counts[Kind.TEXT]:
         return [] if numbers else None
-    levels, occurrences = table.coded(column).levels, word_counts(table, column)
+    levels = table.coded(column).levels
+    if not numbers:
+        words = {level_name(level).casefold() for level in levels[:_FEW_WORDS]} - {MISSING}
+        is_truth = len(levels) <= _FEW_WORDS and words and words <= TRUTH_VALUES.keys()
+        return [] if is_truth else None
+    occurrences = word_counts(table, column)
     codes = np.flatnonzero(occurrences).tolist()
-    words = []
     if len(codes) <= _FEW_WORDS:
         codes = [code for code in codes if level_name(levels[code]) != MISSING]
-        words = sorted({level_name(levels[code]).casefold() for code in codes})
-    if not numbers:
-        return [] if words and set(words) <= TRUTH_VALUES.keys() else None
     if not codes:
         return []
     share = numbers / (numbers + occurrences[codes].sum())
@@ -85,8 +86,9 @@ def _marks_among_numbers(table: Table, column: int, categorical: Sequence[int]) 
             [Reading("they are categories", {"categorical": table.spell([*categorical, column])})],
         )
     # Measurements with a frequent "unknown" are still measurements.
-    measured = len(levels) - len(codes) > _MANY_NUMBERS and 0 < len(words) <= _MOST_OWN_MARKS
-    return words if measured else None
+    if len(codes) <= _MOST_OWN_MARKS and len(levels) - len(codes) > _MANY_NUMBERS:
+        return sorted({level_name(levels[code]).casefold() for code in codes})
+    return None
 
 
 def _numeric(table: Table, column: int, name: str, marks: list[str]) -> Numeric:
@@ -111,7 +113,8 @@ def _names_rows(table: Table, column: int) -> bool:
 
 
 def _categorical(table: Table, column: int, name: str) -> Categorical:
-    codes, levels = table.coded(column)
+    codes, coded_levels = table.coded(column)
+    levels = list(coded_levels)  # decoded in one go
     occurrences = np.bincount(codes, minlength=len(levels))
     kept = np.flatnonzero(occurrences > (1 if len(levels) > MANY_LEVELS else 0))
     kept = kept[np.argsort(-occurrences[kept], kind="stable")[:MOST_LEVELS]]

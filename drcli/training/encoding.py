@@ -6,9 +6,12 @@ missing values in training, then an indicator for each level of each categorical
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -24,7 +27,8 @@ MISSING_MARKS = frozenset(
 MISSING = ""  # the level that every such mark becomes
 TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 LONGEST_NAME = 100  # of a feature; columns and levels are matched by their whole text
-_BLOCK_ROWS = 1 << 13  # so that a block stays in the cache while its columns are filled
+_MOST_THREADS = 4  # more would only wait for the interpreter
+_BLOCK_ROWS = 1 << 14  # so that a block stays in the cache while its columns are filled
 
 
 @dataclass(frozen=True)
@@ -109,50 +113,61 @@ class Encoding:
             first += column.width
         return weights
 
-    def apply(self, table: Table, columns: Sequence[int]) -> Array | Samples:
+    def apply(self, table: Table, columns: Sequence[int], threads: int) -> Array | Samples:
         """`columns` are the positions of `names` in the table."""
         count, levelled = len(self.numeric), len(self.categorical)
-        row_bytes = 8 * (count + len(self._flagged)) + 8 * levelled
-        require_memory(table.height * row_bytes, f"the features of {table.name}")
-        numbers = self._numbers(table, columns[:count])
-        if not levelled:
-            return numbers
-        return Samples(numbers, self.width, codes=self._codes(table, columns[count:]))
+        width = count + len(self._flagged)
+        require_memory(8 * table.height * (width + levelled), f"the features of {table.name}")
+        numbers = np.zeros((table.height, width))
+        codes = np.empty((table.height, levelled), np.int32)  # the feature that is 1, or -1
+        # Neighbouring columns are read as one view.
+        starts = np.flatnonzero(np.diff(columns[:count], prepend=-2) != 1).tolist()
+        runs = [slice(*ends) for ends in pairwise([*starts, count])]
+        views = [table.numbers(columns[run]) for run in runs]
+        lookups = self._lookups(table, columns[count:])
 
-    def _codes(self, table: Table, columns: Sequence[int]) -> Array:
-        """The feature that is 1 in each row and categorical column, or -1."""
+        def copy(rows: slice) -> None:
+            for run, view in zip(runs, views, strict=True):
+                numbers[rows, run] = view[rows]
+            for at, (own_codes, feature_of) in enumerate(lookups):
+                codes[rows, at] = feature_of.take(own_codes[rows])
+
+        _for_each_block(copy, table.height, threads)
+        self._fill_gaps(table, columns[:count], numbers)
+        return Samples(numbers, self.width, codes=codes) if levelled else numbers
+
+    def _lookups(self, table: Table, columns: Sequence[int]) -> list[tuple[Array, Array]]:
+        """Each categorical column's codes, and the feature of each code."""
         first, lookups = len(self.numeric) + len(self._flagged), []
         coded = table.coded_columns(columns)
         for column, (codes, levels) in zip(self.categorical, coded, strict=True):
             found = column.features_of(levels)
             lookups.append((codes, np.where(found < 0, found, first + found)))
             first += column.width
-        features = np.empty((table.height, len(columns)), np.int32)
-        for start in range(0, len(features), _BLOCK_ROWS):
-            rows = slice(start, start + _BLOCK_ROWS)
-            for at, (codes, feature_of) in enumerate(lookups):
-                features[rows, at] = feature_of.take(codes[rows])
-        return features
+        return lookups
 
-    def _numbers(self, table: Table, columns: Sequence[int]) -> Array:
-        """The numeric columns with their gaps filled, and then the flags."""
-        numbers = table.numbers(columns)
-        gapped = np.flatnonzero(table.counts[columns, : Kind.INTEGER].any(axis=1)).tolist()
-        if not gapped and not self._flagged:
-            return np.ascontiguousarray(numbers)
-        filled = np.zeros((table.height, len(columns) + len(self._flagged)))
-        filled[:, : len(columns)] = numbers
+    def _fill_gaps(self, table: Table, columns: Sequence[int], numbers: Array) -> None:
         flag_of = {at: flag for flag, at in enumerate(self._flagged, len(columns))}
-        for at in gapped:
-            column, position = self.numeric[at], [columns[at]]
+        for at in np.flatnonzero(table.counts[columns, : Kind.INTEGER].any(axis=1)).tolist():
+            column = self.numeric[at]
             values = numbers_of(table, columns[at], column.marks)
             missing = np.isnan(values)
             if column.fill is None:
-                table.refuse(missing[:, None], position, "the model needs a number there")
-            filled[:, at] = np.where(missing, column.fill or 0.0, values)
+                table.refuse(missing[:, None], [columns[at]], "the model needs a number there")
+            numbers[:, at] = np.where(missing, column.fill or 0.0, values)
             if column.flagged:
-                filled[:, flag_of[at]] = missing
-        return filled
+                numbers[:, flag_of[at]] = missing
+
+
+def _for_each_block(work: Callable[[slice], None], height: int, threads: int) -> None:
+    blocks = [slice(first, first + _BLOCK_ROWS) for first in range(0, height, _BLOCK_ROWS)]
+    if threads > 1 and len(blocks) > 1:
+        # A process that may start no more threads does the work itself.
+        with suppress(RuntimeError), ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
+            list(pool.map(work, blocks))
+            return
+    for block in blocks:
+        work(block)
 
 
 def word_counts(table: Table, column: int) -> Array:

@@ -94,7 +94,6 @@ def area_under_curve(scores: Array, positive: Array, weights: Array) -> float | 
 
 
 def _losses(loss: str, scores: Array, y: Array) -> Array:
-    found: Array
     if loss == "squared":
         found = (scores[:, 0] - y) ** 2 / 2
     elif loss == "poisson":
@@ -106,7 +105,7 @@ def _losses(loss: str, scores: Array, y: Array) -> Array:
     else:
         odds = _log_odds(loss, scores)
         found = np.logaddexp.reduce(odds, axis=1) - odds[np.arange(len(y)), y.astype(np.intp)]
-    return found
+    return np.asarray(found)
 
 
 def _amount_metrics(loss: str, losses: Array, y: Array, weights: Array) -> Metrics:

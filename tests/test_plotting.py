@@ -54,8 +54,19 @@ def test_draws_real_reports(cli, suffix, start):
     assert cli("plot", "round.json", "_$fit^$.json", "--to", suffix).status == 0
     assert Path(f"round.plot.{suffix}").read_bytes().startswith(start)
     fit = json.loads(Path("_$fit^$.json").read_text())
-    for axes, key in zip(drcli.plot(fit).axes[1:], ("samples", "seconds"), strict=True):
+    for axes, key in zip(drcli.plot(fit).axes[1:3], ("samples", "seconds"), strict=True):
         assert axes.lines[0].get_xydata().tolist() == [[p[key], p["loss"]] for p in fit["history"]]
+
+
+def test_the_validation_curve_marks_the_chosen_penalty(cli):
+    churn = Path(__file__).parents[1] / "examples" / "churn.csv"
+    options = ("--label-column", "churned", "-o", "m.npz", "--seed", 0, "--report", "r.json")
+    assert cli("sgd", churn, *options).status == 0
+    fit = json.loads(Path("r.json").read_text())
+    [axes] = drcli.plot(fit, "validation").axes
+    tried = sorted([trial["penalty"], trial["loss"]] for trial in fit["validation"])
+    assert len(tried) > 3 and axes.lines[0].get_xydata().tolist() == tried
+    assert axes.collections[0].get_offsets()[0, 0] == fit["l2"] > 0
 
 
 @pytest.mark.parametrize(

@@ -166,6 +166,9 @@ def _learn(
     ):
         if group:
             notes.append(f"left out {listed([titles[c] for c in group], 12)}: {reason}")
+    for column in encoding.numeric:
+        if column.marks:
+            notes.append(f"{listed(column.marks)} in {shown(column.name)} counts as missing")
     if not features:
         cause = f" ({notes[-1]})" if notes else ""
         raise table.error(f"no column is left for the features{cause}; name some with --columns")

@@ -76,19 +76,20 @@ def _marks_among_numbers(table: Table, column: int, categorical: Sequence[int]) 
         codes = [code for code in codes if level_name(levels[code]) != MISSING]
     if not codes:
         return []
-    share = numbers / (numbers + occurrences[codes].sum())
-    if share >= NUMERIC_SHARE:
-        stray = next(code for code in codes if level_name(levels[code]) != MISSING)
-        row = int((table.coded(column).codes == stray).argmax())
-        raise QuestionError(
-            f"{table.name}: {table.place(row, column)} has {shown(levels[stray])!r} among numbers; "
-            "correct the cell or leave it blank",
-            [Reading("they are categories", {"categorical": table.spell([*categorical, column])})],
-        )
+    strays = int(occurrences[codes].sum())
+    is_slip = numbers >= NUMERIC_SHARE * (numbers + strays) or (strays == 1 and numbers > 3)
     # Measurements with a frequent "unknown" are still measurements.
-    if len(codes) <= _MOST_OWN_MARKS and len(levels) - len(codes) > _MANY_NUMBERS:
+    if not is_slip and len(codes) <= _MOST_OWN_MARKS and len(levels) - len(codes) > _MANY_NUMBERS:
         return sorted({level_name(levels[code]).casefold() for code in codes})
-    return None
+    if not is_slip and 2 * counts[Kind.DECIMAL] <= numbers + strays:
+        return None
+    stray = next(code for code in codes if level_name(levels[code]) != MISSING)
+    row = int((table.coded(column).codes == stray).argmax())
+    raise QuestionError(
+        f"{table.name}: {table.place(row, column)} has {shown(levels[stray])!r} among numbers; "
+        "correct the cell or leave it blank",
+        [Reading("they are categories", {"categorical": table.spell([*categorical, column])})],
+    )
 
 
 def _numeric(table: Table, column: int, name: str, marks: list[str]) -> Numeric:

@@ -1,7 +1,9 @@
 """Training on tables, and predicting from them."""
 
 import json
+import random
 import tracemalloc
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,11 @@ import pytest
 from sklearn import metrics
 
 import drcli
+from drcli.formats import dataset_tables
+from drcli.formats.samples import Request
+from drcli.formats.source import Location, Source
 from drcli.training import columns
+from drcli.training.rows import Rows
 from tests.training.problems import make
 from tests.training.test_commands import STORED, assert_refused, succeed
 
@@ -309,3 +315,42 @@ def test_public_tables_need_only_their_label(cli, shared, file, label, most):
     report = json.loads(Path("r.json").read_text())
     assert report["test_loss"] < most
     assert len(succeed(cli, "predict", "a.model.npz", path).out.splitlines()) == report["shape"][0]
+
+
+@pytest.mark.parametrize("strays", [["1..5"], ["a", "b", "c", "d"]])
+def test_measurements_never_become_categories(cli, strays):
+    write("a.csv", {"x": [*X[:12, 0], *strays], "y": Y[: 12 + len(strays)]})
+    result = cli("sgd", "a.csv", "--label-column", "y")
+    assert result.status == 2 and f"line 14, column x has '{strays[0]}'" in result.err
+    write("a.csv", {"x": X[:13, 0], "y": [*X[:12, 1], strays[0]]})
+    assert_refused(cli("sgd", "a.csv", "--label-column", "y"), "line 14, column y")
+
+
+def test_ranks_share_a_table_with_weights_and_folds(cli, mpiexec):
+    table = {**FEATURES, "kind": np.array([*"abcdefg"])[np.arange(200) % 7], "w": 1 + Y, "y": Y}
+    options = ("--weights", "w", "--l2", 0.01, "--folds", 2, "--test", "a.csv")
+    model, report, _ = train(cli, table, *options)
+    outputs = ("-o", "b.npz", "--report", "s.json", "--seed", 0, "--mpi")
+    result = mpiexec(2, "sgd", "a.csv", "--label-column", "y", *options, *outputs)
+    assert result.status == 0, result.err
+    np.testing.assert_allclose(np.load("b.npz")["coef"], model.coef, atol=0.02)
+    shared = json.loads(Path("s.json").read_text())
+    assert shared["folds"] == pytest.approx(report["folds"], abs=0.011)
+    assert shared["test_auc"] == pytest.approx(report["test_auc"], abs=0.002)
+
+
+def test_damaged_tables_are_read_or_refused():
+    clean = b"id,kind,x,y\n" + b"".join(
+        b"%d,k%d,%d.5,%d\n" % (i, i % 3, i, i % 2) for i in range(9)
+    )
+    pieces = [b"", b",", b"\n", b'"', b"NA", b"word", b"\xff", b"inf", b" ", b"Total", b"1e999"]
+    chance, request, read = random.Random(0), Request("train", columns={"labels": "4"}), 0
+    for _ in range(300):
+        text = clean
+        for at in chance.sample(range(len(clean)), 2):
+            text = text[:at] + chance.choice(pieces) + text[at + chance.randrange(4) :]
+        with suppress(drcli.InputError):
+            data, _ = dataset_tables.read(Source("t", text), Location("t"), request)
+            assert Rows.of(data.x).count == len(data.values["labels"].values) == data.count
+            read += 1
+    assert read > 50

@@ -1,13 +1,14 @@
 """Score drcli.sgd on raw tables beside the usual pipelines, on the same random splits.
 
-    python scripts/bench_tabular_quality.py [--tables FOLDER] [--quick]
+    python scripts/bench_tabular_quality.py [--data FOLDER] [--quick]
 
---tables holds titanic.csv, telco.csv.gz, adult-train.csv.gz and sonar.csv; without it, only the
-tables that come with scikit-learn and a generated one of counts are scored. Nothing is timed.
+--data holds titanic.csv, telco.csv.gz, adult-train.csv.gz and sonar.csv. Without them, only tables
+that come with scikit-learn and a generated one are scored, and the docs are left as they are.
+Nothing is timed.
 """
 
 import warnings
-from pathlib import Path
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -82,16 +83,16 @@ def losses(kind, x, y, identifiers, seed):
 
 
 def main():
-    parser = parser_for(__doc__)
-    parser.add_argument("--tables", type=Path, help="a folder with the public tables")
-    options = parser.parse_args()
+    options = parser_for(__doc__).parse_args()
+    found = options.data and all((options.data / file).exists() for file, *_ in FILES.values())
+    folder = options.data if found and not options.quick else None
     warnings.simplefilter("ignore")
     rows = []
-    for name, kind, x, y, identifiers in cases(None if options.quick else options.tables):
+    for name, kind, x, y, identifiers in cases(folder):
         splits = 1 if options.quick or len(x) > LARGE_ROWS else SPLITS
         ours, theirs = np.mean([losses(kind, x, y, identifiers, s) for s in range(splits)], axis=0)
         rows.append([name, f"{len(x):,}", ours, theirs, f"{ours / theirs - 1:+.1%}"])
-    with region("tabular-quality"):
+    with region("tabular-quality") if folder or options.quick else nullcontext():
         paragraph(
             f"The loss on a held-out quarter, averaged over {SPLITS} splits (one above "
             f"{LARGE_ROWS:,} rows); lower is better. drcli gets the raw table. The peer gets it "

@@ -152,6 +152,7 @@ class Trainer:
             loss=targets.loss,
             classes=targets.classes,
             training=training,
+            notes=tuple(self.data.notes),
             l2=training.l2,
             l1=training.l1,
             standardized=training.standardized,

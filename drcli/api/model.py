@@ -47,6 +47,8 @@ class Model:
         How the run went: its `outcome`, `train_loss`, `history` and `validation`. Not saved.
     test, folds : Metrics or None
         The `loss`, `accuracy`, `auc` and `r2` on test data, and by cross-validation. Not saved.
+    notes : tuple of str
+        What was made of a frame, such as the columns that were left out. Not saved.
     l2, l1 : float
         The penalties, as given or as chosen.
     standardized : tuple of str
@@ -73,6 +75,7 @@ class Model:
     training: Training | None = field(default=None, repr=False)
     test: Metrics | None = field(default=None, repr=False)
     folds: Metrics | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = field(default=(), repr=False)
     l2: float = 0.0
     l1: float = 0.0
     standardized: tuple[str, ...] = field(default=(), repr=False)

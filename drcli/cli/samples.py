@@ -83,11 +83,11 @@ def data_rows(data: "Dataset") -> list[tuple[str, str]]:
     size = f"{counted(data.count, 'sample')}, {counted(data.schema.features, 'feature')}"
     rows, encoding = [("data", f"{data.name}: {size}")], data.schema.encoding
     if encoding and not encoding.is_plain:
-        gaps = sum(column.flagged for column in encoding.numeric)
-        kinds = f"{len(encoding.numeric):,} of numbers"
-        if gaps:
-            kinds += f" ({gaps:,} with gaps, filled and flagged)"
-        rows.append(("columns", f"{kinds}, {len(encoding.categorical):,} of categories"))
+        sizes = {"numeric": len(encoding.numeric), "categorical": len(encoding.categorical)}
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in sizes.items() if count)
+        if gaps := sum(column.flagged for column in encoding.numeric):
+            kinds += f"; gaps in {gaps:,} are filled and flagged"
+        rows.append(("columns", kinds))
     return rows + [("note", note) for note in data.notes]
 
 

@@ -1,13 +1,14 @@
 """Samples from a table, in a file or a frame: the role of each column, and its values."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from drcli.arrays import Array
+from drcli.edits import distinct_names
 from drcli.formats.samples import Dataset, Request, Role, RowKeys, Schema
 from drcli.formats.source import Location, Source
 from drcli.formats.table.opening import open_table
@@ -27,7 +28,7 @@ def read(source: Source, location: Location, request: Request) -> tuple[Dataset,
     """The samples, and the request without those of its files that are columns of this table."""
     known = [*request.columns.values(), request.categorical or ""]
     if request.like and request.like.names:
-        known.append(join_list(request.like.names[:3]))
+        known.append(join_list([name for name in request.like.names if not name.isdigit()][:3]))
     table, key = open_table(
         source, replace(request.selection, reserved=tuple(filter(None, known))), records=True
     )
@@ -52,16 +53,19 @@ def from_table(table: Table, request: Request) -> Dataset:
             if (column := _positions(names, [like.roles.get(role, "")])[0]) >= 0:
                 roles[role] = column
     if "labels" in request.roles and "labels" in request.open_roles and "labels" not in roles:
-        choices = listed([table.title(column) for column in range(table.width)], 30)
+        choices = listed([table.title(column) for column in _used(table)], 30)
         raise table.error(f"name the labels with --label-column, from {choices}")
     whole, notes = table, list[str]()
     # Predictions and groups must have one result for every row.
     rows = _sample_rows(table, index, notes) if "labels" in request.roles else None
     table = table if rows is None else table.take(rows)
     if like:
-        features, schema = _features_like(table, like, names, roles.values())
-        schema = replace(schema, roles={role: names[column] for role, column in roles.items()})
-        keys = index or _identifiers(table)
+        encoding, keys = _encoding_of(like), index or _identifiers(table)
+        features = _positions(names, encoding.names)
+        if missing := [repr(n) for n, c in zip(encoding.names, features, strict=True) if c < 0]:
+            raise table.error(f"there is no column {listed(missing)}; the model needs it")
+        titles = {role: names[column] for role, column in roles.items()}
+        schema = replace(like, encoding=encoding, roles=titles)
     else:
         features, schema, keys = _learn(table, request, roles, index, notes)
     assert schema.encoding
@@ -153,7 +157,7 @@ def _learn(
     selection = request.selection
     categorical = _select(table, request.categorical)
     columns, guessed = _candidates(table, request, [*roles.values(), *index], categorical)
-    titles = [readable(table.title(column)) for column in range(table.width)]
+    titles = _titles(table)
     keeps_all = selection.columns is not None or (selection.index or "").lower() == NO_COLUMNS
     encoding, features, left_out = learn_encoding(
         table, columns, titles, categorical=categorical, wanted=columns if keeps_all else ()
@@ -161,7 +165,7 @@ def _learn(
     empty = [c for c in left_out if table.counts[c, Kind.BLANK] == table.height]
     naming = sorted({*guessed, *left_out} - {*empty})
     for group, reason in (
-        (naming, "identifiers or free text (--index none uses them)"),
+        (naming, "identifiers or free text; --columns can list them"),
         (empty, "empty"),
     ):
         if group:
@@ -202,7 +206,7 @@ def _names_like(
 ) -> list[str]:
     """What the model calls each column. Without a header on both sides, that goes by position."""
     if like.names and table.headings:
-        return [readable(table.title(column)) for column in range(table.width)]
+        return _titles(table)
     label, used, wanted = like.roles.get("labels", ""), _used(table), _encoding_of(like).names
     taken = [*roles.values(), *index]
     if not like.layout and label.isdigit() and "labels" not in roles and len(used) > len(wanted):
@@ -224,34 +228,29 @@ def _names_like(
     )
 
 
-def _features_like(
-    table: Table, like: Schema, names: list[str], taken: Iterable[int]
-) -> tuple[list[int], Schema]:
-    encoding, names = _encoding_of(like), list(names)
-    for column in taken:
-        if names.count(names[column]) > 1:
-            names[column] = ""
-    features = _positions(names, encoding.names)
-    if missing := [repr(shown(n)) for n, c in zip(encoding.names, features, strict=True) if c < 0]:
-        raise table.error(f"there is no column {listed(missing)}; the model needs it")
-    return features, replace(like, encoding=encoding)
-
-
 def _encoding_of(like: Schema) -> Encoding:
     """A model that was not trained on a table takes bare numbers."""
+    if like.encoding:
+        return like.encoding
     names = like.names or [f"feature {number + 1}" for number in range(like.features)]
-    return like.encoding or Encoding([Numeric(name) for name in names])
+    return Encoding([Numeric(name) for name in distinct_names([list(names)], like.features)])
+
+
+def _titles(table: Table) -> list[str]:
+    """A name of its own for each column: a repeated one is numbered, as pandas does it."""
+    first = 1 - sum(kind == "index" for kind in table.declared.values())
+    titles = [readable(name) or f"column {at}" for at, name in enumerate(table.names, first)]
+    own = distinct_names([titles[1 - first :]], table.width)
+    return [""] * (1 - first) + own
 
 
 def _positions(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """Or -1. A repeated name is matched in order, and letter case counts only where it must."""
+    """Or -1. Letter case counts only where it must."""
     keys = [[comparable(name) for name in side] for side in (names, wanted)]
     if all(len({name.casefold() for name in side}) == len(set(side)) for side in keys):
         keys = [[name.casefold() for name in side] for side in keys]
-    places: dict[str, list[int]] = {}
-    for column, name in reversed(list(enumerate(keys[0]))):
-        places.setdefault(name, []).append(column)
-    return [places[name].pop() if name and places.get(name) else -1 for name in keys[1]]
+    position = {name: column for column, name in enumerate(keys[0]) if name}
+    return [position.get(name, -1) for name in keys[1]]
 
 
 def _sample_rows(table: Table, index: Collection[int], notes: list[str]) -> Array | None:

@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 
 from drcli.arrays import Array
-from drcli.formats.stored import BLOCK_BYTES, Block, StoredArray, Unpacked
+from drcli.formats.stored import BLOCK_BYTES, Block, Cached, StoredArray
 
 
 class ByRows(StoredArray):
-    """An array that is stored by columns. What is read piecemeal is turned once, into scratch."""
+    """An array stored by columns. What is read piecemeal is transposed into scratch."""
 
     fortran_order = True  # as `load` gives it
 
     def __init__(self, base: StoredArray) -> None:
         super().__init__(base.shape, base.dtype, base.name)
-        self._turned = Unpacked(base, (1, *base.shape[1:]))
-        self.working_bytes = self._turned.working_bytes
+        self._transposed = Cached(base, (1, *base.shape[1:]))
+        self.working_bytes = self._transposed.working_bytes
 
     def load(self) -> Array:
-        return self._turned.load()
+        return self._transposed.load()
 
     def read(self, key: slice | Block, out: Array | None = None) -> Array:
-        return self._turned.read(key, out)
+        return self._transposed.read(key, out)
 
     def fill(self, block: Block, out: Array) -> None:
         self.read(block, out)

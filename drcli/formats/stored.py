@@ -200,9 +200,6 @@ class Cached(StoredArray):
         self._cache.fill(block, out)
 
 
-Unpacked = Cached
-
-
 def elementwise(function: Callable[..., Array], dtype: np.dtype[Any], *arrays: Any) -> Any:
     """`function` of arrays of one shape: at once, or block by block if one of them is on disk."""
     if any(isinstance(array, StoredArray) for array in arrays):

@@ -117,7 +117,7 @@ class Encoding:
         """`columns` are the positions of `names` in the table."""
         count, levelled = len(self.numeric), len(self.categorical)
         width = count + len(self._flagged)
-        require_memory(8 * table.height * (width + levelled), f"the features of {table.name}")
+        require_memory(8 * table.height * (width + levelled), f"encoding {table.name}")
         numbers = np.zeros((table.height, width))
         codes = np.empty((table.height, levelled), np.int32)  # the feature that is 1, or -1
         # Neighbouring columns are read as one view.

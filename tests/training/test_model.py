@@ -79,6 +79,7 @@ def test_a_frame_gives_the_model_of_its_file(cli, read):
 
 
 def test_features_are_found_by_name(frame, model):
+    assert "left out customer" in model.notes[0]
     shuffled = frame.sample(frac=1, random_state=0)[frame.columns[::-1]]
     assert model.predict(shuffled).sort_index().equals(model.predict(frame))
     assert model.predict_proba(shuffled).index.equals(shuffled.index)
@@ -132,3 +133,9 @@ def test_a_damaged_encoding_is_refused(cli, model, encoding):
     model.save("a.npz")
     np.savez("b.npz", **dict(np.load("a.npz")) | {"encoding": encoding})
     assert_refused(cli("predict", "b.npz", CHURN), "b.npz is a damaged model")
+
+
+def test_a_series_is_one_feature_in_any_order(frame):
+    x = frame["months"].rename(None)
+    model = drcli.sgd(x, frame["spend"], **FIXED)
+    assert model.predict(x[::-1]).sort_index().equals(model.predict(x))

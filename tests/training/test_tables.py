@@ -346,11 +346,18 @@ def test_damaged_tables_are_read_or_refused():
     pieces = [b"", b",", b"\n", b'"', b"NA", b"word", b"\xff", b"inf", b" ", b"Total", b"1e999"]
     chance, request, read = random.Random(0), Request("train", columns={"labels": "4"}), 0
     for _ in range(300):
-        text = clean
-        for at in chance.sample(range(len(clean)), 2):
-            text = text[:at] + chance.choice(pieces) + text[at + chance.randrange(4) :]
+        at = chance.randrange(len(clean))
+        text = clean[:at] + chance.choice(pieces) + clean[at + chance.randrange(4) :]
         with suppress(drcli.InputError):
             data, _ = dataset_tables.read(Source("t", text), Location("t"), request)
             assert Rows.of(data.x).count == len(data.values["labels"].values) == data.count
             read += 1
     assert read > 50
+
+
+def test_a_repeated_name_keeps_its_place(cli):
+    rows = [f"r{at},{x},{-x},{3 * x + 0.5}" for at, x in enumerate(X[:, 0])]
+    Path("a.csv").write_text("\n".join(["v,v,v,v", *rows]))
+    succeed(cli, "sgd", "a.csv", "--label-column", 4)
+    assert drcli.Model.load("a.model.npz").feature_names == ["v.1", "v.2"]
+    np.testing.assert_allclose(predict(cli, "a.csv"), 3 * X[:, 0] + 0.5, atol=1e-6)

@@ -186,7 +186,8 @@ def test_chart_and_pivot_caches_go(opened, written):
         "xl/pivotCache/pivotCacheRecords1.xml": '<pivotCacheRecords count="1">'
         '<r><n v="3.61"/></r></pivotCacheRecords>',
         "xl/pivotCache/pivotCacheDefinition1.xml": "<pivotCacheDefinition>"
-        '<sharedItems maxValue="3.61"><n v="3.61"/><s v="3.61"/></sharedItems></pivotCacheDefinition>',
+        '<sharedItems maxValue="3.61"><n v="3.61"/><s v="3.61"/></sharedItems>'
+        "</pivotCacheDefinition>",
     }
     charted = replaced(
         saved(prepare=prepare, Pivot=[["Sum", 3.61]]), ("</numRef>", f"{cache}</numRef>")

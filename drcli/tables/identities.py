@@ -59,13 +59,20 @@ def find_derived(block: Array, names: Sequence[str]) -> dict[int, dict[int, int]
     for total, parts, signs in find_equations(searched.T, words.namings(names), names):
         terms = np.nan_to_num(block[:, [total, *parts]].astype(np.float64))
         is_exact = (np.abs(terms @ np.r_[-1, signs]) <= noise * np.abs(terms).sum(axis=1)).all()
-        flat = np.zeros(block.shape[1], np.int64)
-        for part, sign in zip(parts.tolist(), signs.tolist(), strict=True):
-            for leaf, own in derived.get(part, {part: 1}).items():
+        flat = np.zeros(block.shape[1], np.int64)  # the equation, in columns that are not derived
+        for term, sign in zip([total, *parts.tolist()], [-1, *signs.tolist()], strict=True):
+            for leaf, own in derived.get(term, {term: 1}).items():
                 flat[leaf] += sign * own
-        if not is_exact or total in derived or flat[total]:
+        if not is_exact or np.count_nonzero(flat) < 3:
             continue
-        derived[total] = {int(leaf): int(flat[leaf]) for leaf in np.flatnonzero(flat)}
+        if total in derived:  # its second equation defines another column, at best as a sum
+            columns = np.flatnonzero(flat)
+            is_positive = flat[columns] > 0
+            total = int(columns[(is_positive == (is_positive.mean() <= 0.5)).argmax()])
+        if abs(pivot := int(flat[total])) != 1:
+            continue
+        flat[total] = 0
+        derived[total] = {int(leaf): -pivot * int(flat[leaf]) for leaf in np.flatnonzero(flat)}
         for other in derived.values():
             sign = other.pop(total, 0)
             for leaf, own in derived[total].items() if sign else ():

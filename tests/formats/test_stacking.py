@@ -59,6 +59,14 @@ def test_subtotals_and_differences(cli, part, dtype, step):
         assert_rounded(values.astype(float), new[key].astype(float), float(step))
 
 
+def test_a_subtotal_that_stands_after_the_total(cli):
+    np.savez("a.npz", car=CAR, walk=WALK, bus=BUS, all=CAR + WALK + BUS, road=CAR + BUS)
+    run(cli, "round", "a.npz::*")
+    new = np.load("a.rounded.npz")
+    assert np.array_equal(new["road"], new["car"] + new["bus"])
+    assert np.array_equal(new["all"], new["road"] + new["walk"])
+
+
 def test_every_draw_adds_up_in_another_format(cli):
     np.savez("a.npz", car=CAR, bus=BUS, total=CAR + BUS)
     run(cli, "round", "a.npz::*", "--draws=4", "-o", "b.h5")

@@ -40,13 +40,21 @@ def selection(index: ColumnList, columns: ColumnList) -> Selection:
 def dataset(x: Any, request: Request, given: Mapping[Role, Any]) -> Dataset:
     """Each of the `given` is None, the name of a column of `x`, or a value for each sample."""
     columns = {role: str(v) for role, v in given.items() if isinstance(v, str | int)}
-    values = {role: v for role, v in given.items() if v is not None and role not in columns}
+    values = {r: _as_series(v) for r, v in given.items() if v is not None and r not in columns}
     names = {role: getattr(v, "name", None) for role, v in values.items()}
     supplied = {role: name if isinstance(name, str) else "" for role, name in names.items()}
     request = replace(request, columns=columns, supplied=supplied)
     found = _from_frame(x, request) if is_frame(x) else _from_array(x, request)
     matched = {role: _matched(v, role, x, found.keys) for role, v in values.items()}
     return found.completed(request, matched)
+
+
+def _as_series(values: Any) -> Any:
+    """So that other kinds of labelled vector keep their name and labels too."""
+    if is_frame(values) and values.shape[1:] == (1,):
+        return values[values.columns[0]]
+    is_xarray_vector = hasattr(values, "indexes") and len(values.indexes) == values.ndim == 1
+    return values.to_series() if is_xarray_vector else values
 
 
 def _from_frame(x: Any, request: Request) -> Dataset:

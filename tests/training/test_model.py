@@ -100,6 +100,8 @@ def test_series_are_matched_by_label(frame, index):
     np.testing.assert_allclose(found.coef, expected.coef, atol=1e-9)
     scores = found.scores(x, offset=other["shift"], index=index)
     np.testing.assert_allclose(scores, expected.scores(table), atol=1e-7)
+    labelled = drcli.sgd(x, **given | {"weights": other["w"].to_xarray()}, index=index, **FIXED)
+    np.testing.assert_allclose(labelled.coef, expected.coef, atol=1e-9)
     for name, series in given.items():
         with pytest.raises(drcli.InputError, match=f"nothing for row '{series.index[0]}'"):
             drcli.sgd(x, **given | {name: series.iloc[1:]}, index=index)
@@ -110,7 +112,7 @@ def test_series_are_matched_by_label(frame, index):
 @pytest.mark.parametrize("dtype", [bool, int, str, "category"])
 def test_predictions_compare_with_the_labels(frame, model, dtype):
     table = frame.assign(churned=(frame["churned"] == "yes").astype(int).astype(dtype))
-    for y in ("churned", table["churned"]):
+    for y in ("churned", table["churned"], table[["churned"]]):
         right = drcli.sgd(table, y, **FIXED).predict(table) == table["churned"].astype(object)
         assert right.mean() == (model.predict(frame) == frame["churned"]).mean()
 

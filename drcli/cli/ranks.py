@@ -63,7 +63,8 @@ def _join_once() -> "Session | str | None":
         if MPI.COMM_WORLD.size > 1:
             from drcli.cluster.session import Session
 
-            session = Session(_announce)
+            unfinished.outlive_sigkill()
+            session = Session(_announce, unfinished.abandon)
             signals.divert(session.raise_alarm)
             return session
         MPI.Finalize()

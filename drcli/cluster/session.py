@@ -22,7 +22,6 @@ from typing import NamedTuple, NoReturn
 from drcli import resources
 from drcli.cluster.mpi import MPI, MpiWorld
 from drcli.cluster.waiting import CALLING
-from drcli.formats import unfinished
 
 WATCH_SECONDS = 0.05
 SAME_FAILURE_SECONDS = 0.3
@@ -43,14 +42,17 @@ class Usage(NamedTuple):
 
 
 class Session:
-    """Every rank makes one, once. `announce` shows the failure that ends the job, at one rank."""
+    """Every rank makes one, once.
 
-    def __init__(self, announce: Callable[[Failure], None]) -> None:
+    When a failure ends the job, every rank calls `clean_up`, and one shows it with `announce`.
+    """
+
+    def __init__(self, announce: Callable[[Failure], None], clean_up: Callable[[], None]) -> None:
         everyone = MPI.COMM_WORLD
         self.world = MpiWorld(everyone.Dup())
         self._closing = MpiWorld(everyone.Dup())
         self._alarms = everyone.Dup()
-        self._announce = announce
+        self._announce, self._clean_up = announce, clean_up
         self._place = f"rank {everyone.rank} on {MPI.Get_processor_name()}"
         self._failure: Failure | None = None
         self._usage: Usage | None = None
@@ -59,7 +61,6 @@ class Session:
         resources.sharers.update(chain.from_iterable(node.allgather(resources.holdings())))
         # The work is split evenly, so threads beyond those of the poorest rank would gain nothing.
         self.cpus: int = everyone.allreduce(resources.available_cpus(), MPI.MIN)
-        unfinished.outlive_sigkill()
         self._watch = threading.Thread(target=self._keep_watch, daemon=True)
         self._watch.start()
         atexit.register(self._leave)
@@ -94,7 +95,7 @@ class Session:
         while not self._left.wait(WATCH_SECONDS):
             with CALLING:
                 if self._failure or self._alarms.Iprobe():
-                    unfinished.abandon()
+                    self._clean_up()
                     self._end(self._stop_all() if self.world.rank == 0 else self._await_stop())
 
     def _stop_all(self) -> int:

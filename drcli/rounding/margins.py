@@ -50,10 +50,14 @@ def without_repeats(families: Sequence[Sums]) -> list[Sums]:
     return list(found.values())
 
 
+def all_groupings(tensor: Tensor) -> list[Grouping]:
+    return [*map(tensor.positions, range(len(tensor.shape))), *tensor.groupings]
+
+
 def find_grouping(tensor: Tensor, name: int | str) -> Grouping | None:
     """An axis by its name or number, or a grouping by its name."""
     count, wanted = len(tensor.shape), comparable(name)
-    candidates = [*map(tensor.positions, range(count)), *tensor.groupings]
+    candidates = all_groupings(tensor)
     if isinstance(name, str):
         for spelled in (comparable, lambda text: comparable(text).casefold().removesuffix("s")):
             for grouping in candidates:

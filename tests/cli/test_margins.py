@@ -97,6 +97,8 @@ def test_with_totals_adds_every_kept_margin_to_a_long_table(cli):
     ("second", "message"),
     [
         ("sex,n\nM,40\nF,60\nTotal,100\n", None),
+        ("gender,n,remarks\nM,40,about\nF,60,\n", None),
+        ("gender,region,n\nF,N,70\nF,S,30\n", "gender is no axis or grouping"),
         ("sex,n\nM,40\nF,61\n", "in all, regions.csv adds up to 100 and second.csv to 101"),
         ("sex,n\nM,100\n", "second.csv has no target for sex 'F'"),
         ("sex,n\nM,40\nW,60\n", "line 3, column sex has 'W'"),

@@ -19,7 +19,7 @@ from drcli.formats.table import output
 from drcli.formats.table.opening import open_table
 from drcli.formats.wanted import Listed, Wanted
 from drcli.selection import Selection
-from drcli.table import Edit, Kind, Table, by_appearance, counted
+from drcli.table import Edit, Kind, Table, by_appearance, counted, near_matches
 from drcli.tables import Layout, find_layout
 from drcli.tables.conversion import as_table, as_tensor
 from drcli.tables.rounded import Rounded, read_table
@@ -74,6 +74,7 @@ def _tabulated(source: Source, selection: Selection) -> Document:
     tensor = tabulate(table, replace(selection, columns=column or selection.columns))
     assert table.format
     notes = [f"tabulated from {counted(table.height, 'row')}"]
+    notes += [slip for labels in tensor.labels for slip in near_matches(labels or ())]
     return Document(source.name, table.format, [tensor], notes, main_key=tensor.key)
 
 

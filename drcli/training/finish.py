@@ -58,10 +58,8 @@ def at_noise_floor(
         return None
     if loss >= allowance:
         # Only a whitened step sees what correlation has hidden from the Hogwild stage.
-        too_wide = problem.samples.features > MOST_WHITENED_FEATURES
-        if too_wide or work_to_build(problem, Detail.SHARED) == math.inf:
+        if problem.samples.features > MOST_WHITENED_FEATURES or not minimiser.whiten():
             return None
-        minimiser.build(Detail.SHARED)
         minimiser.step()
         if loss - minimiser.point.objective >= allowance:
             return None
@@ -85,7 +83,8 @@ def finish(problem: Problem, start: Start, weights: Array, monitor: Monitor) -> 
             moving = minimiser.step()
     except CutShortError as error:
         outcome = error.outcome
-    best = best._replace(outcome=outcome or Outcome.CONVERGED)
+    outcome = outcome or (Outcome.STALLED if minimiser.stalled else Outcome.CONVERGED)
+    best = best._replace(outcome=outcome)
     if best.outcome in (Outcome.CONVERGED, Outcome.SEPARATED):
         return _smallest_equivalent(minimiser, start, best, monitor.threads)
     return best

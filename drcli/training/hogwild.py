@@ -144,7 +144,7 @@ def _choose_pace(
     else:
         sweep = min(512, samples.count / 16)
     alone, together = _boldness(problem)
-    reach = 3 * alone if problem.is_classifier else 1.0
+    reach = {"squared": alone, "poisson": 1.0}.get(problem.loss, 3 * alone)
     return native.Pace(
         workers,
         reach=reach,

@@ -62,7 +62,7 @@ class Minimiser:
         self._values: list[float] = []  # since the smoothing or the Hessian's detail changed
         self._objectives: list[float] = []  # the best so far, at each step
         self._spent = self._spent_at_build = 0.0
-        self._doubts = 0
+        self._doubts, self.stalled = 0, False
         self.point = self.evaluate(balanced(problem, weights))
         if not (math.isfinite(self.point.objective) and np.isfinite(self.point.gradient).all()):
             problem.samples.require_finite()
@@ -124,6 +124,13 @@ class Minimiser:
         if self.problem.centre is not None:  # the first, from a few rows, may hold an outlier
             self.problem = replace(self.problem, centre=self.hessian.mean)
         return self.hessian
+
+    def whiten(self) -> bool:
+        """Let the next steps see through correlation, if there is room for a matrix."""
+        if self.hessian and self.hessian.detail:
+            return True
+        possible = work_to_build(self.problem, Detail.SHARED) < math.inf
+        return possible and bool(self.build(Detail.SHARED))
 
     def _hessian_at(self, problem: Problem, point: Point, detail: Detail) -> Hessian:
         return Hessian(problem, point.weights, point.curvature, detail, self._monitor.threads)
@@ -216,9 +223,15 @@ class Minimiser:
         step = self._find_step(self.point, self.hessian)
         trial, overrated = self._try(self.problem, self.point, self.hessian, step)
         self._doubts += 1
-        if overrated is None or self._doubts > MOST_DOUBTS:
-            self.point = min(self.point, trial, key=lambda point: point.objective)
+        if self._doubts > MOST_DOUBTS:
+            self.stalled = self.problem.loss != "hinge"  # whose corners always leave some doubt
             return False
+        if overrated is None:
+            # A fall in a straight line shows that rounding has spoilt the Hessian.
+            suspect = detail == Detail.EXACT and step.descent < -1e-12 * self.point.smoothed
+            further = self._extend(trial, step.descent) if suspect else trial
+            self.point = min(self.point, further, key=lambda point: point.smoothed)
+            return further is not trial
         if self._is_stale:
             # Until a new Hessian is due, further steps may let the duality gap settle it.
             if (self.problem.l1 or self.problem.l2) and trial.smoothed < self.point.smoothed:

@@ -12,6 +12,7 @@ class Outcome(StrEnum):
     """Why training ended."""
 
     CONVERGED = "converged"
+    STALLED = "stalled"  # the steps gain next to nothing, but the optimum is not confirmed
     SEPARATED = "separated"  # no penalty and no training error, so no optimum exists
     NOISE_FLOOR = "noise-floor"  # no penalty, and what is left to gain is overfitting
     TARGET = "target"

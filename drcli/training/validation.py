@@ -61,7 +61,7 @@ def choose_penalties(
             weak = 0.0 if problem.loss == "squared" else float(f"{WEAK_PRIOR / count:.2g}")
             choice = choice._replace(problem=_with_penalty(choice.problem, name, weak))
             continue
-        penalties = _penalties(folds[0].minimiser, name, trace, count)
+        penalties = list(_penalties(folds[0].minimiser, name, trace, count))
         found = _follow_path(choice.problem, folds, name, penalties, count)
         choice = found._replace(trials=choice.trials + found.trials)
     return choice
@@ -170,27 +170,29 @@ def _penalties(minimiser: Minimiser, name: str, trace: float, count: int) -> Ite
 
 
 def _follow_path(
-    problem: Problem, folds: list[_Fold], name: str, penalties: Iterator[float], count: int
+    problem: Problem, folds: list[_Fold], name: str, penalties: list[float], count: int
 ) -> Choice:
     total = sum(fold.held_out.total_weight for fold in folds)
-    trials: list[Trial] = []
-    best, least = Choice(problem, None, trials), math.inf
-    for penalty in penalties:
-        problem = _with_penalty(problem, name, penalty)
+    best, least = Choice(problem, None, []), math.inf
+    while penalties:
+        problem = _with_penalty(problem, name, penalty := penalties.pop(0))
         loss = sum(fold.held_out_loss(problem) for fold in folds) / total
-        if not math.isfinite(loss):
-            continue
-        trials.append(Trial(name, penalty, loss))
+        if math.isfinite(loss):
+            best.trials.append(Trial(name, penalty, loss))
         if loss < least:
-            weights = sum(fold.minimiser.point.weights for fold in folds) / len(folds)
-            best, least = Choice(problem, np.asarray(weights), trials), loss
-        latest = [trial.loss for trial in trials[-PATIENCE - 1 :]]
-        if len(trials) <= 2 * PATIENCE:
+            weights = np.mean([fold.minimiser.point.weights for fold in folds], axis=0)
+            best, least = Choice(problem, weights, best.trials), loss
+        if len(best.trials) <= 2 * PATIENCE or len(penalties) < 2:
             continue
-        risen = min(latest[1:]) > least and latest[-1] > least * (1 + CLEAR_RISE)
-        gain = latest[-2] - loss
+        latest = [trial.loss for trial in best.trials[-PATIENCE:]]
         slight = LEAST_CLASSIFIER_GAIN / total if problem.is_classifier else LEAST_GAIN * least
-        level = 0 <= gain < slight and penalty * count < 1 and name == "l2"
-        if risen or level:
+        if name == "l2" and penalty * count < 1 and 0 <= latest[-2] - loss < slight:
             break
+        if min(latest) > least and loss > least * (1 + CLEAR_RISE):
+            # A signal in the difference of two like features shows only at a very weak penalty.
+            if name == "l1" or count < 2 * problem.weight_count:
+                break
+            del penalties[:-1]
+            for fold in folds:
+                fold.minimiser.whiten()
     return best

@@ -62,8 +62,7 @@ def make_hard(kind, loss, seed, count=500, features=5):
 
 def train(x, y, loss, *, weights=None, offset=None, hooks=None, **settings):
     """The optimiser alone, with no model around its weights."""
-    amounts = loss in ("squared", "poisson")
-    targets = labels.Targets(loss, y.astype(float)) if amounts else labels.encode(y, loss)
+    targets = labels.encode(labels.SampleLabels(y), loss)
     data = Data(x, targets, weights, offset)
     return fit.fit(data, Settings(**{"seed": 1, **settings}), hooks=hooks or Hooks())
 

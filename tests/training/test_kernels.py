@@ -9,14 +9,24 @@ from scipy import sparse
 import drcli
 from drcli.binding import training as native
 from drcli.binding.job import SUPPORTED_ISAS
-from drcli.training.gram import Cholesky, Gram
+from drcli.training.cholesky import Cholesky
+from drcli.training.hessian import Detail, Hessian
 from drcli.training.problem import Problem, run_pass
 from drcli.training.rows import Rows
-from drcli.training.samples import as_samples
+from drcli.training.samples import as_samples, dense_rows
 from drcli.training.scaling import precondition
 from tests.training.problems import LOSSES, loss_and_slopes
 
+
+def coded(x):
+    """The last columns must hold only 0 and 1."""
+    stored = x.shape[1] // 2
+    codes = np.where(x[:, stored:], np.arange(stored, x.shape[1]), -1).astype(np.int32)
+    return native.Samples(x[:, :stored].astype(np.float64), x.shape[1], codes=codes)
+
+
 FORMS = {
+    "coded": coded,
     "uint8": lambda x: x.astype(np.uint8),
     "float32": lambda x: x.astype(np.float32),
     "float64": lambda x: x.astype(np.float64),
@@ -26,8 +36,9 @@ FORMS = {
 
 def random_problem(loss, form, features, outputs, count=75):
     rng = np.random.default_rng(features)
-    outputs = 1 if loss == "squared" else max(outputs, 2 * (loss == "softmax"))
+    outputs = 1 if loss in ("squared", "poisson") else max(outputs, 2 * (loss == "softmax"))
     x = rng.integers(0, 9, (count, features)) * (rng.random((count, features)) < 0.7)
+    x[:, features // 2 :] = x[:, features // 2 :] > 6
     y = rng.integers(0, max(outputs, 2), count).astype(np.uint8)
     rows = Rows.of(FORMS[form](x))
     problem, _ = precondition(Problem(samples=rows, targets=y, loss=loss, outputs=outputs), rows)
@@ -36,10 +47,10 @@ def random_problem(loss, form, features, outputs, count=75):
 
 @pytest.mark.parametrize("isa", SUPPORTED_ISAS)
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", [*LOSSES, "poisson"])
 def test_pass_matches_numpy(monkeypatch, loss, form, isa):
     monkeypatch.setenv("DRCLI_ISA", isa)
-    for features, outputs in [(1, 1), (7, 3), (31, 4), (32, 5), (70, 10), (1700, 5)]:
+    for features, outputs in [(1, 1), (7, 3), (31, 4), (32, 5), (70, 40), (1700, 5)]:
         x, y, problem, weights = random_problem(loss, form, features, outputs)
         scores = x @ weights[:-1] + weights[-1]
         value, slopes = loss_and_slopes(loss, scores, y)
@@ -56,7 +67,7 @@ def test_pass_matches_numpy(monkeypatch, loss, form, isa):
 
 
 @pytest.mark.parametrize("form", ["float64", "sparse"])
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", [*LOSSES, "poisson"])
 def test_gradient_agrees_with_finite_differences(loss, form):
     _, y, problem, weights = random_problem(loss, form, 5, 3)
     multipliers = np.random.default_rng(0).random((len(y), problem.outputs))
@@ -67,6 +78,32 @@ def test_gradient_agrees_with_finite_differences(loss, form):
         nudge[index] = 1e-5
         up, down = (run_pass(problem, weights + s * nudge, 1).smoothed for s in (1, -1))
         assert (up - down) / 2e-5 == pytest.approx(gradient[index], abs=1e-5)
+
+
+@pytest.mark.parametrize("isa", SUPPORTED_ISAS)
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("loss", "features"), [("softmax", 9), ("logistic", 21), ("poisson", 40)])
+def test_the_exact_hessian_inverts_a_change_of_the_gradient(monkeypatch, loss, features, form, isa):
+    monkeypatch.setenv("DRCLI_ISA", isa)
+    monkeypatch.setattr(native, "WORK_PER_THREAD", 1)
+    x, y, problem, weights = random_problem(loss, form, features, 3, count=1500)
+    np.testing.assert_array_equal(dense_rows(problem.samples.source, np.arange(5)), x[:5])
+    problem = replace(problem, sample_weights=np.arange(len(y)) % 3 / 1.0)
+    step = np.random.default_rng(0).standard_normal(weights.shape) * 1e-5
+    step -= step.mean(axis=1, keepdims=True) * (loss == "softmax")
+    curvature = np.empty(len(y))
+    after, before, _ = (run_pass(problem, weights + s * step, 1, curvature) for s in (1, -1, 0))
+    hessian = Hessian(problem, weights, curvature, Detail.EXACT, threads=3)
+    found = hessian.solve((after.gradient - before.gradient) / 2)
+    np.testing.assert_allclose(found, step, atol=2e-9)
+
+
+def test_a_gram_matrix_of_unsorted_and_repeated_entries():
+    x = sparse.csr_array(([1.0, 2, 3, 4, 5, 6], [2, 0, 2, 1, 0, 0], [0, 3, 6]), (2, 3))
+    grams = native.Grams(np.array([3, 0, 1, 2]), np.array([0.5, 0, 0]), dense_slots=2, count=1)
+    grams.add(0, as_samples(x), np.array([2.0, -1]), threads=1)
+    rows = np.array([[1, 1.5, 0, 4], [1, 10.5, 4, 0]])
+    assert np.array_equal(np.tril(grams.sums[0, :4, :4]), np.tril(rows.T * [2, -1] @ rows))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -136,14 +173,11 @@ def test_thinned_steps_are_unbiased(monkeypatch, outputs, isa):
     np.testing.assert_allclose((weights - moved) / (1e-12 * samples), gradient, atol=3e-3)
 
 
-@pytest.mark.parametrize("side", [1, 255, 600])
+@pytest.mark.parametrize("side", [1, 95, 300])
 def test_cholesky_by_panels_solves(side):
     rng = np.random.default_rng(side)
     rows, wanted = rng.standard_normal((2 * side, side)), rng.standard_normal((side, 3))
-    gram = Gram(side)
-    for part in np.array_split(rows, 2):
-        gram.add_rows(part)
-    gram.add_diagonal(np.arange(side))
-    matrix, factor = rows.T @ rows + np.diag(np.arange(side)), Cholesky(gram, 0)
-    np.testing.assert_allclose(factor.solve(matrix @ wanted), wanted, atol=1e-9)
-    assert 0.999 < factor.least_eigenvalue() / np.linalg.eigvalsh(matrix)[0] < 3
+    gram, extra = rows.T @ rows, np.arange(side)
+    factor = Cholesky(np.tril(gram), extra, np.ones(side, bool), 1e-14)
+    np.testing.assert_allclose(factor.solve((gram + np.diag(extra)) @ wanted), wanted, atol=1e-9)
+    assert not factor.null_space(4).size

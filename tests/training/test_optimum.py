@@ -90,7 +90,7 @@ def test_a_feature_that_the_measured_rows_miss(loss):
 def test_without_an_intercept():
     x, y = make("scaled", "squared")
     x = x[:, [0, 4, 5, 6, 7]]
-    model = drcli.sgd(x, y, intercept=False, seed=0)
+    model = drcli.sgd(x, y, l2=0, intercept=False, seed=0)
     assert model.intercept.tolist() == [0]
     best = np.linalg.lstsq(x / x.std(axis=0), y)[1][0] / (2 * len(y))
     assert model.training.train_loss == pytest.approx(best, rel=1e-4)
@@ -109,7 +109,7 @@ def test_least_squares_to_the_posters_ratio_within_three_epochs():
 def test_separable_data_stops_at_a_useful_model(loss):
     x = np.random.default_rng(0).standard_normal((600, 5))
     y = x[:, 0] + x[:, 1] > 0.5
-    model = drcli.sgd(x[:400], y[:400], loss=loss, seed=0)
+    model = drcli.sgd(x[:400], y[:400], loss=loss, l2=0, seed=0)
     assert model.training.outcome in ("separated", "converged")
     assert (model.predict(x[:400]) == y[:400]).all()
     assert np.mean(model.predict(x[400:]) == y[400:]) > 0.96
@@ -121,7 +121,7 @@ def test_mnist(mnist, threads, partition):
     held_out = {"test": mnist["X_test"], "test_labels": mnist["y_test"]}
     options = {"threads": threads, "partition": partition, "seed": 0}
     training = drcli.sgd(mnist["X_train"], mnist["y_train"], **held_out, **options).training
-    assert training.test_accuracy >= 0.92
+    assert training.test_accuracy >= 0.92 and not training.validation
     assert training.history[-1].samples <= 20 * 60_000
 
 
@@ -134,7 +134,7 @@ def test_a_large_classifier_goes_on_while_correlation_hides_signal(plain_signal)
     scores[:, :5] += plain_signal * common
     y = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
     held_out = {"test": x[13_000:], "test_labels": y[13_000:]}
-    training = drcli.sgd(x[:13_000], y[:13_000], seed=0, **held_out).training
+    training = drcli.sgd(x[:13_000], y[:13_000], l2=0, seed=0, **held_out).training
     assert training.outcome == "converged"
     assert training.test_accuracy > 0.65
 
@@ -148,17 +148,17 @@ def test_a_sparse_feature_far_from_zero_is_used(loss, offset, spread):
     y = y if loss == "squared" else (y > 0).astype(int)
     least = optimum(x, y, loss)
     x[:, 0] = offset + spread * x[:, 0]
-    model = drcli.sgd(sparse.csr_array(x), y, loss=loss, seed=1)
+    model = drcli.sgd(sparse.csr_array(x), y, loss=loss, l2=0, seed=1)
     assert objective(x, y, loss, model.coef, model.intercept) == pytest.approx(least, rel=0.01)
 
 
-@pytest.mark.parametrize("difference", [0.1, 0.001])  # the second is too fine for float32 products
-def test_wide_data_does_not_hide_a_correlated_pair(difference):
+@pytest.mark.parametrize(("difference", "l2"), [(0.1, "auto"), (0.001, 0)])
+def test_wide_data_does_not_hide_a_correlated_pair(difference, l2):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((17_000, 1700), np.float32)
     y = 3 * x[:, 1] + 2 * x[:, 2] + rng.logistic(size=len(x)) > 0
     x[:, 1] = x[:, 0] + difference * x[:, 1]
-    model = drcli.sgd(x[:15_000], y[:15_000], seed=1)
+    model = drcli.sgd(x[:15_000], y[:15_000], l2=l2, seed=1)
     assert np.mean(model.predict(x[15_000:]) == y[15_000:]) > 0.8
 
 

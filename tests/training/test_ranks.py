@@ -38,7 +38,7 @@ def train_on(mpiexec, monkeypatch, tmp_path):
 
 def test_every_loss_reaches_the_optimum_from_sorted_rows(train_on):
     ways = [
-        ("scaled", {}, {"partition": "correlation", "place": "memory"}),
+        ("scaled", {"l2": 0}, {"partition": "correlation", "place": "memory"}),
         ("correlated", {"l1": 3e-3}, {"place": "disk"}),
         ("sparse", {"l2": 1e-3}, {"partition": "correlation", "threads": 2}),
     ]
@@ -65,7 +65,7 @@ def test_stochastic_steps_alone_come_close(train_on):
         "sign": {"update": "sign", "batch": 64, "threads": 2},
         "dependent": {"update": "dependent-sign", "batch": 64, "place": "disk"},
     }
-    common = {"epochs": 10, "test": x[:2], "test_labels": y[:2], "measure_partition": True}
+    common = {"l2": 0, "epochs": 10, "test": x[:2], "test_labels": y[:2], "measure_partition": True}
     models = train_on(3, {name: (x, y, common | options) for name, options in ways.items()})
     best = drcli.sgd(x, y).training.train_loss
     for name, model in models.items():

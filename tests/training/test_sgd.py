@@ -74,14 +74,14 @@ def test_the_data_is_neither_copied_nor_changed(dtype):
     y = x[:, 0] > 100
     x.flags.writeable = False
     tracemalloc.start()
-    drcli.sgd(x, y, epochs=1).predict(x)
+    drcli.sgd(x, y, l2=0, epochs=1).predict(x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.size / 2
 
 
 @pytest.mark.parametrize("isa", SUPPORTED_ISAS)
-@pytest.mark.parametrize("options", [{}, {"epochs": 2}, {"plain": True}], ids=str)
+@pytest.mark.parametrize("options", [{"l2": 0}, {"epochs": 2}, {"plain": True}], ids=str)
 def test_a_seed_reproduces_one_thread(monkeypatch, isa, options):
     monkeypatch.setenv("DRCLI_ISA", isa)
     x, y = make("correlated", "softmax")

@@ -64,7 +64,7 @@ def test_an_epoch_steps_on_each_sample_once(group_of):
     assert seen[:count] != seen[count:]
 
 
-@pytest.mark.parametrize("penalties", [{}, {"l2": 1e-3}, {"l1": 3e-3}], ids=str)
+@pytest.mark.parametrize("penalties", [{"l2": 0}, {"l2": 1e-3}, {"l1": 3e-3}], ids=str)
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("kind", ["scaled", "correlated"])
 def test_a_file_sorted_by_label_reaches_the_optimum(kind, loss, penalties):
@@ -125,7 +125,7 @@ def test_a_stop_does_not_wait_for_a_pass(after):
             source.rows_read = 0
             stop.set()
 
-    model = sgd_with_hooks(source, y, seed=0, stop=stop, progress=watch)
+    model = sgd_with_hooks(source, y, l2=0, seed=0, stop=stop, progress=watch)
     assert model.training.outcome == "stopped"
     assert objective(x, y, "softmax", model.coef, model.intercept) < np.log(3)
     assert source.rows_read <= len(x)  # the block in flight, with the gaps between its runs

@@ -13,11 +13,16 @@ import os
 # A BLAS thread that spins after a peer's call would take a core from the next run.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+import json
 import math
 import multiprocessing
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 from benching import headline, paragraph, parser_for, region, table
@@ -32,6 +37,7 @@ from drcli.formats.source import Location
 
 IMAGE_KEYS = ("X_train", "y_train", "X_test", "y_test")
 PEER_SECONDS = 10
+FRESH_CASES = ("Least squares", "MNIST", "IMDB")
 LARGE_ENTRIES = 10**7  # of a sparse matrix, which then gets fewer runs
 
 
@@ -65,6 +71,29 @@ def least_within(limit, values):
     while reader.poll():
         found.append(reader.recv())
     return min(found)
+
+
+def in_fresh_processes(x, y, options, turns):
+    """The median `compute` that the command reports, which includes all that is done only once."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(f"{folder}/y.npy", y)
+        data = "x.npz" if sparse.issparse(x) else "x.npy"
+        (sparse.save_npz if sparse.issparse(x) else np.save)(f"{folder}/{data}", x, False)
+        command = [sys.executable, "-m", "drcli", "sgd", data, "--labels", "y.npy", "--force", "-q"]
+        for name, value in options.items():
+            if isinstance(value, np.ndarray):
+                np.save(f"{folder}/{name}.npy", value)
+                value = f"{name}.npy"
+            flag = name.replace("_", "-")
+            command += [f"--no-{flag}"] if value is False else [f"--{flag}", str(value)]
+        seconds = []
+        for seed in range(turns):
+            more = ["--threads", "2", "--seed", str(seed), "--report", "r.json"]
+            subprocess.run([*command, *more], cwd=folder)
+            report = json.loads(Path(folder, "r.json").read_text())
+            reached = report["outcome"] == "target"
+            seconds.append(report["seconds"]["compute"] if reached else math.inf)
+        return statistics.median(seconds)
 
 
 def centred(x, test):
@@ -140,6 +169,12 @@ class Bench:
         whole = statistics.median(r.compute_seconds for r in self.runs(x, y, threads=2, **options))
         times = (1e3 * seconds for seconds in (peer_seconds, one, two))
         self.rows.append([case, peer, *times, peer_seconds / two, 1e3 * whole])
+        if case.startswith(FRESH_CASES):
+            fresh = in_fresh_processes(x, y, goal | options, len(self.seeds))
+            self.notes.append(
+                f"{case}, as a command in a fresh process: {1e3 * fresh:.1f} ms of `compute`, "
+                f"{peer_seconds / fresh:.2g} times faster than the peer."
+            )
 
     def ratios(self, *cases):
         return [row[-2] for row in self.rows if row[0].startswith(cases)]
@@ -223,7 +258,7 @@ class Bench:
 
     def scaling(self, x, y):
         one, two = (
-            min(run.compute_seconds for run in self.runs(x, y, threads=threads, epochs=5))
+            min(run.compute_seconds for run in self.runs(x, y, threads=threads, l2=0, epochs=5))
             for threads in (1, 2)
         )
         split = min(timed(drcli.partition, x, 8, seed=seed, threads=2)[0] for seed in self.seeds)

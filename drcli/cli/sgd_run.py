@@ -28,6 +28,7 @@ from drcli.training.request import Hooks, Settings
 TARGET_MISSED = 1
 _ENDINGS = {
     Outcome.CONVERGED: "converged",
+    Outcome.STALLED: "stalled, and may not have converged; look for extreme values in the data",
     Outcome.SEPARATED: "separated the classes (--l2 would keep the weights small)",
     Outcome.NOISE_FLOOR: "stopped once the gains were as small as overfitting (--epochs goes on)",
     Outcome.TARGET: "reached the target",

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from drcli.resources import require_memory, spare_memory
 from drcli.training import groups, hessian
 from drcli.training.problem import Problem

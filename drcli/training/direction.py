@@ -101,7 +101,7 @@ class _Lasso(NamedTuple):
             settled = native.solve_lasso(*self, least_gain, MOST_SWEEPS)
 
     def _solve_active(self) -> tuple[float, bool]:
-        """A Newton step in the weights that are not zero: its gain, and whether a sign blocked it."""
+        """A Newton step in the nonzero weights: its gain, and whether a sign blocked it."""
         active = np.flatnonzero((self.weights != 0) | (self.l1 == 0))
         own, rows, l1 = self.weights[active], self.matrix[active], self.l1[active]
         block, slope = rows[:, active], self.slope[active] + l1 * np.sign(own)

@@ -11,7 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from drcli.arrays import Array
-from drcli.training.hessian import FINAL_CHECK_WORK, Detail, Hessian, balanced, uncentre, work_to_build
+from drcli.training.hessian import (
+    FINAL_CHECK_WORK,
+    Detail,
+    Hessian,
+    balanced,
+    uncentre,
+    work_to_build,
+)
 from drcli.training.monitor import Monitor
 from drcli.training.newton import COSTLY_PASS_WORK, Minimiser
 from drcli.training.problem import EXACT_FIT_RATIO, CutShortError, Problem, Start, objective

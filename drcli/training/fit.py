@@ -81,8 +81,8 @@ def _test_problem(test: Data, train: Problem, settings: Settings) -> Problem:
             f"there are {problem.samples.features:,} features, but {features:,} in the training "
             "data; give both the same columns"
         )
-    unscaled = {"centre": np.zeros(features), "scale": np.ones(features)}
-    return replace(problem, loss=train.loss, outputs=train.outputs, **unscaled)
+    centre, scale = np.zeros(features), np.ones(features)
+    return replace(problem, loss=train.loss, outputs=train.outputs, centre=centre, scale=scale)
 
 
 def _check(problem: Problem, settings: Settings, test: Data | None, ranks: int) -> None:

@@ -296,7 +296,7 @@ def _chances(scores: Array) -> Array:
 
 
 def _curvatures(problem: Problem, scores: Array, places: Selection) -> Array:
-    """The second derivative of a loss with several outputs in each score, as in native/sgd/loss.h."""
+    """The second derivatives of a loss with several outputs, as in native/sgd/loss.h."""
     if problem.loss == "hinge":
         slopes = hinge_slopes(problem, scores, places)
         return np.where(slopes < 1, (slopes > 0) / problem.smoothing, 1e-3)

@@ -16,7 +16,14 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.training.direction import proximal_step, quasi_newton_step, steepest_slope
-from drcli.training.hessian import FINAL_CHECK_WORK, Detail, Hessian, balanced, centre, work_to_build
+from drcli.training.hessian import (
+    FINAL_CHECK_WORK,
+    Detail,
+    Hessian,
+    balanced,
+    centre,
+    work_to_build,
+)
 from drcli.training.monitor import Monitor
 from drcli.training.problem import CutShortError, Problem, dot, hinge_slopes, penalty, run_pass
 from drcli.training.record import Outcome
@@ -48,7 +55,7 @@ class Step(NamedTuple):
 
 
 class Minimiser:
-    """A `rough` one is for comparing penalties: it leaves out the tests that confirm convergence."""
+    """A `rough` one is for comparing penalties: it does not confirm convergence."""
 
     def __init__(
         self, problem: Problem, weights: Array, monitor: Monitor, *, rough: bool = False
@@ -93,7 +100,7 @@ class Minimiser:
     def step(self) -> bool:
         """Move to a lower point or to a better Hessian, or return False on convergence."""
         point = self.point
-        self._objectives.append(min(self._objectives[-1:] + [point.objective]))
+        self._objectives.append(min([*self._objectives[-1:], point.objective]))
         proven_gap = PROOF_CREDIT * self.tolerance * point.objective
         corner_gap = 0 if self._rough else point.losses.corner_gap
         sharp_enough = corner_gap <= max(proven_gap, LEAST_CORNER_GAP * point.objective)

@@ -19,7 +19,9 @@ EPOCHS = 10
 CAUTION = {"squared": 0.5, "logistic": 1.0, "hinge": 0.25, "softmax": 1.0, "poisson": 0.5}
 
 
-def train(problem: Problem, _: Geometry, start: Start, groups: Groups, monitor: Monitor) -> Result:
+def train(
+    problem: Problem, geometry: Geometry, start: Start, groups: Groups, monitor: Monitor
+) -> Result:
     settings = monitor.settings
     rate = settings.rate or _default_rate(problem, monitor.threads)
     while not (result := _attempt(problem, start, groups, monitor, rate)):

@@ -17,9 +17,8 @@ _BLOCK_ENTRIES = 1 << 18
 def as_samples(x: Any) -> Samples:
     """Axes after the first are flattened, and a vector is one feature."""
     if isinstance(x, Samples):
-        samples = x
-    else:
-        samples = _from_sparse(x) if is_sparse(x) else _from_dense(x)
+        return x
+    samples = _from_sparse(x) if is_sparse(x) else _from_dense(x)
     if not samples.count or not samples.features:
         shape = f"{samples.count} samples and {samples.features} features"
         raise InputError(f"the data has {shape}; it needs at least one of each")
@@ -122,7 +121,7 @@ def first_unusable(samples: Samples) -> tuple[int, int, str] | None:
         if np.isnan(flat[at]):
             problem = "is blank or NaN; fill it in, or drop its row or column"
         if samples.starts is None or samples.columns is None:
-            return *divmod(at, samples.values.shape[1]), problem
+            return *divmod(at, int(samples.values.shape[1])), problem
         row = int(np.searchsorted(samples.starts, at, "right")) - 1
         return row, int(samples.columns[at]), problem
     return None

@@ -80,7 +80,9 @@ def _scale_sparse(problem: Problem, samples: Rows) -> _Scaling:
     """Features of about the usual size share one scale, which spares a lookup for each entry."""
     wanted = int(MEASURED_ENTRIES / max(samples.row_entries, 1))
     rows = spread_rows(samples.count, min(max(wanted, SPECTRUM_ROWS), MEASURED_ROWS))
-    found = _finite_moments(samples, rows, None if samples.compressed else np.zeros(samples.features))
+    found = _finite_moments(
+        samples, rows, None if samples.compressed else np.zeros(samples.features)
+    )
     seen = np.flatnonzero(found.largest > SMALLEST_SPREAD[8])
     squares, nonzeros = found.squares.take(seen), found.nonzeros.take(seen)
     size = np.sqrt(squares / nonzeros)

@@ -20,11 +20,11 @@ from drcli.training.request import Data
 from drcli.training.spread import standard_scales
 
 FOLDS, FOLDS_OF_FEW_SAMPLES, FEW_SAMPLES = 5, 10, 500
-ENOUGH_HELD_OUT = 20_000
+ENOUGH_HELD_OUT = 10_000
 SAMPLES_PER_WEIGHT_IF_PLENTIFUL = 200
-CHEAP_PASS_WORK, FOLDS_WORK = 3e6, 25e6  # in the units of `Samples.row_work`
+CHEAP_PASS_WORK, FOLDS_WORK = 3e6, 15e6  # in the units of `Samples.row_work`
 MOST_PASSES = 100  # for one fit
-FOLD_MATRIX_BYTES = 1 << 29
+FOLD_MATRIX_BYTES = 1 << 30
 # Penalties on the summed loss, as 1 / C is in LIBLINEAR.
 WEAK_PRIOR, LEAST_PRIOR = 0.1, 1e-4
 RATIOS = {"l2": 10**-0.5, "l1": 10**-0.25}
@@ -160,7 +160,8 @@ def _penalties(minimiser: Minimiser, name: str, trace: float, count: int) -> Ite
     else:
         curvature = problem.ranks.total(float(point.curvature.sum()))
         curvature = curvature / (problem.total_weight * problem.outputs) or 1.0
-        penalty = 10 ** round(math.log10(curvature * max(trace, 1)))
+        degrees_of_freedom = max(count / 500, 1)  # too few to overfit
+        penalty = 10 ** math.ceil(math.log10(curvature * max(trace, 1) / degrees_of_freedom))
         least = LEAST_PRIOR / count * (curvature if problem.loss == "poisson" else 1)
     while penalty >= least:
         yield float(f"{penalty:.2g}")

@@ -139,8 +139,8 @@ typedef struct {
   int64_t side;
   const double *matrix; // symmetric, with a positive diagonal
   const double *l1;
-  double *weights;  // from `start` to the solution
-  double *slope;    // kept equal to the smooth part's gradient at `weights`
+  double *weights;   // from `start` to the solution
+  double *slope;     // kept equal to the smooth part's gradient at `weights`
   double least_gain; // of a sweep, or the weights have settled
   int most_sweeps;
   bool settled;

@@ -13,39 +13,51 @@ static uint8_t bytes[COUNT * FEATURES], classes[COUNT], halves[COUNT];
 static float floats[COUNT * FEATURES];
 static double doubles[COUNT * FEATURES], zeros[FEATURES], ones[FEATURES];
 static int64_t starts[COUNT + 1];
-static int32_t columns[COUNT * FEATURES];
+static int32_t columns[COUNT * FEATURES], codes[COUNT * FEATURES];
+static double sample_weights[COUNT], offsets[COUNT];
 
 // Each class lights up its own features, among noise.
 static void make_data(void) {
   for (int i = 0; i < COUNT; i++) {
     classes[i] = (uint8_t)(i * CLASSES / COUNT);
+    sample_weights[i] = i % 3;
+    offsets[i] = i % 2 * 0.1;
     halves[i] = classes[i] < 2;
     starts[i + 1] = starts[i] + FEATURES;
     for (int j = 0; j < FEATURES; j++) {
       int at = i * FEATURES + j;
       doubles[at] = floats[at] = bytes[at] = (j % CLASSES == classes[i]) + (rand() % 8 == 0);
       columns[at] = j;
+      codes[at] = bytes[at] ? j : -1;
       ones[j] = 1;
     }
   }
 }
 
-enum { FORMS = 6 };
+enum { FORMS = 7 };
 
 static dr_sgd_problem problem_for(int form, dr_loss loss) {
   const void *values[] = {bytes, floats, doubles};
-  bool sparse = form >= 3;
+  bool coded = form == 6;
+  bool sparse = form >= 3 && !coded;
   bool many = loss == DR_LOSS_SOFTMAX || loss == DR_LOSS_HINGE;
   return (dr_sgd_problem){.samples = {.count = COUNT,
                                       .features = FEATURES,
                                       .values = {(dr_number_type)(form % 3), values[form % 3]},
                                       .starts = sparse ? starts : NULL,
-                                      .columns = sparse ? columns : NULL},
+                                      .columns = sparse ? columns : NULL,
+                                      .dense_width = coded ? 0 : FEATURES,
+                                      .codes = coded ? codes : NULL,
+                                      .code_width = coded ? FEATURES : 0},
                           .targets = {DR_NUMBERS_U8, many ? classes : halves},
                           .loss = loss,
                           .outputs = many ? CLASSES : 1,
                           .l2 = 1e-4,
                           .l1 = 1e-4,
+                          .sample_weights = form % 2 ? NULL : sample_weights,
+                          .offsets = form % 2 ? offsets : NULL,
+                          .l2_factors = form % 3 ? NULL : ones,
+                          .l1_factors = form % 3 ? NULL : ones,
                           .centre = zeros,
                           .scale = form == 4 ? NULL : ones,
                           .intercept_scale = 1,
@@ -101,7 +113,7 @@ static void test_large_model(dr_job *job) {
     scale[j] = 0.2;
   dr_sgd_problem problem = problem_for(0, DR_LOSS_SOFTMAX);
   problem.samples.count = ROWS;
-  problem.samples.features = WIDTH;
+  problem.samples.features = problem.samples.dense_width = WIDTH;
   problem.outputs = OUTPUTS;
   problem.centre = centre;
   problem.scale = scale;
@@ -135,10 +147,46 @@ static void test_groups(dr_job *job, int form) {
   for (int at = 0; at < CLASSES * FEATURES; at++)
     sum[at % FEATURES] -= sums[at];
   for (int j = 0; j < FEATURES; j++)
-    REQUIRE(sum[j] == 0 && largest[j] == 2);
+    REQUIRE(sum[j] == 0 && largest[j] == (problem.samples.codes ? 1 : 2));
 }
 
-enum { CALLS = 7 };
+enum { SIDE = FEATURES + 1, ROOM = 64 };
+
+static dr_gram gram_for(int dense_slots, double *sums) {
+  static const double origin[SIDE];
+  static int32_t slot_of[FEATURES];
+  for (int j = 0; j < FEATURES; j++)
+    slot_of[j] = dense_slots == SIDE ? j + 1 : FEATURES - j;
+  return (dr_gram){sample_weights, slot_of, origin, dense_slots, SIDE, sums};
+}
+
+static void test_gram(dr_job *job, int form, int dense_slots) {
+  static double sums[ROOM * ROOM];
+  memset(sums, 0, sizeof sums);
+  REQUIRE(dr_gram_room(SIDE) == ROOM);
+  dr_sgd_problem problem = problem_for(form, DR_LOSS_SQUARED);
+  dr_gram gram = gram_for(dense_slots, sums);
+  REQUIRE(dr_add_gram(job, &problem.samples, &gram) == DR_OK);
+  const uint8_t most = problem.samples.codes ? 1 : 2;
+  for (int a = 0; a < FEATURES; a++)
+    for (int b = 0; b < FEATURES; b++) {
+      double sum = 0;
+      for (int i = 0; i < COUNT; i++)
+        sum += sample_weights[i] * fmin(bytes[i * FEATURES + a], most) *
+               fmin(bytes[i * FEATURES + b], most);
+      if (gram.slot_of[b] <= gram.slot_of[a])
+        REQUIRE(sums[gram.slot_of[a] * ROOM + gram.slot_of[b]] == sum);
+    }
+}
+
+static void test_lasso(void) {
+  double matrix[] = {2, 1, 1, 2}, l1[] = {1, 3}, weights[] = {0, 1}, slope[] = {-4, -2};
+  dr_lasso lasso = {2, matrix, l1, weights, slope, 1e-20, 100, false};
+  REQUIRE(dr_solve_lasso(&(dr_job){0}, &lasso) == DR_OK && lasso.settled);
+  REQUIRE(fabs(weights[0] - 2) < 1e-9 && weights[1] == 0);
+}
+
+enum { CALLS = 8 };
 
 static dr_status call(dr_job *job, int form, int which) {
   static double many[COUNT * CLASSES];
@@ -162,6 +210,10 @@ static dr_status call(dr_job *job, int form, int which) {
   case 5: {
     dr_signs rule = {DR_UPDATE_DEPENDENT_SIGN, 0, many};
     return dr_sgd_train_signs(job, &problem, &steps, &rule, weights, &loss);
+  }
+  case 6: {
+    dr_gram gram = gram_for(4, many);
+    return dr_add_gram(job, &problem.samples, &gram);
   }
   default:
     return dr_balance_groups(job, many, COUNT, CLASSES, 1, other, group_of);
@@ -212,9 +264,10 @@ int main(void) {
     for (int form = 0; form < FORMS; form++) {
       dr_job job = {.threads = THREADS, .isa = (dr_isa)isa};
       test_groups(&job, form);
+      test_gram(&job, form, form % 2 ? 4 : FEATURES + 1);
       if (form == 0)
         test_large_model(&job);
-      for (int loss = 0; loss <= DR_LOSS_SOFTMAX; loss++) {
+      for (int loss = 0; loss <= DR_LOSS_POISSON; loss++) {
         job.threads = loss == form % 4 ? 1 : THREADS;
         test_training(&job, form, (dr_loss)loss);
       }
@@ -223,6 +276,7 @@ int main(void) {
     test_faults(0, which);
     test_faults(4, which);
   }
+  test_lasso();
   test_svmlight();
   return 0;
 }

@@ -38,7 +38,7 @@ def make(kind, loss, *, count=400, features=8, seed=0):
 
 
 def make_hard(kind, loss, seed, count=500, features=5):
-    """Data on which a rough Hessian, or the Newton decrement alone, makes a far point look final."""
+    """Data on which a rough Hessian, or the Newton decrement alone, stops too soon."""
     rng = np.random.default_rng(seed)
     causes = rng.standard_normal((count, features))
     x = np.exp(4 * causes) if kind == "log-normal" else causes.copy()
@@ -124,7 +124,11 @@ def _second_derivatives(loss, scores):
     """samples × outputs × outputs."""
     if loss != "softmax":
         logistic = special.expit(scores) * special.expit(-scores)
-        each = {"squared": scores**0, "poisson": np.exp(np.minimum(scores, 200)), "logistic": logistic}
+        each = {
+            "squared": scores**0,
+            "poisson": np.exp(np.minimum(scores, 200)),
+            "logistic": logistic,
+        }
         return each[loss][:, :, None]
     chances = special.softmax(scores, axis=1)
     found = -chances[:, :, None] * chances[:, None, :]

@@ -21,7 +21,7 @@ def one_step(update, seed=0):
     """The signs taken, and the gradient at zero. Sparse rows are neither centred nor scaled."""
     x, y = classes()
     settings = {"update": update, "rate": 0.25, "epochs": 1, "intercept": False, "seed": seed}
-    model = drcli.sgd(sparse.csr_array(x / 50), y, threads=1, **settings)
+    model = drcli.sgd(sparse.csr_array(x / 50), y, l2=0, threads=1, **settings)
     return model.coef / -0.25, (1 / 6 - np.eye(6)[y]).T @ x
 
 

@@ -18,7 +18,7 @@ from drcli.table import NO_COLUMNS, Kind, Table, counted, join_list, listed, sho
 from drcli.tables.totals import total_rows
 from drcli.tables.words import names_code
 from drcli.training.columns import DISTINCT_SHARE, learn_encoding
-from drcli.training.encoding import MISSING, Encoding, Numeric, level_name
+from drcli.training.encoding import MISSING, Encoding, Numeric, decoded_levels, level_name
 from drcli.training.labels import SampleLabels
 
 _CURE = "fill it in or remove the line"
@@ -119,8 +119,7 @@ def column_values(table: Table, column: int, role: Role) -> Array | SampleLabels
     measured = counts[Kind.DECIMAL] and 2 * numbers > table.height
     worded = counts[Kind.TEXT] or counts[Kind.CODE] or counts[Kind.LONG] or not numbers
     if role == "labels" and not measured and (worded or table.declared.get(column) == "text"):
-        codes, levels = table.coded(column)
-        texts = list(levels)
+        codes, texts = table.coded(column).codes, decoded_levels(table, column)
         gaps = np.array([level_name(text) == MISSING for text in texts])
         if numbers and gaps.any() and np.count_nonzero(~gaps[codes]) == numbers:
             table.refuse(gaps[codes, None], [column], _CURE)

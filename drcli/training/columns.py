@@ -13,6 +13,7 @@ from drcli.training.encoding import (
     Categorical,
     Encoding,
     Numeric,
+    decoded_levels,
     level_name,
     numbers_of,
     word_counts,
@@ -114,8 +115,7 @@ def _names_rows(table: Table, column: int) -> bool:
 
 
 def _categorical(table: Table, column: int, name: str) -> Categorical:
-    codes, coded_levels = table.coded(column)
-    levels = list(coded_levels)  # decoded in one go
+    codes, levels = table.coded(column).codes, decoded_levels(table, column)
     occurrences = np.bincount(codes, minlength=len(levels))
     kept = np.flatnonzero(occurrences > (1 if len(levels) > MANY_LEVELS else 0))
     kept = kept[np.argsort(-occurrences[kept], kind="stable")[:MOST_LEVELS]]

@@ -19,7 +19,7 @@ from drcli.arrays import Array
 from drcli.binding.training import Samples
 from drcli.labels import comparable
 from drcli.resources import require_memory
-from drcli.table import Kind, Table
+from drcli.table import Kind, Table, shown
 
 MISSING_MARKS = frozenset(
     ("", "?", ".", "-", "--", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "\\n")
@@ -27,6 +27,7 @@ MISSING_MARKS = frozenset(
 MISSING = ""  # the level that every such mark becomes
 TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 LONGEST_NAME = 100  # of a feature; columns and levels are matched by their whole text
+_LEVEL_BYTES = 300  # while a level is decoded and looked up
 _MOST_THREADS = 4  # more would only wait for the interpreter
 _BLOCK_ROWS = 1 << 14  # so that a block stays in the cache while its columns are filled
 
@@ -140,8 +141,8 @@ class Encoding:
         """Each categorical column's codes, and the feature of each code."""
         first, lookups = len(self.numeric) + len(self._flagged), []
         coded = table.coded_columns(columns)
-        for column, (codes, levels) in zip(self.categorical, coded, strict=True):
-            found = column.features_of(levels)
+        for column, position, (codes, _) in zip(self.categorical, columns, coded, strict=True):
+            found = column.features_of(decoded_levels(table, position))
             lookups.append((codes, np.where(found < 0, found, first + found)))
             first += column.width
         return lookups
@@ -168,6 +169,13 @@ def _for_each_block(work: Callable[[slice], None], height: int, threads: int) ->
             return
     for block in blocks:
         work(block)
+
+
+def decoded_levels(table: Table, column: int) -> list[str]:
+    levels = table.coded(column).levels
+    what = f"{table.name}: the {len(levels):,} levels of {shown(table.title(column))}"
+    require_memory(_LEVEL_BYTES * len(levels), what)
+    return list(levels)
 
 
 def word_counts(table: Table, column: int) -> Array:

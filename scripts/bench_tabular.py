@@ -127,9 +127,8 @@ def adelie():
 
     def fit():
         numbers, codes, y = read("t-train.csv")
-        columns = np.asfortranarray(np.c_[numbers, codes])
-        levels = np.array([0] * len(NUMBERS) + list(LEVELS.values()))
-        x, family = ad.matrix.one_hot(columns, levels, n_threads=THREADS), ad.glm.gaussian(y)
+        x = ad.matrix.sparse(one_hot(numbers, codes).tocsc(), n_threads=THREADS)
+        family = ad.glm.gaussian(y)
         options = {"n_threads": THREADS, "progress_bar": False}
         # The default path ends at a hundredth of the first penalty, far above the best one.
         validated = ad.cv_grpnet(x, family, min_ratio=1e-5, seed=0, **options)

@@ -1,5 +1,6 @@
 """Take a user's feature matrix as the C library reads it, copying only where it cannot."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,13 @@ def as_samples(x: Any) -> Samples:
     return samples
 
 
+def is_masked(x: Any) -> bool:
+    """Without paying for the import of `numpy.ma`, which takes longer than a small fit."""
+    return "numpy.ma" in sys.modules and np.ma.is_masked(x)
+
+
 def _from_dense(x: Any) -> Samples:
-    if np.ma.is_masked(x):
+    if is_masked(x):
         x = x.astype(np.float64).filled(np.nan)
     try:
         array = np.asarray(x)

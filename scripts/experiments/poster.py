@@ -79,7 +79,7 @@ def mnist(options):
     table_1(options, x[:5000])
 
     def fits(settings, epochs):
-        data = {"test": x_test, "test_labels": y_test, "epochs": epochs}
+        data = {"test": x_test, "test_labels": y_test, "epochs": epochs, "l2": 0}
         return [drcli.sgd(x, y, seed=seed, **data, **settings).training for seed in options.seeds]
 
     def loss(settings):
@@ -99,7 +99,7 @@ def clustered(options):
 
     def runs(settings):
         seeds = options.seeds
-        return [drcli.sgd(x, y, epochs=2, seed=seed, **settings).training for seed in seeds]
+        return [drcli.sgd(x, y, l2=0, epochs=2, seed=seed, **settings).training for seed in seeds]
 
     def loss(settings):
         return common.spread([run.train_loss for run in runs(settings)], ".4f")

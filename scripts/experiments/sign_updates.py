@@ -12,7 +12,7 @@ def main():
     parser.add_argument("--mnist", help="an npz of X_train, y_train, X_test and y_test")
     options = common.parse(parser, "mnist")
     x, y, x_test, y_test = common.images(options.mnist, 16)
-    data = {"test": x_test, "test_labels": y_test, "threads": 1}
+    data = {"test": x_test, "test_labels": y_test, "threads": 1, "l2": 0}
     columns = ("Training loss", "Test accuracy", "After one epoch")
     common.heading("Updates", "Update", "Momentum", *columns)
     for update, momentum in [("gradient", 0), *((u, m) for m in (0, 0.9) for u in UPDATES)]:

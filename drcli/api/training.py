@@ -1,5 +1,6 @@
 """`drcli.sgd` and `drcli.partition`."""
 
+import os
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -33,7 +34,7 @@ def sgd(
     l2: float | Literal["auto"] | None = None,
     l1: float | Literal["auto"] | None = None,
     intercept: bool | None = None,
-    init: Model | None = None,
+    init: Model | str | os.PathLike[str] | None = None,
     partition: str = "random",
     epochs: float | None = None,
     rate: float | None = None,
@@ -78,8 +79,8 @@ def sgd(
         or `init`.
     intercept : bool, default True
         Whether to fit an intercept, which is never penalised.
-    init : Model, optional
-        Go on from this model, by default with its loss, penalties and intercept.
+    init : Model or path, optional
+        Go on from this model or its file, by default with its loss, penalties and intercept.
     partition : {"random", "correlation", "none"}
         How the threads share the samples.
     epochs : float, optional
@@ -118,6 +119,8 @@ def sgd(
     [50.5]
     """
     check_options(loss, folds)
+    if init is not None and not isinstance(init, Model):
+        init = Model.load(init)
     objective = {"l2": l2, "l1": l1, "intercept": intercept}
     steps = {"epochs": epochs, "rate": rate, "batch": batch, "update": update, "momentum": momentum}
     targets = {"target_loss": target_loss, "target_accuracy": target_accuracy}

@@ -44,6 +44,8 @@ def read(source: Source, location: Location, request: Request) -> tuple[Dataset,
 
 
 def from_table(table: Table, request: Request) -> Dataset:
+    if not table.height:
+        raise table.error("there are no rows; give at least one sample")
     like = request.like
     roles = _typed_roles(table, request)
     index = _select(table, request.selection.index)

@@ -49,6 +49,7 @@ def test_a_model_of_format_1_keeps_its_objective_and_refuses_gaps(cli):
     before, after = drcli.Model.load(FORMAT_1 / "words.npz"), drcli.Model.load("on.npz")
     assert (after.l2, after.standardized, after.feature_names) == (0.1, (), before.feature_names)
     np.testing.assert_allclose(after.coef, before.coef, atol=0.02)
+    assert drcli.sgd(pd.read_csv(FORMAT_1 / "named.csv"), init="on.npz").l2 == 0.1
     Path("gap.csv").write_text("age,spend,member\n1,2,True\n3,,False\n")
     assert_refused(cli("predict", FORMAT_1 / "words.npz", "gap.csv"), "line 3, column spend")
 
@@ -85,6 +86,8 @@ def test_features_are_found_by_name(frame, model):
     assert model.predict_proba(shuffled).index.equals(shuffled.index)
     with pytest.raises(drcli.InputError, match="no column 'calls'"):
         model.predict(frame.drop(columns="calls"))
+    with pytest.raises(drcli.InputError, match="no rows"):
+        model.predict(frame[:0])
     with pytest.raises(drcli.InputError, match="give a table or a frame"):
         model.predict(np.zeros((2, model.coef.shape[1])))
 

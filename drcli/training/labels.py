@@ -12,7 +12,7 @@ from drcli.errors import InputError, QuestionError, Reading
 from drcli.labels import comparable
 from drcli.table import shown
 from drcli.training.losses import REGRESSION_LOSSES
-from drcli.training.samples import LARGEST, narrowest_type
+from drcli.training.samples import LARGEST, is_masked, narrowest_type
 
 MOST_OBVIOUS_CLASSES = 20
 MOST_CLASS_LETTERS = 1 << 22  # classes × the longest name, as a model stores them
@@ -93,7 +93,7 @@ def _from_array(y: Any) -> SampleLabels:
     if labels.ndim == 0 or labels.size not in labels.shape:
         raise LabelError(f"the labels have shape {labels.shape}; give one label for each sample")
     labels = labels.reshape(-1)
-    if np.ma.is_masked(y):
+    if is_masked(y):
         _require_all(~np.ma.getmaskarray(y).reshape(-1), "is missing")
     if labels.dtype.kind == "S":
         labels = np.strings.decode(labels, "utf-8", "replace")

@@ -73,6 +73,19 @@ def balance(quick: bool) -> None:
         )
         methods = ["Error without balance", "Cube method", "drcli", "drcli / cube"]
         table(["Columns", *methods, "Variance of others / without balance"], rows)
+        paragraph(
+            "Balance ties unusual units to each other. With 60 of 600 units and 5 columns, the "
+            f"outcome that suffers most has {show(_worst_variance(quick))} times the variance of "
+            "independent draws. It is found in one half of the draws, and measured in the other."
+        )
+
+
+def _worst_variance(quick: bool) -> float:
+    numbers = np.random.default_rng(0).lognormal(0, 0.5, (600, 5))
+    drawn, chances = draws_of(np.ones(600), 60, 20 if quick else 60_000, balance=numbers)
+    first, second = np.split((drawn - chances) / np.sqrt(chances * (1 - chances)), 2)
+    worst = np.linalg.eigh(first.T @ first).eigenvectors[:, -1]
+    return float(((second @ worst) ** 2).mean())
 
 
 def spread(quick: bool) -> None:

@@ -68,10 +68,7 @@ def balance_errors(
     numbers: Tensor, drawn: Array, probabilities: Array, strata: Array | None
 ) -> list[BalanceError]:
     """Units that are never drawn count in no total."""
-    inside = probabilities > 0
-    weights = np.divide(
-        1, np.maximum(probabilities, 1e-150), where=inside, out=np.zeros(len(drawn))
-    )
+    weights = (probabilities > 0) / np.maximum(probabilities, 1e-150)
     codes = np.zeros(len(drawn), np.intp) if strata is None else strata
     variances = probabilities % 1 * (1 - probabilities % 1)
     masses = np.maximum(np.bincount(codes, variances), 1e-300)

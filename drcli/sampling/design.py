@@ -1,11 +1,10 @@
 """What is asked of a sample, and the strata that it is asked of."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from drcli.errors import InputError
 from drcli.rounding.groups import nests_in
@@ -13,7 +12,7 @@ from drcli.sums import Grouping
 from drcli.table import by_appearance
 from drcli.tensor import Tensor
 
-Quota: TypeAlias = ArrayLike | Mapping[Any, float]  # a mapping is by group
+Quota: TypeAlias = Any  # a number, one for each row or column, or a mapping by group
 
 
 @dataclass(frozen=True)
@@ -57,9 +56,7 @@ def strata_of(groupings: Sequence[Grouping]) -> list[Grouping]:
             codes, firsts = by_appearance(keys)
             parts = [map(own.label, own.of(firsts).tolist()) for own in used]
             name, labels = " × ".join(own.name for own in used), list(zip(*parts, strict=True))
-            nested.append(
-                replace(grouping, name=name, count=len(firsts), codes=codes, labels=labels)
-            )
+            nested.append(Grouping(grouping.axis, name, len(firsts), codes, labels))
         else:
             nested.append(grouping)
     return nested

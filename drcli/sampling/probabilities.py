@@ -75,7 +75,7 @@ def _require_groups(design: Design, strata: tuple[Grouping | None, Grouping | No
 
 
 def _caps_each_line(design: Design, axis: int) -> bool:
-    """Whether `max_per_group`, for the groups along `axis`, holds in each crossing row or column."""
+    """Whether `max_per_group`, for the groups along `axis`, holds in each row or column."""
     return ("per_row" if axis else "per_col") in design.quotas
 
 
@@ -106,7 +106,7 @@ def _chain(entries: Entries, design: Design, axis: int, strata: Grouping | None)
 
 
 def _group_sums(groups: Grouping, kind: BoundKind, given: Quota, what: str) -> Sums:
-    """Several numbers are matched to the groups by label. Those of a list are for 0, 1 and so on."""
+    """Several numbers are matched by label. Those of a list are for groups 0, 1 and so on."""
     if not isinstance(given, Mapping) and np.ndim(given):
         given = dict(given.items() if hasattr(given, "items") else enumerate(np.asarray(given)))
     if isinstance(given, Mapping):

@@ -105,13 +105,13 @@ class Sampler:
         strata = [replace(own, axis=own.axis - first_axis) for side in self.strata for own in side]
         return Checker(self._problem(self.probabilities(), strata))
 
-    def balance_errors(self, drawn: Values) -> list[auxiliary.BalanceError]:
+    def balance_errors(self, drawn: Array) -> list[auxiliary.BalanceError]:
         """Of one draw."""
         if self.design.balance is None:
             return []
         strata = self._unit_strata[-1].all_codes if self._unit_strata else None
         probabilities = self._fitted.values.ravel()
-        return auxiliary.balance_errors(self.design.balance, np.ravel(drawn), probabilities, strata)
+        return auxiliary.balance_errors(self.design.balance, drawn.ravel(), probabilities, strata)
 
     @cached_property
     def _fitted(self) -> Probabilities:
@@ -126,7 +126,7 @@ class Sampler:
 
     @cached_property
     def _flat(self) -> Array:
-        weights = np.require(self._entries.values.ravel(), np.float64, "CA")
+        weights = np.require(self._entries.values.ravel(), np.float64, ["C", "A"])
         return (
             np.where(weights < np.inf, np.sign(weights), weights) if self.design.equal else weights
         )

@@ -4,7 +4,7 @@ Each family is a Sums by one grouping of the weights' rows or columns, and has j
 `targets`, `lower` and `upper`. The families along one axis are nested, and listed widest first.
 """
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,7 +24,8 @@ EVERYTHING = "the input"  # the name of the grouping that has all rows in one gr
 def bounded(grouping: Grouping, kind: BoundKind, numbers: Array, what: str) -> Sums:
     """`numbers` has one for all groups or one for each. `what` is their name in a message."""
     numbers = np.full(grouping.count, numbers)
-    sums = Sums((grouping,), **{kind: numbers})
+    bound: dict[str, Any] = {kind: numbers}
+    sums = Sums((grouping,), **bound)
     if len(bad := np.flatnonzero(~((numbers >= 0) & (numbers < np.inf)))):
         raise LinesError(f"{what}: give a finite number, 0 or more, for ", named(sums, bad))
     return sums

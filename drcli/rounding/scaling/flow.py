@@ -68,7 +68,8 @@ def _network(
 ) -> tuple[_Network, Array]:
     """Also gives each entry's edge: entries between the same two sums share one."""
     inmost = [np.full(weights.shape[axis], _ALL_ROWS + axis) for axis in (0, 1)]
-    blocks, nodes = [], _FIRST_SUM  # tails, heads, least and most for some edges
+    blocks: list[Sequence[ArrayLike]] = []  # tails, heads, least and most for some edges
+    nodes = _FIRST_SUM
     for sums in families:
         axis, bounds = sums.by[0].axis, bounds_of(sums)
         own = np.arange(nodes, nodes + len(bounds))

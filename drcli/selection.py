@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,9 @@ class Selection:
     with_totals: bool = False
     # Lists of columns that other options take from this table, and which are no data.
     reserved: tuple[str, ...] = ()
-    units: bool = False  # a table with about one row for each first label is a list, not a graph
+    # For a sample: "pairs" if it has numbers for rows or columns, so that a long table is no list.
+    sample: Literal["units", "pairs"] | None = None
+    equal: bool = False  # a list of units needs no weights
     stored: bool = False  # leave the values on disk, where the format allows
     step: Fraction = Fraction(1)
     keeps_sums: bool = True  # False for the methods that round each entry alone

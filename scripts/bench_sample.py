@@ -30,7 +30,9 @@ def _races(units: int, quick: bool) -> Iterator[Row]:
     rng = np.random.default_rng(0)
 
     def row(job: str, who: str, ours: partial[Array], peer: partial[object]) -> Row:
-        one, two, theirs = race(partial(ours, threads=1), partial(ours, threads=2), peer, quick=quick)
+        one, two, theirs = race(
+            partial(ours, threads=1), partial(ours, threads=2), peer, quick=quick
+        )
         return [job, who, 1e3 * one, 1e3 * two, 1e3 * theirs, two / theirs]
 
     many, few = 10 * units, units // 1000
@@ -49,7 +51,10 @@ def _races(units: int, quick: bool) -> Iterator[Row]:
     ours, build = partial(tenth, spread=points), partial(KDTree, points)
     yield row(f"{job}, spread in 2 dimensions", "Building SciPy's `KDTree`", ours, build)
     square = rng.random((round(units**0.5),) * 2)
-    ours, rounding = partial(drcli.sample, square, per_row=3), partial(drcli.round, square, threads=2)
+    ours, rounding = (
+        partial(drcli.sample, square, per_row=3),
+        partial(drcli.round, square, threads=2),
+    )
     yield row(f"3 in each row of {len(square)} × {len(square)}", "`drcli.round`", ours, rounding)
 
 

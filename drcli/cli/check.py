@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from drcli.binding.job import Progress
-from drcli.cli import console, describe, flow, options, sum_options
+from drcli.cli import console, describe, flow, options, sample, sample_options, sum_options
 from drcli.cli.job import Job
 from drcli.cli.plan import Work
 from drcli.cli.sum_options import SumOptions
@@ -19,7 +19,6 @@ from drcli.formats.document import Document
 from drcli.formats.pairing import RoundedCopy, read_copies
 from drcli.formats.source import STANDARD_STREAM, Location
 from drcli.rounding import Checker, CheckResult, parse_step
-from drcli.sampling import Design, Sampler
 from drcli.selection import Selection
 
 if TYPE_CHECKING:
@@ -66,14 +65,21 @@ def command(
     targets: sum_options.Targets = None,
     balance: sum_options.Balance = None,
     symmetric: sum_options.Symmetric = False,
-    count: sum_options.Count = None,
-    per_row: sum_options.PerRow = None,
-    per_col: sum_options.PerCol = None,
-    per_group: sum_options.PerGroup = None,
-    max_per_row: sum_options.MaxPerRow = None,
-    max_per_col: sum_options.MaxPerCol = None,
-    max_per_group: sum_options.MaxPerGroup = None,
-    repeats: sum_options.Repeats = False,
+    count: sample_options.Count = None,
+    per_group: sample_options.PerGroup = None,
+    per_row: sample_options.PerRow = None,
+    per_col: sample_options.PerCol = None,
+    min_per_group: sample_options.MinPerGroup = None,
+    min_per_row: sample_options.MinPerRow = None,
+    min_per_col: sample_options.MinPerCol = None,
+    max_per_group: sample_options.MaxPerGroup = None,
+    max_per_row: sample_options.MaxPerRow = None,
+    max_per_col: sample_options.MaxPerCol = None,
+    equal: sample_options.Equal = False,
+    take_all: sample_options.TakeAll = False,
+    repeats: sample_options.Repeats = False,
+    ordered: sample_options.Ordered = False,
+    spread: sample_options.Spread = None,
     index: options.Index = None,
     columns: options.Columns = None,
     totals: options.Totals = None,
@@ -98,31 +104,30 @@ def command(
     Exit status: 0 if so, 1 with the worst violations if not, and 2 on any other trouble.
     """
     first, second, exact_step = Location.parse(input), Location.parse(rounded), parse_step(step)
-    sums = SumOptions.parse(
-        first,
-        {
-            "row_groups": row_groups,
-            "col_groups": col_groups,
-            "balance": balance,
-            "row_totals": row_totals,
-            "col_totals": col_totals,
-            "per_row": per_row,
-            "per_col": per_col,
-            "per_group": per_group,
-            "max_per_row": max_per_row,
-            "max_per_col": max_per_col,
-            "max_per_group": max_per_group,
-        },
-        at_most=at_most,
-        margins=margins,
-        targets=targets,
-        symmetric=symmetric,
-    )
+    texts = {"row_groups": row_groups, "col_groups": col_groups, "balance": balance}
+    sampled = sample_options.quotas(
+        (per_group, per_row, per_col),
+        (min_per_group, min_per_row, min_per_col),
+        (max_per_group, max_per_row, max_per_col),
+    ) | {"spread": spread}
+    flags = {"equal": equal, "take_all": take_all, "repeats": repeats, "ordered": ordered}
+    is_sample = count is not None or any(sampled.values()) or any(flags.values())
+    if is_sample:
+        others = (row_totals, col_totals, at_most, margins, targets, symmetric, count_by)
+        if exact_step != 1 or tolerance is not None or any(others):
+            raise InputError("a sample has no step, tolerance, totals or margins; leave them out")
+        sums: SumOptions = sample_options.SampleOptions.of(first, count, texts | sampled, flags)
+    else:
+        sums = SumOptions.parse(
+            first,
+            texts | {"row_totals": row_totals, "col_totals": col_totals},
+            at_most=at_most,
+            margins=margins,
+            targets=targets,
+            symmetric=symmetric,
+        )
     if second.file == STANDARD_STREAM and any(f.file == STANDARD_STREAM for f in sums.inputs):
         raise InputError("only one of the two can be standard input; use <(...) for the other")
-    is_sample = count is not None or repeats or any("per_" in name for name in sums.given)
-    if is_sample and (exact_step != 1 or tolerance is not None or sums.scales):
-        raise InputError("a sample has no step, tolerance or totals; leave them out")
     inputs = [*sums.inputs, second]
     job = Job(
         "check",
@@ -151,7 +156,7 @@ def command(
         as_matrix=bool(named and named.matrices_only),
         bare=bool(named and not named.is_table),
     )
-    selection = sums.selection(selection, is_sample=is_sample)
+    selection = sums.selection(selection)
 
     read = flow.read(job, work, selection)
     if read is None:
@@ -164,15 +169,15 @@ def command(
                 checker.check(copy.values[number])
         return job.finish("", [], {})
     with prepared.limit():
+        samplers, balanced = [], list[tuple[str, str]]()
+        if is_sample:
+            samplers = sample.prepare(job, document, read)
+            document = sample.stating_probabilities(document, samplers)
         for number, problem in prepared.held.items():
             with flow.computing(job, document, problem.tensor) as progress:
-                if is_sample:
-                    counted = {} if count is None else {"count": count}
-                    design = Design({**read.quotas[number], **counted}, repeats=repeats)
-                    sampler = Sampler(problem.tensor, design, threads=job.threads)
-                    checkers[number] = sampler.checker()
-                else:
-                    checkers[number] = Checker(problem, progress, slack)
+                checkers[number] = (
+                    samplers[number].checker() if samplers else Checker(problem, progress, slack)
+                )
         verdict, judged = Verdict(), document
         with job.phase("read", f"Checking {second.name}") as meter:
             for copy in read_copies(second, document, selection, job.threads):
@@ -182,6 +187,8 @@ def command(
                     judged = bare.document
                     problem = flow.prepare(job, work, bare, exact_step, tolerance).held[0]
                     other = Checker(problem, slack=slack)
+                if samplers and not balanced:
+                    balanced = sample.balance_rows(samplers[0].balance_errors(copy.values[0]))
                 own, originals = ({0: other}, judged) if copy.originals else (checkers, document)
                 verdict.add(copy, originals.tensors, _check(job, originals, own, copy, meter))
 
@@ -193,8 +200,8 @@ def command(
     title = f"{second.name} {'is not' if verdict.count else 'is'} a valid {kind}"
     if verdict.count and quiet:
         console.summary(title, verdict.violation_rows())
-    summary = [*describe.data_rows(document), *sums.rows(read), *verdict.rows()]
-    if not all(problem.is_matrix for problem in prepared.held.values()):
+    summary = [*describe.data_rows(document), *sums.rows(read), *balanced, *verdict.rows()]
+    if not is_sample and not all(problem.is_matrix for problem in prepared.held.values()):
         summary.append(verdict.sums_row())
     job.finish(
         title,

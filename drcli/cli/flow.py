@@ -5,7 +5,7 @@ Every rank takes them. Only rank 0 holds a tensor whole.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -206,7 +206,6 @@ def write_draws(
     drawers: Sequence[Drawer],
     numbers: range,
     step: Fraction,
-    probabilities: Callable[[], Values] | None = None,
 ) -> Sequence[str]:
     """Draws are made in batches as the writer takes them. Returns notes for the summary."""
     assert work.destinations
@@ -221,5 +220,5 @@ def write_draws(
         return batch
 
     with job.phase("write", f"Making {work.destinations.name}") as meter:
-        draws = Draws(numbers, make, step, work.only, probabilities)
+        draws = Draws(numbers, make, step, work.only)
         return work.destinations.write(document, draws)

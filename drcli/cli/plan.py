@@ -16,6 +16,7 @@ from drcli.resources import require_memory, spare_memory
 from drcli.rounding import Constraints, footprint, groups
 from drcli.rounding.footprint import Grouped
 from drcli.rounding.problem import is_matrix_problem
+from drcli.sampling import sampler
 from drcli.tensor import Tensor
 
 _SURELY_FITS = 2**23
@@ -126,8 +127,7 @@ class Work:
                 result_itemsize=self.result_itemsize,
             )
         if self.is_sample:
-            per_line = any("per_" in name for name in self.options.given)
-            needed += footprint.chances_bytes(load.shape, load.stored, per_line, bool(grouped))
+            needed += sampler.bytes_needed(load.shape, load.stored, self.destinations is not None)
         # A list of entries is copied into order.
         return needed + (24 * load.entries if load.listed else 0)
 
@@ -137,8 +137,8 @@ class Work:
 
     def _hard_fit_bytes(self, load: Load) -> int:
         """Zeros and caps make a fit hard. Plain totals for a dense matrix seldom are."""
-        totals = [name for name in self.options.given if not name.endswith("_groups")]
-        capped = self.options.at_most or any(name.startswith("max_") for name in totals)
+        totals = [name for name in self.options.given if name.endswith("_totals") or "per_" in name]
+        capped = self.options.at_most or any(name.startswith(("max_", "min_")) for name in totals)
         if (capped and self.is_sample) or (len(totals) > 1 and (capped or load.stored)):
             return footprint.hard_fit_bytes(load.entries, load.entries, sum(load.shape))
         return 0

@@ -1,32 +1,43 @@
-"""`drcli sample`: draw entries with probability proportional to their weights, in exact numbers."""
+"""`drcli sample`: draw units with probability proportional to their weights, in exact numbers."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import Annotated
 
+import numpy as np
 from typer import Option
 
-from drcli.cli import describe, flow, options, sum_options
+from drcli.cli import describe, flow, options, sample_options, sum_options
 from drcli.cli.job import Job
 from drcli.cli.plan import Work
-from drcli.cli.sum_options import SumOptions
+from drcli.cli.sample_options import SampleInput, SampleOptions
+from drcli.cli.sum_options import Input
 from drcli.errors import InputError
 from drcli.formats.document import Document, Replacement
 from drcli.formats.draws import Destinations
 from drcli.formats.source import Location
 from drcli.formats.writing import Destination
+from drcli.labels import readable
 from drcli.resources import enforced_limit
-from drcli.sampling import Design, Sampler
+from drcli.rounding import DrawSettings
+from drcli.sampling import Sampler
+from drcli.sampling.auxiliary import BalanceError
 from drcli.selection import Selection
+from drcli.tables.sampled import UnitsTensor
 
 EXAMPLES = options.examples(
     "drcli sample weights.npy --count 1000 --probabilities chances.npy",
-    "drcli sample farms.csv::area --per-group 5 --row-groups farms.csv::county",
-    "drcli sample scores.csv --per-row 3 --max-per-col 6",
+    "drcli sample schools.csv::pupils --per-group 5 --row-groups region,level",
+    "drcli sample patients.csv --equal --count 100 --balance age,sex,weight",
+    "drcli sample plots.csv --equal --count 40 --spread east,north",
+    "drcli sample scores.csv --per-row 3 --min-per-col 2 --max-per-col 6",
     "drcli sample scores.csv --per-row 3 --col-groups labs.csv --max-per-group 1",
 )
 # So fine a step that writing multiples of it changes no probability that matters.
 _UNROUNDED = Fraction(1, 2**900)
+_MOST_BALANCE_ROWS = 12
 
 Probabilities = Annotated[
     str | None,
@@ -41,16 +52,24 @@ Probabilities = Annotated[
 
 def command(
     input: options.Input,
-    count: sum_options.Count = None,
-    per_row: sum_options.PerRow = None,
-    per_col: sum_options.PerCol = None,
-    per_group: sum_options.PerGroup = None,
-    max_per_row: sum_options.MaxPerRow = None,
-    max_per_col: sum_options.MaxPerCol = None,
-    max_per_group: sum_options.MaxPerGroup = None,
-    repeats: sum_options.Repeats = False,
-    row_groups: sum_options.RowGroups = None,
-    col_groups: sum_options.ColGroups = None,
+    count: sample_options.Count = None,
+    per_group: sample_options.PerGroup = None,
+    per_row: sample_options.PerRow = None,
+    per_col: sample_options.PerCol = None,
+    min_per_group: sample_options.MinPerGroup = None,
+    min_per_row: sample_options.MinPerRow = None,
+    min_per_col: sample_options.MinPerCol = None,
+    max_per_group: sample_options.MaxPerGroup = None,
+    max_per_row: sample_options.MaxPerRow = None,
+    max_per_col: sample_options.MaxPerCol = None,
+    equal: sample_options.Equal = False,
+    row_groups: sample_options.Strata = None,
+    col_groups: sample_options.ColGroups = None,
+    balance: sample_options.Balance = None,
+    spread: sample_options.Spread = None,
+    ordered: sample_options.Ordered = False,
+    take_all: sample_options.TakeAll = False,
+    repeats: sample_options.Repeats = False,
     draws: sum_options.DrawCount = None,
     first_draw: sum_options.FirstDraw = 0,
     output: options.OutputFile = None,
@@ -61,34 +80,32 @@ def command(
     index: options.Index = None,
     columns: options.Columns = None,
     totals: options.Totals = None,
+    header: options.Header = None,
+    rows: options.Rows = None,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
     seed: options.Seed = None,
     threads: options.Threads = None,
     memory: options.Memory = None,
     report: options.Report = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Draw entries with probability proportional to their weights, in exact numbers.
+    """Draw an exact number of units, with probabilities proportional to their weights.
 
-    The output has 1 for each entry drawn, and a list of units gains the columns selected and
-    probability. Without -o, a.npy gives a.sampled.npy.
+    A list of units gains the columns selected, probability and sampling_weight. Any other input
+    gives 1 for each entry drawn. Without -o, a.npy gives a.sampled.npy.
     """
     location, numbers = Location.parse(input), sum_options.draw_numbers(draws, first_draw)
-    if (count, per_row, per_col, per_group) == (None,) * 4:
-        raise InputError("say how many to draw, with --count, --per-row, --per-col or --per-group")
-    location.require()
-    sums = SumOptions.parse(
-        location,
-        {
-            "row_groups": row_groups,
-            "col_groups": col_groups,
-            "per_row": per_row,
-            "per_col": per_col,
-            "per_group": per_group,
-            "max_per_row": max_per_row,
-            "max_per_col": max_per_col,
-            "max_per_group": max_per_group,
-        },
+    texts = sample_options.quotas(
+        (per_group, per_row, per_col),
+        (min_per_group, min_per_row, min_per_col),
+        (max_per_group, max_per_row, max_per_col),
     )
+    texts |= {"row_groups": row_groups, "col_groups": col_groups}
+    texts |= {"balance": balance, "spread": spread}
+    flags = {"equal": equal, "take_all": take_all, "repeats": repeats, "ordered": ordered}
+    sums = SampleOptions.of(location, count, texts, flags)
+    location.require()
     destinations = Destinations.plan(
         sums.inputs, "sampled", output, to, force=force, numbers=numbers, many=draws is not None
     )
@@ -105,36 +122,51 @@ def command(
         quiet=quiet,
     )
     work = Work(sums, job.threads, destinations, draws=len(numbers), only=only, is_sample=True)
-    selection = Selection(index=index, columns=columns, totals=totals)
-    read = flow.read(job, work, sums.selection(selection, is_sample=True))
+    selection = Selection(
+        index=index,
+        columns=columns,
+        totals=totals,
+        header=header,
+        rows=rows,
+        delimiter=delimiter,
+        decimal=decimal,
+        only=only,
+    )
+    read = flow.read(job, work, sums.selection(selection))
     assert read
     with enforced_limit():
         document = flow.load(job, work, read, dict(enumerate(work.plans(read, ranks=1))))
-        counted = {} if count is None else {"count": count}
-        designs = [Design({**quotas, **counted}, repeats=repeats) for quotas in read.quotas]
         if chances:
             chances.format_for(document)
-        samplers = _prepare(job, document, designs)
-        first_chances = samplers[0].probabilities
-        notes = flow.write_draws(job, work, document, samplers, numbers, Fraction(1), first_chances)
+        samplers = prepare(job, document, read)
+        written = document if only else stating_probabilities(document, samplers)
+        notes = flow.write_draws(job, work, written, samplers, numbers, Fraction(1))
         if chances:
             with job.phase("write", f"Writing {chances.output.name}"):
                 values = [sampler.probabilities() for sampler in samplers]
                 chances.write(document, Replacement(values, _UNROUNDED, only=True))
-        size, certain = sum(s.size for s in samplers), sum(s.certain for s in samplers)
-    rows = [*describe.data_rows(document), *sums.rows(read), *(("note", note) for note in notes)]
-    if certain:
-        rows.append(("certain", f"{certain:,}, too heavy to be left out"))
-    rows += describe.output_rows(destinations.name, numbers)
+        with job.phase("score", "Measuring the balance"):
+            errors = (
+                samplers[0].balance_errors(samplers[0].draws(first_draw, 1)[0]) if balance else []
+            )
+        counts = {
+            name: sum(getattr(sampler, name) for sampler in samplers)
+            for name in ("size", "certain", "taken_whole")
+        }
+
+    summary = [*describe.data_rows(document), *sums.rows(read), *describe.note_rows(notes)]
+    if counts["taken_whole"]:
+        summary.append(("taken whole", f"{counts['taken_whole']:,}, with fewer units than asked"))
+    if counts["certain"]:
+        summary.append(("certain", f"{counts['certain']:,} are in every sample"))
+    summary += [*balance_rows(errors), *describe.output_rows(destinations.name, numbers)]
     if chances:
-        rows.append(("probabilities", chances.output.name))
-    results: dict[str, Any] = {
-        "shape": document.tensors[0].values.shape,
-        "count": size,
-        "certain": certain,
-    }
+        summary.append(("probabilities", chances.output.name))
+    size = counts.pop("size")
+    results = {"shape": document.tensors[0].shape, "count": size, **counts}
+    results |= {"balance": [error._asdict() for error in errors]}
     results |= {"draws": len(numbers), "first_draw": first_draw}
-    job.finish(f"Sampled {size:,} from {document.name}", rows, results)
+    job.finish(f"Sampled {size:,} from {document.name}", summary, results)
 
 
 def _plan_probabilities(
@@ -148,19 +180,38 @@ def _plan_probabilities(
     return chances
 
 
-def _prepare(job: Job, document: Document, designs: Sequence[Design]) -> list[Sampler]:
+def prepare(job: Job, document: Document, input: Input) -> list[Sampler]:
+    assert isinstance(input, SampleInput)
     samplers = []
-    for matrix, design in zip(document.tensors, designs, strict=True):
-        with flow.computing(job, document, matrix) as progress:
-            stream = flow.stream_of(document, matrix)
-            samplers.append(
-                Sampler(
-                    matrix,
-                    design,
-                    seed=job.seed,
-                    threads=job.threads,
-                    stream=stream,
-                    progress=progress,
-                )
-            )
+    for tensor, design in zip(document.tensors, input.designs, strict=True):
+        with flow.computing(job, document, tensor) as progress:
+            settings = DrawSettings(job.seed or 0, stream=flow.stream_of(document, tensor))
+            samplers.append(Sampler(tensor, design, settings, job.threads, progress))
     return samplers
+
+
+def stating_probabilities(document: Document, samplers: Sequence[Sampler]) -> Document:
+    """The tables of a list of units then have each one's probability and sampling weight."""
+    tensor = document.tensors[0]
+    if not isinstance(tensor, UnitsTensor):
+        return document
+    probabilities = np.asarray(samplers[0].probabilities())
+    return replace(document, tensors=[replace(tensor, probabilities=probabilities)])
+
+
+def balance_rows(errors: Sequence[BalanceError]) -> list[tuple[str, str]]:
+    """Of many, those that gain least."""
+    shown, more = errors, len(errors) - _MOST_BALANCE_ROWS
+    if more > 0:
+        shown = sorted(errors, key=lambda own: -abs(own.error) / (own.unbalanced or math.inf))
+    texts = [
+        f"{readable(own.name)}: off by {_brief(own.error)} in {own.total:,.7g} "
+        f"(±{_brief(own.unbalanced)} without balance)"
+        for own in shown[:_MOST_BALANCE_ROWS]
+    ]
+    texts += [f"and {more:,} that gain more"] if more > 0 else []
+    return [("" if at else "balance", text) for at, text in enumerate(texts)]
+
+
+def _brief(number: float) -> str:
+    return f"{number:,.0f}" if 100 <= abs(number) < 1e12 else f"{number:.3g}"

@@ -1,4 +1,4 @@
-"""Groups, totals and numbers to sample: the options, and what the files that they name say."""
+"""Groups, totals and targets: the options, and what the files that they name say."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -23,17 +23,9 @@ from drcli.sums import Grouping, Sums
 from drcli.table import split_list
 from drcli.tensor import Tensor
 
-SUMS_PANEL, DRAWS_PANEL, SAMPLE_PANEL = "Groups and totals", "Draws", "How many to sample"
+SUMS_PANEL, DRAWS_PANEL = "Groups and totals", "Draws"
 _GROUPS = ("row_groups", "col_groups")
-_FILES = (*_GROUPS, "balance")
-_SIDES = {
-    "row_totals": 0,
-    "per_row": 0,
-    "max_per_row": 0,
-    "col_totals": 1,
-    "per_col": 1,
-    "max_per_col": 1,
-}
+_FILES = (*_GROUPS, "balance", "spread")
 
 
 def _option(name: str, metavar: str | None, text: str, panel: str) -> Any:
@@ -118,40 +110,6 @@ FirstDraw = Annotated[
     ),
 ]
 
-Count = Annotated[int | None, _option("--count", "M", "Exactly M entries in all.", SAMPLE_PANEL)]
-PerRow = Annotated[
-    str | None,
-    _option(
-        "--per-row",
-        "K",
-        "Exactly K in each row: a number, or a file with one for each.",
-        SAMPLE_PANEL,
-    ),
-]
-PerCol = Annotated[str | None, _option("--per-col", "K", "Exactly K in each column.", SAMPLE_PANEL)]
-PerGroup = Annotated[
-    str | None, _option("--per-group", "K", "Exactly K in each group.", SAMPLE_PANEL)
-]
-MaxPerRow = Annotated[
-    str | None, _option("--max-per-row", "K", "At most K in a row.", SAMPLE_PANEL)
-]
-MaxPerCol = Annotated[
-    str | None, _option("--max-per-col", "K", "At most K in a column.", SAMPLE_PANEL)
-]
-MaxPerGroup = Annotated[
-    str | None,
-    _option(
-        "--max-per-group",
-        "K",
-        "At most K in a group. With --per-row, that is within each row for column groups, "
-        "and likewise with --per-col.",
-        SAMPLE_PANEL,
-    ),
-]
-Repeats = Annotated[
-    bool, _option("--repeats", None, "Let a heavy entry count more than once.", SAMPLE_PANEL)
-]
-
 
 def _flag(keyword: str) -> str:
     return "--" + keyword.replace("_", "-")
@@ -171,7 +129,6 @@ class Input:
 
     document: Document
     constraints: Sequence[Constraints]
-    quotas: Sequence[Mapping[str, Any]]  # the numbers to sample, by their keywords
     notes: Sequence[str]
 
     @property
@@ -232,42 +189,35 @@ class SumOptions:
         files = [file for file in self.given.values() if isinstance(file, Location)]
         return [self.input, *files, *self.targets]
 
-    def selection(self, table: Selection, *, is_sample: bool = False) -> Selection:
+    def selection(self, table: Selection) -> Selection:
         """`table` has the table options, and gains what these options mean for a reader."""
         own = [file for file in self.inputs[1:] if file.is_same_file(self.input)]
         return replace(
             table,
             reserved=tuple(file.key for file in own if file.key),
-            units=is_sample and not self.given.keys() & {*_SIDES, "col_groups"},
-            as_matrix=table.as_matrix or is_sample or self._needs_matrix,
+            as_matrix=table.as_matrix or self._needs_matrix,
             scaled=self.scales,
             scaled_alike=self._side_scaled_alike(),
         )
 
     def read(self, document: Document) -> Input:
         """Read the files that the options name, in the order of each tensor's labels."""
-        tensors, constraints, quotas, notes = [], [], [], list[str]()
+        tensors, constraints, notes = [], [], list[str]()
         for tensor in document.tensors:
             grouped = self._with_groups(document, tensor, notes)
-            numbers = {
-                name: self._numbers(name, grouped, notes)
-                for name in self.given
-                if name not in _FILES
-            }
             tensors.append(grouped)
             constraints.append(
                 Constraints(
                     margins=[split_list(margin) for margin in self.margins] or None,
-                    row_totals=numbers.pop("row_totals", None),
-                    col_totals=numbers.pop("col_totals", None),
+                    row_totals=self._numbers("row_totals", 0, grouped, notes),
+                    col_totals=self._numbers("col_totals", 1, grouped, notes),
                     at_most=self.at_most,
                     targets=[_read_targets(file, grouped) for file in self.targets],
                     balance=self._amounts(grouped, notes),
                     symmetric=self.symmetric,
                 )
             )
-            quotas.append(numbers)
-        return Input(replace(document, tensors=tensors), constraints, quotas, notes)
+        return Input(replace(document, tensors=tensors), constraints, notes)
 
     def rows(self, input: Input) -> list[tuple[str, str]]:
         """For the summary."""
@@ -292,9 +242,6 @@ class SumOptions:
         return next((side for side, own in enumerate(totals) if isinstance(own, float)), None)
 
     def _with_groups(self, document: Document, tensor: Tensor, notes: list[str]) -> Tensor:
-        if self.has_groups and {"per_group", "max_per_group"} & self.given.keys():
-            # A number per group is meant for the groups that the user named.
-            tensor = replace(tensor, groupings=())
         for side, name in enumerate(_GROUPS):
             if isinstance(file := self.given.get(name), Location):
                 found = self._read(file, Wanted.of(tensor, side, numbers=False), tensor, notes)
@@ -302,20 +249,13 @@ class SumOptions:
                     tensor = groups.with_groups(tensor, side, found.contents, found.names)
         return tensor
 
-    def _numbers(self, name: str, tensor: Tensor, notes: list[str]) -> Any:
-        given = self.given[name]
-        if not isinstance(given, Location):
+    def _numbers(self, name: str, side: int, tensor: Tensor, notes: list[str]) -> Any:
+        """One for all the rows (side 0) or columns, or one for each."""
+        if not isinstance(given := self.given.get(name), Location):
             return given
-        if name in _SIDES:
-            wanted = Wanted.of(tensor, _SIDES[name], numbers=True)
-            return self._read(given, wanted, tensor, notes).contents[:, 0]
-        narrowest = [own[-1] for axis in (0, 1) if (own := groups.along(tensor, axis))]
-        labels = list(dict.fromkeys(own.label(at) for own in narrowest for at in range(own.count)))
-        if not labels:
-            return given
-        wanted = Wanted("group", len(labels), [str(label) for label in labels], True)
-        numbers = self._read(given, wanted, tensor, notes).contents[:, 0]
-        return dict(zip(labels, numbers, strict=True))
+        return self._read(given, Wanted.of(tensor, side, numbers=True), tensor, notes).contents[
+            :, 0
+        ]
 
     def _amounts(self, tensor: Tensor, notes: list[str]) -> dict[str, Array]:
         if not isinstance(file := self.given.get("balance"), Location):

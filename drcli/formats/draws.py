@@ -42,8 +42,6 @@ class Draws:
     make: Maker
     step: Fraction
     only: bool = False
-    # For a sample: the inclusion probabilities, which a list of units gains as a column.
-    probabilities: Callable[[], Values] | None = None
 
     def batches(self, matrices: Sequence[Tensor]) -> Iterator[tuple[range, Sequence[Any]]]:
         entries = sum(_stored(matrix.values) + 64 for matrix in matrices)

@@ -96,6 +96,8 @@ def _in_layout(copy: "Rounded | Values", original: Tensor, draw: int | None) -> 
     from drcli.tables.rounded import Rounded, read_tensor
 
     if (layout := layout_of(original)) is None:
+        if isinstance(copy, Rounded):
+            return RoundedCopy([copy.values], copy.violation_count, copy.violations, draw)
         return RoundedCopy([copy], draw=draw)
     rounded = copy if isinstance(copy, Rounded) else read_tensor(layout, copy)
     originals = None if rounded.original is layout.tensor else [rounded.original]

@@ -8,6 +8,7 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.binding.sampling import largest_in_columns
 from drcli.errors import InputError
+from drcli.resources import MIB, require_memory
 from drcli.tensor import Tensor
 
 MAX_COLUMNS = 1000  # whitening takes the square of this for each unit
@@ -41,6 +42,14 @@ def validated(numbers: Tensor, what: str, units: int, threads: int) -> tuple[Arr
             f"{_name(numbers, bad[0])} is {problem}; fill it in, or leave that column out"
         )
     return values, largest
+
+
+def require_room(units: int, balance: Tensor | None, spread: Tensor | None) -> None:
+    """Only the columns tell how much they need, so this is not counted at the start."""
+    balanced = 0 if balance is None else 96 + 4 * balance.shape[-1]
+    spreading = 0 if spread is None else 64 + 24 * spread.shape[-1]
+    if (needed := units * (balanced + spreading)) > 16 * MIB:
+        require_memory(needed, "balancing or spreading by these columns")
 
 
 def scaled(numbers: Tensor, factors: Array) -> Tensor:
@@ -78,7 +87,10 @@ def balance_errors(
         ratios = own / scale * weights
         means = np.bincount(codes, variances * ratios) / masses
         unbalanced = np.sqrt((variances * (ratios - means[codes]) ** 2).sum())
-        figures = (ratios * probabilities).sum(), (changes * ratios).sum(), unbalanced
+        figures = np.array([(ratios * probabilities).sum(), (changes * ratios).sum(), unbalanced])
+        figures[np.abs(figures) < 1e-12 * np.abs(ratios * probabilities).sum()] = (
+            0  # rounding errors
+        )
         errors.append(BalanceError(_name(numbers, at), *(float(x) * scale for x in figures)))
     return errors
 

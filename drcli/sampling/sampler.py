@@ -20,7 +20,7 @@ from drcli.binding.scaling import capped_scale
 from drcli.errors import InputError
 from drcli.options import whole_number
 from drcli.rounding import Checker, DrawSettings, Problem, Rounder, footprint, groups
-from drcli.rounding.entries import as_coordinates, entries_of
+from drcli.rounding.entries import as_coordinates, entries_of, matrix_shape
 from drcli.sampling import auxiliary
 from drcli.sampling.design import Design, strata_of
 from drcli.sampling.probabilities import LEAST_TOLERANCE, Probabilities, inclusion_probabilities
@@ -33,22 +33,20 @@ _RANDOM_PAIRS = {"sparse_method": SPARSE_METHODS["bits"], "fewest_bits": 8}
 
 
 class Sampler:
-    """The groupings of `weights` are the strata. Tensors that share a seed differ in `stream`."""
+    """The groupings of `weights` are the strata."""
 
     def __init__(
         self,
         weights: Tensor,
         design: Design,
-        *,
-        seed: int = 0,
-        stream: int = 0,
+        settings: DrawSettings,
         threads: int = 1,
         progress: Progress | None = None,
     ) -> None:
         if len(weights.shape) > 2:
             raise InputError(f"it has {len(weights.shape)} axes; reshape it to one or two")
         self.design, self._threads, self._progress = design, threads, progress
-        self._settings = DrawSettings(seed, stream=stream)
+        self._settings = settings
         self._entries = entries = entries_of(weights.values)
         # As in `entries`, a vector is one row.
         first_axis = 2 - len(weights.shape)
@@ -105,13 +103,15 @@ class Sampler:
         strata = [replace(own, axis=own.axis - first_axis) for side in self.strata for own in side]
         return Checker(self._problem(self.probabilities(), strata))
 
-    def balance_errors(self, drawn: Array) -> list[auxiliary.BalanceError]:
+    def balance_errors(self, drawn: Values) -> list[auxiliary.BalanceError]:
         """Of one draw."""
         if self.design.balance is None:
             return []
         strata = self._unit_strata[-1].all_codes if self._unit_strata else None
         probabilities = self._fitted.values.ravel()
-        return auxiliary.balance_errors(self.design.balance, drawn.ravel(), probabilities, strata)
+        return auxiliary.balance_errors(
+            self.design.balance, np.ravel(np.asarray(drawn)), probabilities, strata
+        )
 
     @cached_property
     def _fitted(self) -> Probabilities:
@@ -161,6 +161,7 @@ class Sampler:
         codes += [groups.parents_of(narrow, wide) for narrow, wide in pairwise(strata)]
         codes = [np.ascontiguousarray(own, np.int32) for own in codes]
         units = replace(units, groups=codes, ordered=design.ordered)
+        auxiliary.require_room(count, design.balance, design.spread)
         if design.spread is not None:
             units = replace(
                 units, spread=auxiliary.coordinates(design.spread, count, self._threads)
@@ -202,10 +203,13 @@ def _with_stretches(strata: list[Grouping], axis: int, listed: Coordinates) -> l
     return [*strata, *stretches]
 
 
-def bytes_needed(shape: Sequence[int], stored: int | None, columns: int = 0) -> int:
-    """Beyond the weights and the results. `columns` are those to balance or spread by."""
-    entries = math.prod(shape) if stored is None else stored
-    if stored is None and entries == max(shape, default=1):
-        return entries * (72 + (48 + 12 * (columns + 8) if columns else 0))
-    rows, cols = (1, *shape)[-2:]
-    return 80 * entries + 80 * (rows + cols) + footprint.graph_bytes(rows, cols, entries)
+def bytes_needed(shape: Sequence[int], stored: int | None, draws: bool) -> int:
+    """What a sample adds to rounding its weights, or without `draws` to checking them."""
+    entries, (rows, cols) = (
+        math.prod(shape) if stored is None else stored,
+        matrix_shape(tuple(shape)),
+    )
+    fitting = 32 * entries + 80 * min(rows + cols, entries)
+    if not draws or (stored is None and min(rows, cols) == 1):
+        return fitting
+    return fitting + 56 * entries + footprint.graph_bytes(rows, cols, entries)

@@ -23,6 +23,8 @@ from drcli.table import Edit, Kind, Table, by_appearance, counted, near_matches
 from drcli.tables import Layout, find_layout
 from drcli.tables.conversion import as_table, as_tensor
 from drcli.tables.rounded import Rounded, read_table
+from drcli.tables.sampled import UnitsTensor
+from drcli.tables.units import find_units
 from drcli.tensor import Tensor
 
 
@@ -55,8 +57,10 @@ def read(source: Source, selection: Selection) -> Document:
     if selection.count_by is not None:
         return _tabulated(source, selection)
     table, selection = open_chosen(source, selection)
-    layout = find_layout(table, replace(selection, scaled=selection.scaled or selection.units))
     assert table.format
+    if selection.sample and (units := find_units(table, selection)):
+        return Document(source.name, table.format, [UnitsTensor.of(units)], units.notes)
+    layout = find_layout(table, selection)
     return Document(
         source.name,
         table.format,
@@ -109,6 +113,8 @@ def _rewrite(layout: Layout, replacement: Replacement, stream: BinaryIO) -> list
 
 
 def _edited(tensor: Tensor, step: Fraction) -> tuple[Table, Edit]:
+    if isinstance(tensor, UnitsTensor):
+        return tensor.edited()
     if not isinstance(tensor, TableTensor) or tensor.layout is None:
         return as_table(tensor, step), Edit()
     layout, values = tensor.layout, tensor.values if tensor.rounded is None else tensor.rounded
@@ -151,6 +157,11 @@ def read_rounded(
     source: Source, selection: Selection, original: Tensor
 ) -> Iterator[tuple[int | None, Rounded | Tensor]]:
     """Each draw in a table. One that is not in its original's layout is a Tensor, yet to align."""
+    if isinstance(original, UnitsTensor):
+        like = original.units.whole
+        draws = split_draws(open_table(source, Selection(selection.key), like=like)[0], like)
+        yield from ((number, original.read(table)) for number, table in draws)
+        return
     layout = layout_of(original)
     if layout is None:
         whole, _ = open_table(source, Selection(selection.key, header="none", rows="1-"))

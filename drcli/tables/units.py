@@ -1,0 +1,246 @@
+"""A table with a row for each unit to sample: its weights, strata and other columns."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from drcli.arrays import Array
+from drcli.errors import InputError, QuestionError, Reading
+from drcli.selection import Selection
+from drcli.sums import Grouping
+from drcli.table import NO_COLUMNS, Change, Edit, Kind, Numbers, Table, listed, shown
+from drcli.tables import total_rows, words
+from drcli.tables.axes import RowLabels, count_distinct
+from drcli.tensor import Tensor
+
+SELECTED, PROBABILITY, SAMPLING_WEIGHT = "selected", "probability", "sampling_weight"
+MAX_CATEGORIES = 1000
+_MOST_READINGS = 4
+
+
+@dataclass(frozen=True)
+class Units:
+    whole: Table
+    rows: Array | None  # those that are units, unless all are
+    weight: int | None  # its column
+    label_columns: Sequence[int]
+
+    @cached_property
+    def table(self) -> Table:
+        return self.whole if self.rows is None else self.whole.take(self.rows)
+
+    @cached_property
+    def identifiers(self) -> Sequence[int]:
+        """The first column that tells the units apart, or else all the columns of labels."""
+        alone = (at for at in self.label_columns if _is_distinct(self.table, [at]))
+        return next(([column] for column in alone), self.label_columns)
+
+    @cached_property
+    def tensor(self) -> Tensor:
+        """Units × 1."""
+        table, weight = self.table, self.weight
+        labels = RowLabels(table, self.identifiers, np.arange(table.height))
+        values, name = np.ones((table.height, 1)), SELECTED
+        if weight is not None:
+            values, name = table.numbers([weight]), table.title(weight)
+            if not (values.min(initial=0) >= 0 and values.max(initial=0) < np.inf):
+                bad = ~((values >= 0) & (values < np.inf))
+                table.refuse(bad, [weight], "give it a weight, or 0 if it is never to be drawn")
+        return Tensor(
+            values, None, ("units", "weight"), (labels if labels.columns else None, [name])
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [] if self.weight is None else [f"the weights are {self.table.title(self.weight)}"]
+        if self.rows is not None:
+            others = np.setdiff1d(np.arange(self.whole.height), self.rows).tolist()
+            places = listed([self.whole.row_place(row) for row in others])
+            notes.append(f"totals or headings, not units: {places}")
+        return notes
+
+    def edit(self, drawn: Array, probabilities: Array | None) -> Edit:
+        """With three more columns; or, without `probabilities`, just the labels and `drawn`."""
+        if probabilities is not None:
+            for name in {SELECTED, PROBABILITY, SAMPLING_WEIGHT}.intersection(self.table.names):
+                cure = "rename it, or add --only for the labels and 0 or 1 alone"
+                raise self.table.error(f"it has a column named {name} already; {cure}")
+            chances = Numbers([PROBABILITY, SAMPLING_WEIGHT], stated(probabilities))
+            return Edit(rows=self.rows, after=[Numbers([SELECTED], drawn), chances], only=True)
+        if self.weight is None:
+            selected = [Numbers([PROBABILITY if drawn.dtype.kind == "f" else SELECTED], drawn)]
+            return Edit(columns=self.label_columns, rows=self.rows, after=selected, only=True)
+        values = np.zeros((self.whole.height, 1), drawn.dtype)
+        values[slice(None) if self.rows is None else self.rows] = drawn
+        columns = sorted({*self.label_columns, self.weight})
+        return Edit([Change([self.weight], values)], columns, self.rows, only=True)
+
+
+def stated(probabilities: Array) -> Array:
+    """The two columns that a sample states. A unit that is never drawn has a weight of 0."""
+    inverses = (probabilities > 0) / np.maximum(probabilities, np.finfo(float).tiny)
+    return np.hstack([probabilities, inverses])
+
+
+def find_units(table: Table, selection: Selection) -> Units | None:
+    """None for a matrix, whose cells are what is drawn."""
+    reserved = {column for text in selection.reserved for column in columns_in(table, text) or ()}
+    index = [] if selection.index in (None, NO_COLUMNS) else table.select(selection.index or "")
+    numeric = [at for at in range(table.width) if at not in index and _holds_numbers(table, at)]
+    measures = [at for at in numeric if not _is_code(table, at)]
+    if selection.columns is not None:
+        weights = table.select(selection.columns)
+    else:
+        weights = [at for at in measures if at not in reserved]
+    labels = index or [at for at in range(table.width) if at not in measures and at not in weights]
+    free_labels = [at for at in labels if at not in reserved]
+    if selection.sample == "pairs":
+        if len(weights) != 1 or len(free_labels) != 1:
+            return None
+    elif not (reserved or selection.equal) and _is_matrix(table, weights, labels, selection):
+        return None
+    if selection.columns is None and selection.equal:
+        weights = []
+    elif len(weights) != 1:
+        if selection.columns is not None:
+            return None
+        raise _which_weight(table, weights, [at for at in numeric if at not in weights], reserved)
+
+    return units_of(table, weights[0] if weights else None, labels, selection)
+
+
+def units_of(
+    table: Table, weight: int | None, labels: Sequence[int], selection: Selection
+) -> Units:
+    """Every row is a unit, but for totals and the headings of sections."""
+    others = [at for at in range(table.width) if at not in labels]
+    is_unit = np.ones(table.height, bool)
+    if selection.totals != "none":
+        is_unit[total_rows(table, others if weight is None else [weight])] = False
+    if table.width > 2 and table.counts[1:, Kind.BLANK].all():
+        is_unit &= (table.kinds(range(1, table.width)) != Kind.BLANK).any(axis=1)
+    return Units(table, None if is_unit.all() else np.flatnonzero(is_unit), weight, labels)
+
+
+def columns_in(table: Table, key: str) -> list[int] | None:
+    """What `FILE::key` names in this table. None if it is for another sheet of a workbook."""
+    if table.format != "xlsx":
+        return table.select(key)
+    sheet, _, text = key.rpartition("::")
+    with suppress(InputError):
+        return table.select(text) if table.name.endswith(sheet) else None
+    return None
+
+
+def _holds_numbers(table: Table, column: int) -> bool:
+    counts = table.counts[column]
+    is_typed_otherwise = table.declared.get(column) in ("index", "category")
+    return not is_typed_otherwise and bool(counts[Kind.NONFINITE :].sum() > counts[Kind.TEXT])
+
+
+def _is_code(table: Table, column: int) -> bool:
+    """By its name, its leading zeros, or its counting up from 0 or 1, in all or in each stratum."""
+    name, counts = table.names[column], table.counts[column]
+    if words.names_value(name) or counts[Kind.DECIMAL]:
+        return False
+    if counts[Kind.CODE] or counts[Kind.LONG]:
+        return True
+    if words.names_code(name) or words.names_label(name) or words.names_end(name):
+        return True
+    values = table.column(column)
+    is_next = (np.diff(values) == 1) | (values[1:] == values[0])
+    return bool(len(values) > 4 and values[0] in (0, 1) and values[1] > values[0] and is_next.all())
+
+
+def _is_distinct(table: Table, columns: Sequence[int]) -> bool:
+    return count_distinct([table.coded(column).codes for column in columns]) == table.height
+
+
+def _is_matrix(
+    table: Table, weights: Sequence[int], labels: Sequence[int], selection: Selection
+) -> bool:
+    """Bare numbers, columns that are named as the rows are, or a long table of pairs."""
+    if not table.headings and selection.columns is None and (len(weights) > 1 or not labels):
+        return all(_holds_numbers(table, at) for at in range(1, table.width))
+    if len(weights) > 1:
+        names = {table.names[column] for column in weights}
+        rows = table.texts(labels[0], range(min(table.height, table.width))) if labels else ()
+        return names.issubset(rows) or all(name.isdigit() for name in names)
+    is_alone = (_is_distinct(table, [column]) for column in labels)
+    return (
+        len(weights) == 1 and len(labels) == 2 and not any(is_alone) and _is_distinct(table, labels)
+    )
+
+
+def _which_weight(
+    table: Table, weights: Sequence[int], others: Sequence[int], reserved: set[int]
+) -> QuestionError:
+    equal = [Reading("all units have the same chance", {"equal": True})]
+    likeliest = weights or sorted(others, key=lambda column: column in reserved)
+    columns = [
+        Reading(f"{shown(table.title(column))} is the weight", {"columns": table.spell([column])})
+        for column in likeliest[:_MOST_READINGS]
+    ]
+    if not weights:
+        return QuestionError(f"{table.name}: no column looks like a weight", equal + columns)
+    cells = Reading("each of those cells may be drawn", {"columns": table.spell(weights)})
+    names = listed([table.title(column) for column in weights])
+    problem = f"{table.name}: which of the columns {names} is the weight?"
+    return QuestionError(problem, [*columns, *equal, cells])
+
+
+def strata_in(table: Table, columns: Sequence[int]) -> list[Grouping]:
+    if table.counts[columns, Kind.BLANK].any():
+        table.refuse(table.kinds(columns) == Kind.BLANK, columns, "give every unit a stratum")
+    coded = zip(columns, table.coded_columns(columns), strict=True)
+    return [
+        Grouping(0, table.title(at), len(levels), codes, levels) for at, (codes, levels) in coded
+    ]
+
+
+def numbers_in(table: Table, columns: Sequence[int], *, categories: bool) -> Tensor:
+    """Units × numbers. With `categories`, a column of text gives one of 0 and 1 for each."""
+    cure = "fill it in, or leave that column out"
+    if table.counts[columns][:, [Kind.BLANK, Kind.MARK, Kind.NONFINITE]].any():
+        table.refuse(
+            np.isin(table.kinds(columns), [Kind.BLANK, Kind.MARK, Kind.NONFINITE]), columns, cure
+        )
+    worded = [
+        at
+        for at in columns
+        if categories and (table.counts[at, Kind.CODE] or not _holds_numbers(table, at))
+    ]
+    plain = [at for at in columns if at not in worded]
+    if table.counts[plain, Kind.TEXT].any():
+        table.refuse(
+            table.kinds(plain) == Kind.TEXT, plain, "give a number, or leave that column out"
+        )
+    blocks, names = [table.numbers(plain)], [table.title(at) for at in plain]
+    for grouping in strata_in(table, worded):
+        if len(names) + grouping.count > MAX_CATEGORIES:
+            problem = f"{grouping.name} has {grouping.count:,} categories, too many to balance"
+            raise table.error(f"{problem}; make it strata with --row-groups")
+        blocks.append(grouping.all_codes[:, None] == np.arange(grouping.count))
+        names += [f"{grouping.name} = {shown(level)}" for level in grouping.labels or ()]
+    return Tensor(np.hstack(blocks) if worded else blocks[0], labels=(None, names))
+
+
+def quotas_in(table: Table, strata: Sequence[str], column: str | None) -> dict[object, float]:
+    """A number for each combination of the columns named `strata`, or else of the first ones."""
+    is_named = all(map(table.named, strata))
+    keys = [table.named(name)[0] for name in strata] if is_named else range(len(strata))
+    others = [at for at in range(table.width) if at not in keys and _holds_numbers(table, at)]
+    chosen = table.select(column) if column else others
+    if len(chosen) != 1:
+        columns = listed(strata)
+        raise table.error(f"give the columns {columns} and one of numbers, or name that as FILE::N")
+    numbers, quotas = table.numbers(chosen), dict[object, float]()
+    table.refuse(np.isnan(numbers), chosen, "give a number")
+    labels = zip(*(table.texts(at, range(table.height)) for at in keys), strict=True)
+    for label, number in zip(labels, numbers[:, 0].tolist(), strict=True):
+        if quotas.setdefault(label, number) != number:
+            raise table.error(f"it lists {listed(label)} twice, differently; keep one")
+    return quotas

@@ -34,17 +34,18 @@ static int32_t number_in_block(mover *self, int32_t entry, int chain, int32_t *c
 // Returns the entry after the block.
 static int32_t reduce_block(mover *self, int32_t first, int64_t room) {
   const dr_crossing *crossing = self->crossing;
-  dr_part block = {dr_needed(&self->draw, DR_FIT(&self->left, dr_edge, self->left_count + room))};
-  if (!block.edges)
+  dr_edge *edges = dr_needed(&self->draw, DR_FIT(&self->left, dr_edge, self->left_count + room));
+  if (!edges)
     return first;
-  block.edges += self->left_count;
+  dr_part block = {.edges = edges + self->left_count};
   int32_t entry = first;
   for (; entry < crossing->entries && block.count < room; entry++) {
     int64_t value = below_grid(crossing->fractions[entry]);
-    if (value)
-      block.edges[block.count++] =
-          (dr_edge){number_in_block(self, entry, 0, &block.rows),
-                    number_in_block(self, entry, 1, &block.cols), value, 8 * (int64_t)entry};
+    if (!value)
+      continue;
+    int32_t row = number_in_block(self, entry, 0, &block.rows);
+    int32_t col = number_in_block(self, entry, 1, &block.cols);
+    block.edges[block.count++] = (dr_edge){row, col, value, 8 * (int64_t)entry};
   }
   uint64_t key = dr_subkey(self->draw.key, DR_STAGE_COUNT + (uint64_t)first);
   dr_cancel_cycles(&self->draw, self->draw.spaces, key, &block);

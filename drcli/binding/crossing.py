@@ -98,6 +98,6 @@ class CrossingProblem:
         counts = [pointer(count, "int64_t") for count in (missed, mended, work)]
         outcome = ffi.new("dr_crossing_outcome *", (*counts, pointer(worst, "double")))
         arguments = (self._handle[0], request, mend, outcome)
-        brief = draws == 1 and output.size < 4096
+        brief = draws == 1 and output.size < 512
         run(lib.dr_crossing_round, *arguments, threads=threads, brief=brief, progress=progress)
         return DrawCounts(missed, mended, work, worst, outcome.overflowed)

@@ -94,11 +94,11 @@ static void improve_signs(dr_search *self, int bit) {
   if (!self->missed_count && !balances)
     return;
   dr_search_list(self);
-  int64_t most = dr_work_for(self, 200, 200) >> dr_min(finer, 7);
-  dr_reduce_misses(self, dr_usual_effort(most / 4, dr_min(most / 16, 100000), 0.5f));
-  if (finer < 4 && self->missed_count > self->active_count / 1000) {
+  int64_t most = dr_work_for(self, 60, 140) >> dr_min(finer, 7);
+  dr_reduce_misses(self, dr_usual_effort(most / 2, dr_min(most / 8, 100000), 0.5f));
+  if (finer < 4 && self->missed_count > self->active_count / 400) {
     bool hard = self->missed_count > 100 + self->active_count / 50;
-    dr_reduce_misses(self, dr_annealing(hard ? 4 * most : most, 2.8f));
+    dr_reduce_misses(self, dr_annealing(hard ? 12 * most : most, 2.8f));
   }
   dr_meet_firm_sums(self);
   if (balances)

@@ -85,6 +85,19 @@ static void sign_greedily(dr_search *self) {
   }
 }
 
+// What is missed here must be mended later, so the hardest problems get more work. So does the last
+// bit of a table of mostly whole entries, whose sums have few entries to choose from.
+static void anneal(dr_search *self, int64_t most, int finer) {
+  int64_t whole = self->crossing->entries - self->crossing->floating;
+  if (self->missed_count > 100 + self->active_count / 50)
+    most *= 12;
+  else if (!finer && whole > self->crossing->floating)
+    most += dr_min(150 * whole, 8 * most);
+  dr_effort effort = dr_annealing(most, 2.4f);
+  effort.growth = 0.04f;
+  dr_reduce_misses(self, effort);
+}
+
 // A sum that one bit takes out of its range is missed in the end about as often as the bit is
 // large, so the effort halves with each finer bit.
 static void improve_signs(dr_search *self, int bit) {
@@ -96,10 +109,8 @@ static void improve_signs(dr_search *self, int bit) {
   dr_search_list(self);
   int64_t most = dr_work_for(self, 60, 140) >> dr_min(finer, 7);
   dr_reduce_misses(self, dr_usual_effort(most / 2, dr_min(most / 8, 100000), 0.5f));
-  if (finer < 4 && self->missed_count > self->active_count / 400) {
-    bool hard = self->missed_count > 100 + self->active_count / 50;
-    dr_reduce_misses(self, dr_annealing(hard ? 12 * most : most, 2.8f));
-  }
+  if (finer < 3 && self->missed_count > self->active_count / 400)
+    anneal(self, most, finer);
   dr_meet_firm_sums(self);
   if (balances)
     dr_polish(self, dr_usual_effort(most, 2 * (int64_t)self->active_count, 0));

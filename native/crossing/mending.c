@@ -2,6 +2,8 @@
 #include "crossing/search.h"
 #include <string.h>
 
+enum { SMALL_TABLE = 200 }; // floating entries
+
 static double fraction_of(const dr_search *self, int32_t entry) {
   return (double)self->crossing->fractions[entry] * 0x1p-52;
 }
@@ -42,7 +44,7 @@ static bool misses_many(const dr_search *self) {
 // A long search drifts far from the draw, so most are short and go back to the best state. Their
 // patience doubles in every second run, again in every fourth, and so on.
 static void try_repeatedly(dr_search *self) {
-  int64_t patience = dr_work_for(self, 0, 300 * dr_min(self->active_count, 700));
+  int64_t patience = 200000 + dr_work_for(self, 0, 400 * dr_min(self->active_count, 500));
   int64_t unit = dr_work_for(self, 0, 100) + self->crossing->sum_count;
   int64_t end = self->work + 2 * patience + dr_work_for(self, 3000, 0), last_gain = self->work;
   dr_effort effort = priced(dr_usual_effort(0, 0, 0.8f), 0.05f);
@@ -56,6 +58,9 @@ static void try_repeatedly(dr_search *self) {
     if (effort.most <= 0 || self->work - last_gain > patience)
       return;
     dr_reduce_misses(self, effort);
+    // A small table may have just a few valid roundings, all far from here.
+    if (self->active_count < SMALL_TABLE && run >= 8)
+      dr_reduce_misses(self, dr_annealing(unit * (run & -run), 8));
     last_gain = self->penalty < penalty ? self->work : last_gain;
   }
 }

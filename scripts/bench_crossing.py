@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from benching import by, headline, paragraph, parser_for, race, region, show, table
+from benching import by, paragraph, parser_for, race, region, show, table
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, milp
 
@@ -207,7 +207,6 @@ def speed(quick: bool) -> None:
             f"On the larger table the whole process, input and result included, peaks at "
             f"{show(peak / cells, 2)} bytes for each cell."
         )
-    headline("crossing-ratio", peer / own)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """From columns of labels to axes, with their labels and groupings."""
 
+import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from copy import copy
@@ -24,6 +25,7 @@ class Key:
     codes: Array
     levels: Sequence[str]
     column: int = -1
+    filled: Array | None = None  # the rows that have a label, if only some do
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,10 @@ class Axis:
     def of(keys: Sequence[Key]) -> "Axis":
         """One position for each combination of the keys' labels that occurs."""
         return Axis(keys, *by_appearance(combined([key.codes for key in keys])), len(keys) > 1)
+
+    @staticmethod
+    def joining(axes: Sequence["Axis"]) -> "Axis":
+        return Axis.of([key for axis in axes for key in axis._naming])
 
     @property
     def count(self) -> int:
@@ -163,18 +169,29 @@ def read_keys(table: Table, columns: Sequence[int], rows: Array | None = None) -
     """A wider label that is written once for its block holds for the rows below it."""
     keys, is_open = [], np.ones(table.height, bool)
     for column in columns:
-        codes, levels = table.coded(column)
-        if column != columns[-1] and 4 * table.counts[column, Kind.BLANK] >= table.height:
-            is_open &= table.kinds([column])[:, 0] == Kind.BLANK
-            codes = codes[np.maximum.accumulate(np.where(is_open, 0, np.arange(table.height)))]
-        else:
-            is_open[:] = False
+        codes, levels = _composed(*table.coded(column))
+        blanks = table.counts[column, Kind.BLANK]
+        is_blank = table.kinds([column])[:, 0] == Kind.BLANK if blanks else np.zeros_like(is_open)
+        is_open &= is_blank & (column != columns[-1] and 4 * blanks >= table.height)
+        if is_open.any():
+            sources = np.maximum.accumulate(np.where(is_open, 0, np.arange(table.height)))
+            codes, is_blank = codes[sources], is_blank[sources]
         key = Key(table.title(column), codes, levels, column)
-        if rows is not None:
-            codes, firsts = by_appearance(codes[rows])
-            key = replace(key, codes=codes, levels=KeyLabels([key], rows[firsts]))
-        keys.append(key)
+        if rows is not None or is_open.any():
+            own = np.arange(table.height) if rows is None else rows
+            (codes, firsts), is_blank = by_appearance(codes[own]), is_blank[own]
+            key = replace(key, codes=codes, levels=KeyLabels([key], own[firsts]))
+        keys.append(replace(key, filled=~is_blank) if 0 < is_blank.sum() < len(is_blank) else key)
     return keys
+
+
+def _composed(codes: Array, levels: Sequence[str]) -> tuple[Array, Sequence[str]]:
+    """An accented letter may be stored as one character or two, and is one label either way."""
+    if len(levels) > _KEPT_LABELS or unicodedata.is_normalized("NFC", "\n".join(levels)):
+        return codes, levels
+    numbers: dict[str, int] = {}
+    merged = [numbers.setdefault(unicodedata.normalize("NFC", own), len(numbers)) for own in levels]
+    return np.array(merged)[codes], list(numbers)
 
 
 def find_axes(table: Table, columns: Sequence[int]) -> list[Axis]:
@@ -192,10 +209,14 @@ def as_axes(keys: Sequence[Key]) -> list[Axis]:
             if _determines(axis, key, slice(4096)) and _determines(axis, key, slice(None)):
                 axes[place] = replace(axis, keys=[*axis.keys, key])
                 break
+            # The rows of subtotals often leave the narrower label blank.
+            if keys[place].filled is not None and _determines(axis, key, keys[place].filled):
+                axes[place] = Axis.of(sorted([*axis.keys, key], key=lambda own: own.column))
+                break
         else:
             axes[number] = alone[number]
     return [axes[place] for place in sorted(axes)]
 
 
-def _determines(axis: Axis, key: Key, rows: slice) -> bool:
+def _determines(axis: Axis, key: Key, rows: slice | Array) -> bool:
     return np.array_equal(key.codes[axis.firsts][axis.codes[rows]], key.codes[rows])

@@ -72,12 +72,14 @@ class _Finder:
         down, axes, shape = self._down(counts)
         shares = self._column_shares(down, axes)
         self._doubt_other_values(counts)
-        roles.settle(doubtful_rows)
         rounded = np.setdiff1d(np.flatnonzero(self._having(Role.DATA)), [s.column for s in shares])
+        if not len(rounded):
+            roles.settle(doubtful_rows)
         if not np.array_equal(rounded, counts):
             self.keys = self._keys(rounded)
             down, axes, shape = self._down(rounded)
         columns, across, copied_parts = self._across(rounded, [s.column for s in shares])
+        roles.settle(doubtful_rows)
         self.names.require_used()
         if row_shares and not np.array_equal(columns, counts):
             row_shares = self._row_shares(columns)[0]
@@ -207,10 +209,8 @@ class _Finder:
         """The rows' relations, the axes of their labels, and a long table's shape."""
         values, count = block(self.values, self.rows, data), len(self.rows)
         axes = self._long_axes() if len(data) == 1 else []
-        is_nested = len(axes) == 2 and count_distinct([a.codes for a in axes]) == max(
-            a.count for a in axes
-        )
-        is_nested = is_nested and not self.selection.as_matrix
+        is_nested = len(axes) == 2 and not self.selection.as_matrix
+        is_nested = is_nested and len(as_axes([key for axis in axes for key in axis.keys])) == 1
         if axes and not is_nested and (long := self._long(values, axes)):
             return long[0], axes, long[1]
         crossing = crossing_axes(self.keys, self._sections())
@@ -229,7 +229,7 @@ class _Finder:
         return self._relations(count, equations), crossing, shape
 
     def _long(self, values: Array, axes: list[Axis]) -> tuple[Relations, LongShape] | None:
-        """None if two totals have the same labels."""
+        """None if the labels do not place the totals: two have the same, or most have no parts."""
         found = among_labels(values, axes, self.names)
         if (alike := self.selection.scaled_alike) is not None:
             found = [
@@ -244,8 +244,10 @@ class _Finder:
             if count_distinct([axis.codes[is_total] for axis in axes]) < is_total.sum():
                 return None
             down = Relations.crossed([axis.codes for axis in axes], among)
+        if down and 2 * np.count_nonzero(np.diff(down.under.indptr)[down.totals] > 1) < len(down.totals):
+            return None
         if self.selection.as_matrix and len(axes) > 2:
-            rows = Axis.of([key for axis in axes[:-1] for key in axis.keys[:1]])
+            rows = Axis.joining(axes[:-1])
             joint = Relations.crossed([axis.codes[rows.firsts] for axis in axes[:-1]], among[:-1])
             axes, among = [rows, axes[-1]], [joint, among[-1]]
         return down, LongShape(axes, among)
@@ -276,6 +278,12 @@ class _Finder:
             axes = crossing_axes(keys) if keys else []
             equations = along_axis(values.T, labels, namings, axes, self.names)
         is_rounded = np.isin(searched, rounded)
+        for total, parts, signs in equations if self.roles.doubts else ():
+            # No code is a part of a sum.
+            if len(parts) > 1 and np.mean(values[:, parts] @ signs == values[:, total]) > 0.5:
+                for term in (total, *parts.tolist()):
+                    if is_rounded[term]:
+                        self.roles.doubts.pop(int(columns[term]), None)
         if not self._keeps_totals():
             equations = [own for own in equations if not is_rounded[own.total]]
         is_live, equations = _following(equations, is_rounded, self.roles.of[columns] == Role.KEPT)
@@ -382,10 +390,11 @@ class _Finder:
         ends = [key for key in self.keys if words.names_end(key.name) or words.names_code(key.name)]
         if self.selection.columns is not None or len(columns) < 2 or len(as_axes(ends)) != 2:
             return
-        whole = [column for column in columns if not (table.column(column) % 1 > 0).any()]
-        if whole and whole != columns:
-            for column in sorted(set(columns) - set(whole)):
-                beside = listed([table.title(own) for own in whole])
+        counts = [column for column in columns if not (table.column(column) % 1 > 0).any()]
+        if counts and counts != columns:
+            counts = [own for own in columns if words.names_value(table.names[own])] or counts
+            for column in sorted(set(columns) - set(counts)):
+                beside = listed([table.title(own) for own in counts])
                 problem = f"{shown(table.title(column))} may be another kind of value than {beside}"
                 roles.doubt(column, Doubt(problem, (Role.KEPT, Role.DATA)))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from drcli.arrays import Array, Coordinates, Values
 from drcli.selection import Selection
-from drcli.table import MAX_DECIMALS, Change, Edit, Kind, Table, counted, listed, shown
+from drcli.table import MAX_DECIMALS, Change, Edit, Kind, Table, counted, listed, near_matches, shown
 from drcli.tables.arithmetic import Arithmetic, Arrangement, LongShape, WideShape, block
 from drcli.tables.axes import RowLabels
 from drcli.tables.relations import Relations
@@ -282,6 +282,8 @@ class Layout:
         rows = np.array([share.column for share in self.row_shares], int)
         if shares := self._positions(rows, self.numeric[[s.column for s in self.column_shares]]):
             notes.append(f"recomputed from the rounded numbers: {shares}")
+        for axis in self.shape.axes if isinstance(self.shape, LongShape) else ():
+            notes += near_matches(axis.labels)
         if table.counts[data, : Kind.TEXT].any():
             leaves = np.flatnonzero(down.heights == 0), np.flatnonzero(across.heights == 0)
             if blanks := np.count_nonzero(np.isnan(block(self.stated, *leaves))):

@@ -6,6 +6,7 @@ A code that is rounded is destroyed, and a count that is taken for a code is pub
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +87,7 @@ class Roles:
     def _readings(self, doubts: dict[int, Doubt], rows: Sequence[int]) -> Iterator[Reading]:
         likeliest = {column: doubt.roles[0] for column, doubt in doubts.items()}
         if rows:
-            places = listed([self.table.row_place(row) for row in rows])
+            places = _each([self.table.row_place(row) for row in rows])
             meaning = "".join(f"{part}, and " for part in self._meanings(likeliest))
             yield Reading(meaning + _MEANINGS[Role.KEPT].format(places), self._options({}, rows))
             options = {"keep": NO_COLUMNS} | self._options({}, [])
@@ -104,7 +105,7 @@ class Roles:
     def _meanings(self, roles: dict[int, Role]) -> Iterator[str]:
         for role, meaning in _MEANINGS.items():
             if titles := [shown(self.table.title(c)) for c, own in roles.items() if own == role]:
-                yield meaning.format(titles[0] if len(titles) == 1 else f"each of {listed(titles)}")
+                yield meaning.format(_each(titles))
 
     def _options(self, change: dict[int, Role], rows: Sequence[int]) -> dict[str, str | bool]:
         table, roles, options = self.table, self.of.copy(), dict[str, str | bool]()
@@ -126,6 +127,10 @@ class Roles:
             columns = np.flatnonzero(roles == Role.KEPT)
             options["keep"] = ",".join([table.spell(columns)] * bool(len(columns)) + kept)
         return options | {"only": True} if leaves_out else options
+
+
+def _each(titles: Sequence[str]) -> str:
+    return titles[0] if len(titles) == 1 else f"each of {listed(titles)}"
 
 
 NOT_RECOMPUTED = "holds shares or rates that cannot be recomputed from the counts"
@@ -276,27 +281,13 @@ class _Judge:
         return Doubt(f"{found} among numbers", _NOT_ROUNDED)
 
     def _judge_numbers(self, column: int) -> Role | Doubt:
-        table, name = self._table, self._names[column]
-        values = self._values(column)
-        later = self._used[self._used > column]
-        beside = int(later[0]) if len(later) else column
-        is_named = bool(self._is_label[column]) or self._is_paired(column, beside)
-        is_padded = table.counts[column, Kind.CODE] > 0
-        padded = table.counts[self._is_numeric & ~self._is_label, Kind.CODE] > 0
-        # Rows that have labels of their own need no more, so it takes more to believe in them.
-        is_needed = self._is_leading and (not self._labels or self._repeat())
-        if is_named:
-            is_coded = is_padded or _are_years(values) or _is_patterned(values, 6)
-            is_coded |= _is_rising(values, 2 if is_needed else 7) or _is_counting(values, 3)
-            is_coded |= bool(self._is_code[column]) and _are_serials(values)
-            is_coded |= is_needed and (self._is_paired(column, beside) or self._tells_apart(column))
-            is_coded |= self._is_leading and self._precedes_text(column)
-            if is_coded and self._is_leading:
-                return Role.LABEL
-            is_likely = is_coded or (self._is_leading and not self._labels) or _is_in_runs(values)
-            return self._doubt(column, "is named like labels", is_likely, needs_columns=is_coded)
-        if is_padded:
-            is_likely = not words.names_value(name) and not padded.all()
+        table, name, values = self._table, self._names[column], self._values(column)
+        beside = int(self._used[min(np.searchsorted(self._used, column) + 1, len(self._used) - 1)])
+        if self._is_label[column] or self._is_paired(column, beside):
+            return self._judge_named(column, values, beside)
+        if table.counts[column, Kind.CODE]:
+            are_all_padded = table.counts[self._is_numeric & ~self._is_label, Kind.CODE].all()
+            is_likely = not (words.names_value(name) or are_all_padded)
             if is_likely and self._is_leading and (not self._labels or self._precedes_text(column)):
                 return Role.LABEL
             return self._doubt(column, "has leading zeros", is_likely)
@@ -306,36 +297,55 @@ class _Judge:
             return Role.DATA
         return self._judge_unnamed(column, values, self._values(beside))
 
+    def _judge_named(self, column: int, values: Array, beside: int) -> Role | Doubt:
+        """Whole numbers whose name says labels. It takes their values to confirm it."""
+        name, is_leading = self._names[column], self._is_leading
+        # Rows that have labels already need no more, so then it takes more to believe in them.
+        is_needed = is_leading and (not self._labels or self._repeat())
+        is_coded = (
+            self._table.counts[column, Kind.CODE] > 0
+            or (words.names_year(name) and _are_years(values))
+            or _is_counting(values, 2 if words.names_code_surely(name) else 3)
+            or _is_rising(values, 2 if is_needed and not self._labels else 7)
+            or _is_patterned(values, 4 if is_needed else 12)
+            or (words.names_code_surely(name) and _are_serials(values))
+            or (is_needed and self._is_paired(column, beside))
+            or (is_needed and _repeats(values) and self._tells_apart(column))
+            or (is_leading and self._precedes_text(column))
+        )
+        if is_coded and is_leading:
+            return Role.LABEL
+        is_likely = is_coded or is_needed or _is_in_runs(values) or words.names_code_surely(name)
+        return self._doubt(column, "is named like labels", is_likely, needs_columns=is_coded)
+
     def _judge_unnamed(self, column: int, values: Array, beside: Array) -> Role | Doubt:
         """Whole numbers left of the data, whose name says nothing."""
-        table, has_header = self._table, bool(self._table.headings)
+        table, has_header, is_first = self._table, bool(self._table.headings), not self._labels
         is_counting = _is_counting(values, 3 if has_header else 4) and not _is_counting(beside, 3)
-        is_ordered = _is_rising(values, 3 if _are_serials(values) else 7) and not _is_rising(
-            beside, 7
-        )
-        is_dated = _are_years(values) and not _are_years(beside) and len(values) > 2
-        is_patterned = _is_patterned(values, 6) and (has_header or len(self._used) == 3)
-        if self._precedes_text(column):
-            if is_counting or is_ordered or is_dated or is_patterned:
-                return Role.LABEL
-            return self._doubt(column, "stands before a column of labels", is_likely=True)
-        if self._is_edge_end(column):
-            return Role.LABEL
-        if is_counting and has_header and not self._labels and len(values) > 3:
-            return Role.LABEL
-        if (
+        is_serial = _are_serials(values) and not _are_serials(beside)
+        is_rising = _is_rising(values, 3 if is_serial else 7) and not _is_rising(beside, 7)
+        is_coded = (
             is_counting
-            or is_dated
-            or is_patterned
-            or (is_ordered and (not self._labels or _are_serials(values)))
-        ):
+            or (is_rising and (is_first or is_serial))
+            or (_are_years(values) and not _are_years(beside) and len(values) > 2)
+            or (_is_patterned(values, 6) and (has_header or len(self._used) == 3))
+        )
+        if self._precedes_text(column):
+            return Role.LABEL if is_coded else self._doubt(column, "stands before labels", True)
+        if is_counting and has_header and is_first and len(values) > 3:
+            return Role.LABEL
+        if self._are_keys and not has_header and table.counts[self._last, Kind.DECIMAL]:
+            return Role.LABEL
+        if is_coded or (self._are_keys and _repeats(values)):
             return self._doubt(column, "has values like those of labels", is_likely=True)
-        if self._labels and self._repeat() and self._tells_apart(column):
-            gaps = table.row_number(table.height - 1) - table.row_number(0) >= table.height
-            gaps |= bool(table.counts[self._is_numeric, Kind.BLANK].all())  # sections
-            is_likely = 4 * len(np.unique(values)) <= 3 * len(values)
-            if is_likely or not gaps:
-                return self._doubt(column, "tells apart rows whose labels repeat", is_likely)
+        others = table.counts[self._used[self._used > column], Kind.DECIMAL]
+        if is_first and has_header and others.all() and len(set(values)) == len(values) > 4:
+            return self._doubt(column, "is first, and alone in having whole numbers", is_likely=True)
+        if self._repeat() and self._tells_apart(column):
+            has_sections = table.row_number(table.height - 1) - table.row_number(0) >= table.height
+            has_sections |= bool(table.counts[self._is_numeric, Kind.BLANK].all())
+            if _repeats(values) or not has_sections:
+                return self._doubt(column, "tells apart rows whose labels repeat", _repeats(values))
         return Role.DATA
 
     def _doubt(self, column: int, why: str, is_likely: bool, needs_columns: bool = False) -> Doubt:
@@ -386,17 +396,23 @@ class _Judge:
             not self._labels and len(self._names[column]) > 1
         )
 
-    def _is_edge_end(self, column: int) -> bool:
-        """Two columns of whole numbers without a header, which list pairs with a fraction each."""
-        table, used = self._table, self._used.tolist()
-        if table.headings or len(used) != 3 or not table.counts[used[2], Kind.DECIMAL]:
+    @cached_property
+    def _are_keys(self) -> bool:
+        """Whether the last column lists one value for each combination of those before it."""
+        table, keys, name = self._table, self._used[self._used < self._last], self._names[self._last]
+        is_value = words.names_value(name) and not words.naming(name)
+        if not 2 <= len(keys) <= (8 if table.headings else 2) or table.counts[keys, Kind.DECIMAL].any():
             return False
-        if table.counts[used[:2], Kind.DECIMAL].any():
+        if not (is_value or (len(keys) == 2 and table.counts[self._last, Kind.DECIMAL])):
             return False
-        return self._count(used[:1]) < table.height == self._count(used[:2])
+        return self._count(keys[:1].tolist()) < table.height == self._count(keys.tolist())
 
 
 _NOT_ROUNDED = (Role.OTHER, Role.KEPT)
+
+
+def _repeats(values: Array) -> bool:
+    return 4 * len(np.unique(values)) <= 3 * len(values)
 
 
 def _is_rising(values: Array, least: int) -> bool:

@@ -179,7 +179,7 @@ def crossing_axes(keys: Sequence[Key], sections: Key | None = None) -> list[Axis
     axes = as_axes([key for key in keys if key.codes.any()])
     if not axes:
         return []
-    whole = Axis.of([key for axis in axes for key in axis.keys[:1]])
+    whole = Axis.joining(axes)
     if 4 * whole.count > 3 * len(whole.codes):
         return axes
     if sections is None or count_distinct([whole.codes, sections.codes]) < len(whole.codes):

@@ -42,6 +42,7 @@ VALUE_WORDS = _set(
     trips flow score probability prob p fraction share size quantity qty votes sales men women
     male female males females persons people anzahl wert"""
 )
+_COUNTED = _set("cd key index no with without missing invalid valid")
 _RATIO = re.compile(
     r"[%‰]|\b(percent(age)?s?|per ?cent|pct|perc|shares?|rates?|ratio|proportion|prop|fraction"
     r"|density|anteil|prozent|quote|taux|pourcentage|porcentaje|tasa|per [1a-z]\w*)\b"
@@ -109,6 +110,16 @@ def names_code(name: str) -> bool:
         or (last.endswith("id") and (last[:-2] in LABEL_WORDS or last[:-2] in END_WORDS - {"o"}))
         or bool(CODE_ENDINGS.search(last) or CODE_ENDINGS.match(parts[0]))
     )
+
+
+def names_code_surely(name: str) -> bool:
+    """`tract_id` and `fips` do, while `cd` and `No ID` may be counts."""
+    parts = words(name)
+    return names_code(name) and parts[0] not in _COUNTED
+
+
+def names_year(name: str) -> bool:
+    return not YEAR_WORDS.isdisjoint(words(name))
 
 
 def names_label(name: str) -> bool:

@@ -9,21 +9,19 @@ import numpy as np
 
 from drcli.arrays import Array, Coordinates, Values
 from drcli.sums import Grouping, Sums
-from drcli.table import as_slice
-from drcli.tables.axes import Axis, Labels
+from drcli.tables.axes import Axis, Labels, block
 from drcli.tables.evidence import NOISE, printed_unit, printing_error, spread
 from drcli.tables.relations import AxisSums, Relations, axis_sums
 from drcli.tensor import Tensor
 
 
-def block(array: Array, rows: Array, columns: Array) -> Array:
-    """A view, where the positions have no gaps."""
-    return array[as_slice(rows)][:, as_slice(columns)]
+def entries(values: Values) -> Array:
+    return np.asarray(values.data if isinstance(values, Coordinates) else values)
 
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """In *cells*, each total's place holds its remainder. In *stated* values, it holds the total."""
+    """In *cells*, a total's place holds its remainder. In *stated* values, it holds the total."""
 
     down: Relations
     across: Relations
@@ -85,8 +83,7 @@ class Arrangement:
         return data if data.flags.f_contiguous else np.ascontiguousarray(data)
 
     def cells(self, values: Values, shape: tuple[int, ...]) -> Array:
-        data = np.asarray(values.data if isinstance(values, Coordinates) else values)
-        data = data.reshape(len(self.rows), len(self.columns))
+        data = entries(values).reshape(len(self.rows), len(self.columns))
         for signs in self.signs:
             data = data * signs
         if data.shape == shape and not any(self.tensor.hidden):
@@ -208,7 +205,7 @@ def _tensor(
 
 
 class _Chosen(Labels):
-    """The labels of an axis's positions, which say if one is hidden."""
+    """The labels of an axis's positions, which say if one is hidden or negated."""
 
     def __init__(self, labels: Labels, side: AxisSums) -> None:
         super().__init__(np.arange(len(side.positions)))
@@ -219,4 +216,6 @@ class _Chosen(Labels):
         texts = self._labels.take(side.positions[rows])
         for at in np.flatnonzero(rows >= len(side.positions) - side.hidden).tolist():
             texts[at] = f"the rest of {texts[at]}"
+        for at in np.flatnonzero(side.signs[rows] < 0).tolist() if side.signs is not None else ():
+            texts[at] = f"minus {texts[at]}"
         return [texts]

@@ -12,7 +12,7 @@ import numpy as np
 
 from drcli.arrays import Array
 from drcli.sums import Grouping
-from drcli.table import Kind, Table, by_appearance
+from drcli.table import Kind, Table, as_slice, by_appearance
 
 _KEPT_LABELS = 20_000
 
@@ -148,6 +148,11 @@ class RowLabels(Labels):
         if not self.columns:
             return [[self._table.row_place(row) for row in rows.tolist()]]
         return [self._table.texts(column, rows) for column in self.columns]
+
+
+def block(array: Array, rows: Array, columns: Array) -> Array:
+    """A view, where the positions have no gaps."""
+    return array[as_slice(rows)][:, as_slice(columns)]
 
 
 def combined(codes: Sequence[Array]) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from drcli.arrays import Array
 
-MARGIN_BITS = 6  # beyond what the number of tries explains
+MARGIN_BITS = 5  # beyond what the number of tries explains
 MAX_SEARCHED = 400  # positions, for sums whose parts do not lie together
 NOISE = 1e-12
 _MISS_BITS = 2
@@ -62,7 +62,7 @@ def spread(count: int, most: int) -> Array:
 
 
 def printed_unit(values: Array, axis: int | None = None) -> Array:
-    """The last decimal place in use along `axis`: 1, 0.1 and so on, or tiny for unrounded floats."""
+    """The last decimal place in use along `axis`: 1, 0.1 and so on, or tiny for raw floats."""
     unit = np.full(values.any(axis).shape, NOISE)
     with np.errstate(over="ignore", invalid="ignore"):
         for decimals in range(_MAX_DECIMALS, -1, -1):

@@ -1,7 +1,6 @@
 """A table's layout: what is rounded, and how the rest follows from it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -9,12 +8,24 @@ import numpy as np
 
 from drcli.arrays import Array, Coordinates, Values
 from drcli.selection import Selection
-from drcli.table import MAX_DECIMALS, Change, Edit, Kind, Table, counted, listed, near_matches, shown
-from drcli.tables.arithmetic import Arithmetic, Arrangement, LongShape, WideShape, block
-from drcli.tables.axes import RowLabels
+from drcli.table import (
+    MAX_DECIMALS,
+    Change,
+    Edit,
+    Kind,
+    Positions,
+    Table,
+    counted,
+    listed,
+    near_matches,
+    shown,
+)
+from drcli.tables.arithmetic import Arithmetic, Arrangement, LongShape, WideShape, entries
+from drcli.tables.axes import RowLabels, block
+from drcli.tables.evidence import NOISE
+from drcli.tables.ratios import Shares
 from drcli.tables.relations import Relations
 from drcli.tables.roles import Role, Roles
-from drcli.tables.shares import Share
 from drcli.tensor import Tensor
 
 _VERIFIED_AT_ONCE = 2**16
@@ -46,9 +57,7 @@ class Layout:
     row_labels: RowLabels
     # What the totals hold of columns that are not rounded. It is no part of `stated`.
     copied_parts: Array | None
-    numeric: Array  # the columns that shares refer to, by their place here
-    column_shares: Sequence[Share]
-    row_shares: Sequence[Share]
+    shares: Shares
 
     @property
     def table(self) -> Table:
@@ -120,23 +129,21 @@ class Layout:
             return Tensor(values, None, self.tensor.axes, self.tensor.labels)
         if values is self.tensor.values:
             return self.shown.tensor
-        tensor = self.shown.holding(self._restated(values, self.selection.step)).tensor
-        new, dtype = tensor.values, _data(values).dtype
-        if np.array_equal(narrow := _data(new).astype(dtype), _data(new)):
-            new = (
-                Coordinates(new.coords, narrow, new.shape)
-                if isinstance(new, Coordinates)
-                else narrow
-            )
-        return Tensor(new, None, tensor.axes, tensor.labels)
+        tensor = self.shown.holding(self._restated(values)).tensor
+        new = entries(tensor.values)
+        narrow = new.astype(entries(values).dtype)
+        new = narrow if np.array_equal(narrow, new) else new
+        listed = tensor.values
+        return replace(
+            tensor, values=replace(listed, data=new) if isinstance(listed, Coordinates) else new
+        )
 
-    def _restated(self, values: Values, step: Fraction) -> Array:
-        cells = self.arrangement.cells(values, self.stated.shape)
+    def _restated(self, values: Values) -> Array:
+        cells, step = self.arrangement.cells(values, self.stated.shape), self.selection.step
         if not self.arithmetic:
             return exact_multiples(cells, step)
-        steps = self.arithmetic.stated(
-            np.rint(cells / float(step))
-        )  # whole, so they add up exactly
+        # Whole numbers of steps add up without error. Adding 0 turns -0 into 0.
+        steps = self.arithmetic.stated(np.rint(cells / float(step)))
         return steps * float(step.numerator) / float(step.denominator) + 0.0
 
     def edit(self, values: Values, only: bool = False, *, converts: bool = False) -> Edit:
@@ -144,22 +151,25 @@ class Layout:
 
         With `converts`, as for another format, the columns that are neither data nor labels go.
         """
-        step = self.selection.step
-        new = self._restated(values, step)
+        new = self._restated(values)
         if not self.selection.scaled:
             self._verify(new, has_totals=not only)
         if self.copied_parts is not None:
             new = np.round(new + self.copied_parts, 10)
+        shares = (
+            self.shares.changes(self.rows, self.columns, new) if self.shares and not only else []
+        )
         where = None
         if len(self.rows) < self.table.height:
             whole = np.full((self.table.height, len(self.columns)), np.nan)
             whole[self.rows] = np.where(np.isnan(self.stated), np.nan, new)
             new, where = whole, ~np.isnan(whole)
-        changes = [Change(self.columns, new, decimals_of(step), where)]
-        if not only and (self.column_shares or self.row_shares):
-            changes += self.share_changes(new)
+            if shares and self.shares.of_rows:  # a column has one Change
+                own = shares.pop()
+                new, where = np.where(own.where, own.values, new), where | own.where
+        change = Change(self.columns, new, decimals_of(self.selection.step), where)
         rows, columns = self.written(only=only, converts=converts)
-        return Edit(changes, columns, rows, only=only)
+        return Edit([change, *shares], columns, rows, only=only)
 
     def written(self, *, only: bool, converts: bool) -> tuple[Array | None, Array | None]:
         """The rows and the columns of an output, or None for all."""
@@ -170,43 +180,12 @@ class Layout:
             is_whole = np.ones(len(self.columns), bool)
             if self.copied_parts is not None:
                 is_whole = ~self.copied_parts.any(axis=0)
-            shares = self.numeric[[share.column for share in self.column_shares]]
-            return None, np.unique(np.r_[columns, self.columns[is_whole], shares])
+            return None, np.unique(np.r_[columns, self.columns[is_whole], self.shares.columns])
         rows = np.union1d(
             self.rows[self.arithmetic.down.is_shown], np.array(self.roles.kept_rows, int)
         )
         columns = np.union1d(columns, self.columns[self._shown_columns])
         return rows if len(rows) < self.table.height else None, columns
-
-    def share_changes(self, new: Array) -> list[Change]:
-        """`new` has every row of `columns`."""
-        table, old = self.table, self.table.numbers(self.numeric)
-        own = np.searchsorted(self.numeric, self.columns)
-        before, changes = old[self.rows], []
-        after = before.copy()
-        after[:, own] = np.where(np.isnan(self.stated), np.nan, new[self.rows])
-        with np.errstate(all="ignore"):
-            for share in self.column_shares:
-                values = np.full((table.height, 1), np.nan)
-                values[self.rows, 0] = share.recomputed(before, after)
-                where = ~np.isnan(old[:, [share.column]])
-                where[self.roles.kept_rows] = False
-                changes.append(self._change(self.numeric[[share.column]], values, where))
-            before, after = old[:, own].T, old[:, own].T.copy()
-            after[:, self.rows] = np.where(np.isnan(self.stated), np.nan, new[self.rows]).T
-            if self.row_shares:
-                values, where = np.full(new.shape, np.nan), np.zeros(new.shape, bool)
-                for share in self.row_shares:
-                    values[share.column] = share.recomputed(before, after)
-                    where[share.column] = ~np.isnan(before[:, share.column])
-                changes.append(self._change(self.columns, values, where))
-        return changes
-
-    def _change(self, columns: Array, values: Array, where: Array) -> Change:
-        """A share keeps the decimals that it had."""
-        decimals = self.table.decimals(columns)[where]
-        values = np.round(values, int(decimals.max(initial=0))) + 0.0
-        return Change(columns, values, int(decimals.min()) if len(decimals) else 0, where)
 
     def _verify(self, new: Array, has_totals: bool) -> None:
         """Every number within a step, and what added up still adding up, or nothing is written.
@@ -223,18 +202,14 @@ class Layout:
                 raise self.table.error(f"{fault}; nothing was written, since that must not happen")
         height = max(_VERIFIED_AT_ONCE // old.shape[1], 1)
         for top in range(0, len(old), height):
-            is_far = np.abs(new[top : top + height] - old[top : top + height]) > step * (1 - 1e-13)
-            for row, column in np.argwhere(is_far) + (top, 0) if is_far.any() else ():
-                # Far from 0, doubles are too coarse to tell a step from a little less.
-                if (
-                    abs(new[row, column] - old[row, column]) >= step + 1e-15 * abs(old[row, column])
-                    or old[row, column] % step == 0
-                ):
-                    raise self.table.error(
-                        f"{self.place(row, column)} would go from {old[row, column]:.15g} to "
-                        f"{new[row, column]:.15g}, a step or more, so nothing was written; "
-                        "keep fewer other sums, or add --totals none"
-                    )
+            some = slice(top, top + height)
+            if (is_far := np.abs(new[some] - old[some]) > step * (1 - NOISE)).any():
+                row, column = np.argwhere(is_far)[0] + (top, 0)
+                raise self.table.error(
+                    f"{self.place(row, column)} would go from {old[row, column]:.15g} to "
+                    f"{new[row, column]:.15g}, a step or more, so nothing was written; "
+                    "keep fewer other sums, or add --totals none"
+                )
 
     def broken_identities(self, new: Array) -> list[str]:
         """Where `new` no longer meets an equation that defines no total, but that held."""
@@ -256,35 +231,25 @@ class Layout:
 
     def place(self, row: int, column: int) -> str:
         """Of a cell in `rows` × `columns`."""
-        table, place = self.table, self.table.row_place(int(self.rows[row]))
-        label = shown(self.row_labels[int(row)])
-        named = f" ({label})" if label and label != place else ""
-        return f"{place}{named}, column {shown(table.names[self.columns[column]]) or self.columns[column] + 1}"
+        place, _, title = self.table.place(self.rows[row], self.columns[column]).partition(", ")
+        label = shown(self.row_labels[int(row)]) if self.row_labels.columns else ""
+        return f"{place} ({label}), {title}" if label else f"{place}, {title}"
 
     @cached_property
     def notes(self) -> list[str]:
         """How the table was understood, for the summary."""
         table, down, across = self.table, self.arithmetic.down, self.arithmetic.across
-        data = self.columns[across.heights == 0]
-        first, last = self.rows[down.heights == 0][[0, -1]].tolist()
-        span = table.row_place(first).replace(" ", "s ") + f" to {table.row_number(last)}"
-        parts = [
-            f"taken as data: {self._titles(data)} on {span if last > first else table.row_place(first)}"
-        ]
-        if isinstance(self.shape, LongShape):
-            parts.append(f"a long table, {' × '.join(map(shown, self.tensor.axes))}")
-        else:
-            labels = self.roles.labels
-            parts.append(f"labels: {self._titles(labels)}" if labels else "no row labels")
-        notes = ["; ".join(parts if table.headings else [*parts, "no header"])]
+        notes = [self._taken()]
         if totals := self._positions(self.rows[down.totals], self.columns[across.totals]):
-            notes.append(f"totals, not data: {totals}{self._misses()}")
-        rows = np.array([share.column for share in self.row_shares], int)
-        if shares := self._positions(rows, self.numeric[[s.column for s in self.column_shares]]):
+            miss = np.abs(self.exact_cells[self.arithmetic.heights > 0]).max()
+            drift = f"; in the input they miss their sums by up to {miss:.6g}" if miss else ""
+            fate = ", which is rounded too" if any(self.tensor.hidden) else ""
+            notes.append(f"totals, not data: {totals}{drift}{fate}")
+        if shares := self._positions(self.shares.rows, self.shares.columns):
             notes.append(f"recomputed from the rounded numbers: {shares}")
         for axis in self.shape.axes if isinstance(self.shape, LongShape) else ():
             notes += near_matches(axis.labels)
-        if table.counts[data, : Kind.TEXT].any():
+        if table.counts[self.columns, : Kind.TEXT].any():
             leaves = np.flatnonzero(down.heights == 0), np.flatnonzero(across.heights == 0)
             if blanks := np.count_nonzero(np.isnan(block(self.stated, *leaves))):
                 notes.append(
@@ -294,42 +259,42 @@ class Layout:
 
     @property
     def copied(self) -> list[str]:
-        """What the whole table still holds unrounded."""
-        recomputed = np.r_[self.columns, self.numeric[[s.column for s in self.column_shares]]]
-        others = np.setdiff1d(self.roles.having(Role.OTHER), recomputed)
-        return (
-            [f"copied unrounded: {self._titles(others)} (--only leaves them out)"]
-            if len(others)
-            else []
+        """A note on what the whole table still holds unrounded, if it does."""
+        others = np.setdiff1d(
+            self.roles.having(Role.OTHER), np.r_[self.columns, self.shares.columns]
         )
+        note = f"copied unrounded: {self._titles(others)} (--only leaves them out)"
+        return [note] if len(others) else []
 
-    def _titles(self, columns: Sequence[int] | Array) -> str:
-        few = columns if len(columns) <= 6 else [*columns[:6], columns[-1]]
-        return listed([self.table.title(column) for column in few])
+    def _taken(self) -> str:
+        table, labels = self.table, self.roles.labels
+        first, last = self.rows[self.arithmetic.down.heights == 0][[0, -1]].tolist()
+        span = table.row_place(first)
+        if last > first:
+            span = f"{span.replace(' ', 's ')} to {table.row_number(last)}"
+        data = self._titles(self.columns[self.arithmetic.across.heights == 0])
+        parts = [f"taken as data: {data} on {span}"]
+        if isinstance(self.shape, LongShape):
+            parts.append(f"a long table, {' × '.join(map(shown, self.tensor.axes))}")
+        else:
+            parts.append(f"labels: {self._titles(labels)}" if labels else "no row labels")
+        return "; ".join(parts if table.headings else [*parts, "no header"])
+
+    def _titles(self, columns: Positions) -> str:
+        return listed([self.table.title(column) for column in _few(columns)])
 
     def _positions(self, rows: Array, columns: Array) -> str:
-        few = rows if len(rows) <= 6 else np.r_[rows[:6], rows[-1]]
-        labels = RowLabels(self.table, self.row_labels.columns, few)
-        titles = [
-            label or self.table.row_place(row)
-            for label, row in zip(labels, few.tolist(), strict=True)
-        ]
-        sides = [
-            ("row", len(rows), listed(titles)),
-            ("column", len(columns), self._titles(columns)),
-        ]
+        table, few = self.table, np.array(_few(rows), int)
+        labels = RowLabels(table, self.row_labels.columns, few)
+        titles = [own or table.row_place(row) for own, row in zip(labels, few, strict=True)]
+        sides = ("row", len(rows), listed(titles)), ("column", len(columns), self._titles(columns))
         return "; ".join(
             f"{noun} {names}" if count == 1 else f"{counted(count, noun)} ({names})"
             for noun, count, names in sides
             if count
         )
 
-    def _misses(self) -> str:
-        if not (miss := np.abs(self.exact_cells[self.arithmetic.heights > 0]).max()):
-            return ""
-        fate = ", which is rounded too" if any(self.tensor.hidden) else ""
-        return f"; in the input they miss their sums by up to {miss:.6g}{fate}"
 
-
-def _data(values: Values) -> Array:
-    return np.asarray(values.data if isinstance(values, Coordinates) else values)
+def _few(positions: Positions) -> list[int]:
+    """As many as `listed` needs."""
+    return [*positions] if len(positions) <= 7 else [*positions[:6], positions[-1]]

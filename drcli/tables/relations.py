@@ -47,6 +47,7 @@ class Relations:
     # Further equations, such as a total's second breakdown, and the sign of each position in them.
     identities: Sequence[Equation] = ()
     parents: Array | None = None  # the total that each position is a part of, or itself
+    may_negate: bool = True  # which scaling does not allow
 
     @staticmethod
     def of(count: int, equations: Sequence[Equation]) -> "Relations":
@@ -57,9 +58,10 @@ class Relations:
         heights = _heights(count, list(defining.values()))
         defining = {total: own for total, own in defining.items() if heights[total]}
         identities = [own for own in equations if defining.get(own.total) is not own]
-        is_shown, parents = heights == 0, np.arange(count)
+        is_shown = heights == 0
         if not equations:
             return Relations(heights, is_shown)
+        parents = np.arange(count)
         under = itself = _picking(np.arange(count), count)
         if defining:
             totals = np.array(list(defining))
@@ -76,7 +78,7 @@ class Relations:
         """For rows with a position on several axes: one is under another if it is so on each."""
         pairs = list(zip(codes, axes, strict=True))
         count = len(codes[0])
-        if not any(axes):
+        if not any(axis.heights.any() for axis in axes):
             return Relations.of(count, [])
         heights = np.sum([axis.heights[own] for own, axis in pairs], axis=0)
         is_shown = np.all([axis.is_shown[own] for own, axis in pairs], axis=0)
@@ -95,10 +97,12 @@ class Relations:
             rows, signs = rows[step.row[hit]], (signs[step.row] * step.data)[hit]
             prefixes = found[hit]
         leaves = np.flatnonzero(heights == 0)
-        owners = np.r_[totals[np.argsort(of_totals)][prefixes], leaves]
+        owner = np.empty(len(totals), np.int64)
+        owner[of_totals] = totals
+        owners = np.r_[owner[prefixes], leaves]
         data = np.r_[signs, np.ones(len(leaves))]
         under = _sparse(data, owners, np.r_[rows, leaves], (count, count))
-        return Relations(heights, is_shown, under)
+        return Relations(heights, is_shown, under, may_negate=all(a.may_negate for a in axes))
 
     def __bool__(self) -> bool:
         return self.under is not None
@@ -164,7 +168,7 @@ def axis_sums(relations: Relations, used: Array, axis: int, labels: Labels) -> A
     sums = vstack(stated, "csr")[:, result.positions]
     sums.eliminate_zeros()
     owners = np.r_[totals, [own.total for own in relations.identities]].astype(np.int64)
-    if (signs := _negations(sums, len(totals))).min(initial=1) < 0:
+    if relations.may_negate and (signs := _negations(sums, len(totals))).min(initial=1) < 0:
         result.signs = signs
         sums.data *= signs[sums.indices]
     _arrange(result, sums, axis, labels.at(np.r_[owners, result.positions]))
@@ -172,29 +176,29 @@ def axis_sums(relations: Relations, used: Array, axis: int, labels: Labels) -> A
 
 
 def _negations(sums: SparseArray, first_identity: int) -> Array:
-    """Negate one side of `men + women = young + old`, and it is a plain sum that nests.
+    """Negate `imports` in `exports - imports`, or one side of `men + women = young + old`, and it
+    is a plain sum that nests.
 
-    Otherwise each row's sum would count everyone twice, which few roundings can keep. So of
-    many breakdowns of one total, every second is negated.
+    In the second case each row's sum would otherwise count everyone twice, which few roundings can
+    keep. So of many breakdowns of one total, every second is negated.
     """
     signs, is_paired = np.ones(sums.shape[1]), np.zeros(sums.shape[1], bool)
-    identities = sums[first_identity:]
-    identities = identities[np.diff(identities.indptr) > 1]
-    if identities.shape[0] * (sums.nnz + sums.shape[1]) > _MAX_NEGATING_WORK:
+    sizes = np.diff(sums.indptr)
+    is_mixed = np.abs(sums.sum(axis=1)) < abs(sums).sum(axis=1)
+    if is_mixed.sum() * (sums.nnz + len(signs)) > _MAX_NEGATING_WORK:
         return signs
-    totals, unpaired = abs(sums[:first_identity]), [np.zeros(len(signs))]
-    sizes = totals.sum(axis=1)
-    for number in range(identities.shape[0]):
-        identity = identities[[number]].toarray()[0]
-        for own in (identity - other for other in unpaired[:1] + unpaired[1:][-8:]):
-            whole = [
-                side for side in (own < 0, own > 0) if np.all(totals @ side % sizes.clip(1) == 0)
-            ]
-            if whole and np.abs(own).max() == 1 and not is_paired[own != 0].any():
-                signs[whole[0]], is_paired[own != 0] = -1, True
+    plain, plain_sizes = abs(sums[~is_mixed]).sign(), np.maximum(sizes[~is_mixed], 1)
+    unpaired: list[Array] = []
+    for number in np.flatnonzero(is_mixed).tolist():
+        mixed = sums[[number]].toarray()[0]
+        is_identity = number >= first_identity
+        for own in (mixed, *(mixed - other for other in unpaired[-8:] if is_identity)):
+            sides = [side for side in (own < 0, own > 0) if not (plain @ side % plain_sizes).any()]
+            if sides and np.abs(own).max() == 1 and not is_paired[own != 0].any():
+                signs[sides[0]], is_paired[own != 0] = -1, True
                 break
         else:
-            unpaired.append(identity)
+            unpaired += [mixed] if is_identity else []
     return signs
 
 

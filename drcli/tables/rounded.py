@@ -43,7 +43,7 @@ def read_table(layout: Layout, copy: Table, skipped: int = 0) -> Rounded | None:
     if layout.copied_parts is not None:
         new = new - layout.copied_parts
     result = _read(layout, new, (rows[layout.rows] != ABSENT, own != ABSENT))
-    faults = [*_wrong_shares(layout, copy, rows, columns)]
+    faults = [*_wrong_shares(layout, copy, rows, columns)] if layout.shares else []
     violations = [*result.violations, *faults][:_SHOWN]
     return Rounded(result.values, result.original, result.violation_count + len(faults), violations)
 
@@ -114,13 +114,9 @@ def _read(layout: Layout, new: Array, present: Sequence[Array]) -> Rounded:
 
 
 def _wrong_shares(layout: Layout, copy: Table, rows: Array, columns: Array) -> Iterator[str]:
-    if not (layout.column_shares or layout.row_shares):
-        return
-    new = _gathered(copy, rows, columns[layout.columns])
-    lacks = (rows == ABSENT)[:, None] | (columns[layout.columns] == ABSENT)
-    if lacks[layout.rows].any():
-        new[layout.rows] = layout.arithmetic.stated(layout.arithmetic.cells(new[layout.rows]))
-    for change in layout.share_changes(np.nan_to_num(new)):
+    new = _gathered(copy, rows[layout.rows], columns[layout.columns])
+    new = layout.arithmetic.stated(layout.arithmetic.cells(new))  # with any totals that it lacks
+    for change in layout.shares.changes(layout.rows, layout.columns, new):
         own = np.asarray(change.columns)
         stated = _gathered(copy, rows, columns[own])
         unit = 10.0 ** -float(layout.table.decimals(own)[change.where].max(initial=0))
@@ -152,14 +148,12 @@ def _match_columns(layout: Layout, copy: Table, skipped: int) -> Array | None:
     written = [layout.written(only=only, converts=True)[1] for only in (False, True)]
     for columns in (np.arange(table.width), *written, data):
         assert columns is not None
-        if len(columns) == copy.width - skipped:
-            if not is_named or all(
-                own_names[at] == names[c]
-                for at, c in enumerate(columns.tolist(), skipped)
-                if c in layout.columns
-            ):
-                found[columns] = np.arange(skipped, copy.width)
-                return found
+        if len(columns) != copy.width - skipped:
+            continue
+        found[columns] = np.arange(skipped, copy.width)
+        if not is_named or all(own_names[found[own]] == names[own] for own in data.tolist()):
+            return found
+        found[:] = ABSENT
     if not is_named:
         return None
     own = _numbered(own_names[skipped:])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from drcli.arrays import Array
+from drcli.table import by_appearance
 from drcli.tables.axes import Axis, combined
 from drcli.tables.evidence import MARGIN_BITS, spread
 from drcli.tables.relations import Relations
@@ -18,6 +19,7 @@ from drcli.tables.relations import Relations
 RowMap = Callable[[Array], Array]
 
 _FACTORS = (1, 100, 1_000, 10_000, 100_000, 1_000_000)
+_FLOAT32_NOISE = 2e-7
 _SAMPLED_ROWS = 256
 _NEAR_COLUMNS = 100
 _LONGEST_RUN = 8
@@ -48,9 +50,14 @@ class Share(NamedTuple):
     factor: int
     shift: int
 
+    @property
+    def sources(self) -> tuple[int, ...]:
+        return (*self.top.columns, *self.base.columns)
+
     def of(self, values: Array) -> Array:
         base = self.base.of(values)
-        return self.factor * (self.top.of(values) / np.where(base, base, np.nan) - self.shift)
+        with np.errstate(all="ignore"):
+            return self.factor * (self.top.of(values) / np.where(base, base, np.nan) - self.shift)
 
     def recomputed(self, old: Array, new: Array) -> Array:
         """NaN where the base became 0, or where the share would give away a suppressed count."""
@@ -79,95 +86,121 @@ def _taken(rows: Array, values: Array) -> Array:
     return np.asarray(values[rows])
 
 
+def row_maps(down: Relations, axes: Sequence[Axis]) -> tuple[list[RowMap], list[RowMap]]:
+    """What a share's top, and what its base, may take from other rows."""
+    is_leaf, every = down.heights == 0, np.arange(len(down.heights))
+    chosen = []
+    if (parents := down.parents) is not None:
+        roots = parents
+        for _ in range(down.heights.max()):
+            roots = parents[roots]
+        chosen = [roots, parents, np.where(is_leaf, parents, every)]
+    groupings = [np.zeros_like(every), *(key.codes for axis in axes for key in axis.keys)]
+    for left_out in axes if len(axes) > 2 else ():
+        groupings.append(by_appearance(combined([a.codes for a in axes if a is not left_out]))[0])
+    masks = [is_leaf] if is_leaf.all() else [is_leaf, np.ones_like(is_leaf)]
+    bases: list[RowMap] = [partial(_taken, rows) for rows in chosen]
+    bases += [partial(_pooled, groups, mask) for groups in groupings for mask in masks]
+    for row in dict.fromkeys([down.heights.argmax(), 0, every[-1]]):
+        bases.append(partial(_taken, np.full_like(every, row)))
+    tops: list[RowMap] = [partial(_running, is_leaf), lambda own: own - _previous(own)]
+    return tops, [*bases, _previous, _next]
+
+
+class _Terms(NamedTuple):
+    terms: list[Term]
+    sampled: Array  # terms × sampled rows
+
+
 class ShareFinder:
     """`counts` are the columns that a share may come from, and `solid` those that are no shares."""
 
     def __init__(
-        self, values: Array, counts: Array, solid: Array, down: Relations, axes: Sequence[Axis]
+        self, values: Array, counts: Array, solid: Array, maps: Sequence[Sequence[RowMap]]
     ) -> None:
-        self._values, self._counts, self._solid = values, counts, solid
-        self._rows = spread(len(values), _SAMPLED_ROWS)
+        self._values, self._counts, self._solid, self._maps = values, counts, solid, maps
+        self.rows = spread(len(values), _SAMPLED_ROWS)
         self._terms = lru_cache(2)(self._terms_near)
-        self.found: list[Share] = []
-        is_leaf, every = down.heights == 0, np.arange(len(values))
-        self._tops: list[RowMap] = [partial(_running, is_leaf), lambda own: own - _previous(own)]
-        self._bases: list[RowMap] = []
-        if (parents := down.parents) is not None:
-            roots = parents
-            for _ in range(down.heights.max()):
-                roots = parents[roots]
-            largest = np.full_like(every, down.heights.argmax())
-            for rows in (roots, parents, np.where(is_leaf, parents, every), largest):
-                self._bases.append(partial(_taken, rows))
-        groupings = [np.zeros_like(every), *(key.codes for axis in axes for key in axis.keys)]
-        for left_out in axes if len(axes) > 2 else ():
-            others = combined([axis.codes for axis in axes if axis is not left_out])
-            groupings.append(np.unique(others, return_inverse=True)[1])
-        for groups in groupings:
-            self._bases += [partial(_pooled, groups, own) for own in (is_leaf, every >= 0)]
-        self._bases += [_previous, _next]
+        self._used: set[int] = set()
+        self.found: list[Share] = []  # each refers only to counts and to earlier ones
 
-    def _terms_near(self, middle: int) -> tuple[list[Term], Array, list[Term], Array]:
-        """The tops and the bases to try, each with its values on the sampled rows."""
+    def _terms_near(self, middle: int) -> list[_Terms]:
+        """The tops and the bases to try."""
         counts, solid = self._counts, self._solid
         near = counts[max(middle - _NEAR_COLUMNS // 2, 0) :][:_NEAR_COLUMNS]
         near = np.unique(np.r_[counts[:3], near, counts[-3:]])
         plain = [Term((column,)) for column in near.tolist()]
         if len(solid) > 1:
             plain.append(Term(tuple(solid.tolist())))
+        tops, bases = (
+            plain + [Term(term.columns, over) for over in maps for term in plain]
+            for maps in self._maps
+        )
         run = np.intersect1d(near, solid).tolist()
-        runs = [
-            Term(tuple(run[start : start + length]))
-            for length in range(2, _LONGEST_RUN + 1)
-            for start in range(len(run) - length + 1)
-        ]
-        tops = plain + [Term(term.columns, over) for over in self._tops for term in plain]
-        bases = plain + [Term(term.columns, over) for over in self._bases for term in plain] + runs
+        for length in range(2, _LONGEST_RUN + 1):
+            bases += [Term(tuple(run[at : at + length])) for at in range(len(run) - length + 1)]
         bases += [Term((), None, count) for count in {1, len(solid), len(solid) - 1} if count > 0]
-        on_top, below = ([t.of(self._values, self._rows) for t in own] for own in (tops, bases))
-        return tops, np.array(on_top), bases, np.array(below)
+        return [
+            _Terms(terms, np.array([term.of(self._values, self.rows) for term in terms]))
+            for terms in (tops, bases)
+        ]
 
     def explain(self, column: int, decimals: Array, is_named: bool) -> bool:
-        """Add the column to `found` if some formula gives it, to its `decimals`, on every row."""
-        stated = self._values[:, column]
-        slack = np.maximum(10.0 ** -decimals.astype(np.float64), 2e-7 * np.abs(stated))
-        digits = np.nan_to_num(np.log2(1 + np.abs(stated) / (2 * slack)))[self._rows]
-        distinct = np.unique(stated[self._rows], return_index=True)[1]
-        if any(column in (*own.top.columns, *own.base.columns) for own in self.found):
+        """Add the column to `found` if some formula gives it on every row.
+
+        `decimals` are those that it has on the sampled `rows`.
+        """
+        if column in self._used:
             return False
         middle = int(np.searchsorted(self._counts, column)) // 25 * 25
-        tops, on_top, bases, below = self._terms(middle if len(self._counts) > _NEAR_COLUMNS else 0)
-        tries = 0 if is_named else np.log2(len(tops) * len(bases))
-        if digits[distinct].sum() < MARGIN_BITS + tries:
+        tops, bases = self._terms(middle if len(self._counts) > _NEAR_COLUMNS else 0)
+        stated = self._values[self.rows, column]
+        slack = np.maximum(10.0 ** -decimals.astype(np.float64), _FLOAT32_NOISE * np.abs(stated))
+        # Columns that hardly vary are in some ratio anyway, so without a name only variety counts.
+        sizes = np.abs(stated - (0 if is_named else np.nanmedian(stated)))
+        digits = np.nan_to_num(np.log2(1 + sizes / slack))
+        needed = np.log2(len(tops.terms) * len(bases.terms)) + (1 if is_named else 2 * MARGIN_BITS)
+        if digits[np.unique(stated, return_index=True)[1]].sum() < needed:
             return False
-        barred = {column, *(own.column for own in self.found)}
-        for _, top, base, factor, shift in self._fits(stated, slack, digits, on_top, below):
-            share = Share(column, tops[top], bases[base], factor, shift)
-            is_copy = not (share.top.over or share.base.columns) and share.base.constant == 1
-            is_copy |= not is_named and np.allclose(on_top[top], stated[self._rows], equal_nan=True)
-            if not is_copy and barred.isdisjoint((*share.top.columns, *share.base.columns)):
-                misses = np.abs(share.of(self._values) - stated)
-                judged = np.count_nonzero(~np.isnan(misses))
-                if not (misses > slack).any() and 2 * judged >= np.count_nonzero(stated > 0):
-                    self.found.append(share)
-                    return True
+        is_whole = not (is_named or decimals.any())
+        for _, top, base, factor, shift in _fits(
+            stated, slack, digits, tops.sampled, bases.sampled
+        ):
+            share = Share(column, tops.terms[top], bases.terms[base], factor, shift)
+            is_copy = not share.top.over and share.base == Term(())
+            is_copy |= not is_named and np.allclose(tops.sampled[top], stated, equal_nan=True)
+            # A quantity is an amount over a price, but is no share for that.
+            is_factor = is_whole and factor == 1 and not share.top.over
+            if not (is_copy or is_factor or column in share.sources) and self._holds(
+                share, decimals
+            ):
+                self.found.append(share)
+                self._used.update(share.sources)
+                return True
         return False
 
-    def _fits(
-        self, stated: Array, slack: Array, digits: Array, on_top: Array, below: Array
-    ) -> list[tuple[float, int, int, int, int]]:
-        """The formulas that hold on the sampled rows, each after its error, best first."""
-        stated, slack, fits = stated[self._rows], slack[self._rows], []
-        below = np.where(below, below, np.nan)
-        # Two rows screen them, in case one lacks its count or the row before it.
-        for row in np.argsort(-digits * (np.abs(stated) % 100 != 0), kind="stable")[:2]:
-            ratios = on_top[:, row, None] / below[:, row]
-            for shift in (0, 1):
-                for factor in _FACTORS[: 2 if shift else None]:
-                    low, high = (stated[row] + slack[row] * np.array([-1, 1])) / factor + shift
-                    top, base = np.argwhere((ratios >= low) & (ratios <= high))[:2000].T
-                    misses = np.abs(factor * (on_top[top] / below[base] - shift) - stated) / slack
-                    errors = np.where(np.isnan(misses), ~np.isnan(stated), misses > 0.501).sum(1)
-                    for at in np.flatnonzero(~(misses > 1).any(axis=1)).tolist():
-                        fits.append((float(errors[at]), int(top[at]), int(base[at]), factor, shift))
-        return sorted(set(fits))[:50]
+    def _holds(self, share: Share, decimals: Array) -> bool:
+        stated = self._values[:, share.column]
+        misses = np.abs(share.of(self._values) - stated)
+        slack = np.maximum(10.0 ** -float(decimals.min()), _FLOAT32_NOISE * np.abs(stated))
+        judged = np.count_nonzero(~np.isnan(misses))
+        return bool(not (misses > slack).any() and 2 * judged >= np.count_nonzero(stated > 0))
+
+
+def _fits(
+    stated: Array, slack: Array, digits: Array, tops: Array, bases: Array
+) -> list[tuple[int, int, int, int, int]]:
+    """The formulas that hold on the sampled rows, each after its number of flaws, best first."""
+    bases, fits = np.where(bases, bases, np.nan), set()
+    forms = [(factor, 0) for factor in _FACTORS] + [(1, 1), (100, 1)]
+    # Two rows screen them, in case one lacks its count or the row before it.
+    for row in np.argsort(-digits * (stated % 100 != 0), kind="stable")[:2]:
+        ratios = tops[:, row, None] / bases[:, row]
+        for factor, shift in forms:
+            low, high = (stated[row] + slack[row] * np.array([-1, 1])) / factor + shift
+            top, base = np.argwhere((ratios >= low) & (ratios <= high))[:2000].T
+            misses = np.abs(factor * (tops[top] / bases[base] - shift) - stated) / slack
+            flaws = np.where(np.isnan(misses), ~np.isnan(stated), misses > 0.501).sum(axis=1)
+            for at in np.flatnonzero(~(misses >= 1).any(axis=1)).tolist():
+                fits.add((int(flaws[at]), int(top[at]), int(base[at]), factor, shift))
+    return sorted(fits)[:50]

@@ -71,8 +71,8 @@ class TotalNames:
     def require_used(self) -> None:
         for item in sorted(self._unused):
             raise self._table.error(
-                f"no row or column is called {shown(self._given[item])!r}; give --totals its label, "
-                "row:LINE or column:POSITION"
+                f"no row or column is called {shown(self._given[item])!r}; give --totals its "
+                "label, row:LINE or column:POSITION"
             )
 
 
@@ -164,8 +164,24 @@ def _for_each_row(equations: Sequence[Equation], axes: Sequence[Axis], at: int) 
     ]
 
 
-def heading_keys(table: Table, columns: Array) -> list[Key]:
-    """Each header line as a key of these columns."""
+def across_columns(
+    table: Table, columns: Array, values: Array, names: TotalNames
+) -> list[Equation]:
+    """The equations among the table's `columns`, whose values on some rows are given."""
+    keys, labels = _heading_keys(table, columns), column_labels(table, columns)
+    namings = names.placed("column", columns)
+    if keys:
+        namings = np.maximum(namings, names.of(labels, values[0]))
+    return along_axis(values.T, labels, namings, crossing_axes(keys), names)
+
+
+def column_labels(table: Table, columns: Array) -> Labels:
+    places = np.arange(len(columns))
+    keys = _heading_keys(table, columns)
+    return KeyLabels(keys or [Key("", places, [str(own + 1) for own in columns.tolist()])], places)
+
+
+def _heading_keys(table: Table, columns: Array) -> list[Key]:
     keys = []
     for line in table.headings:
         numbers: dict[str, int] = {}

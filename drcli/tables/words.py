@@ -37,15 +37,20 @@ END_WORDS = _set(
     household gene cell sample subject participant patient respondent unit product customer
     von nach no number #"""
 )
+_QUALIFIERS = (
+    LABEL_WORDS
+    | END_WORDS
+    | _set("home work fiscal financial calendar census birth survey ref tax")
+)
 VALUE_WORDS = _set(
     """value values count counts n freq frequency weight weights amount total sum population pop
     trips flow score probability prob p fraction share size quantity qty votes sales men women
-    male female males females persons people anzahl wert"""
+    male female males females persons people estimate anzahl wert"""
 )
 _COUNTED = _set("cd key index no with without missing invalid valid")
 _RATIO = re.compile(
     r"[%‰]|\b(percent(age)?s?|per ?cent|pct|perc|shares?|rates?|ratio|proportion|prop|fraction"
-    r"|density|anteil|prozent|quote|taux|pourcentage|porcentaje|tasa|per [1a-z]\w*)\b"
+    r"|density|anteil|prozent|quote|taux|pourcentage|porcentaje|tasa|per [1a-z]\w*)\b|= ?1(00)?\b"
 )
 _AVERAGE = re.compile(r"\b(mean|average|avg|mittelwert|durchschnitt|moyenne|promedio)\b")
 _DIFFERENCE = re.compile(
@@ -73,7 +78,9 @@ BAND = re.compile(
 _NUMBER = r"[-+−$€£]?\d[\d.,' ]*%?"
 # A count with its percentage, interval or error, which cannot be a label.
 COUNT_WITH_NUMBER = re.compile(rf"{_NUMBER}\s*([(\[]\s*[-+−±<]?\d[^a-zA-Z]*[)\]]|±.*)")
-COUNT_WITH_NOTE = re.compile(rf"{_NUMBER}\s*([(\[].*[)\]]|±.*|[*†‡]+)|\({_NUMBER}\)|[~≈]{_NUMBER}")
+COUNT_WITH_NOTE = re.compile(
+    rf"{_NUMBER}\s*([(\[].*[)\]]|±.*|[*†‡]+)|\({_NUMBER}\)|([~≈±]|\+/?-) ?{_NUMBER}"
+)
 COUNT_WITH_UNIT = re.compile(rf"{_NUMBER}\s*([^\W\d]{{1,3}}|/\s*\d+|of \d+)|[<>]=?\s*{_NUMBER}")
 
 
@@ -129,11 +136,8 @@ def names_label(name: str) -> bool:
         return parts[0] in LABEL_WORDS
     if not 1 <= len(parts) <= 2 or parts[0] in VALUE_WORDS:
         return False
-    qualifiers = _set("home work fiscal financial calendar census birth age survey ref tax school")
-    qualified = (
-        len(parts) == 1 or len(parts[0]) == 1 or parts[0] in qualifiers or parts[0] in END_WORDS
-    )
-    return qualified and parts[-1] in LABEL_WORDS
+    is_qualified = len(parts) == 1 or len(parts[0]) == 1 or parts[0] in _QUALIFIERS
+    return is_qualified and parts[-1] in LABEL_WORDS
 
 
 def names_end(name: str) -> bool:

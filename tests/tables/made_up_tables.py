@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-PLACES = "Alder Birch Cedar Damson Elm Fir Gorse Hazel Ivy Juniper Larch Maple Oak Pine".split()
+PLACES = "Alder Birch Cedar Damson Elm Fir Gorse Hazel Ivy Juniper Larch Maple Oak Pine"
 MISLEADING = ["All Saints", "Totnes", "Sumner", "Both Bridges", "Netley", "Overall Park"]
 MARKS = ["x", "<5", "[c]", "..", "[REDACTED]"]
 
@@ -65,7 +65,9 @@ def _pick(random, choices):
 
 
 def _places(random):
-    names = [f"{a}{b}" for a in PLACES for b in ("ton", "by", "field", " Bay")] + MISLEADING * 2
+    names = [
+        f"{a}{b}" for a in PLACES.split() for b in ("ton", "by", "field", " Bay")
+    ] + MISLEADING * 2
     return iter(dict.fromkeys(random.permutation(names).tolist()))
 
 

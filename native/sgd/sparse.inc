@@ -174,6 +174,12 @@ static dr_status train_sparse(dr_job *job, const dr_sgd_problem *problem, const 
   return dr_finish_call(job, &arena);
 }
 
+// One copy serves every kind of row.
+static __attribute__((noinline)) void find_slopes(const dr_sgd_problem *problem, dr_scores scores,
+                                                  dr_loss_sum *loss) {
+  dr_scores_to_slopes(problem, scores, loss);
+}
+
 // A worker's slopes are outputs x PASS_BATCH, followed by room for one sample's.
 DR_SPECIALISED void pass_batch(dr_access how, const sparse_pass *run, sparse_worker *worker,
                                int outputs, int64_t first, int count) {
@@ -194,8 +200,8 @@ DR_SPECIALISED void pass_batch(dr_access how, const sparse_pass *run, sparse_wor
   if (pass->scores)
     return;
   double *curvature = pass->curvature ? pass->curvature + first : NULL;
-  dr_scores_to_slopes(&own, (dr_scores){slopes, PASS_BATCH, count, samples, curvature},
-                      &worker->loss);
+  find_slopes(run->problem, (dr_scores){slopes, PASS_BATCH, count, samples, curvature},
+              &worker->loss);
   for (int i = 0; pass->gradient && i < count; i++) {
     for (int k = 0; k < outputs; k++)
       single[k] = slopes[k * PASS_BATCH + i];

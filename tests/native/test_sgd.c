@@ -115,6 +115,7 @@ static void test_large_model(dr_job *job) {
   problem.samples.count = ROWS;
   problem.samples.features = problem.samples.dense_width = WIDTH;
   problem.outputs = OUTPUTS;
+  problem.l2_factors = problem.l1_factors = NULL;
   problem.centre = centre;
   problem.scale = scale;
   dr_steps steps = steps_for(DR_SPLIT_RANDOM);

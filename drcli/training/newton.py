@@ -36,6 +36,7 @@ LEAST_CORNER_GAP = 1e-3
 MEMORY, WINDOW, ROUGH_WINDOW = 10, 10, 2  # in steps
 FIRST_SMOOTHING, SMOOTHING_DECAY, LEAST_SMOOTHING = 0.5, 0.7, 1e-9
 LINE_SEARCH_TRIALS, RELAXATIONS, MOST_DOUBTS = 40, 4, 80
+CURVATURE_FLOOR = 1e-6  # of the mean
 # In the units of `Samples.row_work`.
 CHEAP_PASS_WORK, CHEAP_TOTAL_WORK, COSTLY_PASS_WORK = 300e3, 100e6, 3e6
 
@@ -70,6 +71,9 @@ class Minimiser:
         self._objectives: list[float] = []  # the best so far, at each step
         self._spent = self._spent_at_build = 0.0
         self._doubts, self.stalled = 0, False
+        # An outlier with no curvature is a wall that cuts every step short. So at first each sample
+        # keeps a little, which holds such features still while the others settle.
+        self._cautious = problem.loss != "squared"
         self.point = self.evaluate(balanced(problem, weights))
         if not (math.isfinite(self.point.objective) and np.isfinite(self.point.gradient).all()):
             problem.samples.require_finite()
@@ -140,7 +144,11 @@ class Minimiser:
         return possible and bool(self.build(Detail.SHARED))
 
     def _hessian_at(self, problem: Problem, point: Point, detail: Detail) -> Hessian:
-        return Hessian(problem, point.weights, point.curvature, detail, self._monitor.threads)
+        curvature = point.curvature
+        if self._cautious and detail != Detail.EXACT:
+            mean = problem.ranks.total(float(curvature.sum())) / problem.total_weight
+            curvature = curvature + problem.weights_within(np.ones(1)) * (CURVATURE_FLOOR * mean)
+        return Hessian(problem, point.weights, curvature, detail, self._monitor.threads)
 
     def _duality_gap(self) -> float:
         """With the losses' slopes as the dual point; infinite without a penalty."""
@@ -176,8 +184,11 @@ class Minimiser:
                 return True
         if self._rough:
             return False
-        if (finer := self._affordable_detail(max(FINAL_CHECK_WORK, 2 * self._spent))) > detail:
-            self.build(finer)
+        finer = self._affordable_detail(max(FINAL_CHECK_WORK, 2 * self._spent))
+        if finer > detail or (self._cautious and sharp_enough and detail != Detail.EXACT):
+            self._cautious &= finer > detail
+            self._pairs.clear()
+            self.build(max(finer, detail))
             return True
         return sharp_enough and self.problem.loss != "squared" and self._doubt(detail)
 

@@ -133,6 +133,9 @@ class Table(ABC):
     def text(self, row: int, column: int) -> str:
         return self.texts(column, [row])[0]
 
+    def row_texts(self, row: int) -> list[str]:
+        return [self.text(row, column) for column in range(self.width)]
+
     def title(self, column: int) -> str:
         return self.names[column] or f"column {column + 1}"
 
@@ -263,6 +266,7 @@ class MemoryTable(Table):
             (len(p.codes if isinstance(p, Texts) else p.values) for p in parts), default=0
         )
         self.headings = [[name for group in names for name in group]] if header else []
+        self._last_numbers: tuple[Array, Array] = np.zeros(0), np.zeros((self.height, 0))
 
     def pieces(self, columns: Positions) -> Iterator[Texts | Array]:
         """The columns in order: each of text alone, and neighbouring numbers in their own type."""
@@ -284,11 +288,16 @@ class MemoryTable(Table):
         return self._joined(blocks, np.uint8)
 
     def numbers(self, columns: Positions) -> Array:
+        if np.array_equal(columns, self._last_numbers[0]):
+            return self._last_numbers[1]
         blocks = [
             _parsed(piece)[1][piece.codes, None] if isinstance(piece, Texts) else piece
             for piece in self.pieces(columns)
         ]
-        return self._joined(blocks, np.float64)
+        numbers = self._joined(blocks, np.float64)
+        if len(columns) > 1:  # the data is asked for again, and joining it is a copy
+            self._last_numbers = np.array(columns), numbers
+        return numbers
 
     def _count_kinds(self) -> Array:
         return np.concatenate([np.zeros((0, len(Kind)), int), *map(_count_kinds, self.parts)])
@@ -350,7 +359,7 @@ class Change:
 class Edit:
     """How an output differs from its table: see formats/table/output.py and frames.py."""
 
-    changes: Sequence[Change] = ()
+    changes: Sequence[Change] = ()  # no two of the same column
     columns: Positions | None = None  # those to write, rising; by default all
     rows: Positions | None = None  # likewise
     before: Sequence[Part] = ()  # new first columns, of the rows that are written
@@ -374,7 +383,11 @@ def _count_kinds(part: Part) -> Array:
     height = _BLOCK // max(1, values.shape[1]) + 1 if values.flags.c_contiguous else _BLOCK
     width = _BLOCK // max(1, min(height, len(values))) + 1
     for top, left in product(range(0, len(values), height), range(0, len(counts), width)):
-        kinds = _kinds_of(values[top : top + height, left : left + width])
+        block = values[top : top + height, left : left + width]
+        if block.dtype.kind == "f" and (np.floor(block) < block).all():
+            counts[left : left + width, Kind.DECIMAL] += len(block)
+            continue
+        kinds = _kinds_of(block)
         for kind in range(kinds.min(), kinds.max() + 1):
             found = kinds == kind
             if found.any():

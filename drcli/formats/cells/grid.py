@@ -110,7 +110,6 @@ class GridTable(Table):
         self.name, self.height = grid.name, len(body)
         self._lines = as_slice(body)
         self._coded: dict[int, Coded] = {}
-        self._last_row: tuple[int, list[str]] = (-1, [])
         self.format = grid.format
         self.decimal, self.may_have_units = grid.cells.decimal, grid.cells.evidence.decorated > 0
         self.shift = self._header_shift()
@@ -189,22 +188,29 @@ class GridTable(Table):
     def texts(self, column: int, rows: Positions) -> list[str]:
         return self.grid.texts(self.body[np.asarray(rows, np.int64)], column)
 
-    def text(self, row: int, column: int) -> str:
-        # A cell is found by splitting its line, which a walk along a wide row must not repeat.
-        if column < 64:
-            return super().text(row, column)
-        if self._last_row[0] != row:
-            self._last_row = (row, self.grid.line_texts(self.body[row]))
-        return self._last_row[1][column]
+    def row_texts(self, row: int) -> list[str]:
+        return self.grid.line_texts(self.body[row])[: self.width]
 
     def unit(self, column: int, row: int | None = None) -> str:
         if not self.may_have_units or not self.height:
             return ""
         if row is None:
-            row = int((self.kinds([column]) >= Kind.NONFINITE).argmax())
-        is_number = self.grid.cells.kinds[self.body[row], column] >= Kind.NONFINITE
-        found = is_number and UNIT.search(self.text(row, column))
-        return found[0] if found else ""
+            return self._first_units[column]
+        return self._units(np.array([row]), np.array([column]))[0]
+
+    @cached_property
+    def _first_units(self) -> list[str]:
+        rows = (self.kinds(range(self.width)) >= Kind.NONFINITE).argmax(axis=0)
+        # A cell is found by splitting its line, so those of one line are asked for together.
+        columns = np.argsort(rows, kind="stable")
+        units = self._units(rows[columns], columns)
+        return [units[at] for at in np.argsort(columns).tolist()]
+
+    def _units(self, rows: Array, columns: Array) -> list[str]:
+        lines = self.body[rows]
+        is_number = self.grid.cells.kinds[lines, columns] >= Kind.NONFINITE
+        signs = map(UNIT.search, self.grid.texts(lines, columns))
+        return [sign[0] if sign and ok else "" for sign, ok in zip(signs, is_number, strict=True)]
 
     def take(self, rows: Positions) -> GridTable:
         taken = GridTable(self.grid, self.header, self.body[np.asarray(rows, np.int64)])

@@ -14,6 +14,7 @@ from drcli.tables import words
 
 DATA, DOUBT, HEADER = 0, 1, 2
 _FIRST_YEAR, _LAST_YEAR = 1750, 2150
+_CLOSE_YEARS = 10
 # Beside numbered classes: 5-9, 65+, under 5.
 _BAND = re.compile(
     r"\d+\s*(-|–|to|bis)\s*\d+\D*|\d+\s*(\+|(and|or|und|years?)\b.*)|(under|over|unter)\s*\d+\D*"
@@ -55,9 +56,7 @@ class NumberedLine:
             if above is not None:
                 names = self.grid.texts(above, self.columns[self.columns != self.left])
                 if len(names) == 1 or len(set(names) - {""}) == len(names):
-                    # Every column has its name already.
-                    is_unlabelled = not self.corner or words.names_lines(self.corner)
-                    return HEADER if is_unlabelled and self.has_years() else DATA
+                    return self._under_full_header(above)
                 if self._repeats_for_each_group():
                     return HEADER
             if self.is_padded or len(self.words) > len(self.values):
@@ -67,6 +66,14 @@ class NumberedLine:
                 signs += self._corner() + self._order()
         return min(signs, HEADER)
 
+    def _under_full_header(self, above: int) -> int:
+        """Where every column has its name already, only years can be a second header line."""
+        if not self.has_years() or (self.corner and not words.names_lines(self.corner)):
+            return DATA
+        has_moved_down = bool(self.corner) and not self.grid.cells.kinds[above, self.left]
+        is_series = len(self.values) > 1 and np.abs(np.diff(self.values)).max() <= 1
+        return HEADER if has_moved_down or (is_series and not self.corner) else DOUBT
+
     def has_years(self) -> bool:
         return self._years() == HEADER
 
@@ -74,10 +81,15 @@ class NumberedLine:
         if not (self.is_whole and are_years(self.values)):
             return DATA
         steps = np.diff(self.values)
-        if ((self.rows > _FIRST_YEAR - 500) & (self.rows < _LAST_YEAR + 500)).mean() <= 0.5:
-            return HEADER if len(steps) or self.rows_have_decimals else DOUBT
         is_even = len(steps) >= 2 and steps[0] != 0 and (steps == steps[0]).all()
-        return HEADER if is_even or np.abs(steps).tolist() == [1] else DATA
+        if is_even or np.abs(steps).tolist() == [1]:
+            return HEADER
+        if ((self.rows > _FIRST_YEAR - 500) & (self.rows < _LAST_YEAR + 500)).mean() > 0.5:
+            return DATA
+        is_close = len(steps) > 0 and np.median(np.abs(steps)) <= _CLOSE_YEARS
+        if is_close or self.rows_have_decimals:
+            return HEADER
+        return DOUBT if self.is_rising else DATA
 
     def _repeats_for_each_group(self) -> bool:
         """As `1,2,1,2` does under `men,men,women,women`, while the rows do not."""
@@ -104,7 +116,7 @@ class NumberedLine:
         if words.hints_at_total(self.corner) or _BAND.fullmatch(self.corner):
             return DATA
         if words.names_lines(self.corner) and not any(map(words.names_lines, self.labels[:5])):
-            return HEADER
+            return HEADER if self.labels_are_numbers or self.rows_have_decimals else DOUBT
         is_ordered = self.is_rising and (self.is_whole or len(self.values) > 2)
         return HEADER if self.labels_are_numbers and is_ordered else DATA
 

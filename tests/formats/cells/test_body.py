@@ -15,6 +15,8 @@ FOUND = {
     "0,1,2,3|4,5,6,7|8,9,10,11": ([], [1, 2, 3]),
     "0,1,2|0,2,0.5|1,2,1.5": ([], [1, 2, 3]),
     "Ash,12,7|Birch,88,103": ([], [1, 2]),
+    "area,men,women|Country,2107,1902|North,930,1019|South,1177,883": ([1], [2, 3, 4]),
+    "Ash,2107,1902|Birch,930,1019": ([], [1, 2]),
     "A,NA|B,3|C,4": ([], [1, 2, 3]),
     "name,x|B,3|C,4": ([1], [2, 3]),
     "0,1|1.5,2.5|3.5,4.25": ([1], [2, 3]),
@@ -45,6 +47,8 @@ FOUND = {
 # The options of each reading, the likeliest first.
 ASKED = {
     "1,2,3|0.5,1.5,2.5|3.5,4.5,5.25": [{"header": "1"}, {"header": "none"}],
+    "area,m,f|Country,2007,2002|North,930,1019": [{"header": "2"}, {"header": "1"}],
+    "Country,170,42|North,93,19": [{"header": "1"}, {"header": "none"}],
     "port,5,10,15|C,8,3,9|Q,9,7,14": [{"header": "1"}, {"header": "none"}],
     "Ash,1,2,3|Birch,88,103,93|Cedar,93,97,104": [{"header": "1"}, {"header": "none"}],
     "Table 1a|m,a,b|May,13,27||Table 1b|m,c,d|May,11,29": [{"rows": "2-3"}, {"rows": "6-7"}],

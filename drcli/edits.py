@@ -8,7 +8,7 @@ import numpy as np
 
 from drcli.arrays import Array
 from drcli.table import (
-    Change,
+    ColumnChange,
     Edit,
     Kind,
     MemoryTable,
@@ -39,7 +39,7 @@ def kept_rows(edit: Edit) -> Array | slice:
     return slice(None) if edit.rows is None else as_slice(edit.rows)
 
 
-def changed_cells(table: Table, change: Change) -> Array | bool:
+def changed_cells(table: Table, change: ColumnChange) -> Array | bool:
     """A mask shaped like the change's values, or True for all."""
     if change.where is not None:
         return change.where
@@ -100,7 +100,7 @@ def runs_of(table: Table, edit: Edit) -> Iterator[Run]:
 
 
 def _with_texts(
-    table: Table, column: int, values: Array, where: Array, change: Change
+    table: Table, column: int, values: Array, where: Array, change: ColumnChange
 ) -> Texts | None:
     """A changed column as text, if it has marks or units, which a column of numbers would lose."""
     codes, levels = table.coded(column)

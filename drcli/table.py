@@ -345,7 +345,7 @@ class MemoryTable(Table):
 
 
 @dataclass(frozen=True)
-class Change:
+class ColumnChange:
     """New numbers for some columns. NaN makes a cell blank."""
 
     columns: Positions
@@ -359,7 +359,7 @@ class Change:
 class Edit:
     """How an output differs from its table: see formats/table/output.py and frames.py."""
 
-    changes: Sequence[Change] = ()  # no two of the same column
+    changes: Sequence[ColumnChange] = ()  # no two of the same column
     columns: Positions | None = None  # those to write, rising; by default all
     rows: Positions | None = None  # likewise
     before: Sequence[Part] = ()  # new first columns, of the rows that are written

@@ -10,7 +10,7 @@ from drcli.arrays import Array, Coordinates, Values
 from drcli.selection import Selection
 from drcli.table import (
     MAX_DECIMALS,
-    Change,
+    ColumnChange,
     Edit,
     Kind,
     Positions,
@@ -164,10 +164,10 @@ class Layout:
             whole = np.full((self.table.height, len(self.columns)), np.nan)
             whole[self.rows] = np.where(np.isnan(self.stated), np.nan, new)
             new, where = whole, ~np.isnan(whole)
-            if shares and self.shares.of_rows:  # a column has one Change
+            if shares and self.shares.of_rows:  # a column has one ColumnChange
                 own = shares.pop()
                 new, where = np.where(own.where, own.values, new), where | own.where
-        change = Change(self.columns, new, decimals_of(self.selection.step), where)
+        change = ColumnChange(self.columns, new, decimals_of(self.selection.step), where)
         rows, columns = self.written(only=only, converts=converts)
         return Edit([change, *shares], columns, rows, only=only)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from drcli.arrays import Array
-from drcli.table import NO_COLUMNS, Change, Table, shown
+from drcli.table import NO_COLUMNS, ColumnChange, Table, shown
 from drcli.tables import words
 from drcli.tables.axes import Axis, RowLabels, block
 from drcli.tables.relations import Relations
@@ -38,7 +38,7 @@ class Shares:
     def rows(self) -> Array:
         return np.array([share.column for share in self.of_rows], int)
 
-    def changes(self, rows: Array, columns: Array, new: Array) -> list[Change]:
+    def changes(self, rows: Array, columns: Array, new: Array) -> list[ColumnChange]:
         """From the `new` values of the data, which is the table's `rows` × `columns`."""
         table, old = self.table, self.table.numbers(self.numeric)
         own, changes = np.searchsorted(self.numeric, columns), []
@@ -60,11 +60,11 @@ class Shares:
             changes.append(self._change(columns, after.T, where))
         return changes
 
-    def _change(self, columns: Array, values: Array, where: Array) -> Change:
+    def _change(self, columns: Array, values: Array, where: Array) -> ColumnChange:
         """A share keeps the decimals that it had."""
         decimals = self.table.decimals(columns)[where]
         values = np.round(values, int(decimals.max(initial=0))) + 0.0
-        return Change(columns, values, int(decimals.min()) if len(decimals) else 0, where)
+        return ColumnChange(columns, values, int(decimals.min()) if len(decimals) else 0, where)
 
 
 def ratio_columns(roles: Roles, numeric: Array) -> Array:

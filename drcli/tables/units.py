@@ -11,7 +11,7 @@ from drcli.arrays import Array
 from drcli.errors import InputError, QuestionError, Reading
 from drcli.selection import Selection
 from drcli.sums import Grouping
-from drcli.table import NO_COLUMNS, Change, Edit, Kind, Numbers, Table, listed, shown
+from drcli.table import NO_COLUMNS, ColumnChange, Edit, Kind, Numbers, Table, listed, shown
 from drcli.tables import total_rows, words
 from drcli.tables.axes import RowLabels, count_distinct
 from drcli.tensor import Tensor
@@ -76,7 +76,7 @@ class Units:
         values = np.zeros((self.whole.height, 1), drawn.dtype)
         values[slice(None) if self.rows is None else self.rows] = drawn
         columns = sorted({*self.label_columns, self.weight})
-        return Edit([Change([self.weight], values)], columns, self.rows, only=True)
+        return Edit([ColumnChange([self.weight], values)], columns, self.rows, only=True)
 
 
 def stated(probabilities: Array) -> Array:

@@ -7,7 +7,7 @@ from drcli.formats.source import Source
 from drcli.formats.table.opening import open_table
 from drcli.formats.table.output import write_table
 from drcli.selection import Selection
-from drcli.table import Change, Edit
+from drcli.table import ColumnChange, Edit
 
 
 @pytest.fixture(scope="session")
@@ -31,7 +31,7 @@ def written():
         if changed:
             columns = table.select(changed)
             edit["changes"] = [
-                Change(columns, np.round(table.numbers(columns), decimals), decimals)
+                ColumnChange(columns, np.round(table.numbers(columns), decimals), decimals)
             ]
         stream = io.BytesIO()
         notes = write_table(table, Edit(**edit), format or table.format, stream)

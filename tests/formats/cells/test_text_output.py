@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from drcli.formats.table.output import write_draws
-from drcli.table import Change, Edit, MemoryTable, Numbers, Texts
+from drcli.table import ColumnChange, Edit, MemoryTable, Numbers, Texts
 
 GERMAN = (
     "Bevölkerung\n\nNr;Gebiet;Männer;Frauen;Lage\n"
@@ -35,8 +35,10 @@ def test_signs_stay_with_their_numbers(opened, written):
 @pytest.mark.parametrize("format", ["csv", "tsv"])
 def test_each_change_has_its_own_decimals_and_cells(format, opened, written):
     table = opened("z,n,share|A,1.2,0.40|B,-,0.60|C,3.3,")
-    counts = Change([1], np.array([[1], [9], [3]]))
-    shares = Change([2], np.array([[np.nan], [0.5], [0.75]]), 2, np.array([[1], [0], [1]], bool))
+    counts = ColumnChange([1], np.array([[1], [9], [3]]))
+    shares = ColumnChange(
+        [2], np.array([[np.nan], [0.5], [0.75]]), 2, np.array([[1], [0], [1]], bool)
+    )
     text = written(table, format=format, changes=[counts, shares])[0]
     assert text.replace(b"\t", b",") == b"z,n,share\nA,1,\nB,-,0.60\nC,3,0.75\n"
 
@@ -69,7 +71,9 @@ def test_added_columns(opened, written):
 )
 def test_draws(content, expected, opened):
     table, stream = opened(content), io.BytesIO()
-    write_draws([(table, Edit([Change([1], np.array([[n]]))])) for n in (1, 2)], "csv", stream)
+    write_draws(
+        [(table, Edit([ColumnChange([1], np.array([[n]]))])) for n in (1, 2)], "csv", stream
+    )
     assert stream.getvalue() == expected
     assert opened(expected, like=table).column(2).tolist() == [1, 2]
 

@@ -12,7 +12,7 @@ import pytest
 from drcli.errors import InputError
 from drcli.formats.table.output import write_draws
 from drcli.frames import as_frame, as_table, is_frame
-from drcli.table import Change, Edit, Kind, MemoryTable, Numbers, Texts
+from drcli.table import ColumnChange, Edit, Kind, MemoryTable, Numbers, Texts
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
@@ -37,7 +37,7 @@ def frame():
 
 def nearest(table, names, **edit):
     columns = table.select(names)
-    return Edit([Change(columns, np.round(table.numbers(columns)))], **edit)
+    return Edit([ColumnChange(columns, np.round(table.numbers(columns)))], **edit)
 
 
 @pytest.mark.parametrize("source", ["pandas", "polars", "parquet"])
@@ -84,7 +84,7 @@ def test_a_type_that_cannot_hold_the_result_is_widened(opened, written):
     before = pd.DataFrame(
         {"a": np.array([126], "i1"), "b": pd.array([3], "Int64"), "c": np.ones(1, "f4")}
     )
-    changes = [Change([0, 1, 2], np.array([[130, 2.5, 50_000.01]]))]
+    changes = [ColumnChange([0, 1, 2], np.array([[130, 2.5, 50_000.01]]))]
     content = written(opened(before.to_parquet()), changes=changes)[0]
     results = [as_frame(as_table(own), Edit(changes)) for own in (before, pl.from_pandas(before))]
     for result in (*results, pd.read_parquet(io.BytesIO(content))):
@@ -112,7 +112,7 @@ def test_a_frame_of_numbers_is_not_copied():
     table = as_table(pd.DataFrame(values, list("abcde"), columns))
     assert table.names == ["", "N m", "N f", "S m", "S f"]
     assert np.shares_memory(table.numbers(table.select("1-")), values)
-    result = as_frame(table, Edit([Change([1, 2, 3, 4], values)]))
+    result = as_frame(table, Edit([ColumnChange([1, 2, 3, 4], values)]))
     assert result.columns.equals(columns) and np.shares_memory(result.to_numpy(), values)
 
 

@@ -108,7 +108,7 @@ static void improve_signs(dr_search *self, int bit) {
     return;
   dr_search_list(self);
   int64_t most = dr_work_for(self, 60, 140) >> dr_min(finer, 7);
-  dr_reduce_misses(self, dr_usual_effort(most / 2, dr_min(most / 8, 100000), 0.5f));
+  dr_reduce_misses(self, dr_usual_effort(most / 2, dr_min(most / 8, 100000 + most / 100), 0.5f));
   if (finer < 3 && self->missed_count > self->active_count / 400)
     anneal(self, most, finer);
   dr_meet_firm_sums(self);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 enum { SMALL_TABLE = 200 }; // floating entries
+enum { FEW_SLOTS = 10 };    // with more sums to an entry, a pair of flips seldom upsets none
 
 static double fraction_of(const dr_search *self, int32_t entry) {
   return (double)self->crossing->fractions[entry] * 0x1p-52;
@@ -50,11 +51,11 @@ static void try_repeatedly(dr_search *self) {
   dr_effort effort = priced(dr_usual_effort(0, 0, 0.8f), 0.05f);
   effort.growth = 0.2f;
   effort.tries = 128;
-  effort.pairs = false;
   for (int64_t run = 1; self->missed_count && !dr_job_cancelled(self->job); run++) {
     int64_t penalty = self->penalty;
     effort.most = end - self->work;
     effort.patience = unit * (run & -run);
+    effort.pairs = self->crossing->width <= FEW_SLOTS || run % 4 == 1;
     if (effort.most <= 0 || self->work - last_gain > patience)
       return;
     dr_reduce_misses(self, effort);

@@ -45,6 +45,13 @@ def test_every_margin_is_kept(shape, draws, most_mended):
     assert outcome.mended.max() < most_mended * x.size
 
 
+def test_many_whole_one_way_sums_move_few_entries():
+    counts = np.random.default_rng(9).integers(0, 20, (500, 20, 20))
+    counts[:, 0, 0] += -counts.sum((1, 2)) % 5
+    rounded, outcome = draw(solver(counts, step=5), counts.shape, 3)
+    assert not missed_margins(counts / 5, rounded / 5).any() and outcome.mended.max() < 100
+
+
 def test_five_axes_miss_few_and_none_by_two_steps():
     x = fifths((40, 9, 2, 5, 4))
     rounded, outcome = draw(solver(x), x.shape)

@@ -8,6 +8,7 @@ from drcli.arrays import Array
 from drcli.labels import find_labels
 from drcli.table import Edit, Table
 from drcli.tables.axes import RowLabels
+from drcli.tables.layout import Layout
 from drcli.tables.rounded import Rounded
 from drcli.tables.units import PROBABILITY, SAMPLING_WEIGHT, SELECTED, Units, stated
 from drcli.tensor import Tensor
@@ -68,3 +69,13 @@ class UnitsTensor(Tensor):
                     place = copy.place(order[unit], column)
                     faults.append(f"{place} is {found[unit]:.12g}, not {right[unit]:.12g}")
         return faults
+
+
+def read_sample(layout: Layout, copy: Table) -> Rounded | None:
+    """A list's sample as a rounding of a table of its probabilities. None for any other pair."""
+    table = layout.table
+    if len(layout.columns) != 1 or table.named(SELECTED) or not copy.named(SELECTED):
+        return None
+    return UnitsTensor.of(Units(table, layout.rows, layout.columns[0], layout.roles.labels)).read(
+        copy
+    )

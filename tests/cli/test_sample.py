@@ -238,3 +238,12 @@ def test_the_cells_of_a_matrix_are_drawn(cli, text):
     assert cli("sample", "m.csv", "--count", 2).status == 0
     cells = Path("m.sampled.csv").read_text().replace("\n", ",").split(",")
     assert (cells.count("1"), cells.count("0")) == (2, 2)
+
+
+@pytest.mark.parametrize("weights", [["--equal"], ["--columns", "pupils"]])
+def test_a_list_is_checked_against_its_probabilities_alone(cli, weights):
+    for count, name in ((30, "a"), (31, "b")):
+        outputs = ["-o", f"{name}.csv", "--probabilities", f"{name}.p.csv"]
+        assert cli("sample", SCHOOLS, "--count", count, *weights, *outputs).status == 0
+    assert cli("check", "a.p.csv", "a.csv").status == 0
+    assert cli("check", "a.p.csv", "b.csv").status == 1

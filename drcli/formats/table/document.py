@@ -23,7 +23,7 @@ from drcli.table import Edit, Kind, Table, by_appearance, counted, near_matches
 from drcli.tables import Layout, find_layout
 from drcli.tables.conversion import as_table, as_tensor
 from drcli.tables.rounded import Rounded, read_table
-from drcli.tables.sampled import UnitsTensor
+from drcli.tables.sampled import UnitsTensor, read_sample
 from drcli.tables.units import find_units
 from drcli.tensor import Tensor
 
@@ -169,7 +169,7 @@ def read_rounded(
         whole, _ = open_table(source, Selection(selection.key), like=layout.table)
     for number, table in split_draws(whole, layout.table if layout else None):
         skipped = int(number is not None)
-        rounded = read_table(layout, table, skipped) if layout else None
+        rounded = layout and (read_sample(layout, table) or read_table(layout, table, skipped))
         yield (
             number,
             rounded or as_tensor(table, layout.shown.tensor if layout else original, skipped),

@@ -220,6 +220,7 @@ def sample(
         totals=column_list(totals),
         reserved=tuple(own for own in named if isinstance(own, str)),
         sample="pairs" if is_pairs else "units",
+        auxiliary=balance is not None or spread is not None,
         equal=equal,
         as_matrix=True,
         scaled=True,

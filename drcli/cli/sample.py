@@ -205,7 +205,7 @@ def balance_rows(errors: Sequence[BalanceError]) -> list[tuple[str, str]]:
     if more > 0:
         shown = sorted(errors, key=lambda own: -abs(own.error) / (own.unbalanced or math.inf))
     texts = [
-        f"{readable(own.name)}: off by {_brief(own.error)} in {own.total:,.7g} "
+        f"{readable(own.name)}: off by {_brief(own.error)} in {_brief(own.total, 5)} "
         f"(±{_brief(own.unbalanced)} without balance)"
         for own in shown[:_MOST_BALANCE_ROWS]
     ]
@@ -213,5 +213,5 @@ def balance_rows(errors: Sequence[BalanceError]) -> list[tuple[str, str]]:
     return [("" if at else "balance", text) for at, text in enumerate(texts)]
 
 
-def _brief(number: float) -> str:
-    return f"{number:,.0f}" if 100 <= abs(number) < 1e12 else f"{number:.3g}"
+def _brief(number: float, digits: int = 3) -> str:
+    return f"{number:,.0f}" if 10 ** (digits - 1) <= abs(number) < 1e12 else f"{number:,.{digits}g}"

@@ -14,12 +14,13 @@ from drcli.formats.compression import split_name
 from drcli.formats.document import Document
 from drcli.formats.source import STANDARD_STREAM, Location, open_source
 from drcli.formats.wanted import Wanted
+from drcli.labels import readable
 from drcli.rounding.problem import NO_CONSTRAINTS
 from drcli.sampling import Design
 from drcli.sampling.design import Quota, strata_of
 from drcli.selection import Selection
 from drcli.sums import Grouping
-from drcli.table import Table
+from drcli.table import Table, near_matches
 from drcli.tables.units import columns_in, numbers_in, quotas_in, strata_in
 from drcli.tensor import Tensor
 
@@ -137,6 +138,7 @@ class SampleOptions(SumOptions):
             table,
             reserved=tuple(file.key for file in own if file.key and self._is_own(file)),
             sample="pairs" if is_pairs else "units",
+            auxiliary=not self.given.keys().isdisjoint(_AUXILIARY),
             equal=self.flags["equal"],
             as_matrix=True,
             scaled=True,  # the totals of weights are no sums to keep
@@ -149,6 +151,7 @@ class SampleOptions(SumOptions):
             tensor = replace(tensor, sums=(), groupings=() if self.has_groups else tensor.groupings)
             if own := self._own_table(tensor, "row_groups"):
                 tensor = replace(tensor, groupings=tuple(strata_in(*own)))
+                notes += [slip for g in tensor.groupings for slip in near_matches(g.labels or ())]
             else:
                 tensor = self._with_groups(document, tensor, notes)
             names = [name for name in self.given if name == "count" or "per_" in name]
@@ -163,7 +166,11 @@ class SampleOptions(SumOptions):
 
     def rows(self, input: Input) -> list[tuple[str, str]]:
         quotas = {name: given for name, given in self.given.items() if "per_" in name}
-        rows = SumOptions(self.input, quotas).rows(input)
+        rows, groupings = SumOptions(self.input, quotas).rows(input), input.tensors[0].groupings
+        if len({own.axis for own in groupings}) == 1:
+            strata = strata_of(groupings)[-1]
+            if strata not in groupings:
+                rows[0] = ("strata", f"{strata.count:,} of {readable(strata.name)}")
         if isinstance(spread := self.given.get("spread"), Location):
             rows.append(("spread", f"by {spread.key or spread.name}"))
         return [*rows, ("spread", "along the file")] if self.flags["ordered"] else rows

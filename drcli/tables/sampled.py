@@ -26,7 +26,7 @@ class UnitsTensor(Tensor):
     @staticmethod
     def of(units: Units) -> "UnitsTensor":
         own = units.tensor
-        return UnitsTensor(own.values, None, own.axes, own.labels, units=units)
+        return UnitsTensor(own.values, None, own.axes, own.labels, own.groupings, units=units)
 
     def edited(self) -> tuple[Table, Edit]:
         return self.units.whole, self.units.edit(np.asarray(self.values), self.probabilities)
@@ -53,6 +53,8 @@ class UnitsTensor(Tensor):
         if self.labels[0] is None or not all(columns):
             return order
         labels = RowLabels(copy, [column for (column,) in columns], order)
+        if list(labels) == list(self.labels[0]):
+            return order
         return find_labels(self.labels[0], labels, noun="unit", source=copy.name)
 
     def _misstated(self, copy: Table, order: Array) -> list[str]:

@@ -9,11 +9,23 @@ import numpy as np
 
 from drcli.arrays import Array
 from drcli.errors import InputError, QuestionError, Reading
+from drcli.labels import comparable
 from drcli.selection import Selection
 from drcli.sums import Grouping
-from drcli.table import NO_COLUMNS, ColumnChange, Edit, Kind, Numbers, Table, listed, shown
+from drcli.table import (
+    NO_COLUMNS,
+    ColumnChange,
+    Edit,
+    Kind,
+    Numbers,
+    Table,
+    by_appearance,
+    listed,
+    shown,
+)
 from drcli.tables import total_rows, words
 from drcli.tables.axes import RowLabels, count_distinct
+from drcli.tables.totals import TotalNames
 from drcli.tensor import Tensor
 
 SELECTED, PROBABILITY, SAMPLING_WEIGHT = "selected", "probability", "sampling_weight"
@@ -49,9 +61,17 @@ class Units:
             if not (values.min(initial=0) >= 0 and values.max(initial=0) < np.inf):
                 bad = ~((values >= 0) & (values < np.inf))
                 table.refuse(bad, [weight], "give it a weight, or 0 if it is never to be drawn")
-        return Tensor(
-            values, None, ("units", "weight"), (labels if labels.columns else None, [name])
-        )
+        named = (labels if labels.columns else None, [name])
+        return Tensor(values, None, ("units", "weight"), named, self._sections(labels))
+
+    def _sections(self, labels: Sequence[str]) -> tuple[Grouping, ...]:
+        """The groups that subtotals or headings set apart."""
+        if self.rows is None or (opens := np.diff(self.rows, prepend=-2) > 1).sum() < 2:
+            return ()
+        firsts = np.flatnonzero(opens).tolist()
+        lasts = [first - 1 for first in firsts[1:]] + [len(opens) - 1]
+        names = [f"{labels[a]} to {labels[b]}" for a, b in zip(firsts, lasts, strict=True)]
+        return (Grouping(0, "section", len(names), np.cumsum(opens) - 1, names),)
 
     @property
     def notes(self) -> list[str]:
@@ -102,13 +122,12 @@ def find_units(table: Table, selection: Selection) -> Units | None:
             return None
     elif not (reserved or selection.equal) and _is_matrix(table, weights, labels, selection):
         return None
+    if selection.columns is not None and len(weights) > 1:
+        return None
     if selection.columns is None and selection.equal:
         weights = []
-    elif len(weights) != 1:
-        if selection.columns is not None:
-            return None
+    elif selection.columns is None and not _is_clear(table, weights, selection):
         raise _which_weight(table, weights, [at for at in numeric if at not in weights], reserved)
-
     return units_of(table, weights[0] if weights else None, labels, selection)
 
 
@@ -116,13 +135,40 @@ def units_of(
     table: Table, weight: int | None, labels: Sequence[int], selection: Selection
 ) -> Units:
     """Every row is a unit, but for totals and the headings of sections."""
-    others = [at for at in range(table.width) if at not in labels]
-    is_unit = np.ones(table.height, bool)
-    if selection.totals != "none":
-        is_unit[total_rows(table, others if weight is None else [weight])] = False
+    sizes = [at for at in range(table.width) if at not in labels] if weight is None else [weight]
+    is_unit = ~_totals(table, sizes, labels, TotalNames(table, selection.totals))
     if table.width > 2 and table.counts[1:, Kind.BLANK].all():
         is_unit &= (table.kinds(range(1, table.width)) != Kind.BLANK).any(axis=1)
     return Units(table, None if is_unit.all() else np.flatnonzero(is_unit), weight, labels)
+
+
+def _totals(table: Table, sizes: Sequence[int], labels: Sequence[int], names: TotalNames) -> Array:
+    """Which rows are totals of the columns `sizes`."""
+    rows = np.arange(table.height)
+    if names.are_off:
+        return np.zeros(table.height, bool)
+    own = RowLabels(table, labels, rows)
+    values = np.nan_to_num(table.column(sizes[0])) if sizes else np.zeros(table.height)
+    namings, is_total = names.of(own, values), names.placed("row", rows) > 0
+    if namings.any():
+        is_total |= names.given(own) > 0
+        is_total[total_rows(table, sizes)] = True
+        named = np.flatnonzero(namings >= words.Naming.LIKELY)
+        is_total[named] |= _hold_their_neighbours(values, named)
+    names.require_used()
+    return is_total
+
+
+def _hold_their_neighbours(values: Array, named: Array) -> bool:
+    """Whether each named row is at least the sum of the rows before it, or of those after it.
+
+    A total may include units that are not listed. One row that is smaller shows that the word is
+    a category, as in "total" and "partial".
+    """
+    runs = np.split(np.delete(values, named), named - np.arange(len(named)))
+    sums = np.array([run.sum() if len(run) else np.nan for run in runs])
+    least = np.fmin(sums[:-1], sums[1:]) * (1 - 1e-9)
+    return bool(values.any() and max(map(len, runs)) > 1 and not (values[named] < least).any())
 
 
 def columns_in(table: Table, key: str) -> list[int] | None:
@@ -175,6 +221,14 @@ def _is_matrix(
     )
 
 
+def _is_clear(table: Table, weights: Sequence[int], selection: Selection) -> bool:
+    """The column that is left beside those to balance may be just one more fact about the units."""
+    if len(weights) != 1 or not selection.auxiliary:
+        return len(weights) == 1
+    name = table.names[weights[0]]
+    return words.names_value(name) or name.lower() in ("w", "wt", "pi", "pik", "mos")
+
+
 def _which_weight(
     table: Table, weights: Sequence[int], others: Sequence[int], reserved: set[int]
 ) -> QuestionError:
@@ -186,6 +240,9 @@ def _which_weight(
     ]
     if not weights:
         return QuestionError(f"{table.name}: no column looks like a weight", equal + columns)
+    if len(weights) == 1:
+        problem = f"{table.name}: is {shown(table.title(weights[0]))} the weight?"
+        return QuestionError(problem, equal + columns)
     cells = Reading("each of those cells may be drawn", {"columns": table.spell(weights)})
     names = listed([table.title(column) for column in weights])
     problem = f"{table.name}: which of the columns {names} is the weight?"
@@ -195,10 +252,14 @@ def _which_weight(
 def strata_in(table: Table, columns: Sequence[int]) -> list[Grouping]:
     if table.counts[columns, Kind.BLANK].any():
         table.refuse(table.kinds(columns) == Kind.BLANK, columns, "give every unit a stratum")
-    coded = zip(columns, table.coded_columns(columns), strict=True)
-    return [
-        Grouping(0, table.title(at), len(levels), codes, levels) for at, (codes, levels) in coded
-    ]
+    groupings = []
+    for column, (codes, levels) in zip(columns, table.coded_columns(columns), strict=True):
+        spellings = [*map(comparable, levels)]
+        if len(set(spellings)) < len(levels):
+            merged, firsts = by_appearance(np.array(spellings, object))
+            codes, levels = merged[codes], [levels[first] for first in firsts.tolist()]
+        groupings.append(Grouping(0, table.title(column), len(levels), codes, levels))
+    return groupings
 
 
 def numbers_in(table: Table, columns: Sequence[int], *, categories: bool) -> Tensor:

@@ -247,3 +247,38 @@ def test_a_list_is_checked_against_its_probabilities_alone(cli, weights):
         assert cli("sample", SCHOOLS, "--count", count, *weights, *outputs).status == 0
     assert cli("check", "a.p.csv", "a.csv").status == 0
     assert cli("check", "a.p.csv", "b.csv").status == 1
+
+
+def test_the_column_left_beside_the_balanced_ones_is_no_weight_unasked(cli):
+    Path("u.csv").write_text("name,age,income\na,30,5\nb,41,9\nc,52,2\n")
+    done = cli("sample", "u.csv", "--count", 2, "--balance", "age")
+    assert done.status == 2 and done.err.index("--equal") < done.err.index("--columns income")
+    Path("u.csv").write_text("name,age,weight\na,30,5\nb,41,9\nc,52,2\n")
+    assert cli("sample", "u.csv", "--count", 2, "--balance", "age").status == 0
+
+
+def test_totals_are_no_units_and_subtotals_make_strata(cli):
+    lines = ["a,10", "b,30", "North total,40", "c,5", "d,20", "South total,25", "Total,70"]
+    Path("u.csv").write_text("\n".join(["unit,size", *lines]))
+    assert cli("sample", "u.csv", "--per-group", 1).status == 0
+    chances = {row["unit"]: float(row["probability"]) for row in rows("u.sampled.csv")}
+    assert chances == pytest.approx({"a": 0.25, "b": 0.75, "c": 0.2, "d": 0.8})
+    assert cli("check", "u.csv", "u.sampled.csv", "--per-group", 1).status == 0
+    Path("v.csv").write_text("unit,size\nLand,9\na,1\nb,3\n")
+    assert cli("sample", "v.csv", "--count", 1, "--totals", "Land").status == 0
+    assert [row["probability"] for row in rows("v.sampled.csv")] == ["0.25", "0.75"]
+
+
+def test_a_category_called_total_leaves_its_units_in(cli):
+    kinds = ["partial", "partial", "total", "partial", "total", "partial", "total"]
+    lines = [f"p{at},{kind},{70 + at}" for at, kind in enumerate(kinds)]
+    Path("u.csv").write_text("\n".join(["patient,surgery,kg", *lines]))
+    assert cli("sample", "u.csv", "--equal", "--count", 2).status == 0
+    assert len(rows("u.sampled.csv")) == 7
+
+
+def test_a_stratum_is_one_however_its_accents_are_encoded(cli):
+    text = "unit,region\na,Z\u00fcrich\nb,Zu\u0308rich\nc,Bern\nd,bern\n"
+    Path("u.csv").write_text(text, encoding="utf-8")
+    done = cli("sample", "u.csv", "--equal", "--per-group", 1, "--row-groups", "region")
+    assert "Sampled 3" in done.err and "'Bern' and 'bern' count as different" in done.err

@@ -173,7 +173,7 @@ def test_loads_are_met_or_refused_as_a_linear_program_says(kind, exact):
         outcomes.add(possible := linprog(np.zeros(len(i)), *limits, *equal, (0, 1)).success)
         design = {**exact, "min_per_col": least, "max_per_col": most}
         if not possible:
-            with pytest.raises(InputError, match="asked|only zeros"):
+            with pytest.raises(InputError, match=r"asked|only zeros"):
                 drcli.sample(kind(weights), **design)
             continue
         for drawn in drcli.sample(kind(weights), **design, draws=5, seed=seed):

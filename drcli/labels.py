@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable
+from datetime import datetime
 
 import numpy as np
 
@@ -21,9 +22,17 @@ def readable(label: str) -> str:
 
 
 def comparable(label: object) -> str:
-    """Labels match as text, whatever the blanks around them and the encoding of their accents."""
+    """Labels match as text, whatever the blanks around them and the encoding of their accents.
+
+    What is not text is spelled as in a table: 1.0 as 1, midnight as its date, and several levels
+    with blanks between them.
+    """
+    if isinstance(label, tuple):
+        return " ".join(filter(None, map(comparable, label)))
     if isinstance(label, float | np.floating) and float(label).is_integer():
         label = int(label)
+    elif isinstance(label, datetime):
+        label = str(label).removesuffix(" 00:00:00")
     return unicodedata.normalize("NFC", readable(str(label)).strip())
 
 

@@ -59,7 +59,7 @@ class Sums:
     def describe(self, groups: Sequence[int]) -> str:
         """One of the sums, as in "area 'North', sex 'F'"."""
         pairs = zip(self.by, groups, strict=True)
-        parts = [f"{own.name} {_quoted(own.label(int(group)))}" for own, group in pairs]
+        parts = [_named(own.name, own.label(int(group))) for own, group in pairs]
         return ", ".join(parts) or "all"
 
     def members(self, coords: Sequence[Array]) -> tuple[Array, tuple[Array, ...]]:
@@ -123,5 +123,7 @@ class Members:
         return np.asarray(np.concatenate([[outside], by_sum])[self._bins])
 
 
-def _quoted(label: Any) -> str:
-    return repr(readable(label)) if isinstance(label, str) else str(label)
+def _named(name: str, label: Any) -> str:
+    if isinstance(label, str):
+        return f"{name} {readable(label)!r}"
+    return f"{name} at {label}" if name[-1:].isdigit() else f"{name} {label}"

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from drcli.arrays import Coordinates, Values
 from drcli.sums import Grouping, Sums
 
 Labels: TypeAlias = Sequence[str] | None
+Item = TypeVar("Item")
 
 MATRIX_AXES = ("rows", "columns")
 
@@ -56,11 +57,16 @@ class Tensor:
         axes = enumerate(zip(self.axes, self.shape, self.labels, strict=True))
         return [Grouping(axis, name, count, labels=labels) for axis, (name, count, labels) in axes]
 
-    def transposed(self) -> "Tensor":
-        """With the axes in reverse order, and without groupings or sums."""
+    def transposed(self, order: Sequence[int] = (1, 0)) -> "Tensor":
+        """With the axes in this order, and without groupings or sums."""
         values = self.values
         if isinstance(values, Coordinates):
-            values = replace(values, coords=values.coords[::-1], shape=values.shape[::-1])
+            coords, shape = _taken(values.coords, order), _taken(values.shape, order)
+            values = replace(values, coords=coords, shape=shape)
         else:
-            values = values.T
-        return Tensor(values, self.key, self.axes[::-1], self.labels[::-1])
+            values = values.T if len(order) == 2 else values.transpose(order)
+        return Tensor(values, self.key, _taken(self.axes, order), _taken(self.labels, order))
+
+
+def _taken(items: Sequence[Item], order: Sequence[int]) -> tuple[Item, ...]:
+    return tuple(items[at] for at in order)

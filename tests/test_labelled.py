@@ -184,3 +184,73 @@ def test_a_long_frame_of_three_labels_keeps_every_margin():
 def test_table_keywords_are_refused_for_arrays():
     with pytest.raises(drcli.InputError, match="index is for data frames"):
         drcli.round(np.ones((2, 2)), index="a")
+
+
+DAYS = pd.date_range("2020-01-01", periods=2, name="day")
+PAIRS = pd.MultiIndex.from_tuples([("north", 1), ("south", 2)])
+
+
+@pytest.mark.parametrize("labels", [DAYS, PAIRS, DAYS.to_period()])
+@pytest.mark.parametrize("kind", [pd.Series, dict])
+def test_labels_of_any_type_match(labels, kind):
+    totals = kind({labels[1]: 100, labels[0]: 2})
+    frame = trips().set_axis(labels)
+    assert drcli.round(frame, row_totals=totals).sum(axis=1).tolist() == [2, 100]
+    assert drcli.round(frame.T, col_totals=totals).sum().tolist() == [2, 100]
+
+
+def test_a_stacked_series_takes_totals_for_its_first_level():
+    rounded = drcli.round(trips().stack(), row_totals=pd.Series({"b": 100, "a": 2}))
+    assert rounded.tolist() == [1, 1, 75, 25]
+
+
+def test_numbers_as_labels_are_not_taken_for_positions():
+    frame = pd.DataFrame({"zone": [2, 0, 1], "bus": [1.5, 2.5, 3.5], "car": [1.0, 1.0, 1.0]})
+    totals = pd.Series({0: 10, 1: 20, 2: 30})
+    rounded = drcli.round(frame, index="zone", row_totals=totals.rename_axis("zone"))
+    assert (rounded.bus + rounded.car).tolist() == [30, 10, 20]
+    with pytest.raises(drcli.InputError, match="labels or their positions"):
+        drcli.round(frame, index="zone", row_totals=totals)
+
+
+def test_a_list_with_mostly_wrong_labels_is_not_taken_by_position():
+    frame = pl.DataFrame({"name": [*"abc"], "x": [0.5, 1.5, 2.5], "y": [1.5, 0.25, 3.5]})
+    with pytest.raises(drcli.InputError, match="nothing for row 'a'"):
+        drcli.round(frame, row_groups=pl.DataFrame({"name": [*"cqz"], "group": [*"uuv"]}))
+
+
+def days_by_area():
+    coords = {"area": [*"ab"], "day": DAYS, "sex": [*"fm"], "region": ("area", [*"NS"])}
+    return xr.DataArray(np.arange(1, 9).reshape(2, 2, 2) / 3, coords, ["area", "day", "sex"])
+
+
+def test_targets_may_be_an_unnamed_series_or_a_wide_frame():
+    x = days_by_area()
+    rounded = drcli.round(x, targets=pd.Series([100, 10], DAYS[::-1]))
+    assert rounded.sum(["area", "sex"]).values.tolist() == [10, 100]
+    wide = pd.DataFrame([[1, 2], [3, 4]], pd.Index([*"ba"], name="area"), x.indexes["sex"])
+    assert drcli.round(x, targets=wide).sum("day").values.tolist() == [[3, 4], [1, 2]]
+
+
+def test_a_coordinate_serves_only_its_own_axis():
+    x = days_by_area()
+    assert drcli.check(x, drcli.round(x, row_groups="region"), row_groups=x.region).ok
+    with pytest.raises(drcli.InputError, match="lies along area"):
+        drcli.round(x, col_groups="region")
+
+
+def test_a_labelled_rounding_is_never_checked_by_position():
+    frame = trips() * 1.5
+    rounded = drcli.round(frame, seed=1)
+    assert drcli.check(frame, [rounded, rounded[::-1]]).ok
+    for pair in ((frame, xr.DataArray(rounded)), (xr.DataArray(frame), rounded)):
+        with pytest.raises(drcli.InputError, match="give two alike"):
+            drcli.check(*pair)
+
+
+def test_a_symmetric_frame_goes_by_its_labels():
+    graph = pd.DataFrame(np.full((3, 3), 0.5), [*"abc"], [*"baz"])
+    with pytest.raises(drcli.InputError, match="mirror image"):
+        drcli.round(graph, symmetric=True)
+    degrees = drcli.round(graph.to_numpy(), symmetric=True, row_totals=6).sum(axis=0)
+    assert degrees.tolist() == [6, 6, 6]

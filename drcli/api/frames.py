@@ -17,7 +17,7 @@ from drcli.frames import as_frame, as_table, is_frame
 from drcli.labels import comparable, find_labels
 from drcli.rounding.problem import Constraints, kept_sums
 from drcli.selection import Selection
-from drcli.table import Edit, MemoryTable, Numbers, Part, Table, Texts
+from drcli.table import Edit, Kind, MemoryTable, Numbers, Part, Table, Texts
 from drcli.tables import conversion, find_layout
 from drcli.tables.linked import LinkedTables, tabulate
 from drcli.tables.rounded import read_table, read_tensor
@@ -55,6 +55,8 @@ class FrameData(ArrayData):
         return self._layout.table, self._layout.edit(values)
 
     def copies(self, rounded: Any) -> Iterator[Copy]:
+        if is_xarray(rounded):
+            raise InputError("the input is a frame and the rounding a DataArray; give two alike")
         if not is_frame(rounded):
             for copy in ArrayData(self._shown()).copies(rounded):
                 yield self._restored(copy.values)
@@ -92,6 +94,8 @@ class FrameData(ArrayData):
             if not (own and self._layout):
                 raise InputError(f"{what} names columns, but the frame has none for that")
             return lists.own_columns(self._layout.table.take(own[0]), own[1], given, wanted)[:2]
+        if isinstance(given, Mapping) and _has_levels(self._frame):
+            given = sys.modules["pandas"].Series(given)
         if own and is_frame(given) and (rows := self._rows_in(given, wanted, what)) is not None:
             table = as_table(given, what)
             columns = [at for at in range(table.width) if table.declared.get(at) != "index"]
@@ -107,11 +111,32 @@ class FrameData(ArrayData):
         if index is None or own is None:
             is_by_row = len(given) == len(self._frame) and not _has_index(given)
             return np.arange(len(given)) if is_by_row else None
+        if wanted.labels is not None and self._goes_by_labels(given, wanted, what):
+            return None
         if index.equals(own):
             return np.arange(len(given))
-        if wanted.labels is None or (own.isin(index).all() and not _has_index(self._frame)):
-            return find_labels(own, index, noun="row", source=what)
-        return None
+        return find_labels(own, index, noun="row", source=what)
+
+    def _goes_by_labels(self, given: Any, wanted: Wanted, what: str) -> bool:
+        """Whether the index of `given` has the wanted labels, rather than the frame's own index."""
+        index, own, columns = given.index, self._frame.index, set(_columns_of(self._frame))
+        if index.names != own.names and set(index.names) <= columns:
+            return True
+        if index.nlevels != own.nlevels or not (index.equals(own) or own.isin(index).all()):
+            return True
+        # Labels such as 2, 0, 1 can be taken for the numbers of the rows.
+        if _counts_rows(given) and not set(_columns_of(given)) <= columns:
+            labels = wanted.comparable_labels
+            if set(labels) == set(map(str, index)) and labels != [*map(str, own)]:
+                raise InputError(
+                    f"the index of {what} may hold the {wanted.noun}s' labels or their positions; "
+                    "name it like the column of labels, or give an array in the frame's order"
+                )
+        return False
+
+
+def _columns_of(frame: Any) -> list[Any]:
+    return list(frame.columns) if len(frame.shape) == 2 else [frame.name]
 
 
 def has_label_column(given: Any, wanted: Wanted) -> bool:
@@ -119,8 +144,17 @@ def has_label_column(given: Any, wanted: Wanted) -> bool:
     if len(given.shape) < 2 or given.shape[1] < 2 or _has_index(given):
         return False
     table, known = as_table(given), set(wanted.comparable_labels)
-    columns = (table.coded(column).levels for column in range(table.width))
-    return any(2 * len(known.intersection(map(comparable, own))) > len(known) for own in columns)
+    for column in range(table.width):
+        levels = table.coded(column).levels
+        shared = len(known.intersection(map(comparable, levels)))
+        names_rows = len(levels) >= table.height == table.counts[column, Kind.TEXT]
+        if 2 * shared > len(known) or (shared and names_rows):
+            return True
+    return False
+
+
+def _has_levels(frame: Any) -> bool:
+    return hasattr(frame, "index") and frame.index.nlevels > 1
 
 
 def _has_index(frame: Any) -> bool:
@@ -146,10 +180,14 @@ def long_table_of(sums: Any, names: Sequence[str] | None, source: str) -> Table:
         keys = zip(*(key if isinstance(key, tuple) else (key,) for key in sums), strict=True)
         parts: list[Part] = [Texts("", np.arange(len(sums)), [*map(comparable, k)]) for k in keys]
         table = MemoryTable(source, [*parts, Numbers([""], np.array([*sums.values()])[:, None])])
+    elif not hasattr(sums, "index"):
+        table = as_table(sums)
+    elif len(sums.shape) == 1:
+        table = as_table(sums.rename("").reset_index())
+    elif any(sums.columns.names) and _has_index(sums):  # wide, as from crosstab or pivot
+        return long_table_of(sums.unstack(list(range(sums.index.nlevels))), None, source)
     else:
-        table = as_table(
-            sums.reset_index() if len(sums.shape) == 1 and hasattr(sums, "index") else sums
-        )
+        table = as_table(sums)
     table.name = source
     if names is not None and len(names) == table.width - 1:
         table.headings = [[*names, ""]]

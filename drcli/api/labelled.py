@@ -94,6 +94,8 @@ class XarrayData(ArrayData):
         return result
 
     def copies(self, rounded: Any) -> Iterator[Copy]:
+        if is_frame(rounded):
+            raise InputError("the input is a DataArray and the rounding a frame; give two alike")
         if not is_xarray(rounded):
             return super().copies(rounded)
         dims = self._array.dims
@@ -109,6 +111,20 @@ class XarrayData(ArrayData):
                 values = values.take(order, axis)
         return super().copies(values)
 
+    def in_order(self, given: Any, wanted: Wanted, what: str) -> tuple[Any, Sequence[str]]:
+        """Also takes the name of one of the array's coordinates."""
+        if isinstance(given, str):
+            if given not in self._array.coords:
+                raise InputError(f"{what}: the array has no coordinate {given!r}")
+            given = self._array.coords[given]
+        axis = given.dims[0] if is_xarray(given) and given.ndim else None
+        if wanted.axis is not None and axis in self._array.dims and str(axis) != wanted.axis_name:
+            raise InputError(
+                f"{what} lies along {axis}, and the {wanted.noun}s along {wanted.axis_name}; "
+                "transpose the input"
+            )
+        return super().in_order(given, wanted, what)
+
 
 def data_of(x: Any, selection: Selection) -> ArrayData:
     if is_frame(x):
@@ -119,6 +135,12 @@ def data_of(x: Any, selection: Selection) -> ArrayData:
         if getattr(selection, name) not in (None, False, "none"):
             raise InputError(f"{name} is for data frames; leave it out")
     return XarrayData(x) if is_xarray(x) else ArrayData(Tensor(as_values(x)))
+
+
+def roundings_in(rounded: Any) -> list[Any]:
+    """Frames and DataArrays in a list are each matched by their own labels."""
+    first = rounded[0] if isinstance(rounded, list) and rounded else None
+    return rounded if is_frame(first) or is_xarray(first) else [rounded]
 
 
 def is_xarray(x: object) -> bool:
@@ -142,7 +164,4 @@ def _labels_and_contents(given: Any) -> tuple[Sequence[object] | None, Sequence[
     if not is_frame(given):
         return None, (), given
     names = given.columns if len(given.shape) == 2 else [given.name or ""]
-    labels = getattr(given, "index", None)
-    if labels is not None and labels.nlevels > 1:
-        labels = [" ".join(map(comparable, parts)) for parts in labels]
-    return labels, [*map(str, names)], given.to_numpy()
+    return getattr(given, "index", None), [*map(str, names)], given.to_numpy()

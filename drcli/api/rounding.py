@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Protocol, TypedDict, TypeVar, Unpack, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from drcli.api.constraints import ColumnList, SumKeywords, column_list
-from drcli.api.labelled import data_of
+from drcli.api.labelled import data_of, roundings_in
 from drcli.errors import MissedSumsWarning
 from drcli.options import resolve_seed, resolve_threads
 from drcli.rounding import (
@@ -153,8 +154,9 @@ def round(
         By default int32 for whole steps (int64 where needed), else float64.
     row_groups, col_groups : array_like, series, frame, mapping or str, optional
         Keep subtotals too: a group for each row, or a column of them for each grouping. Groupings
-        may nest or cross. Text names columns of the frame `x`. Rows lie along the first axis, and
-        columns along the last. Here and below, what has labels is matched by label if `x` has too.
+        may nest or cross. Text names columns of a frame `x`, or a coordinate of a DataArray. Rows
+        lie along the first axis, and columns along the last. Here and below, what has labels is
+        matched by label if `x` has too.
     row_totals, col_totals : float, array_like, series, mapping or str, optional
         Scale to these sums first: one number, or one for each row or column.
     at_most : bool, default False
@@ -330,7 +332,7 @@ def check(
     data = data_of(x, keywords.selection(replace(selection, with_totals=with_totals)))
     data.prepare(*keywords.apply(data, data.tensor))
     checkers, results = dict[int, Checker](), []
-    for copy in data.copies(rounded):
+    for copy in chain.from_iterable(map(data.copies, roundings_in(rounded))):
         original = copy.original or data.tensor
         if id(original) not in checkers:
             tensor, constraints = keywords.apply(data, original)

@@ -85,7 +85,10 @@ class UnitsData(ArrayData):
         if (
             index is not None
             and own is not None
-            and (own.isin(index).all() or not self.tensor.labels[0])
+            and (
+                not self.tensor.labels[0]
+                or (own.nlevels == index.nlevels and own.isin(index).all())
+            )
         ):
             return find_labels(own[rows], index, noun="unit", source=what)
         is_by_position = index is None or (own is None and index.dtype.kind == "i")

@@ -87,7 +87,7 @@ def _as_long_table(input: Input, selection: Selection) -> Input:
     tensor = replace(tensor, values=convert.loaded(tensor.values))
     with describe.errors_located(document, tensor):
         if document.published:
-            raise InputError("it has totals already; leave out --with-totals")
+            raise InputError("it has totals or missing cells; leave out --with-totals")
         families = kept_sums(tensor, input.constraints[0]) if selection.with_totals else []
         linked = LinkedTables(tensor, families, selection.step, layout_of(tensor))
 

@@ -1,5 +1,6 @@
 """Whether each tensor is held in memory or streamed, and the bytes that the job then needs."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -110,7 +111,10 @@ class Work:
         return self._bytes(load, grouped) + more + self.copying_bytes(document)
 
     def _bytes(self, load: Load, grouped: Grouped) -> int:
-        size, scaled = (load.shape, load.stored, load.itemsize), self.options.scales
+        shape = load.shape
+        if load.stored is not None and len(shape) > 2:  # its rows are the combinations that occur
+            shape = (min(math.prod(shape[:-1]), load.stored), shape[-1])
+        size, scaled = (shape, load.stored, load.itemsize), self.options.scales
         if self.destinations is None:
             needed = footprint.checking_bytes(
                 *size, threads=self.threads, grouped=grouped, scaled=scaled

@@ -215,7 +215,7 @@ def command(
         | _report(document.tensors, results),
     )
     for tensor, result in zip(document.tensors, results, strict=True):
-        if result.warning:
+        if settings.keeps_sums and result.warning:
             console.warning(f"{describe.full_name(document, tensor)}: {result.warning}")
 
 

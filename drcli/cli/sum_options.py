@@ -306,7 +306,7 @@ def _show(location: Location) -> str:
 
 def _show_groupings(groupings: Sequence[Grouping]) -> str:
     if not groups.is_hierarchy(groupings):
-        return ", ".join(f"{own.name} ({own.count:,})" for own in groupings)
+        return ", ".join(dict.fromkeys(f"{own.name} ({own.count:,})" for own in groupings))
     narrowest = groupings[-1]
     counts = " within ".join(f"{own.count:,}" for own in reversed(groupings))
     names = [readable(str(narrowest.label(at))) for at in range(min(narrowest.count, 3))]

@@ -1,4 +1,4 @@
-"""Read a rounded copy, in any format, and line its matrices up with the original's."""
+"""Read a rounded copy, in any format, and line its tensors up with the original's."""
 
 import glob
 import math
@@ -16,7 +16,7 @@ from drcli.formats.archive import Archive
 from drcli.formats.document import Document, Selection
 from drcli.formats.source import Location, Source, open_source
 from drcli.formats.stored import StoredArray
-from drcli.labels import readable
+from drcli.labels import comparable, find_labels
 from drcli.resources import require_memory
 from drcli.tensor import Tensor
 
@@ -28,7 +28,7 @@ _LABEL_BYTES = 350  # in both files, as Python's strings and in a dictionary
 
 @dataclass(frozen=True)
 class RoundedCopy:
-    values: Sequence[Values]  # for each of the original's matrices, with its lines in that order
+    values: Sequence[Values]  # for each of the original's tensors, in the order of its labels
     # The totals that a table states, which must be the sums of its cells.
     wrong_total_count: int = 0
     wrong_totals: Sequence[str] = ()  # the worst few, one line each
@@ -110,27 +110,27 @@ def _from_arrays(source: Source, location: Location, original: Document) -> Iter
     count = len(original.tensors)
     if archive := registry.open_archive(source):
         keys = archive.choose(location.key) if location.key else _counterparts(archive, original)
-        matrices = [archive.open(key, stored=True) for key in keys]
+        tensors = [archive.open(key, stored=True) for key in keys]
     else:
-        matrices = list(reading.read_source(source, Selection(location.key, stored=True)).tensors)
-    if len(matrices) != count:
+        tensors = list(reading.read_source(source, Selection(location.key, stored=True)).tensors)
+    if len(tensors) != count:
         raise InputError(
-            f"{count} of the matrices in {original.name} were chosen, and {len(matrices)} in "
+            f"{count} of the matrices in {original.name} were chosen, and {len(tensors)} in "
             f"{source.name}; name the same number in each, as FILE::KEY"
         )
-    by_key = {matrix.key: matrix for matrix in matrices}
-    if by_key.keys() == {matrix.key for matrix in original.tensors}:
-        matrices = [by_key[matrix.key] for matrix in original.tensors]
-    pairs = list(zip(matrices, original.tensors, strict=True))
-    lengths = {_count_draws(copy.values, matrix.values) for copy, matrix in pairs}
+    by_key = {tensor.key: tensor for tensor in tensors}
+    if by_key.keys() == {tensor.key for tensor in original.tensors}:
+        tensors = [by_key[tensor.key] for tensor in original.tensors]
+    pairs = list(zip(tensors, original.tensors, strict=True))
+    lengths = {_count_draws(copy.values, tensor.values) for copy, tensor in pairs}
     if len(lengths) > 1:
         raise InputError(f"the matrices in {source.name} hold different numbers of draws; name one")
     length = lengths.pop()
     if not length:
-        yield RoundedCopy([_aligned(copy, matrix, source.name) for copy, matrix in pairs])
+        yield RoundedCopy([_aligned(copy, tensor, source.name) for copy, tensor in pairs])
     for number in range(length):
         yield RoundedCopy(
-            [_draw(copy.values, number, matrix.values) for copy, matrix in pairs], draw=number
+            [_draw(copy.values, number, tensor.values) for copy, tensor in pairs], draw=number
         )
 
 
@@ -147,15 +147,17 @@ def _count_draws(copy: Values, original: Values) -> int:
 
 def _counterparts(archive: Archive, original: Document) -> list[str]:
     """The arrays that are named as the original's are, or else the file's main one."""
-    keys = [archive.counterpart(matrix.key) for matrix in original.tensors if matrix.key]
+    keys = [archive.counterpart(tensor.key) for tensor in original.tensors if tensor.key]
     found = [key for key in keys if key is not None]
     return found if len(found) == len(original.tensors) else archive.choose(None)
 
 
 def _aligned(copy: Tensor, original: Tensor, name: str) -> Values:
     convert.require_real(copy.values, name)
-    if copy.axes == original.axes[::-1] != original.axes:
-        copy = copy.transposed()
+    if copy.axes != original.axes and sorted(copy.axes) == sorted(set(original.axes)):
+        if len(copy.axes) > 2:
+            copy = replace(copy, values=convert.loaded(copy.values))
+        copy = copy.transposed([*map(copy.axes.index, original.axes)])
     values, shape = copy.values, original.values.shape
     if _at_least_two_axes(values.shape) != _at_least_two_axes(shape):
         raise InputError(
@@ -170,7 +172,7 @@ def _aligned(copy: Tensor, original: Tensor, name: str) -> Values:
         values = convert.to_dense(convert.loaded(values)).reshape(shape)
     for axis, (own, theirs) in enumerate(zip(copy.labels, original.labels, strict=False)):
         if own is not None and theirs is not None and own is not theirs:
-            order = _order(own, theirs, name, _reordering_bytes(values))
+            order = _order(own, theirs, name, original.axes[axis], _reordering_bytes(values))
             values = values if order is None else _take(convert.loaded(values), order, axis)
     return values
 
@@ -187,31 +189,20 @@ def _lists_the_same_pairs(values: SparseArray, edges: Coordinates) -> bool:
 
 
 def _reordering_bytes(values: Values) -> int:
-    """To hold the copy, and two more while its lines are put in order."""
+    """To hold the copy, and two more while its labels are put in order."""
     stored, itemsize = convert.stored_count(values), convert.dtype_of(values).itemsize
     return 3 * (math.prod(values.shape) * itemsize if stored is None else stored * (itemsize + 8))
 
 
-def _order(own: Sequence[str], theirs: Sequence[str], name: str, reordering: int) -> Array | None:
-    """Where the copy has each of the original's lines. None if in the same place."""
-    if all(a == b or readable(a) == readable(b) for a, b in zip(own, theirs, strict=True)):
+def _order(
+    own: Sequence[str], theirs: Sequence[str], name: str, axis: str, reordering: int
+) -> Array | None:
+    """Where the copy has each of the original's labels. None if in the same place."""
+    if all(a == b or comparable(a) == comparable(b) for a, b in zip(own, theirs, strict=True)):
         return None
-    what, cure = f"{name}, whose lines are in another order,", "put them in the original's order"
+    what, cure = f"{name}, whose {axis} are in another order,", "put them in the original's order"
     require_memory(_LABEL_BYTES * len(own) + reordering, what, f"{cure}, or give it more memory")
-    own, theirs = ([readable(label) for label in side] for side in (own, theirs))
-    places = {label: place for place, label in enumerate(own)}
-    missing = next((label for label in theirs if label not in places), None)
-    if missing is not None:
-        raise InputError(
-            f"{name} has no line labelled {missing[:80]!r}, which the original has; "
-            "check that they belong together"
-        )
-    if len(set(theirs)) < len(theirs):
-        raise InputError(
-            f"{name} has its lines in another order, and a label is repeated; "
-            "put the lines in the original's order"
-        )
-    return np.array([places[label] for label in theirs])
+    return find_labels(theirs, own, noun="the label", source=name)
 
 
 def _take(values: Values, order: Array, axis: int) -> Values:

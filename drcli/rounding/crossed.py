@@ -1,22 +1,25 @@
 """Round and check under sums that cross: hand a problem to drcli.crossing, and take it back."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from drcli.arrays import Array, Coordinates, Values
 from drcli.binding.job import Progress
-from drcli.binding.rounding import WORST_KEPT
+from drcli.binding.rounding import WORST_KEPT, SurveyedMatrix
 from drcli.crossing import CrossingOutcome, CrossingSums, SumErrors
 from drcli.errors import InputError
 from drcli.rounding import allowed, margins
 from drcli.rounding.aligning import align
 from drcli.rounding.entries import Entries, along_axes
+from drcli.rounding.families import Arranged
 from drcli.rounding.findings import CheckResult, Findings, Violation, ViolationKind
 from drcli.rounding.output_type import OutputType, choose
 from drcli.rounding.problem import Problem, balanced_sums, kept_sums
 from drcli.rounding.settings import DrawSettings
-from drcli.rounding.survey import not_finite_in, split_long_integers, subtract
+from drcli.rounding.step import error_in_units
+from drcli.rounding.survey import not_finite_in, split_long_integers, subtract, survey
 from drcli.rounding.symmetric import Triangle
 
 
@@ -25,6 +28,7 @@ class _Crossing:
 
     def __init__(self, problem: Problem, entries: Entries) -> None:
         self.entries, self.triangle, self.tensor = entries, None, problem.tensor
+        self._problem = problem
         if not np.isfinite(entries.values).all():
             raise not_finite_in(entries)
         values, sums = along_axes(entries), problem.sums
@@ -46,6 +50,11 @@ class _Crossing:
             tolerance=problem.tolerance,
             threads=problem.threads,
         )
+
+    @cached_property
+    def matrix(self) -> tuple[SurveyedMatrix, Array | None]:
+        problem = self._problem
+        return survey(Arranged(self.entries), problem.step, problem.tolerance, problem.threads)
 
 
 class CrossingSolver:
@@ -117,8 +126,19 @@ class MarginChecker:
             missed, sizes = np.flatnonzero(family.missed), np.abs(family.errors)
             largest = missed[np.argsort(-sizes[missed], kind="stable")[:WORST_KEPT]].tolist()
             worst = [(sizes[at], self._wrong_sum(family, at)) for at in largest]
-            findings.add_missed(self._kind(family), family.errors, len(missed), worst)
-        return findings.result(self._problem.step, {})
+            kind: ViolationKind = "sum" if family.sums.by else "total"
+            findings.add_missed(kind, family.errors, len(missed), worst)
+        row_error, col_error = self._row_and_column_errors(results)
+        found = findings.result(self._problem.step, {})
+        return replace(found, max_row_error=row_error, max_col_error=col_error)
+
+    def _row_and_column_errors(self, results: Array) -> list[float]:
+        """Of the matrix whose columns are the last axis, whether or not those sums are kept."""
+        surveyed, set_aside = self._crossing.matrix
+        results = results.reshape(surveyed.values.shape)
+        errors = (np.empty(surveyed.shape[0]), np.empty(surveyed.shape[1]))
+        surveyed.compare(results if set_aside is None else subtract(results, set_aside), errors)
+        return [error_in_units(np.abs(own).max(initial=0), self._problem.step) for own in errors]
 
     def _wrong_entry(
         self, kind: ViolationKind, results: Array, at: int, right: tuple[float, ...] = ()
@@ -137,13 +157,3 @@ class MarginChecker:
             return Violation("total", (), original, rounded, right)
         name = family.sums.describe([groups[at] for groups in family.groups])
         return Violation("sum", (), original, rounded, right, name)
-
-    def _kind(self, family: SumErrors) -> ViolationKind:
-        """As the rows and columns of the matrix whose columns are the last axis."""
-        by, last = family.sums.by, len(self._problem.tensor.shape) - 1
-        axes = sorted(grouping.axis for grouping in by if grouping.codes is None)
-        if not by:
-            return "total"
-        if len(axes) == len(by) and axes in ([last], list(range(last))):
-            return "column" if axes == [last] else "row"
-        return "sum"

@@ -1,7 +1,7 @@
 """A tensor, its sums, a step and a tolerance. Rounding, sampling and checking start here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +39,14 @@ class Constraints:
     @property
     def scales(self) -> bool:
         return self.has_totals or bool(self.targets)
+
+    @property
+    def mirrored(self) -> "Constraints":
+        """In a symmetric matrix, totals for the rows are those for the columns too."""
+        if not self.symmetric or (self.row_totals is None) == (self.col_totals is None):
+            return self
+        totals = self.col_totals if self.row_totals is None else self.row_totals
+        return replace(self, row_totals=totals, col_totals=totals)
 
 
 NO_CONSTRAINTS = Constraints()
@@ -116,7 +124,7 @@ class Problem:
     ) -> None:
         self.tensor = x if isinstance(x, Tensor) else Tensor(as_values(x))
         self.step, self.threads = parse_step(step), resolve_threads(threads)
-        self.constraints = constraints
+        self.constraints = constraints = constraints.mirrored
         self.is_matrix = is_matrix_problem(self.tensor, constraints)
         self.entries = entries_of(self.tensor.values)
         self.scaled_up = 0  # rows and columns whose total is above their sum

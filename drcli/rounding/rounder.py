@@ -1,6 +1,6 @@
 """Prepare a problem once, then draw any number of roundings of it. Its sums choose the solver."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -103,6 +103,8 @@ class Rounder:
             return
         if problem.is_matrix and not problem.tensor.groupings:
             self._ledger.add_sums(sum(problem.entries.shape) + 1)
+            if not self.settings.keeps_sums:
+                self._count_missed(_errors_of(surveyed, compared))
             return
         values = problem.values
         shape = values.shape if isinstance(values, np.ndarray) else values.data.shape
@@ -110,6 +112,13 @@ class Rounder:
         errors = [np.abs(own.add_up(changes)) / float(problem.step) for own in self._members]
         worst = max(own.max(initial=0) for own in errors)
         self._ledger.add_sums(sum(own.count for own in self._members), worst)
+        if not self.settings.keeps_sums:
+            self._count_missed(errors)
+
+    def _count_missed(self, errors: Iterable[Array]) -> None:
+        """In steps. A whole step off is beyond the floor or the ceiling."""
+        least = 1 - self.problem.tolerance
+        self._ledger.missed += sum(int((np.abs(own) >= least).sum()) for own in errors)
 
     @cached_property
     def _matrix(self) -> tuple[binding.SurveyedMatrix, Array | None]:
@@ -122,6 +131,14 @@ class Rounder:
     @cached_property
     def _members(self) -> list[Members]:
         return [Members(sums, self.problem.values) for sums in self.problem.sums]
+
+
+def _errors_of(surveyed: binding.SurveyedMatrix, draws: Array) -> Iterator[Array]:
+    """Of the rows, the columns and the total of each draw, in steps."""
+    for draw in draws:
+        rows, cols = np.empty(surveyed.shape[0]), np.empty(surveyed.shape[1])
+        total = surveyed.compare(draw, (rows, cols)).total_error
+        yield np.concatenate([rows, cols, [total]])
 
 
 def round_values(

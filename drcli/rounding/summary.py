@@ -26,7 +26,7 @@ class Summary:
     max_row_error: float
     max_col_error: float
     total_error: float
-    kept_sums: int
+    kept_sums: int  # in each draw
     missed_sums: int  # over all draws
     worst_sum_error: float
     mended: int  # entries, over all draws
@@ -36,19 +36,16 @@ class Summary:
     # Sums within the tolerance of a whole number that cannot all be met: at most this many miss.
     missable_pins: int
     scaled_up: int  # lines whose target total is above their sum
+    draws: int = 1
 
     @property
     def warning(self) -> str | None:
-        return missed_warning(self.missed_sums, self.kept_sums, self.worst_sum_error)
-
-
-def missed_warning(missed: int, kept: int, worst: float) -> str | None:
-    if not missed:
-        return None
-    return (
-        f"{missed:,} of the {kept:,} sums went beyond their floor or ceiling, since they cross; "
-        f"the worst error is {worst:.6g}"
-    )
+        if not self.missed_sums:
+            return None
+        return (
+            f"{self.missed_sums:,} of the {self.kept_sums * self.draws:,} sums went beyond their "
+            f"floor or ceiling, since they cross; the worst error is {self.worst_sum_error:.6g}"
+        )
 
 
 @dataclass
@@ -73,8 +70,9 @@ class Ledger:
         self._survey, self._scaled_up = survey, scaled_up
         self.outcomes: list[tuple[int, Any]] = []  # a number of draws, and their dr_outcome
         self._errors = [0.0, 0.0, 0.0]
-        self._kept, self._missed, self._worst, self._mended = 0, 0, 0.0, 0
+        self._kept, self.missed, self._worst, self._mended = 0, 0, 0.0, 0
         self._searching, self._balance = 0.0, list[float]()
+        self._crossing_draws = 0
 
     def add_errors(self, errors: Sequence[float]) -> None:
         """Of a row, of a column and of the total, in steps."""
@@ -87,9 +85,10 @@ class Ledger:
 
     def add_crossing(self, outcome: "CrossingOutcome") -> None:
         self.add_sums(outcome.kept_sums, float(outcome.worst_errors.max(initial=0)))
-        self._missed += int(outcome.missed_sums.sum())
+        self.missed += int(outcome.missed_sums.sum())
         self._mended += int(outcome.mended.sum())
         self._searching += outcome.seconds
+        self._crossing_draws += len(outcome.missed_sums)
         worst = outcome.balance_errors.max(axis=0).tolist()
         self._balance = list(map(max, worst, self._balance or worst))
 
@@ -109,11 +108,12 @@ class Ledger:
             max_col_error=col,
             total_error=total,
             kept_sums=self._kept,
-            missed_sums=self._missed,
+            missed_sums=self.missed,
             worst_sum_error=error_in_units(self._worst, step),
             mended=self._mended,
             balance_errors=tuple(error_in_units(error, step) for error in self._balance),
             bias_bound=miss,
             missable_pins=int(miss),
             scaled_up=self._scaled_up,
+            draws=draws + self._crossing_draws,
         )

@@ -85,7 +85,7 @@ def _nodes(tensor: Tensor) -> tuple[list[str], list[Array]]:
         )
     rows, cols = (None if own is None else [*map(comparable, own)] for own in tensor.labels)
     is_list = isinstance(tensor.values, Coordinates)
-    if rows is None or cols is None or rows == cols or not (is_list or set(rows) == set(cols)):
+    if rows is None or cols is None or rows == cols or (not is_list and set(rows).isdisjoint(cols)):
         if tensor.shape[0] != tensor.shape[1]:
             raise InputError("it is not square, so it cannot be symmetric; leave that option out")
         return [], [np.arange(tensor.shape[0])] * 2

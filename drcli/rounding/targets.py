@@ -91,6 +91,8 @@ def _unknown(table: Table, column: int, tensor: Tensor) -> InputError:
 
 def _grouping_of(table: Table, column: int, tensor: Tensor) -> Grouping | None:
     """The one of the column's name, or else the only one with mostly the same labels."""
+    if column == table.width - 1 and table.names[column].isdecimal():
+        return None  # pandas calls unnamed values 0, which is an axis too
     if (named := margins.find_grouping(tensor, table.names[column])) is not None:
         return named
     numeric = [at for at in range(table.width) if _holds_numbers(table, at)]

@@ -54,7 +54,7 @@ def test_lines_are_matched_by_label(cli, store):
     result = cli("check", "a.h5ad", "relabelled.h5ad")
     assert result.status == 1 and "row 'a', column 'z' was 3 and is 0, not 3" in result.err
     result = cli("check", "a.h5ad", "other.h5ad")
-    assert result.status == 2 and "no line labelled 'b'" in result.err
+    assert result.status == 2 and "nothing for the label 'b'" in result.err
 
 
 @pytest.mark.parametrize("suffix", ["npz", "omx", "mat"])

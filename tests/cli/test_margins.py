@@ -143,3 +143,40 @@ def test_a_question_repeats_the_whole_command(cli):
     done = cli("round", "a b.csv", "--step=5", "--seed", 1)
     assert done.status == 2
     assert "\n  drcli round 'a b.csv' --step=5 --seed 1 --index " in done.err
+
+
+def reported(cli, *arguments):
+    cli(*arguments, "--report", "report.json")
+    return json.loads(Path("report.json").read_text())
+
+
+@pytest.mark.parametrize("shape", [(9, 8), (5, 4, 3)])
+def test_the_report_counts_the_sums_that_nearest_misses(cli, shape):
+    np.save("a.npy", np.random.default_rng(0).random(shape) * 0.7)
+    rounding = reported(cli, "round", "a.npy", "--method", "nearest", "-o", "b.npy")
+    assert rounding["missed_sums"] == reported(cli, "check", "a.npy", "b.npy")["missed_sums"] > 0
+
+
+def test_check_measures_rows_that_are_not_kept(cli):
+    x = np.random.default_rng(0).random((6, 30))
+    np.save("a.npy", x)
+    cli("round", "a.npy", "--margins", "1", "-o", "b.npy")
+    report = reported(cli, "check", "a.npy", "b.npy", "--margins", "1")
+    assert report["max_row_error"] == pytest.approx(abs((np.load("b.npy") - x).sum(1)).max())
+
+
+def test_a_long_table_costs_by_its_cells(cli):
+    labels = np.random.default_rng(0).integers(1000, size=(1500, 4))
+    lines = [f"a{a},b{b},c{c},d{d},0.4" for a, b, c, d in labels]
+    Path("a.csv").write_text("\n".join(["a,b,c,d,value", *lines]))
+    assert cli("round", "a.csv", "-o", "b.csv", "--seed", 1).status == 0
+    assert sum(int(line[-1]) for line in Path("b.csv").read_text().split()[1:]) == 600
+
+
+def test_check_matches_axes_by_name(cli):
+    xarray = pytest.importorskip("xarray")
+    values = np.random.default_rng(0).random((3, 3, 3)) * 9
+    xarray.DataArray(values, dims=[*"abc"], name="v").to_netcdf("a.nc")
+    cli("round", "a.nc", "-o", "b.nc", "--seed", 1)
+    xarray.load_dataarray("b.nc").transpose(*"bca").to_netcdf("c.nc")
+    assert cli("check", "a.nc", "c.nc").status == 0

@@ -49,7 +49,7 @@ def test_check_names_the_margin_and_slack_forgives_only_sums_that_cross():
     rounded = np.array([[[1, 0], [1, 0]], [[0, 1], [0, 1]]])
     result = drcli.check(x, rounded)
     assert (result.missed_sums, result.kept_sums, result.worst_sum_error) == (4, 19, 1)
-    assert result.violations[0].group == "axis 0 0, axis 2 0"
+    assert result.violations[0].group == "axis 0 at 0, axis 2 at 0"
     assert (result.violations[0].rounded, result.violations[0].allowed) == (2, (1,))
     assert drcli.check(x, rounded, slack=1).ok
     assert drcli.check(x, rounded, margins=[(0, 1), (1, 2)]).ok
@@ -163,7 +163,7 @@ def test_totals_of_three_axes_are_for_the_first_and_the_last():
         ),
         (
             {"targets": {(0, 1): [[1, 1], [2, 2]], (0, 2): [[2, 2], [1, 1]]}},
-            "for axis 0 0, .* adds up to 2 and .* to 4",
+            "for axis 0 at 0, .* adds up to 2 and .* to 4",
         ),
         (
             {"targets": {(0, 1): np.eye(2), (0, 2): np.eye(2), (1, 2): 1 - np.eye(2)}},

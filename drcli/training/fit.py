@@ -1,6 +1,7 @@
 """One training run: put the samples in place, choose the penalty, then run the stages."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -56,9 +57,7 @@ def fit(
             with monitor.scoring(), blamed_on_test():
                 monitor.test = _test_problem(test, problem, settings)
         problem, geometry, division = _prepare(problem, monitor, ranks, bool(unchosen))
-        run = _Run(problem, train, init, unchosen, monitor)
-        result, hogwild_samples, ending = run.train(geometry, division)
-        return Fit(ending.weights, run.record(result, hogwild_samples, ending, division))
+        return _Run(problem, train, init, unchosen, monitor).train(geometry, division)
 
 
 def _problem_of(data: Data, settings: Settings) -> Problem:
@@ -148,28 +147,39 @@ class _Run:
         self._start = choose_start(problem, data, init, monitor.threads, at_zero=at_zero)
         self._trials: list[Trial] = []
 
-    def train(
-        self, geometry: scaling.Geometry, division: Groups
-    ) -> tuple[hogwild.Result, int, Ending]:
+    def train(self, geometry: scaling.Geometry, division: Groups) -> Fit:
         monitor, settings = self._monitor, self._monitor.settings
         stage = hogwild.train if settings.update == "gradient" else signs.train
         stage = plain.train if settings.plain else stage
         guess = None
-        # Otherwise the stochastic steps go first, for they may show that no penalty is needed.
-        if settings.epochs or stage is not hogwild.train or "l1" in self._unchosen:
-            try:
+        if self._chooses_first():
+            with suppress(CutShortError):  # the stage will find that it is to stop
                 guess = self._choose_penalties()
-            except CutShortError:  # the stage will find that it is to stop
-                self._unchosen = []
         result = stage(self._problem, geometry, self._start, division, monitor)
-        samples = monitor.samples
+        hogwild_samples = monitor.samples
         if result.outcome:
             with monitor.scoring():
-                return result, samples, self._no_worse_than_start(result.weights, result.outcome)
-        try:
-            return result, samples, self._finish(result.weights if guess is None else guess)
-        except CutShortError as error:
-            return result, samples, self._no_worse_than_start(result.weights, error.outcome)
+                ending = self._no_worse_than_start(result.weights, result.outcome)
+        else:
+            try:
+                ending = self._finish(result.weights if guess is None else guess)
+            except CutShortError as error:
+                ending = self._no_worse_than_start(result.weights, error.outcome)
+        return Fit(ending.weights, self._record(result, hogwild_samples, ending, division))
+
+    def _chooses_first(self) -> bool:
+        """If they can, the stochastic steps go first: they may show that no penalty is needed."""
+        settings = self._monitor.settings
+        if "l1" in self._unchosen or settings.plain or (settings.epochs or 0) > hogwild.MOST_EPOCHS:
+            return True
+        never_finishes = settings.epochs is not None or settings.update != "gradient"
+        return never_finishes and not self._stopping_early_will_do()
+
+    def _stopping_early_will_do(self) -> bool:
+        gain = overfit(self._problem)
+        if not self._unchosen:
+            return gain > 0
+        return 0 < gain <= MOST_HARMLESS_OVERFIT and not self._problem.samples.sparse
 
     def _choose_penalties(self) -> Array | None:
         """Return weights near the new optimum, if any were found."""
@@ -186,21 +196,21 @@ class _Run:
 
     def _finish(self, weights: Array) -> Ending:
         problem, start, monitor = self._problem, self._start, self._monitor
-        gain, settings = overfit(problem), monitor.settings
-        if self._unchosen and (gain > MOST_HARMLESS_OVERFIT or problem.samples.sparse):
-            gain = 0
-        may_stop_early = gain and not settings.epochs and settings.target_loss is None
+        to_the_end = monitor.settings.epochs or monitor.settings.target_loss is not None
+        may_stop_early = not to_the_end and self._stopping_early_will_do()
         if may_stop_early and (ending := at_noise_floor(problem, start, weights, monitor)):
             return ending
-        exact = (
-            monitor.history and monitor.history[-1].loss <= EXACT_FIT_RATIO * start.featureless_loss
-        )
-        if not (
-            exact and not problem.is_classifier and problem.samples.count > 2 * problem.weight_count
-        ):
+        if not self._fits_exactly():
             guess = self._choose_penalties()
             weights = weights if guess is None else guess
         return finish(self._problem, self._start, weights, monitor)
+
+    def _fits_exactly(self) -> bool:
+        """Have the stochastic steps fitted amounts that so few weights could not have by chance?"""
+        problem, history = self._problem, self._monitor.history
+        if problem.is_classifier or problem.samples.count <= 2 * problem.weight_count:
+            return False
+        return bool(history) and history[-1].loss <= EXACT_FIT_RATIO * self._start.featureless_loss
 
     def _no_worse_than_start(self, weights: Array, outcome: Outcome) -> Ending:
         """The ending of a run that did not get past its stochastic steps."""
@@ -217,7 +227,7 @@ class _Run:
             return Ending(weights, loss, outcome)
         return Ending(start.weights, start.loss, outcome)
 
-    def record(
+    def _record(
         self, result: hogwild.Result, hogwild_samples: int, ending: Ending, division: Groups
     ) -> Training:
         problem, monitor, test = self._problem, self._monitor, self._monitor.test

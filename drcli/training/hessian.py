@@ -121,6 +121,8 @@ class Hessian:
         if detail:
             self.order, self._dense_slots = self._arrange(spread)
             self.origin[self.order[self._dense_slots :]] = 0
+            wanted = _rows_wanted(len(self.order), detail)
+            self._sampled_rows = wanted if wanted < problem.samples.count else 0
             self.matrices = self._build(curvature)
 
     def penalise(self, problem: Problem) -> None:
@@ -160,7 +162,9 @@ class Hessian:
         ridge = JOINT_RIDGE if _is_joint(self._problem, self.detail) else LEAST_RIDGE
         ridge = ridge if self._problem.precise else FLOAT32_RIDGE
         parts = zip(self.matrices, self.stacked(self._l2), self.stacked(self.usable), strict=True)
-        for part in () if self._factors else parts:
+        if self._factors:
+            return self._factors
+        for part in parts:
             factor = Cholesky(*part, ridge)
             if self._sampled_rows and factor.null_space(1).size:
                 # The rows that were not drawn may well tell these directions apart.
@@ -184,7 +188,9 @@ class Hessian:
         """Which samples have lost half of the curvature that was counted on, at these weights?"""
         problem = self._problem
         lost = curvature < self.curvature / 2
-        for places, block in problem.samples.blocks(problem.outputs) if problem.outputs > 1 else ():
+        if problem.outputs == 1:
+            return lost
+        for places, block in problem.samples.blocks(problem.outputs):
             before, after = (
                 _curvatures(problem, native.scores(block, each, self._threads), places)
                 for each in (self.weights, weights)
@@ -243,8 +249,6 @@ class Hessian:
     ) -> Iterator[tuple[Selection, native.Samples, Array | float]]:
         """All rows, or some drawn in proportion to their curvature; and their shares in a mean."""
         samples, total = self._problem.samples, self._problem.total_weight
-        wanted = _rows_wanted(len(self.order), self.detail)
-        self._sampled_rows = wanted if wanted < samples.count else 0
         if not self._sampled_rows:
             # A large matrix is costly to share among threads, so it takes more rows at a time.
             width = math.ceil(outputs * min(4 * BLOCK_SCORES / len(self.order) ** 2, 1))
@@ -252,7 +256,7 @@ class Hessian:
                 yield places, block, 1 / total
             return
         running = np.cumsum(curvature)
-        gap = samples.ranks.total(running[-1]) / wanted
+        gap = samples.ranks.total(running[-1]) / self._sampled_rows
         marks = irregular_places(math.ceil(running[-1] / gap)) * gap
         drawn = np.searchsorted(running, marks[marks < running[-1]], "right")
         chosen, done = drawn[np.diff(drawn, prepend=-1) > 0], 0

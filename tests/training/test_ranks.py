@@ -13,7 +13,7 @@ import drcli
 from drcli.cluster import World
 from drcli.training.ranks import Ranks
 from tests.training.hooked import sgd_with_hooks
-from tests.training.problems import LOSSES, make, objective, optimum
+from tests.training.problems import LOSSES, make, make_hard, objective, optimum, train
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parents[2]
 def train_on(mpiexec, monkeypatch, tmp_path):
     """Many cases in one job, since starting it is the slow part. Gives rank 0's models."""
 
-    def train(ranks, cases):
+    def run(ranks, cases):
         monkeypatch.setenv("PYTHONPATH", str(ROOT))
         monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
         Path("cases").write_bytes(pickle.dumps(cases))
@@ -33,7 +33,7 @@ def train_on(mpiexec, monkeypatch, tmp_path):
             assert all(np.array_equal(models[name].weights, first[name].weights) for name in cases)
         return first
 
-    return train
+    return run
 
 
 def test_every_loss_reaches_the_optimum_from_sorted_rows(train_on):
@@ -54,6 +54,17 @@ def test_every_loss_reaches_the_optimum_from_sorted_rows(train_on):
         assert model.training.outcome == "converged", name
         assert reached == pytest.approx(optimum(x, y, model.loss, **penalties), rel=0.01), name
         assert model.training.train_loss == pytest.approx(reached, rel=1e-4), name
+
+
+def test_weights_offsets_and_a_chosen_penalty(train_on):
+    x, y = make_hard("plain", "poisson", 0, count=300)
+    given = {"loss": "poisson", "weights": np.arange(300) % 3, "offset": x[:, 0] / 4}
+    ways = {"l2": {}, "l1": {"l1": "auto", "place": "memory"}}
+    for name, model in train_on(2, {n: (x, y, given | way) for n, way in ways.items()}).items():
+        chosen = getattr(model.training, name)
+        assert chosen > 0 and model.training.validation
+        alone = train(x, y, **given, **{name: chosen}, standardized=(name,))
+        np.testing.assert_allclose(model.weights, alone.weights, atol=2e-3)
 
 
 def test_stochastic_steps_alone_come_close(train_on):

@@ -24,7 +24,7 @@ class Selection:
     reserved: tuple[str, ...] = ()
     # For a sample: "pairs" if it has numbers for rows or columns, so that a long table is no list.
     sample: Literal["units", "pairs"] | None = None
-    auxiliary: bool = False  # a list of units has columns to balance or spread by
+    auxiliary: bool = False  # a list of units is balanced or spread by its own columns
     equal: bool = False  # a list of units needs no weights
     stored: bool = False  # leave the values on disk, where the format allows
     step: Fraction = Fraction(1)

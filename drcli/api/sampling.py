@@ -18,7 +18,7 @@ from drcli.formats.wanted import Wanted
 from drcli.frames import is_frame
 from drcli.options import resolve_seed, resolve_threads
 from drcli.rounding import DrawSettings
-from drcli.rounding.entries import as_values
+from drcli.rounding.entries import as_values, real_values
 from drcli.rounding.groups import with_groups
 from drcli.sampling import Design, Sampler
 from drcli.sampling.design import Quota
@@ -220,7 +220,7 @@ def sample(
         totals=column_list(totals),
         reserved=tuple(own for own in named if isinstance(own, str)),
         sample="pairs" if is_pairs else "units",
-        auxiliary=balance is not None or spread is not None,
+        auxiliary=isinstance(balance, str) or isinstance(spread, str),
         equal=equal,
         as_matrix=True,
         scaled=True,
@@ -307,7 +307,7 @@ def _numbers(data: ArrayData, given: object, what: str) -> Tensor | None:
     wanted = Wanted.of(data.tensor, int(data.tensor.shape[:1] == (1,)), numbers=True, several=True)
     contents, names = data.in_order(given, wanted, what)
     try:
-        numbers = np.asarray(as_values(contents), np.float64)
+        numbers = np.atleast_1d(real_values(np.asarray(as_values(contents))))
     except (TypeError, ValueError):
         raise InputError(f"{what} must be numbers, or a data frame; convert it first") from None
     numbers = numbers[:, None] if numbers.ndim == 1 else numbers

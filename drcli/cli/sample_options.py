@@ -132,13 +132,17 @@ class SampleOptions(SumOptions):
         return [self.input, *(file for file in files[1:] if file.file != self.input.file)]
 
     def selection(self, table: Selection) -> Selection:
-        own = [file for file in self.given.values() if isinstance(file, Location)]
+        own = {
+            name: file.key
+            for name, file in self.given.items()
+            if isinstance(file, Location) and file.key and self._is_own(file)
+        }
         is_pairs = any(name.endswith(("_row", "_col", "col_groups")) for name in self.given)
         return replace(
             table,
-            reserved=tuple(file.key for file in own if file.key and self._is_own(file)),
+            reserved=tuple(own.values()),
             sample="pairs" if is_pairs else "units",
-            auxiliary=not self.given.keys().isdisjoint(_AUXILIARY),
+            auxiliary=not own.keys().isdisjoint(_AUXILIARY),
             equal=self.flags["equal"],
             as_matrix=True,
             scaled=True,  # the totals of weights are no sums to keep
@@ -156,11 +160,9 @@ class SampleOptions(SumOptions):
                 tensor = self._with_groups(document, tensor, notes)
             names = [name for name in self.given if name == "count" or "per_" in name]
             quotas = {name: self._quota(name, tensor, notes) for name in names}
-            columns: dict[str, Any] = {
-                name: self._columns(name, tensor, notes) for name in _AUXILIARY
-            }
+            balance, spread = (self._columns(name, tensor, notes) for name in _AUXILIARY)
             tensors.append(tensor)
-            designs.append(Design(quotas, **(columns | dict(self.flags))))
+            designs.append(Design(quotas, balance=balance, spread=spread, **self.flags))
         constraints = [NO_CONSTRAINTS] * len(tensors)
         return SampleInput(replace(document, tensors=tensors), constraints, notes, designs)
 

@@ -19,6 +19,7 @@ from drcli.binding.sampling import MAX_UNITS, UnitDesign
 from drcli.binding.scaling import capped_scale
 from drcli.errors import InputError
 from drcli.options import whole_number
+from drcli.resources import require_memory
 from drcli.rounding import Checker, DrawSettings, Problem, Rounder, footprint, groups
 from drcli.rounding.entries import as_coordinates, entries_of, matrix_shape
 from drcli.sampling import auxiliary
@@ -30,6 +31,7 @@ from drcli.tensor import Tensor
 
 # With 8 bits left to random pairs, the order of the entries moves no joint probability by 1e-5.
 _RANDOM_PAIRS = {"sparse_method": SPARSE_METHODS["bits"], "fewest_bits": 8}
+_ORDERED_BYTES = 440  # for each entry of a matrix, with the sums of all its stretches
 
 
 class Sampler:
@@ -180,6 +182,7 @@ class Sampler:
         listed = as_coordinates(self._entries._replace(values=self._fitted.values))
         strata = self.strata
         if self.design.ordered:
+            require_memory(_ORDERED_BYTES * listed.data.size, "spreading a matrix along its order")
             strata = [_with_stretches(strata[axis], axis, listed) for axis in (0, 1)]
         problem = self._problem(listed, [*strata[0], *strata[1]])
         return Rounder(problem, self._settings, plan=_RANDOM_PAIRS)
@@ -209,7 +212,7 @@ def bytes_needed(shape: Sequence[int], stored: int | None, draws: bool) -> int:
         math.prod(shape) if stored is None else stored,
         matrix_shape(tuple(shape)),
     )
+    if stored is None and min(rows, cols) == 1:
+        return 48 * entries
     fitting = 32 * entries + 80 * min(rows + cols, entries)
-    if not draws or (stored is None and min(rows, cols) == 1):
-        return fitting
-    return fitting + 56 * entries + footprint.graph_bytes(rows, cols, entries)
+    return fitting + 56 * entries + footprint.graph_bytes(rows, cols, entries) if draws else fitting

@@ -77,6 +77,8 @@ def test_balance_holds_with_repeats_and_with_few_of_many():
         ([[1, 2], [3, np.nan], [5, 6]], "unit 1 in column 1 is missing"),
         ([1, 2, -np.inf], "unit 2 in column 0 is infinite"),
         (np.ones((2, 3)), "2 × 3; give a row of numbers for each of the 3 units"),
+        (3, "1 × 1; give a row"),
+        ([1j, 2, 3], "must be numbers"),
         (np.ones((3, 1001)), "at most 1,000"),
     ],
 )

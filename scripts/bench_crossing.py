@@ -110,6 +110,7 @@ def quality(quick: bool) -> None:
         ((100, 18, 2, 6), "small counts", 100),
         ((12, 12, 12, 12), "large counts", 10),
         ((12, 12, 12, 12), "large counts, step 3", 1),
+        ((12, 12, 12, 12), "mostly zeros, step 3", 1),
         ((40, 9, 2, 5, 4), "small counts", 5),
     ]
     header = ["Table", "Sums", "Missed, unbiased", "Missed, default", "Tables with a miss"]

@@ -1,7 +1,9 @@
 """Which part of an input is the data, and what the job will do with it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from numbers import Real
 from typing import Literal
 
 
@@ -34,3 +36,10 @@ class Selection:
     scaled_alike: int | None = None  # the axis, if all its positions are scaled to one number
     only: bool = False  # nothing but the labels and the data will be written
     bare: bool = False  # the output is no table, and so holds no totals
+
+    def for_totals(self, totals: Sequence[object], *, at_most: bool, targets: bool) -> "Selection":
+        """`totals` are those of the rows and the columns: None, one number, or one for each."""
+        sides = [side for side, own in enumerate(totals) if own is not None]
+        is_plain = len(sides) == 1 and not at_most and not targets
+        alike = sides[0] if is_plain and isinstance(totals[sides[0]], Real) else None
+        return replace(self, scaled=bool(sides) or targets, scaled_alike=alike)

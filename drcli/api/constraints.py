@@ -37,17 +37,10 @@ class SumKeywords:
     def selection(self, table: Selection) -> Selection:
         """`table` has the table keywords, and gains what these mean for reading a frame."""
         given = [own for own in (*self.groups, *self.totals) if own is not None]
-        has_totals = [own is not None for own in self.totals]
-        scaled_alike = None
-        if sum(has_totals) == 1 and not self.at_most and self.targets is None:
-            side = has_totals.index(True)
-            scaled_alike = side if np.isscalar(self.totals[side]) else None
         return replace(
-            table,
+            table.for_totals(self.totals, at_most=self.at_most, targets=self.targets is not None),
             reserved=tuple(own for own in (*given, self.balance) if isinstance(own, str)),
             as_matrix=bool(given) or self.symmetric,
-            scaled=any(has_totals) or self.targets is not None,
-            scaled_alike=scaled_alike,
         )
 
     def apply(self, data: ArrayData, tensor: Tensor) -> tuple[Tensor, Constraints]:
@@ -81,7 +74,7 @@ def column_list(given: ColumnList | None) -> str | None:
 
 
 def _several(given: Any) -> Sequence[Any]:
-    return given if isinstance(given, list | tuple) else [given]
+    return list(given) if isinstance(given, list | tuple | np.ndarray) else [given]
 
 
 def _margin(axes: Any) -> Margin:

@@ -85,19 +85,22 @@ def _as_long_table(input: Input, selection: Selection) -> Input:
 
     document, tensor = input.document, convert.sole_matrix(input.tensors, "a long table")
     tensor = replace(tensor, values=convert.loaded(tensor.values))
+    layout = layout_of(tensor)
     with describe.errors_located(document, tensor):
         if document.published:
             raise InputError("it has totals or missing cells; leave out --with-totals")
         families = kept_sums(tensor, input.constraints[0]) if selection.with_totals else []
-        linked = LinkedTables(tensor, families, selection.step, layout_of(tensor))
+        linked = LinkedTables(tensor, families, selection.step, layout)
 
     def restored(copies: Sequence[Values]) -> tuple[Sequence[Values], Sequence[str]]:
         values, faults = linked.restored(copies[0])
         return [values], faults
 
+    left_out = ["with totals, only the labels and the data are written"] if layout else []
     document = replace(
         document,
         tensors=[tensor],
+        notes=[*document.notes, *left_out],
         rewrite=None,
         published=lambda values: [linked.published(values[0])],
         restored=restored,

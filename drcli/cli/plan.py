@@ -105,7 +105,7 @@ class Work:
         load = _load_of(document, tensor)
         grouped = _narrowest_counts(tensor) if is_matrix_problem(tensor, constraints) else False
         with describe.errors_located(document, tensor):
-            workers = min(self.threads, self.draws)
+            workers = min(self.threads, self.draws) if self.destinations else 0
             more = footprint.margins_bytes(tensor, constraints, load.stored, workers)
         more += missing.BYTES_PER_ENTRY * load.entries if document.restored else 0
         return self._bytes(load, grouped) + more + self.copying_bytes(document)

@@ -57,7 +57,9 @@ RowTotals = Annotated[
 ColTotals = Annotated[str | None, _option("--col-totals", "X", "The same for columns.", SUMS_PANEL)]
 AtMost = Annotated[
     bool,
-    _option("--at-most", None, "Leave alone the lines that are below their total.", SUMS_PANEL),
+    _option(
+        "--at-most", None, "Leave alone the rows or columns that are below their total.", SUMS_PANEL
+    ),
 ]
 Margins = Annotated[
     list[str] | None,
@@ -192,12 +194,11 @@ class SumOptions:
     def selection(self, table: Selection) -> Selection:
         """`table` has the table options, and gains what these options mean for a reader."""
         own = [file for file in self.inputs[1:] if file.is_same_file(self.input)]
+        totals = [self.given.get(name) for name in ("row_totals", "col_totals")]
         return replace(
-            table,
+            table.for_totals(totals, at_most=self.at_most, targets=bool(self.targets)),
             reserved=tuple(file.key for file in own if file.key),
             as_matrix=table.as_matrix or self._needs_matrix,
-            scaled=self.scales,
-            scaled_alike=self._side_scaled_alike(),
         )
 
     def read(self, document: Document) -> Input:
@@ -235,12 +236,6 @@ class SumOptions:
             rows.append(("targets", ", ".join(map(_show, self.targets))))
         return rows + describe.note_rows(input.notes)
 
-    def _side_scaled_alike(self) -> int | None:
-        totals = [self.given.get(name) for name in ("row_totals", "col_totals")]
-        if self.at_most or self.targets or totals.count(None) != 1:
-            return None
-        return next((side for side, own in enumerate(totals) if isinstance(own, float)), None)
-
     def _with_groups(self, document: Document, tensor: Tensor, notes: list[str]) -> Tensor:
         for side, name in enumerate(_GROUPS):
             if isinstance(file := self.given.get(name), Location):
@@ -253,9 +248,8 @@ class SumOptions:
         """One for all the rows (side 0) or columns, or one for each."""
         if not isinstance(given := self.given.get(name), Location):
             return given
-        return self._read(given, Wanted.of(tensor, side, numbers=True), tensor, notes).contents[
-            :, 0
-        ]
+        found = self._read(given, Wanted.of(tensor, side, numbers=True), tensor, notes)
+        return found.contents[:, 0]
 
     def _amounts(self, tensor: Tensor, notes: list[str]) -> dict[str, Array]:
         if not isinstance(file := self.given.get("balance"), Location):

@@ -85,9 +85,8 @@ def _from_table(source: Source, selection: Selection, original: Tensor) -> Itera
     from drcli.formats.table.document import read_rounded
 
     for number, copy in read_rounded(source, selection, original):
-        if isinstance(copy, Tensor):
-            copy = _aligned(copy, original, source.name)
-        yield _in_layout(copy, original, number)
+        aligned = _aligned(copy, original, source.name) if isinstance(copy, Tensor) else copy
+        yield _in_layout(aligned, original, number)
 
 
 def _in_layout(copy: "Rounded | Values", original: Tensor, draw: int | None) -> RoundedCopy:

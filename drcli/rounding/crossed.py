@@ -36,6 +36,8 @@ class _Crossing:
             self.triangle = Triangle.of(
                 self.tensor, entries, problem.tolerance * float(problem.step)
             )
+            if problem.constraints.scales and self.triangle.is_one_way:
+                raise InputError("totals count an edge at both ends; list each edge both ways")
             self.tensor = self.triangle.graph
             values, sums = self.tensor.values, kept_sums(self.tensor, problem.constraints)
         self.data = values.data if isinstance(values, Coordinates) else values
@@ -138,7 +140,7 @@ class MarginChecker:
         results = results.reshape(surveyed.values.shape)
         errors = (np.empty(surveyed.shape[0]), np.empty(surveyed.shape[1]))
         surveyed.compare(results if set_aside is None else subtract(results, set_aside), errors)
-        return [error_in_units(np.abs(own).max(initial=0), self._problem.step) for own in errors]
+        return [error_in_units(float(abs(own).max()), self._problem.step) for own in errors]
 
     def _wrong_entry(
         self, kind: ViolationKind, results: Array, at: int, right: tuple[float, ...] = ()

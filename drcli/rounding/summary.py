@@ -1,4 +1,4 @@
-"""What the summary and the report say of a matrix's draws."""
+"""What the summary and the report say of a tensor's draws."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Stage:
 @dataclass(frozen=True)
 class Summary:
     stages: tuple[Stage, ...]
-    # The worst of any draw, measured on the result in the matrix's own units.
+    # The worst of any draw, measured on the result in the data's own units.
     max_row_error: float
     max_col_error: float
     total_error: float
@@ -35,7 +35,7 @@ class Summary:
     bias_bound: float
     # Sums within the tolerance of a whole number that cannot all be met: at most this many miss.
     missable_pins: int
-    scaled_up: int  # lines whose target total is above their sum
+    scaled_up: int  # rows and columns whose target total is above their sum
     draws: int = 1
 
     @property

@@ -1,6 +1,7 @@
 """An undirected graph: each edge is rounded once, and counts in the sums of both its ends."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -48,6 +49,12 @@ class Triangle:
         labels = (nodes, nodes) if nodes else tensor.labels
         own = Tensor(graph, tensor.key, tensor.axes, labels, tensor.groupings)
         return Triangle(own, places, edge_of, places[firsts])
+
+    @property
+    def is_one_way(self) -> bool:
+        """Whether it has edges between different nodes, and lists each just once."""
+        rows, cols = cast(Coordinates, self.graph.values).coords
+        return len(self.firsts) == len(self.places) and bool((rows != cols).any())
 
     def mirrored(self, by_edge: Array, size: int) -> Array:
         """From draws × edges to draws × flat entries."""

@@ -43,7 +43,8 @@ def targets_in(table: Table, tensor: Tensor, column: str | None = None) -> Sums:
     is_asked = (values > 0) & ~(by_column == _TOTAL).any(axis=0)
     cure = "the input has no such label, so spell it alike or leave it out"
     table.refuse((by_column[1:] == _UNKNOWN).T & is_asked[:, None], list(found), cure)
-    is_used, groups_by = (by_column >= 0).all(axis=0), {found[at]: groups[at] for at in found}
+    is_used = np.asarray((by_column >= 0).all(axis=0))
+    groups_by = {found[at]: groups[at] for at in found}
     by = _narrowest(list(groups_by))
     sums = Sums(by, source=table.name)
     require_memory(9 * math.prod(sums.shape), f"{table.name}: every combination of its labels")

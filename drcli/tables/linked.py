@@ -1,7 +1,7 @@
 """Linked tables: microdata counted by some columns, and one long table with all its margins."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -20,6 +20,7 @@ from drcli.table import Kind, Table
 from drcli.tables.axes import combined
 from drcli.tables.conversion import LongTensor
 from drcli.tables.layout import Layout
+from drcli.tables.roles import Role
 from drcli.tensor import Tensor
 
 TOTAL = "Total"
@@ -63,9 +64,8 @@ def _sorted_levels(table: Table, column: int) -> tuple[Array, list[str]]:
     ]
     spellings = dict(reversed(list(zip(keys, levels, strict=True))))
     ranks = {key: rank for rank, key in enumerate(sorted(spellings))}
-    return np.array([ranks[key] for key in keys], np.int64)[codes], [
-        spellings[key] for key in ranks
-    ]
+    new_codes = np.array([ranks[key] for key in keys], np.int64)
+    return new_codes[codes], [spellings[key] for key in ranks]
 
 
 class LinkedTables:
@@ -79,6 +79,9 @@ class LinkedTables:
     ) -> None:
         if tensor.sums or (layout and layout.arithmetic):
             raise InputError("it has totals already; leave out the option that adds them")
+        if layout:
+            table, cure = layout.table, "its totals are unknown, so fill it in or add no totals"
+            table.refuse(table.kinds(layout.columns) == Kind.MARK, layout.columns, cure)
         self._step, self._entries, self._name = float(step), entries_of(tensor.values), tensor.key
         if layout and len(layout.columns) == 1:
             self._name = layout.table.names[layout.columns[0]]
@@ -86,6 +89,7 @@ class LinkedTables:
         self._columns: list[Grouping] = []
         for axis in range(len(tensor.shape)):
             self._columns += [*(along(tensor, axis) if families else ()), tensor.positions(axis)]
+            self._columns += _other_names(layout, axis) if layout else ()
         self._labels = tuple(_labels_of(own, bool(families)) for own in self._columns)
         cells = [own.of(coords[own.axis]) for own in self._columns]
         blocks, self._members = [cells], []
@@ -122,9 +126,8 @@ class LinkedTables:
             faults.append(
                 f"{', '.join(labels)} is {stated}, but its cells make {expected[at]:.15g}"
             )
-        return entries.restore(cells) if entries.restore else cells.reshape(
-            entries.input_shape
-        ), faults
+        values = entries.restore(cells) if entries.restore else cells.reshape(entries.input_shape)
+        return values, faults
 
     def _in_order(self, copy: Values) -> Array:
         """The copy's number for each row, or NaN."""
@@ -141,6 +144,22 @@ class LinkedTables:
         data = np.full(len(own), np.nan)
         data[theirs] = listed.data
         return data[own]
+
+
+def _other_names(layout: Layout, axis: int) -> Iterator[Grouping]:
+    """Columns of a long table that name each position again, as a name does beside its code."""
+    data, table = layout.without_remainders, layout.table
+    if not isinstance(data.tensor.values, Coordinates):
+        return
+    positions, count = data.tensor.values.coords[axis], data.tensor.shape[axis]
+    for column in np.flatnonzero(layout.roles.of == Role.LABEL).tolist():
+        codes, levels = table.coded(column)
+        codes, own = codes[layout.rows[data.rows]], np.zeros(count, np.int64)
+        own[positions] = codes
+        is_alike = len(np.unique(own)) == count and np.array_equal(own[positions], codes)
+        if is_alike and table.title(column) not in data.tensor.axes:
+            names = [levels[code] for code in own.tolist()]
+            yield Grouping(axis, table.title(column), count, labels=names)
 
 
 def _coords_of(values: Array | Coordinates) -> Sequence[Array]:

@@ -180,3 +180,24 @@ def test_check_matches_axes_by_name(cli):
     cli("round", "a.nc", "-o", "b.nc", "--seed", 1)
     xarray.load_dataarray("b.nc").transpose(*"bca").to_netcdf("c.nc")
     assert cli("check", "a.nc", "c.nc").status == 0
+
+
+def test_added_totals_keep_a_name_beside_its_code(cli):
+    Path("a.csv").write_text("code,name,sex,n\n01,x,f,1\n01,x,m,2\n02,y,f,4\n02,y,m,3\n")
+    assert cli("round", "a.csv", "--with-totals", "-o", "b.csv").status == 0
+    written = rows("b.csv")
+    assert written[:5] == rows("a.csv") and ["02", "y", "Total", "7"] in written
+    assert ["Total", "Total", "f", "5"] in written
+    assert cli("check", "a.csv", "b.csv", "--with-totals").status == 0
+
+
+def test_no_totals_are_added_over_a_suppressed_cell(cli):
+    Path("a.csv").write_text("area,sex,n\nx,f,11\nx,m,<5\ny,f,14\ny,m,13\n")
+    done = cli("round", "a.csv", "--with-totals", "-o", "b.csv")
+    assert done.status == 2 and "'<5'" in done.err and "totals are unknown" in done.err
+
+
+def test_degrees_are_not_scaled_at_one_end_only(cli):
+    Path("a.csv").write_text("from,to,n\na,b,0.5\nb,c,0.5\nc,d,0.5\nd,a,0.5\n")
+    done = cli("round", "a.csv", "--symmetric", "--row-totals", 2)
+    assert done.status == 2 and "both ways" in done.err

@@ -93,14 +93,15 @@ def plan(tables: Sequence[Rows], need: int, what: str, ranks: int = 1, blocks: i
     readers = [rows.source for rows in tables if isinstance(rows.source, Reader)]
     need += sum(_copying_bytes(rows, ranks) for rows in tables if not rows.streamed)
     held = sum(_holding_bytes(reader, ranks) for reader in readers)
-    if not readers or need + held <= spare_memory():
+    spare = spare_memory()
+    if not readers or need + held <= spare:
         require_memory(need + held, what)
-        return Plan(None, spare_memory() - need - held)
+        return Plan(None, spare - need - held)
     need += sum(reader.working_bytes for reader in readers)
     row_bytes = max(reader.row_bytes for reader in readers) + INDEX_BYTES
     least = max(BLOCK_BYTES, LEAST_BLOCK_ROWS * row_bytes)
     require_memory(need + blocks * least, what)
-    room = spare_memory() - need
+    room = spare - need
     size = max(min(room // (2 * blocks), MOST_BLOCK_BYTES), least)
     return Plan(size // row_bytes, room - blocks * size)
 

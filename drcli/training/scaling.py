@@ -56,9 +56,8 @@ def _scale_dense(problem: Problem, samples: Rows) -> _Scaling:
     few = samples.dense(rows[:: -(-len(rows) * thinning // SPECTRUM_ROWS)])
     if problem.intercept_scale:
         # By way of one row, so that a constant feature's centre is exactly its value.
-        first = few[0].astype(np.float64)
-        origin = first if samples.dtype.kind == "f" else origin
-        origin = origin + (few - origin.astype(few.dtype)).mean(axis=0, dtype=np.float64)
+        origin = few[0].astype(np.float64) if samples.dtype.kind == "f" else origin
+        origin += native.moments(native.Samples(few, samples.features), origin, 1).sum / len(few)
     found = _finite_moments(samples, rows, origin)
     shift = found.sum / len(rows) * bool(problem.intercept_scale)
     variance = np.maximum(found.squares / len(rows) - shift * shift, 0)
@@ -116,9 +115,10 @@ def _median(values: Array) -> float:
 
 
 def _largest_eigenvalue(rows: Array, centre: Array, scale: Array) -> float:
-    working = np.float64 if rows.dtype == np.float64 else np.float32
-    scaled = rows - centre.astype(working)
-    scaled *= scale.astype(working)
+    """It overwrites `rows`: fresh memory would cost a small fit more than the arithmetic."""
+    scaled = rows if rows.dtype.kind == "f" else rows.astype(np.float32)
+    scaled -= centre.astype(scaled.dtype)
+    scaled *= scale.astype(scaled.dtype)
     direction, value = scaled[::2].sum(axis=0) + scaled[0], 0.0
     for _ in range(POWER_ITERATIONS):
         length = dot(direction, direction) ** 0.5

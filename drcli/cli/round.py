@@ -212,7 +212,8 @@ def command(
         ],
         {"method": method, "step": step, "draws": len(numbers), "first_draw": first_draw}
         | {"streamed": bool(prepared.streamed)}
-        | _report(document.tensors, results),
+        | _report(document.tensors, results)
+        | ({"missed_sums": None} if prepared.streamed and not settings.keeps_sums else {}),
     )
     for tensor, result in zip(document.tensors, results, strict=True):
         if settings.keeps_sums and result.warning:

@@ -166,7 +166,10 @@ class Bench:
             )
 
         one, two = to_goal(1), to_goal(2)
-        whole = statistics.median(r.compute_seconds for r in self.runs(x, y, threads=2, **options))
+        whole = statistics.median(
+            drcli.sgd(x, y, seed=seed, threads=2, **options).training.compute_seconds
+            for seed in self.seeds[:3]
+        )
         times = (1e3 * seconds for seconds in (peer_seconds, one, two))
         self.rows.append([case, peer, *times, peer_seconds / two, 1e3 * whole])
         if case.startswith(FRESH_CASES):

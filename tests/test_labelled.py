@@ -254,3 +254,12 @@ def test_a_symmetric_frame_goes_by_its_labels():
         drcli.round(graph, symmetric=True)
     degrees = drcli.round(graph.to_numpy(), symmetric=True, row_totals=6).sum(axis=0)
     assert degrees.tolist() == [6, 6, 6]
+
+
+@pytest.mark.parametrize("draws", [None, 2])
+def test_missing_cells_of_a_data_array_stay_missing(draws):
+    x = days_by_area().where(lambda own: own > 0.5)
+    rounded = drcli.round(x, seed=1, draws=draws)
+    assert (rounded.isnull() == x.isnull()).all() and drcli.check(x, rounded).ok
+    assert abs(rounded.sum(x.dims) - x.sum()).max() < 1
+    assert not drcli.check(x, rounded.fillna(1)).ok

@@ -5,6 +5,7 @@ No package is imported here: an object of one shows that it is loaded already.
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,12 +77,22 @@ class ArrayData:
 
 
 class XarrayData(ArrayData):
+    """NaN marks a missing cell, which counts as 0 and stays missing, as in a netCDF file."""
+
     def __init__(self, array: Any) -> None:
-        super().__init__(tensor_of_xarray(array))
-        self._array = array
+        tensor = tensor_of_xarray(array)
+        self._array, values = array, tensor.values
+        self._missing: Array | None = None
+        if isinstance(values, np.ndarray) and values.dtype.kind == "f" and np.isnan(values).any():
+            self._missing = np.isnan(values)
+            tensor = replace(tensor, values=np.where(self._missing, 0, values))
+        super().__init__(tensor)
+
+    def _marked(self, values: Any) -> Any:
+        return values if self._missing is None else np.where(self._missing, np.nan, values)
 
     def restore(self, values: Values) -> Any:
-        result = self._array.copy(deep=False, data=values)
+        result = self._array.copy(deep=False, data=self._marked(values))
         result.encoding = {}  # the input's packing and type would change the result when saved
         return result
 
@@ -89,7 +100,7 @@ class XarrayData(ArrayData):
         if DRAW_AXIS in self._array.dims:
             raise InputError(f"it has an axis called {DRAW_AXIS} already; rename that")
         numbers = {DRAW_AXIS: np.arange(first, first + len(draws))}
-        result = self._array.expand_dims(numbers).copy(deep=False, data=draws)
+        result = self._array.expand_dims(numbers).copy(deep=False, data=self._marked(draws))
         result.encoding = {}
         return result
 
@@ -109,6 +120,8 @@ class XarrayData(ArrayData):
             if wanted is not None and own is not None and len(own) == len(wanted):
                 order = find_labels(wanted, own, noun=copy.axes[axis], source="the rounding")
                 values = values.take(order, axis)
+        if self._missing is not None and values.shape[len(leading) :] == self._missing.shape:
+            values = np.where(self._missing & np.isnan(values), 0, values)
         return super().copies(values)
 
     def in_order(self, given: Any, wanted: Wanted, what: str) -> tuple[Any, Sequence[str]]:

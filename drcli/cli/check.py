@@ -1,8 +1,9 @@
 """`drcli check`: verify a rounding from any tool."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from fractions import Fraction
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 from typer import Argument, Exit, Option
 
@@ -10,7 +11,7 @@ from drcli.binding.job import Progress
 from drcli.cli import console, describe, flow, options, sample, sample_options, sum_options
 from drcli.cli.job import Job
 from drcli.cli.plan import Work
-from drcli.cli.sum_options import SumOptions
+from drcli.cli.sum_options import Input, SumOptions
 from drcli.cli.verdict import Verdict
 from drcli.errors import InputError
 from drcli.formats import registry
@@ -20,9 +21,12 @@ from drcli.formats.pairing import RoundedCopy, read_copies
 from drcli.formats.source import STANDARD_STREAM, Location
 from drcli.rounding import Checker, CheckResult, parse_step
 from drcli.selection import Selection
+from drcli.tensor import Tensor
 
 if TYPE_CHECKING:
     from drcli.streaming import StreamedChecker
+
+    Checkers: TypeAlias = dict[int, Checker | StreamedChecker]  # by the tensor's number
 
 EXAMPLES = options.examples(
     "drcli check trips.npy trips.rounded.npy",
@@ -98,8 +102,8 @@ def command(
 ) -> None:
     """Verify a rounding, from any tool.
 
-    Each entry, row sum, column sum, subtotal and the total must be its original's floor or ceiling,
-    in every draw. To verify a sample, give the options that it was drawn with.
+    Each entry, margin and subtotal, and the total, must be its original's floor or ceiling, in
+    every draw. To verify a sample, give the options that it was drawn with.
 
     Exit status: 0 if so, 1 with the worst violations if not, and 2 on any other trouble.
     """
@@ -162,45 +166,23 @@ def command(
     if read is None:
         return job.finish("", [], {})
     prepared = flow.prepare(job, work, read, exact_step, tolerance)
-    document, checkers = prepared.document, _streamed_checkers(prepared)
     if job.world.rank > 0:
-        for copy in read_copies(second, document, selection) if checkers else ():
+        checkers = _streamed_checkers(prepared)
+        for copy in read_copies(second, prepared.document, selection) if checkers else ():
             for number, checker in checkers.items():
                 checker.check(copy.values[number])
         return job.finish("", [], {})
     with prepared.limit():
-        samplers, balanced = [], list[tuple[str, str]]()
-        if is_sample:
-            samplers = sample.prepare(job, document, read)
-            document = sample.stating_probabilities(document, samplers)
-        for number, problem in prepared.held.items():
-            with flow.computing(job, document, problem.tensor) as progress:
-                checkers[number] = (
-                    samplers[number].checker() if samplers else Checker(problem, progress, slack)
-                )
-        verdict, judged = Verdict(), document
-        with job.phase("read", f"Checking {second.name}") as meter:
-            for copy in read_copies(second, document, selection, job.threads):
-                if copy.originals and judged is document:
-                    # It lacks the totals that would show the hidden remainders.
-                    bare = sums.read(replace(document, tensors=copy.originals))
-                    judged = bare.document
-                    problem = flow.prepare(job, work, bare, exact_step, tolerance).held[0]
-                    other = Checker(problem, slack=slack)
-                if samplers and not balanced:
-                    balanced = sample.balance_rows(samplers[0].balance_errors(copy.values[0]))
-                own, originals = ({0: other}, judged) if copy.originals else (checkers, document)
-                verdict.add(copy, originals.tensors, _check(job, originals, own, copy, meter))
+        judge = _Judge(job, work, read, prepared, slack)
+        verdict = judge.verdict(second, selection, tolerance)
 
-    kind = (
-        f"sample of {first.name}"
-        if is_sample
-        else f"rounding of {first.name} to multiples of {step}"
-    )
+    kind = f"rounding of {first.name} to multiples of {step}"
+    kind = f"sample of {first.name}" if is_sample else kind
     title = f"{second.name} {'is not' if verdict.count else 'is'} a valid {kind}"
     if verdict.count and quiet:
         console.summary(title, verdict.violation_rows())
-    summary = [*describe.data_rows(document), *sums.rows(read), *balanced, *verdict.rows()]
+    document = prepared.document
+    summary = [*describe.data_rows(document), *sums.rows(read), *judge.balanced, *verdict.rows()]
     if not is_sample and not all(problem.is_matrix for problem in prepared.held.values()):
         summary.append(verdict.sums_row())
     job.finish(
@@ -217,7 +199,49 @@ def command(
         raise Exit(1)
 
 
-def _streamed_checkers(prepared: flow.Prepared) -> "dict[int, Checker | StreamedChecker]":
+class _Judge:
+    """A checker for each tensor, and their verdict on every draw of a copy."""
+
+    def __init__(
+        self, job: Job, work: Work, input: Input, prepared: flow.Prepared, slack: int
+    ) -> None:
+        self._job, self._work, self._slack = job, work, slack
+        self._document, self._checkers = prepared.document, _streamed_checkers(prepared)
+        self.balanced: list[tuple[str, str]] = []  # a sample's rows for the summary
+        self._samplers = sample.prepare(job, self._document, input) if work.is_sample else []
+        if self._samplers:
+            self._document = sample.stating_probabilities(self._document, self._samplers)
+        for number, problem in prepared.held.items():
+            with flow.computing(job, self._document, problem.tensor) as progress:
+                if self._samplers:
+                    self._checkers[number] = self._samplers[number].checker()
+                else:
+                    self._checkers[number] = Checker(problem, progress, slack)
+
+    def verdict(self, location: Location, selection: Selection, tolerance: float | None) -> Verdict:
+        job, verdict, bare = self._job, Verdict(), None
+        with job.phase("read", f"Checking {location.name}") as meter:
+            for copy in read_copies(location, self._document, selection, job.threads):
+                document, checkers = self._document, self._checkers
+                if copy.originals:
+                    bare = bare or self._without_totals(copy.originals, selection.step, tolerance)
+                    document, checkers = bare
+                if self._samplers and not self.balanced:
+                    errors = self._samplers[0].balance_errors(copy.values[0])
+                    self.balanced = sample.balance_rows(errors)
+                verdict.add(copy, document.tensors, _check(job, document, checkers, copy, meter))
+        return verdict
+
+    def _without_totals(
+        self, originals: Sequence[Tensor], step: Fraction, tolerance: float | None
+    ) -> "tuple[Document, Checkers]":
+        """For a copy that lacks the totals that would show the hidden remainders."""
+        input = self._work.options.read(replace(self._document, tensors=originals))
+        problem = flow.prepare(self._job, self._work, input, step, tolerance).held[0]
+        return input.document, {0: Checker(problem, slack=self._slack)}
+
+
+def _streamed_checkers(prepared: flow.Prepared) -> "Checkers":
     if not prepared.streamed:
         return {}
     from drcli.streaming import StreamedChecker
@@ -228,7 +252,7 @@ def _streamed_checkers(prepared: flow.Prepared) -> "dict[int, Checker | Streamed
 def _check(
     job: Job,
     document: Document,
-    checkers: "Mapping[int, Checker | StreamedChecker]",
+    checkers: "Checkers",
     copy: RoundedCopy,
     progress: Progress,
 ) -> list[CheckResult]:

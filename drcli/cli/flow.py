@@ -83,7 +83,7 @@ def _as_long_table(input: Input, selection: Selection) -> Input:
     from drcli.formats.table.document import layout_of
     from drcli.tables.linked import LinkedTables
 
-    document, tensor = input.document, convert.sole_matrix(input.tensors, "a long table")
+    document, tensor = input.document, convert.sole_tensor(input.tensors, "a long table")
     tensor = replace(tensor, values=convert.loaded(tensor.values))
     layout = layout_of(tensor)
     with describe.errors_located(document, tensor):

@@ -18,7 +18,6 @@ from drcli.rounding.output_type import parse_dtype, require_holds_step
 from drcli.rounding.settings import PREFERENCES
 from drcli.rounding.survey import require_tolerance
 from drcli.selection import Selection
-from drcli.table import counted
 from drcli.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -257,7 +256,7 @@ def _summary(
     if sums.has_totals and not sums.at_most:
         count = sum(result.scaled_up for result in results)
         advice = " (--at-most leaves those alone)" if count else ""
-        rows.append(("scaled up", counted(count, "line") + advice))
+        rows.append(("scaled up", f"{count:,} of the rows and columns{advice}"))
     rows += describe.note_rows(notes)
     if missable := sum(result.missable_pins for result in results):
         problem = f"not every nearly whole sum can be met: up to {missable:,} may be one step off"

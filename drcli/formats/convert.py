@@ -175,10 +175,10 @@ def without_stored_zeros(values: Values) -> Values:
     return pruned
 
 
-def sole_matrix(matrices: Sequence[Tensor], format_name: str) -> Tensor:
-    if len(matrices) != 1:
+def sole_tensor(tensors: Sequence[Tensor], format_name: str) -> Tensor:
+    if len(tensors) != 1:
         raise InputError(
-            f"{format_name} holds one array and {len(matrices)} were chosen; "
+            f"{format_name} holds one array and {len(tensors)} were chosen; "
             "choose one, or write h5 or npz"
         )
-    return matrices[0]
+    return tensors[0]

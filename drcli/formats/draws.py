@@ -43,15 +43,15 @@ class Draws:
     step: Fraction
     only: bool = False
 
-    def batches(self, matrices: Sequence[Tensor]) -> Iterator[tuple[range, Sequence[Any]]]:
-        entries = sum(_stored(matrix.values) + 64 for matrix in matrices)
+    def batches(self, tensors: Sequence[Tensor]) -> Iterator[tuple[range, Sequence[Any]]]:
+        entries = sum(_stored(tensor.values) + 64 for tensor in tensors)
         size = max(_BATCH_ENTRIES // entries, 1)
         for start in range(0, len(self.numbers), size):
             numbers = self.numbers[start : start + size]
             yield numbers, self.make(numbers.start, len(numbers))
 
-    def each(self, matrices: Sequence[Tensor]) -> Iterator[tuple[int, list[Values]]]:
-        for numbers, batch in self.batches(matrices):
+    def each(self, tensors: Sequence[Tensor]) -> Iterator[tuple[int, list[Values]]]:
+        for numbers, batch in self.batches(tensors):
             for at, number in enumerate(numbers):
                 yield number, [drawn[at] for drawn in batch]
 
@@ -177,7 +177,7 @@ def _write_stack(
 ) -> Sequence[str]:
     if format.is_table:
         each = (
-            convert.sole_matrix(document.with_values([*map(convert.loaded, values)]), "a table")
+            convert.sole_tensor(document.with_values([*map(convert.loaded, values)]), "a table")
             for _, values in draws.each(document.tensors)
         )
         write_draws = registry.load("table.document:write_draws")
@@ -229,38 +229,38 @@ def _dense_parts(drawn: Any) -> Iterator[tuple[int | None, Array]]:
         yield None, values if convert.is_dense(values) else convert.to_dense(convert.loaded(values))
 
 
-def _write_npy(matrices: Sequence[Tensor], draws: Draws, stream: BinaryIO) -> list[str]:
-    (matrix,) = matrices
+def _write_npy(tensors: Sequence[Tensor], draws: Draws, stream: BinaryIO) -> list[str]:
+    (tensor,) = tensors
     dtype = None
-    for _, (drawn,) in draws.batches(matrices):
+    for _, (drawn,) in draws.batches(tensors):
         for count, part in _dense_parts(drawn):
             if dtype is None:
                 dtype = part.dtype
                 npy.write_header(dtype, (len(draws.numbers), *part.shape[bool(count) :]), stream)
             same = part if part.dtype == dtype else part.astype(dtype, casting="safe")
             npy.write_values(same, stream)
-    labelled = matrix.is_labelled
+    labelled = tensor.is_labelled
     return ["npy holds no labels; the values are in the input's order"] if labelled else []
 
 
-def _write_hdf5(matrices: Sequence[Tensor], draws: Draws, stream: BinaryIO) -> list[str]:
+def _write_hdf5(tensors: Sequence[Tensor], draws: Draws, stream: BinaryIO) -> list[str]:
     from drcli.formats.hdf5 import arrays, plain
     from drcli.formats.hdf5.files import open_to_write
 
     with open_to_write(stream) as file:
-        for numbers, batch in draws.batches(matrices):
-            for matrix, drawn in zip(matrices, batch, strict=True):
-                key, at = plain.key_of(matrix), numbers.start - draws.numbers.start
+        for numbers, batch in draws.batches(tensors):
+            for tensor, drawn in zip(tensors, batch, strict=True):
+                key, at = plain.key_of(tensor), numbers.start - draws.numbers.start
                 for count, part in _dense_parts(drawn):
                     if at == 0:
                         shape = (len(draws.numbers), *part.shape[bool(count) :])
-                        packed = math.prod(shape) and not convert.is_dense(matrix.values)
+                        packed = math.prod(shape) and not convert.is_dense(tensor.values)
                         storage = (
                             {"compression": "gzip", "chunks": _chunks(shape)} if packed else {}
                         )
                         file.create_dataset(key, shape, part.dtype, **storage)
                         file[key].attrs["first_draw"] = numbers.start
-                        plain.write_labels(file, matrix)
+                        plain.write_labels(file, tensor)
                         plain.mark_missing(file[key], part)
                     if count:
                         file[key][at : at + count] = part

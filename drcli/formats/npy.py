@@ -14,7 +14,7 @@ from numpy.lib import format as npy_format
 
 from drcli.arrays import Array
 from drcli.errors import InputError
-from drcli.formats.convert import REAL_KINDS, sole_matrix, to_dense
+from drcli.formats.convert import REAL_KINDS, sole_tensor, to_dense
 from drcli.formats.document import Document
 from drcli.formats.extents import Extent
 from drcli.formats.source import Source, damage_reported
@@ -79,7 +79,7 @@ def stored(source: Source) -> Array | StoredArray:
 
 
 def write(tensors: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
-    write_array(to_dense(sole_matrix(tensors, "npy").values), stream)
+    write_array(to_dense(sole_tensor(tensors, "npy").values), stream)
     return []
 
 

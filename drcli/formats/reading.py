@@ -32,8 +32,8 @@ def read_source(source: Source, selection: Selection) -> Document:
 
 
 def require_matrices(document: Document) -> Document:
-    for matrix in document.tensors:
-        require_real(matrix.values, document.name)
+    for tensor in document.tensors:
+        require_real(tensor.values, document.name)
     return document
 
 

@@ -74,7 +74,7 @@ class Destination:
             raise InputError(f"{format.name} is not text; add --to csv, --to tsv or --to mtx")
         if not self._rewrites(document, format):
             if format.reader:  # not an archive
-                convert.sole_matrix(document.shown, format.name)
+                convert.sole_tensor(document.shown, format.name)
             if format.matrices_only:
                 convert.require_matrices(document.shown, format.name)
         if self.output.is_terminal and not format.is_text:

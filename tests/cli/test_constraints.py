@@ -133,7 +133,7 @@ def test_totals_from_a_file(cli, lines):
 
 def test_scaled_up_lines_are_counted_or_left_alone(cli):
     np.save("a.npy", [[8, 4], [1, 1], [2, 1]])
-    assert "2 lines" in cli("round", "a.npy", "--row-totals", 6, "--report", "r.json").err
+    assert "2 of the rows" in cli("round", "a.npy", "--row-totals", 6, "--report", "r.json").err
     assert json.loads(Path("r.json").read_text())["scaled_up"] == 2
     assert rounded(cli, "a.npy", "--row-totals", 6, "--at-most").tolist() == [
         [4, 2],

@@ -111,32 +111,30 @@ def _column_part(group: Node) -> Node:
     return group["values"] if encoding.startswith("nullable-") else None
 
 
-def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
-    _write([m.transposed() if m.axes == tenx.AXES else m for m in matrices], stream)
-    if any(matrix.axes == tenx.AXES for matrix in matrices):
+def write(tensors: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
+    _write([m.transposed() if m.axes == tenx.AXES else m for m in tensors], stream)
+    if any(tensor.axes == tenx.AXES for tensor in tensors):
         return ["the output is cells × genes, as AnnData expects"]
     return []
 
 
-def _write(matrices: Sequence[Tensor], stream: BinaryIO) -> None:
+def _write(tensors: Sequence[Tensor], stream: BinaryIO) -> None:
     """Layers stay layers. Of the others, the first is X and the rest become layers."""
-    convert.require_matrices(matrices, "h5ad with --only")
-    matrices = [
-        replace(m, values=convert.as_two_axes(convert.storable(m.values))) for m in matrices
-    ]
-    first = matrices[0]
-    if any(matrix.values.shape != first.values.shape for matrix in matrices):
+    convert.require_matrices(tensors, "h5ad with --only")
+    tensors = [replace(m, values=convert.as_two_axes(convert.storable(m.values))) for m in tensors]
+    first = tensors[0]
+    if any(tensor.values.shape != first.values.shape for tensor in tensors):
         raise InputError("the layers of an h5ad file have one shape; choose fewer, or write h5")
     with open_to_write(stream) as file:
         _mark(file, "anndata", "0.1.0")
         _mark(file.create_group("layers"), "dict", "0.1.0")
         _write_frame(file, "obs", first.labels[0], first.values.shape[0])
         _write_frame(file, "var", first.labels[1], first.values.shape[1])
-        for matrix in sorted(matrices, key=lambda matrix: matrix.key != "X"):
-            key = matrix.key or "X"
+        for tensor in sorted(tensors, key=lambda tensor: tensor.key != "X"):
+            key = tensor.key or "X"
             if not key.startswith("layers/"):
                 key = "layers/" + key.replace("/", "_") if "X" in file else "X"
-            node = plain.write_values(file, key, matrix.values)
+            node = plain.write_values(file, key, tensor.values)
             if isinstance(node, h5py.Dataset):
                 _mark(node, "array", "0.2.0")
 

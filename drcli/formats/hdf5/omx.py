@@ -48,19 +48,19 @@ class Omx(plain.Hdf5):
         return zones
 
 
-def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
-    shapes = {(*matrix.shape, 1, 1)[:2] for matrix in matrices}
+def write(tensors: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
+    shapes = {(*tensor.shape, 1, 1)[:2] for tensor in tensors}
     if len(shapes) > 1 or 0 in min(shapes):
         raise InputError("the matrices of an OMX file have one shape, and are not empty; write h5")
     with open_to_write(stream) as file:
         file.attrs.update(OMX_VERSION=np.bytes_("0.2"), SHAPE=np.array(min(shapes), np.int32))
         data, lookup = file.create_group("data"), file.create_group("lookup")
-        for matrix in matrices:
-            name = (matrix.key or "").removeprefix("data/").replace("/", "_").strip(".")
-            values = convert.as_two_axes(convert.to_dense(matrix.values))
+        for tensor in tensors:
+            name = (tensor.key or "").removeprefix("data/").replace("/", "_").strip(".")
+            values = convert.as_two_axes(convert.to_dense(tensor.values))
             dataset = plain.write_values(data, name or "matrix", values, "NA", **_STORAGE)
             dataset.attrs["CLASS"] = np.bytes_("CARRAY")
-        rows, cols = (*matrices[0].labels, None, None)[:2]
+        rows, cols = (*tensors[0].labels, None, None)[:2]
         if rows is not None and cols is not None and list(rows) == list(cols):
             _write_lookup(lookup, "zones", rows)
             return []

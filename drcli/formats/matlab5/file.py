@@ -199,8 +199,8 @@ def _emit(pieces: Pieces, stream: BinaryIO) -> None:
             stream.write(piece)
 
 
-def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
-    _write_variables({matrix.key or "matrix": matrix.values for matrix in matrices}, stream)
+def write(tensors: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
+    _write_variables({tensor.key or "matrix": tensor.values for tensor in tensors}, stream)
     return []
 
 

@@ -15,8 +15,8 @@ from drcli.tensor import Tensor
 _BLOCK_ENTRIES = 2**17
 
 
-def write(matrices: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
-    values = convert.sole_matrix(matrices, "mtx").values
+def write(tensors: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
+    values = convert.sole_tensor(tensors, "mtx").values
     if isinstance(values, np.ndarray) and np.isnan(values).any():
         raise InputError("mtx cannot mark the cells that are missing; write h5, npy or csv")
     write_matrix(values, step, stream)

@@ -12,7 +12,7 @@ import numpy as np
 from drcli.arrays import Array, Coordinates, Values
 from drcli.errors import InputError
 from drcli.formats.cells.lists import own_columns
-from drcli.formats.convert import sole_matrix
+from drcli.formats.convert import sole_tensor
 from drcli.formats.document import Document, Replacement
 from drcli.formats.source import Source
 from drcli.formats.table import output
@@ -133,7 +133,7 @@ def _notes(tensor: Tensor, table: Table, edit: Edit) -> list[str]:
 
 
 def _write(format: str, tensors: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
-    tensor = sole_matrix(tensors, "a table")
+    tensor = sole_tensor(tensors, "a table")
     table, edit = _edited(tensor, step)
     return [*output.write_table(table, edit, format, stream), *_notes(tensor, table, edit)]
 

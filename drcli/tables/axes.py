@@ -134,7 +134,11 @@ class KeyLabels(Labels):
         self._keys = keys
 
     def _parts(self, rows: Array) -> list[list[str]]:
-        return [[key.levels[code] for code in key.codes[rows].tolist()] for key in self._keys]
+        parts = []
+        for key in self._keys:
+            levels = key.levels[:] if 16 * len(rows) > len(key.levels) else key.levels
+            parts.append([levels[code] for code in key.codes[rows].tolist()])
+        return parts
 
 
 class RowLabels(Labels):
@@ -215,7 +219,7 @@ def as_axes(keys: Sequence[Key]) -> list[Axis]:
                 axes[place] = replace(axis, keys=[*axis.keys, key])
                 break
             # The rows of subtotals often leave the narrower label blank.
-            if keys[place].filled is not None and _determines(axis, key, keys[place].filled):
+            if (filled := keys[place].filled) is not None and _determines(axis, key, filled):
                 axes[place] = Axis.of(sorted([*axis.keys, key], key=lambda own: own.column))
                 break
         else:

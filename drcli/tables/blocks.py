@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from drcli.arrays import Array
+from drcli.tables.axes import combined
 from drcli.tables.evidence import MARGIN_BITS, Equation, Sample, spread
 from drcli.tables.words import Naming
 
@@ -66,8 +67,7 @@ class Blocks:
             self.add_up()
 
     def _pending(self) -> Array:
-        listed = self._listed
-        return np.flatnonzero((self._namings[listed] >= Naming.LIKELY) & ~self._is_total[listed])
+        return np.flatnonzero(self._list((self._namings >= Naming.LIKELY) & ~self._is_total))
 
     def _take(self, blocks: Array) -> bool:
         """Accept the blocks in their order, unless they overlap."""
@@ -85,20 +85,20 @@ class Blocks:
 
     def _proven(self) -> Array:
         values, digest = self._list(self._sample.values), self._list(self._sample.digest)
-        sizes, places = np.abs(digest), np.flatnonzero(~self._list(self._is_total))
+        sizes, probes = np.abs(digest), [_Running(digest)]
         named = np.flatnonzero(self._list(self._namings))
-        # Single cells still add up where another is suppressed, or is an average.
-        cells = spread(values.shape[1], _PROBED_CELLS) if values.shape[1] > 1 else []
-        probes = [_Running(own) for own in (digest, *(values[:, cell] for cell in cells))]
-        if len(places) > 8 * _FIRST_LOOK:
+        if len(sizes) > 8 * _FIRST_LOOK and not len(named):
             largest = np.argpartition(sizes, -_FIRST_LOOK)[-_FIRST_LOOK:]
-            few = np.unique(np.r_[largest, named, spread(len(sizes), _FIRST_LOOK)])
-            first = self._tried(few, probes, named, sizes)
-            if not len(first):
-                return first
-        return self._tried(places, probes, named, sizes)
+            few = np.union1d(largest, spread(len(sizes), _FIRST_LOOK))
+            if not len(found := self._tried(few, probes, named, sizes)):
+                return found
+        # Single cells still add up where another is suppressed, or is an average.
+        if values.shape[1] > 1:
+            probes += [_Running(values[:, at]) for at in spread(values.shape[1], _PROBED_CELLS)]
+        return self._tried(np.arange(len(sizes)), probes, named, sizes)
 
     def _tried(self, places: Array, probes: list["_Running"], named: Array, sizes: Array) -> Array:
+        """The blocks that hold, of those that the probes propose for totals at `places`."""
         count, namings = len(sizes), self._list(self._namings)
         starts, ends = _between(self._pending(), places, count)
         blocks = [np.array([[at, 0, count] for at in {*named[:64].tolist(), int(sizes.argmax())}])]
@@ -108,9 +108,10 @@ class Blocks:
         tried = np.concatenate(blocks)
         tried = tried[(tried[:, 2] - tried[:, 1] > 1) & ~self._list(self._is_total)[tried[:, 0]]]
         tried = tried[~self._list(self._sample.blank)[tried[:, 0]].all(axis=1)]
+        tried = tried[np.unique(combined([*tried.T]), return_index=True)[1]]
         bits = self._weigh(tried)
-        tried, first = np.unique(tried[bits > -np.inf], axis=0, return_index=True)
-        bits, parts = bits[bits > -np.inf][first], tried[:, 2] - tried[:, 1] - 1
+        tried, bits = tried[bits > -np.inf], bits[bits > -np.inf]
+        parts = tried[:, 2] - tried[:, 1] - 1
         naming, is_all = namings[tried[:, 0]], parts == count - 1
         surplus = bits - np.log2(parts) - MARGIN_BITS
         good = (naming >= Naming.LIKELY) | ((naming == Naming.HINTED) & (surplus >= 0))
@@ -134,20 +135,18 @@ class Blocks:
             at, start, end = blocks[first : first + _BATCH].T
             totals, terms = self._listed[at], end - start - 1
             sums = running[end] - running[start] - values[at]
-            open_ = np.zeros(sums.shape, bool) if gaps is None else gaps[end] > gaps[start]
+            has_gap = np.zeros(sums.shape, bool) if gaps is None else gaps[end] > gaps[start]
+            own = np.flatnonzero(sample.may_hold(totals, sums, terms, has_gap))
             # Weighed as if no one part were large, and with that part only if worth the search.
-            hope = sample.bits(totals, sums, np.zeros(sums.shape), terms, open_)
-            least = np.where(self._namings[totals], -1e9, MARGIN_BITS)
-            own = np.flatnonzero(hope >= least)
-            rival = np.zeros((len(own), sums.shape[1]))
-            for row, block in enumerate(own.tolist()):
-                if terms[block] > 1:
-                    parts = np.abs(values[start[block] : end[block]])
-                    parts[at[block] - start[block]] = 0
-                    rival[row] = parts.max(axis=0)
-            if len(own):
-                weighed = sample.bits(totals[own], sums[own], rival, terms[own], open_[own])
-                bits[first + own] = weighed
+            rival = np.zeros(sums.shape)
+            hope = sample.bits(totals[own], sums[own], rival[own], terms[own], has_gap[own])
+            own = own[(hope >= MARGIN_BITS) | (self._namings[totals[own]] > 0)]
+            for block in own[terms[own] > 1].tolist():
+                parts = np.abs(values[start[block] : end[block]])
+                parts[at[block] - start[block]] = 0
+                rival[block] = parts.max(axis=0)
+            evidence = sums[own], rival[own], terms[own], has_gap[own]
+            bits[first + own] = sample.bits(totals[own], *evidence)
         return bits
 
     def _nearest(self, pending: Array) -> tuple[Array, Array]:

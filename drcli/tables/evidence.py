@@ -18,7 +18,7 @@ NOISE = 1e-12
 _MISS_BITS = 2
 _MAX_CELL_BITS = 24
 _MAX_DECIMALS = 6
-_SAMPLED_VALUES = 2**20
+_SAMPLED_VALUES = 2**19
 
 
 class Equation(NamedTuple):
@@ -48,7 +48,7 @@ def sampled_cells(positions: int) -> int:
     """How many cells of each position are enough to judge by."""
     if positions <= MAX_SEARCHED:
         return 2 * positions + 48
-    return min(max(_SAMPLED_VALUES // positions, 4), 32)
+    return min(max(_SAMPLED_VALUES // positions, 3), 16)
 
 
 def spread(count: int, most: int) -> Array:
@@ -75,15 +75,15 @@ def printed_unit(values: Array, axis: int | None = None) -> Array:
 
 def printing_error(terms: Array) -> Array:
     """How many last places a printed total may be from the sum of so many printed terms."""
-    return np.floor(np.minimum((terms + 1) / 2, 1.5 * np.sqrt(terms) + 0.5))
+    return np.asarray(np.floor(np.minimum((terms + 1) / 2, 1.5 * np.sqrt(terms) + 0.5)))
 
 
 class Sample:
     """Some cells of every position: `matrix` is positions × cells, with NaN for no number."""
 
-    def __init__(self, matrix: Array) -> None:
+    def __init__(self, matrix: Array, cells: int) -> None:
         self._matrix = matrix
-        chosen = spread(matrix.shape[1], sampled_cells(len(matrix)))
+        chosen = spread(matrix.shape[1], cells)
         values = matrix if len(chosen) == matrix.shape[1] else matrix[:, chosen]
         self.blank = np.isnan(values)
         self.values = np.where(self.blank, 0, values) if self.blank.any() else values
@@ -126,6 +126,13 @@ class Sample:
         """As an assignment has, in which (0.2, 0.3, 0.5) is no sum."""
         sums = self.values.sum(axis=0)
         return bool((self.unit < 1).any() and np.allclose(sums, np.rint(sums), rtol=0, atol=1e-5))
+
+    def may_hold(self, totals: Array, sums: Array, terms: Array, gaps: Array) -> Array:
+        """A quick first look, which nearly all wrong proposals fail."""
+        stated = self.values[totals]
+        allowed = self.unit * printing_error(terms)[:, None] + 1e3 * NOISE * np.abs(stated)
+        is_fine = (np.abs(stated - sums) <= allowed) | gaps | self.blank[totals]
+        return np.asarray(3 * is_fine.sum(axis=1) >= is_fine.shape[1])
 
     def bits(self, totals: Array, sums: Array, rival: Array, terms: Array, gaps: Array) -> Array:
         """The evidence that positions `totals` are `sums`, or -inf if most cells disagree.

@@ -50,7 +50,7 @@ class _Finder:
         self.values, self.is_ratio = table.numbers(self.numeric), ratio_columns(roles, self.numeric)
         self.is_heading = np.zeros(table.height, bool)  # a label alone heads a section
         if table.format and roles.labels and table.counts[self.numeric, Kind.BLANK].all():
-            self.is_heading = ~table.kinds(self.numeric).any(axis=1)
+            self.is_heading |= ~table.kinds(self.numeric).any(axis=1)
         self.rows = np.delete(
             np.arange(table.height), [*np.flatnonzero(self.is_heading), *roles.kept_rows]
         )

@@ -7,15 +7,16 @@ cells outnumber positions, the null space of the sample shows those of any lengt
 import math
 from collections.abc import Sequence
 from functools import cache
-from itertools import combinations, product
+from itertools import chain, combinations, product
 
 import numpy as np
 
 from drcli.arrays import Array
 from drcli.tables import words
 from drcli.tables.blocks import Blocks
-from drcli.tables.evidence import MARGIN_BITS, MAX_SEARCHED, Equation, Sample, spread
+from drcli.tables.evidence import MARGIN_BITS, MAX_SEARCHED, Equation, Sample, sampled_cells, spread
 
+_CELLS_FOR_BLOCKS = 64
 _MAX_SETS = 30_000
 _MAX_PROPOSALS = 1000
 
@@ -28,14 +29,13 @@ def find_equations(
     A position may be the total of several equations, of which the first defines it.
     """
     with np.errstate(all="ignore"):
-        sample = Sample(matrix)
+        cells = sampled_cells(len(matrix))
+        sample = Sample(matrix, min(cells, _CELLS_FOR_BLOCKS))
         blocks = Blocks(sample, namings, known)
         blocks.add_up()
         if 3 <= len(sample) <= MAX_SEARCHED:
-            found = [
-                *blocks.equations[len(known) :],
-                *_scattered(sample, namings, blocks.equations),
-            ]
+            found = blocks.equations[len(known) :]
+            found += _scattered(Sample(matrix, cells), namings, blocks.equations)
             totals = {equation.total for equation in (*known, *found)}
             found = [_as_difference(own, sample, namings, names, totals) for own in found]
             blocks = Blocks(sample, namings, [*known, *found])
@@ -135,7 +135,7 @@ def _as_equation(coefficients: Array, sample: Sample) -> Equation:
     """Solved for the term that stands alone on its side, or else for the largest."""
     terms = np.flatnonzero(coefficients)
     signs = coefficients[terms].astype(np.int8)
-    is_alone = np.array([np.count_nonzero(signs == sign) == 1 for sign in signs])
+    is_alone = np.bincount(signs > 0)[(signs > 0).astype(int)] == 1
     at = is_alone.argmax() if is_alone.any() else np.abs(sample.values[terms]).sum(1).argmax()
     return Equation(int(terms[at]), np.delete(terms, at), np.delete(signs, at) * -signs[at])
 
@@ -163,7 +163,9 @@ def _signed_sets(count: int) -> tuple[Array, Array]:
         sizes.append(size)
     members, signs = [], []
     for size in sizes:
-        sets = np.array([*combinations(range(count), size)], np.int16)
+        sets = np.fromiter(chain.from_iterable(combinations(range(count), size)), np.int16).reshape(
+            -1, size
+        )
         choices = np.array([(1, *rest) for rest in product((1, -1), repeat=size - 1)], np.int8)
         padding = ((0, 0), (0, sizes[-1] - size))
         members.append(np.pad(np.repeat(sets, len(choices), axis=0), padding))
@@ -200,7 +202,7 @@ def _null_space(values: Array, sample: Sample) -> Array:
         return found[0]
     order = np.argsort(norms, kind="stable")
     rests = np.empty(count)
-    rests[order] = np.abs(np.linalg.qr(values[order].T, "r").diagonal())
+    rests[order] = np.abs(np.diagonal(np.linalg.qr(values[order].T, "r")))
     printing = np.minimum(float(np.median(sample.unit)) * 2 * math.sqrt(cells), 0.02 * norms)
     for follows in (rests <= 1e-9 * norms, rests <= printing):
         if follows.any():

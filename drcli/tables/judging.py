@@ -165,7 +165,7 @@ class _Judge:
 
     def _judge_numbers(self, column: int) -> Role | Doubt:
         table, name, values = self._table, self._names[column], self._values(column)
-        beside = int(self._used[min(np.searchsorted(self._used, column) + 1, len(self._used) - 1)])
+        beside = int(next(iter(self._used[self._used > column]), column))
         if self._is_label[column] or self._is_paired(column, beside):
             return self._judge_named(column, values, beside)
         if table.counts[column, Kind.CODE]:

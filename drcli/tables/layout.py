@@ -25,7 +25,7 @@ from drcli.tables.axes import RowLabels, block
 from drcli.tables.evidence import NOISE
 from drcli.tables.ratios import Shares
 from drcli.tables.relations import Relations
-from drcli.tables.roles import Role, Roles
+from drcli.tables.roles import SAMPLED_ROWS, Role, Roles
 from drcli.tensor import Tensor
 
 _VERIFIED_AT_ONCE = 2**16
@@ -89,7 +89,7 @@ class Layout:
         """A long table has no entry for a row without a number."""
         is_long = isinstance(self.shape, LongShape)
         rows = ~np.isnan(self.stated).all(axis=1) if is_long else np.ones(len(self.rows), bool)
-        return rows, np.ones(len(self.columns), bool)
+        return np.asarray(rows), np.ones(len(self.columns), bool)
 
     @cached_property
     def without_remainders(self) -> Arrangement:
@@ -166,6 +166,7 @@ class Layout:
             new, where = whole, ~np.isnan(whole)
             if shares and self.shares.of_rows:  # a column has one ColumnChange
                 own = shares.pop()
+                assert own.where is not None
                 new, where = np.where(own.where, own.values, new), where | own.where
         change = ColumnChange(self.columns, new, decimals_of(self.selection.step), where)
         rows, columns = self.written(only=only, converts=converts)
@@ -179,7 +180,7 @@ class Layout:
         if not only:
             is_whole = np.ones(len(self.columns), bool)
             if self.copied_parts is not None:
-                is_whole = ~self.copied_parts.any(axis=0)
+                is_whole &= ~self.copied_parts.any(axis=0)
             return None, np.unique(np.r_[columns, self.columns[is_whole], self.shares.columns])
         rows = np.union1d(
             self.rows[self.arithmetic.down.is_shown], np.array(self.roles.kept_rows, int)
@@ -248,10 +249,10 @@ class Layout:
         if shares := self._positions(self.shares.rows, self.shares.columns):
             notes.append(f"recomputed from the rounded numbers: {shares}")
         for axis in self.shape.axes if isinstance(self.shape, LongShape) else ():
-            notes += near_matches(axis.labels)
+            notes += near_matches(axis.labels) if axis.count <= SAMPLED_ROWS // 4 else []
         if table.counts[self.columns, : Kind.TEXT].any():
             leaves = np.flatnonzero(down.heights == 0), np.flatnonzero(across.heights == 0)
-            if blanks := np.count_nonzero(np.isnan(block(self.stated, *leaves))):
+            if blanks := int(np.isnan(block(self.stated, *leaves)).sum()):
                 notes.append(
                     f"{counted(blanks, 'cell')} without a number, left so and counted as 0"
                 )

@@ -85,7 +85,10 @@ def column_shares(
     table, selection, is_ratio = roles.table, roles.selection, ratio_columns(roles, numeric)
     names, few = [table.names[column] for column in numeric.tolist()], values[:256]
     is_open = roles.of[numeric] == (Role.DATA if selection.columns is None else Role.OTHER)
-    is_whole, largest = ~(few % 1 > 0).any(axis=0), np.nan_to_num(np.abs(few)).max(axis=0)
+    is_whole, largest = (
+        np.count_nonzero(few % 1 > 0, axis=0) == 0,
+        np.nan_to_num(np.abs(few)).max(axis=0),
+    )
     is_average = words.which(words.names_average, names)
     is_difference = words.which(words.names_difference, names)
     is_named = is_ratio | is_average | is_difference
@@ -96,7 +99,9 @@ def column_shares(
         return []
     is_solid = ~is_named & (is_whole | ~is_whole[~is_named].any())
     # It takes a pass over a long table to look at other rows, so something must suggest it.
-    is_worth = len(rows) <= SAMPLED_ROWS or is_named.any() or (few[:, suspects].sum(0) < 10).any()
+    is_worth = (
+        len(rows) <= SAMPLED_ROWS or is_named.any() or (abs(few[:, suspects]).sum(0) < 10).any()
+    )
     maps = row_maps(down, axes) if is_worth else ((), ())
     finder = ShareFinder(values, np.flatnonzero(~is_ratio), np.flatnonzero(is_solid), maps)
     decimals = table.take(rows[finder.rows]).decimals(numeric[suspects])
@@ -130,7 +135,7 @@ def row_shares(roles: Roles, rows: Array, columns: Array) -> tuple[list[Share], 
     if is_named.all() or not is_named.any():
         return [], []
     values, counts = table.numbers(columns), rows[~is_named]
-    is_fractional = (values % 1 > 0).any(axis=1)
+    is_fractional = np.count_nonzero(values % 1 > 0, axis=1) > 0
     is_rate = is_percent | (is_fractional[rows] & ~is_fractional[counts].any())
     equations = across_columns(table, columns, values[counts], TotalNames(table, None))
     maps = row_maps(Relations.of(len(columns), equations), [])

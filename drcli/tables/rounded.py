@@ -65,7 +65,7 @@ def read_tensor(layout: Layout, values: Values) -> Rounded:
         data = matrix[old.coords] if isinstance(old, Coordinates) else matrix
     new = np.full(layout.stated.shape, np.nan)
     new[np.ix_(shown.rows, shown.columns)] = np.reshape(data, (len(shown.rows), -1))
-    sides = zip(new.shape, (shown.rows, shown.columns), strict=True)
+    sides = (len(layout.rows), shown.rows), (len(layout.columns), shown.columns)
     return _read(layout, new, [np.isin(np.arange(count), own) for count, own in sides])
 
 
@@ -90,7 +90,7 @@ def _read(layout: Layout, new: Array, present: Sequence[Array]) -> Rounded:
 
     def report(is_wrong: Array, text: str, *numbers: Array) -> None:
         nonlocal count
-        count += np.count_nonzero(is_wrong)
+        count += int(is_wrong.sum())
         for row, column in np.argwhere(is_wrong)[:_SHOWN].tolist():
             figures = (f"{own[row, column]:.15g}" for own in numbers)
             faults.append(f"{layout.place(row, column)} {text.format(*figures)}")

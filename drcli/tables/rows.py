@@ -66,13 +66,18 @@ class Rows:
         is_list = self._is_single and len(self.keys) > 2 and len(self.axes) == 1
         return self.axes[0] if is_list else None
 
+    def _tells_apart(self, column: int) -> bool:
+        """Judged by the first rows."""
+        starts = self._rows[:256], self._rows[: SAMPLED_ROWS // 4]
+        return all(len(set(self._table.texts(column, few))) == len(few) for few in starts)
+
     def _labels(self) -> RowLabels:
         """By the first column that tells the rows apart, or else by all before the data."""
         table, columns = self._table, self._roles.labels
         if len(columns) > 1 and self._roles.index is None:
-            columns, few = self._leading or columns, self._rows[:SAMPLED_ROWS]
+            columns = self._leading or columns
             for column in sorted(columns, key=lambda column: not table.names[column]):
-                if len(set(table.texts(column, few))) == len(few):
+                if self._tells_apart(column):
                     return RowLabels(table, [column], self._rows)
         return RowLabels(table, columns, self._rows)
 
@@ -81,11 +86,10 @@ class Rows:
         table, columns, rows = self._table, self._roles.labels, self._rows
         if self._roles.index is None and len(self._leading) > self._is_single:
             columns = self._leading
-        if len(rows) > SAMPLED_ROWS and (len(columns) == 1 or not self._is_single):
-            # A large matrix's own row labels are not worth reading.
-            few = rows[: SAMPLED_ROWS // 4]
-            if any(len(set(table.texts(column, few))) == len(few) for column in columns):
-                return []
+        # A large matrix's own row labels are not worth reading.
+        may_be_long = self._is_single and len(columns) > 1
+        if len(rows) > SAMPLED_ROWS and not may_be_long and any(map(self._tells_apart, columns)):
+            return []
         keys = read_keys(table, columns, rows if len(rows) < table.height else None)
         # pandas numbers the rows under an empty corner.
         if len(keys) > 2 and table.headings and not table.names[columns[0]]:

@@ -67,11 +67,11 @@ class Share(NamedTuple):
 
 
 def _previous(values: Array) -> Array:
-    return np.r_[np.nan, values[:-1]]
+    return np.append(np.nan, values[:-1])
 
 
 def _next(values: Array) -> Array:
-    return np.r_[values[1:], np.nan]
+    return np.append(values[1:], np.nan)
 
 
 def _pooled(groups: Array, counted: Array, values: Array) -> Array:

@@ -4,18 +4,18 @@ Each pass finds the innermost blocks and takes their parts off the list, so the 
 subtotals side by side. A pass costs one sort of the positions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from drcli.arrays import Array
 from drcli.tables.axes import combined
-from drcli.tables.evidence import MARGIN_BITS, Equation, Sample, spread
+from drcli.tables.evidence import MARGIN_BITS, Equation, Sample, peaks, spread
 from drcli.tables.words import Naming
 
 MAX_DEPTH = 32
 _PROBED_CELLS = 3
-_FIRST_LOOK = 1024  # in a long list, so many of the largest positions are tried before all are
+_FIRST_LOOK = 1024  # in a long list, so many peaks are tried before all positions are
 _BATCH = 2**15
 # As shares of a total: what it may hold beyond its listed parts, and how far it may be off either
 # way. Beyond those it takes a name that can be nothing else, such as Total.
@@ -88,8 +88,7 @@ class Blocks:
         sizes, probes = np.abs(digest), [_Running(digest)]
         named = np.flatnonzero(self._list(self._namings))
         if len(sizes) > 8 * _FIRST_LOOK and not len(named):
-            largest = np.argpartition(sizes, -_FIRST_LOOK)[-_FIRST_LOOK:]
-            few = np.union1d(largest, spread(len(sizes), _FIRST_LOOK))
+            few = np.union1d(peaks(sizes, _FIRST_LOOK), spread(len(sizes), _FIRST_LOOK))
             if not len(found := self._tried(few, probes, named, sizes)):
                 return found
         # Single cells still add up where another is suppressed, or is an average.
@@ -100,8 +99,11 @@ class Blocks:
     def _tried(self, places: Array, probes: list["_Running"], named: Array, sizes: Array) -> Array:
         """The blocks that hold, of those that the probes propose for totals at `places`."""
         count, namings = len(sizes), self._list(self._namings)
-        starts, ends = _between(self._pending(), places, count)
-        blocks = [np.array([[at, 0, count] for at in {*named[:64].tolist(), int(sizes.argmax())}])]
+        pending = self._pending()
+        starts, ends = _between(pending, places, count)
+        # A total of all the others may stand anywhere, once no subtotal among them is pending.
+        grand = pending if len(pending) else np.union1d(named[:64], sizes.argmax())
+        blocks = [np.array([[at, 0, count] for at in grand.tolist()])] if len(pending) < 2 else []
         for probe in probes:
             blocks.append(np.c_[places, np.maximum(probe.start(places), starts), places + 1])
             blocks.append(np.c_[places, places, np.minimum(probe.end(places), ends)])
@@ -130,12 +132,15 @@ class Blocks:
     def _weigh(self, blocks: Array) -> Array:
         sample, bits = self._sample, np.full(len(blocks), -np.inf)
         values, blank = self._list(sample.values), self._list(sample.blank)
-        running, gaps = _cumulative(values), _cumulative(blank) if blank.any() else None
+        add_values, add_blanks = (
+            _adder(values, blocks),
+            _adder(blank, blocks) if blank.any() else None,
+        )
         for first in range(0, len(blocks), _BATCH):
             at, start, end = blocks[first : first + _BATCH].T
             totals, terms = self._listed[at], end - start - 1
-            sums = running[end] - running[start] - values[at]
-            has_gap = np.zeros(sums.shape, bool) if gaps is None else gaps[end] > gaps[start]
+            sums = add_values(start, end) - values[at]
+            has_gap = add_blanks(start, end) > 0 if add_blanks else np.zeros(sums.shape, bool)
             own = np.flatnonzero(sample.may_hold(totals, sums, terms, has_gap))
             # Weighed as if no one part were large, and with that part only if worth the search.
             rival = np.zeros(sums.shape)
@@ -165,6 +170,8 @@ class Blocks:
         # The root favours a block that is exact in some cells.
         misses = (np.sqrt(shares).sum(axis=2) / np.maximum((stated != 0).sum(axis=1), 1)) ** 2
         misses[ends - starts < 2] = np.inf
+        misses[2:, self._list(self._is_gone)[pending]] = np.inf  # or it might hold its own total
+        misses[-1] += _LARGEST_ERROR / 2 if len(pending) > 1 else 0  # subtotals go first
         best = misses.argmin(axis=0), np.arange(len(pending))
         blocks, misses = np.c_[pending, starts[best], ends[best]], misses[best]
         order = np.argsort(misses, kind="stable")[: np.isfinite(misses).sum()]
@@ -199,6 +206,13 @@ def _cumulative(values: Array) -> Array:
     sums = np.zeros((len(values) + 1, *values.shape[1:]))
     np.cumsum(values, axis=0, out=sums[1:])
     return sums
+
+
+def _adder(values: Array, blocks: Array) -> Callable[[Array, Array], Array]:
+    """Sums from starts to ends. Only the places where a block starts or ends need a running sum."""
+    edges = np.union1d(blocks[:, 1:], [0, len(values)])
+    running = _cumulative(np.add.reduceat(values, edges[:-1], dtype=np.float64))
+    return lambda start, end: running[edges.searchsorted(end)] - running[edges.searchsorted(start)]
 
 
 def _between(fences: Array, places: Array, count: int) -> tuple[Array, Array]:

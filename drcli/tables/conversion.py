@@ -78,7 +78,7 @@ def as_tensor(table: Table, original: Tensor, skipped: int = 0) -> Tensor:
     is_worded = bool(table.kinds(columns[-1:])[0, 0] == Kind.TEXT)
     fits = len(columns) - width in (0, 1) and axes == 2
     if not table.headings and (is_worded or (fits and table.height == height + 1)):
-        names = [table.text(0, column) for column in columns.tolist()]
+        names = table.row_texts(0)[skipped:]
         table = table.take(np.arange(1, table.height))
     if isinstance(original, LongTensor):
         if len(columns) != len(original.shape) + 1:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from drcli.arrays import Array
+from drcli.table import as_slice
 
 MARGIN_BITS = 5  # beyond what the number of tries explains
 MAX_SEARCHED = 400  # positions, for sums whose parts do not lie together
@@ -61,6 +62,14 @@ def spread(count: int, most: int) -> Array:
     return np.unique(np.r_[0, (edges + shifts).astype(np.int64)[1:]])
 
 
+def peaks(sizes: Array, count: int) -> Array:
+    """Where each of about `count` stretches has its largest size, as a subtotal would."""
+    length = max(len(sizes) // count, 1)
+    starts = np.arange(0, len(sizes) - length + 1, length)
+    found = starts + sizes[: len(starts) * length].reshape(-1, length).argmax(axis=1)
+    return np.append(found, np.arange(len(starts) * length, len(sizes))[-count:])
+
+
 def printed_unit(values: Array, axis: int | None = None) -> Array:
     """The last decimal place in use along `axis`: 1, 0.1 and so on, or tiny for raw floats."""
     unit = np.full(values.any(axis).shape, NOISE)
@@ -82,9 +91,10 @@ class Sample:
     """Some cells of every position: `matrix` is positions × cells, with NaN for no number."""
 
     def __init__(self, matrix: Array, cells: int) -> None:
-        self._matrix = matrix
         chosen = spread(matrix.shape[1], cells)
-        values = matrix if len(chosen) == matrix.shape[1] else matrix[:, chosen]
+        if len(matrix) > _SAMPLED_VALUES // 4:
+            chosen = np.arange(len(chosen))  # which needs no copy
+        values = matrix[:, as_slice(chosen)]
         self.blank = np.isnan(values)
         self.values = np.where(self.blank, 0, values) if self.blank.any() else values
 
@@ -93,12 +103,9 @@ class Sample:
 
     @cached_property
     def digest(self) -> Array:
-        """A weighted sum of all of each position's cells, which adds up wherever they all do."""
-        weights = np.random.default_rng(0).uniform(1, 2, self._matrix.shape[1])
-        digest = np.einsum("ij,j->i", self._matrix, weights)
-        if len(gaps := np.flatnonzero(np.isnan(digest))):
-            digest[gaps] = np.einsum("ij,j->i", np.nan_to_num(self._matrix[gaps]), weights)
-        return np.asarray(digest)
+        """A weighted sum of each position's cells, which adds up wherever they all do."""
+        weights = np.random.default_rng(0).uniform(1, 2, self.values.shape[1])
+        return np.asarray(np.einsum("ij,j->i", self.values, weights))
 
     @cached_property
     def _few(self) -> Array:

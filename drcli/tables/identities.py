@@ -35,7 +35,7 @@ def find_equations(
         blocks.add_up()
         if 3 <= len(sample) <= MAX_SEARCHED:
             found = blocks.equations[len(known) :]
-            found += _scattered(Sample(matrix, cells), namings, blocks.equations)
+            found += _scattered(_telling_sample(matrix, cells), namings, blocks.equations)
             totals = {equation.total for equation in (*known, *found)}
             found = [_as_difference(own, sample, namings, names, totals) for own in found]
             blocks = Blocks(sample, namings, [*known, *found])
@@ -95,17 +95,29 @@ def _as_difference(
     return equation.solved_for(chosen[0])
 
 
+def _telling_sample(matrix: Array, cells: int) -> Sample:
+    """It has some numbers of every position, even of a party that stood in one district."""
+    chosen = [spread(matrix.shape[1], cells)]
+    for position in np.flatnonzero((np.abs(matrix[:, chosen[0]]) > 0).sum(axis=1) < cells // 8):
+        own = np.flatnonzero(np.abs(matrix[position]) > 0)
+        chosen.append(own[spread(len(own), 4)])
+    values = matrix[:, np.unique(np.concatenate(chosen))]
+    return Sample(values, values.shape[1])
+
+
 def _scattered(sample: Sample, namings: Array, known: Sequence[Equation]) -> list[Equation]:
     """The shortest identities that do not follow from each other or from those `known`."""
+    # A blank may stand for 0 or for a suppressed number, which would spoil its cell.
     complete = ~sample.blank[~sample.blank.all(axis=1)].any(axis=0)
-    values = sample.values[:, complete] if complete.sum() >= 3 else sample.values
     # Equal positions are no identity, and neither are empty ones.
-    distinct = np.sort(np.unique(values, axis=0, return_index=True)[1])
-    distinct = distinct[values[distinct].any(axis=1)]
+    distinct = np.sort(np.unique(sample.values, axis=0, return_index=True)[1])
+    distinct = distinct[sample.values[distinct].any(axis=1)]
     if len(distinct) < 3:
         return []
+    views = [sample.values[distinct]]
+    views += [views[0][:, complete]] if 2 <= complete.sum() < len(complete) else []
     found = np.concatenate(
-        [_equal_digests(values[distinct]), _null_space(values[distinct], sample)]
+        [own for view in views for own in (_equal_digests(view), _null_space(view, sample))]
     )
     lengths = np.count_nonzero(found, axis=1)
     found = found[(lengths >= 3) & (np.abs(found).max(axis=1, initial=0) == 1)]
@@ -114,21 +126,32 @@ def _scattered(sample: Sample, namings: Array, known: Sequence[Equation]) -> lis
     order = np.lexsort((-np.abs(found.sum(axis=1)), np.count_nonzero(found, axis=1)))
     proposals = np.zeros((min(len(found), _MAX_PROPOSALS), len(sample)))
     proposals[:, distinct] = found[order[:_MAX_PROPOSALS]]
-    new = proposals.copy()
-    if len(proposals) and known:
-        spanned = np.zeros((len(known), len(sample)))
-        for row, (total, parts, signs) in zip(spanned, known, strict=True):
-            row[parts], row[total] = signs, -1
-        new -= new @ np.linalg.pinv(spanned, 1e-9) @ spanned
+    spanned = np.zeros((len(known) if len(proposals) else 0, len(sample)))
+    for row, (total, parts, signs) in zip(spanned, known, strict=False):
+        row[parts], row[total] = signs, -1
+    new = proposals - proposals @ np.linalg.pinv(spanned, 1e-9) @ spanned
     equations = []
     for number, proposal in enumerate(proposals):
         if (length := np.linalg.norm(new[number])) > 1e-6:
-            equation = _as_equation(proposal, sample)
+            shortest = _shortened(proposal, spanned)
+            equation = _as_equation(shortest, sample)
             if _is_proven(equation, sample, bool(namings[equation.total]), len(distinct)):
                 equations.append(equation)
-                direction = new[number] / length
+                spanned, direction = np.vstack([spanned, shortest]), new[number] / length
                 new -= np.outer(new @ direction, direction)
     return equations
+
+
+def _shortened(identity: Array, others: Array) -> Array:
+    """Without the other identities that it holds, down to three terms."""
+    while len(others):
+        forms = np.concatenate([identity + others, identity - others])
+        lengths = np.abs(forms).sum(axis=1)
+        lengths[(np.abs(forms).max(axis=1) > 1) | (lengths < 3)] = np.inf
+        if lengths.min() >= np.abs(identity).sum():
+            break
+        identity = forms[lengths.argmin()]
+    return identity
 
 
 def _as_equation(coefficients: Array, sample: Sample) -> Equation:
@@ -144,7 +167,7 @@ def _is_proven(equation: Equation, sample: Sample, is_named: bool, positions: in
     total, parts, signs = equation
     terms = sample.values[parts]
     rival = np.abs(terms[signs > 0]).max(axis=0, initial=0)
-    gaps = sample.blank[parts].any(axis=0)
+    gaps = np.asarray(sample.blank[parts].any(axis=0))
     evidence = [(signs @ terms)[None], rival[None], np.array([len(parts)]), gaps[None]]
     tries = math.log2(math.comb(positions - 1, len(parts)))
     tries += 0 if is_named else math.log2(positions)

@@ -192,7 +192,7 @@ class _Judge:
             or _is_rising(values, 2 if is_needed and not self._labels else 7)
             or _is_patterned(values, 4 if is_needed else 12)
             or (words.names_code_surely(name) and _are_serials(values))
-            or (is_needed and self._is_paired(column, beside))
+            or ((is_needed or words.names_far_end(name)) and self._is_paired(column, beside))
             or (is_needed and _repeats(values) and self._tells_apart(column))
             or (is_leading and self._precedes_text(column))
         )

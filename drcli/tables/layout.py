@@ -69,6 +69,8 @@ class Layout:
 
     @cached_property
     def exact_cells(self) -> Array:
+        if not self.arithmetic and not self.table.counts[self.columns, : Kind.TEXT].any():
+            return self.stated
         return self.arithmetic.cells(self.stated)
 
     @cached_property

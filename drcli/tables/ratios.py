@@ -93,7 +93,7 @@ def column_shares(
     is_difference = words.which(words.names_difference, names)
     is_named = is_ratio | is_average | is_difference
     is_unnamed = is_open & ~is_named & (~is_whole | ((largest <= 100) & (largest.max() > 100)))
-    is_unnamed &= np.count_nonzero(is_unnamed) <= _MAX_UNNAMED
+    is_unnamed &= np.count_nonzero(is_unnamed) <= _MAX_UNNAMED // (1 if is_whole.any() else 2)
     suspects = np.flatnonzero(is_unnamed | (is_open & is_named))
     if not len(suspects) or len(numeric) < 2:
         return []

@@ -68,7 +68,7 @@ class Rows:
 
     def _tells_apart(self, column: int) -> bool:
         """Judged by the first rows."""
-        starts = self._rows[:256], self._rows[: SAMPLED_ROWS // 4]
+        starts = self._rows[:64], self._rows[:2048]
         return all(len(set(self._table.texts(column, few))) == len(few) for few in starts)
 
     def _labels(self) -> RowLabels:

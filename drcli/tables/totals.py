@@ -18,7 +18,7 @@ from drcli.tables.axes import (
     combined,
     count_distinct,
 )
-from drcli.tables.evidence import Equation, sampled_cells, spread
+from drcli.tables.evidence import Equation, peaks, sampled_cells, spread
 from drcli.tables.identities import find_equations
 from drcli.tables.relations import equation_matrix
 from drcli.tables.words import Naming
@@ -41,8 +41,7 @@ class TotalNames:
         """The Naming of each label. A total is first, last, or among the largest by `sizes`."""
         count = len(labels)
         if count > _ALL_READ and not self._given:
-            largest = np.argpartition(np.nan_to_num(np.abs(sizes)), -500)[-500:]
-            few = labels.cells(np.r_[:500, count - 500 : count, largest])
+            few = labels.cells(np.r_[:50, count - 50 : count, peaks(np.fmax(sizes, -np.inf), 200)])
             if not any(words.namings(texts).any() for texts in few):
                 return np.zeros(count, np.int8)
         namings = np.zeros(count, np.int8)

@@ -37,6 +37,7 @@ END_WORDS = _set(
     household gene cell sample subject participant patient respondent unit product customer
     von nach no number #"""
 )
+_FAR_ENDS = _set("to target dst destination dest d col column j v node2 nach reviewer")
 _QUALIFIERS = (
     LABEL_WORDS
     | END_WORDS
@@ -147,6 +148,11 @@ def names_end(name: str) -> bool:
     return len(parts) == 1 and parts[0] in END_WORDS
 
 
+def names_far_end(name: str) -> bool:
+    """Beside the other end's name, these can be nothing that is counted."""
+    return not _FAR_ENDS.isdisjoint(words(name)[:1])
+
+
 def names_lines(name: str) -> bool:
     """Whether this could head a column of labels."""
     crosses = bool(re.fullmatch(r"[^\W\d]+\s*[/\\]\s*[^\W\d]+", name)) and name.lower() != "n/a"
@@ -196,9 +202,10 @@ def namings(names: Sequence[str]) -> Array:
 
 def which(test: Callable[[str], bool], names: Sequence[str]) -> Array:
     """`test` of every name. A numbered series, however long, takes one."""
-    series = re.sub(r"\d+", "1", "\0".join(name.replace("\0", "") for name in names)).split("\0")
+    series = re.sub(r"\d+", "1", "\0".join(names)).split("\0")
+    series = series if len(series) == len(names) else list(names)
     verdicts = {name: test(name) for name in set(series)}
-    return np.array([verdicts[name] for name in series[: len(names)]], bool)
+    return np.array([verdicts[name] for name in series], bool)
 
 
 def are_alike(first: str, second: str) -> bool:

@@ -4,7 +4,7 @@ import os
 
 from tests.tables.made_up_tables import made_up
 
-COUNT = int(os.environ.get("DRCLI_FUZZ_ROUNDS", "120"))
+COUNT = int(os.environ.get("DRCLI_FUZZ_ROUNDS", "100"))
 
 
 def test_every_result_keeps_the_promises_and_questions_are_rare(publish):

@@ -263,3 +263,12 @@ def test_missing_cells_of_a_data_array_stay_missing(draws):
     assert (rounded.isnull() == x.isnull()).all() and drcli.check(x, rounded).ok
     assert abs(rounded.sum(x.dims) - x.sum()).max() < 1
     assert not drcli.check(x, rounded.fillna(1)).ok
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+def test_columns_that_are_counted_by_keep_their_types(kind):
+    people = kind(pd.DataFrame({"day": DAYS[[1, 0, 1]], "dose": [1.5, 0.5, 0.5]}))
+    counts = drcli.round(people, count_by="day,dose", draws=2)
+    assert list(counts["day"]) == list(DAYS.repeat(2)) * 2
+    assert list(counts["dose"]) == [0.5, 1.5] * 4 and list(counts["count"]) == [1, 0, 1, 1] * 2
+    assert drcli.check(people, counts, count_by="day,dose").ok

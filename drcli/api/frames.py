@@ -26,7 +26,8 @@ from drcli.tensor import Tensor
 
 class FrameData(ArrayData):
     def __init__(self, frame: Any, selection: Selection) -> None:
-        self._frame, self._selection, table = frame, selection, as_table(frame)
+        self._frame, self._selection = frame, selection
+        self._table = table = as_table(frame)
         self._layout = None if selection.count_by else find_layout(table, selection)
         self._linked: LinkedTables | None = None
         super().__init__(self._layout.tensor if self._layout else tabulate(table, selection))
@@ -38,7 +39,7 @@ class FrameData(ArrayData):
             self._linked = LinkedTables(tensor, families, selection.step, self._layout)
 
     def restore(self, values: Values) -> Any:
-        return as_frame(*self._edited(values), like=self._frame)
+        return self._with_own_types(as_frame(*self._edited(values), like=self._frame))
 
     def restore_draws(self, draws: Array | Sequence[Values], first: int) -> Any:
         frames = []
@@ -46,7 +47,27 @@ class FrameData(ArrayData):
             table, edit = self._edited(values)
             column = Numbers([DRAW_AXIS], np.full((table.height, 1), number))
             frames.append(as_frame(table, replace(edit, before=[column]), like=self._frame))
-        return sys.modules[type(frames[0]).__module__.partition(".")[0]].concat(frames)
+        library = sys.modules[type(frames[0]).__module__.partition(".")[0]]
+        return self._with_own_types(library.concat(frames))
+
+    def _with_own_types(self, result: Any) -> Any:
+        """Columns that were counted by hold their dates or categories again, and not as text."""
+        if not self._selection.count_by or self._selection.with_totals:
+            return result
+        source = self._frame.to_frame() if len(self._frame.shape) == 1 else self._frame
+        positions = np.indices(self.tensor.shape, np.int32)
+        for axis, column in enumerate(self._table.select(self._selection.count_by)):
+            name, (codes, levels) = self._table.names[column], self._table.coded(column)
+            if list(source.columns).count(name) != 1 or name not in result.columns:
+                continue
+            firsts = dict(zip(levels, np.unique(codes, return_index=True)[1], strict=True))
+            by_position = np.array([firsts[label] for label in self.tensor.labels[axis] or ()])
+            rows = np.resize(by_position[positions[axis]], len(result))  # again for each draw
+            if hasattr(source, "index"):
+                result[name] = source[name].array[rows]
+            else:
+                result = result.with_columns(source[name].gather(rows))
+        return result
 
     def _edited(self, values: Values) -> tuple[Table, Edit]:
         if self._linked:

@@ -39,7 +39,7 @@ ENTRY_TYPES = {
 }
 _PLAIN_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 # Work that ends long before a person could press Ctrl-C, in dense entries.
-_BRIEF_WORK = 2**23
+BRIEF_WORK = 2**23
 _SPARSE_ENTRY_WORK = 32
 _INPUT, _SURVEY, _HANDLE, _REQUEST, _OUTCOME = map(
     ffi.typeof, ("dr_input *", "dr_survey *", "dr_problem **", "dr_request *", "dr_outcome *")
@@ -101,7 +101,9 @@ def _step_struct(numerator: int, denominator: int) -> Any:
     return ffi.new("dr_step *", describe_step(numerator, denominator))
 
 
-def round_small(x: Array, step: Fraction, tolerance: float, seed: int) -> Array | None:
+def round_small(
+    x: Array, step: Fraction, tolerance: float, seed: int, threads: int
+) -> Array | None:
     """What a SurveyedMatrix gives with the default type, or None if it takes one to tell."""
     numerator, denominator = step.as_integer_ratio()
     if x.dtype not in _PLAIN_FLOATS or numerator >= 2**31:
@@ -109,9 +111,8 @@ def round_small(x: Array, step: Fraction, tolerance: float, seed: int) -> Array 
     rounded = np.empty(x.shape, np.int32 if denominator == 1 else np.float64)
     values = (ffi.from_buffer(np.ascontiguousarray(x)), x.itemsize == 8, *x.shape)
     options = (_step_struct(numerator, denominator), tolerance, seed, ffi.from_buffer(rounded))
-    return (
-        rounded if lib.dr_round_small(ISA_NAMES.index(current_isa()), *values, *options) else None
-    )
+    isa = ISA_NAMES.index(current_isa())
+    return rounded if lib.dr_round_small(isa, threads, *values, *options) else None
 
 
 def find_entries(lines: tuple[Array, Array], some: tuple[Array, Array]) -> Array | None:
@@ -149,7 +150,7 @@ class SurveyedMatrix:
         options = (exact_step, tolerance, plan or (), _describe_groups(groups) if groups else ())
         given = ffi.new(_INPUT, (describe_array(values), rows, cols, *shape, *options))
         self.survey = ffi.new(_SURVEY)
-        brief = self._work < _BRIEF_WORK
+        brief = self._work < BRIEF_WORK
         arguments = (given, handle, self.survey)
         run(lib.dr_problem_survey, *arguments, threads=threads, brief=brief, progress=progress)
 
@@ -170,18 +171,18 @@ class SurveyedMatrix:
         key: tuple[int, int, int],
         progress: Progress | None = None,
         given: Array | None = None,
+        measures: bool = False,
     ) -> Any:
         """Fill `output`, draws × the values' shape. `key` is the seed, stream and first draw."""
         draws = len(output)
         ups, first = pointer(given, "uint8_t"), describe_array(output[0])
-        request = ffi.new(
-            _REQUEST, (METHOD_CODES[method], *key, draws, ups, first, output.strides[0], *limits)
-        )
+        place = (first, output.strides[0], *limits)
+        request = ffi.new(_REQUEST, (METHOD_CODES[method], *key, draws, ups, *place, measures))
         outcome = ffi.new(_OUTCOME)
         work = (
             self._work * draws * (_SPARSE_ENTRY_WORK if self._groups or method == "closest" else 1)
         )
-        brief = work < _BRIEF_WORK
+        brief = work < BRIEF_WORK
         arguments = (self._handle[0], request, outcome)
         run(lib.dr_problem_round, *arguments, threads=self.threads, brief=brief, progress=progress)
         return outcome
@@ -189,7 +190,7 @@ class SurveyedMatrix:
     def edges(self) -> Array:
         """The floating entries of a sparse problem, and the slack that makes every sum whole."""
         edges, count = ffi.new("dr_edge **"), ffi.new("int64_t *")
-        brief = self._work < _BRIEF_WORK
+        brief = self._work < BRIEF_WORK
         run(lib.dr_problem_edges, self._handle[0], edges, count, threads=1, brief=brief)
         return np.frombuffer(ffi.buffer(edges[0], count[0] * EDGE.itemsize), EDGE).copy()
 
@@ -198,7 +199,7 @@ class SurveyedMatrix:
         output = {"output": describe_array(draws[0]), "draw_stride": draws.strides[0]}
         request = ffi.new(_REQUEST, {"draws": len(draws), **output})
         worst = ffi.new("dr_comparison *")
-        brief = self._work * len(draws) < _BRIEF_WORK
+        brief = self._work * len(draws) < BRIEF_WORK
         arguments = (self._handle[0], request, worst)
         run(
             lib.dr_problem_measure, *arguments, threads=self.threads, brief=brief, progress=progress
@@ -211,7 +212,7 @@ class SurveyedMatrix:
         """`errors` are filled with each row's and each column's."""
         found = ffi.new("dr_comparison *", [pointer(lines, "double") for lines in errors])
         arguments = (self._handle[0], ffi.new("dr_array *", describe_array(rounded)), found)
-        brief = self._work < _BRIEF_WORK
+        brief = self._work < BRIEF_WORK
         run(
             lib.dr_problem_compare, *arguments, threads=self.threads, brief=brief, progress=progress
         )

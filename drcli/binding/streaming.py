@@ -126,11 +126,18 @@ class OpenProblem:
         return floats
 
     def write(
-        self, panel: Panel, output: Array, limits: tuple[float, float], method: str, key: Key
+        self,
+        panel: Panel,
+        output: Array,
+        limits: tuple[float, float],
+        method: str,
+        key: Key,
+        errors: tuple[Array, Array] | None = None,
     ) -> Any:
-        """Returns a dr_outcome."""
+        """Returns a dr_outcome. `errors` get those of a dense panel's rows and columns."""
         place = (1, ffi.NULL, describe_array(output), 0, *limits)
-        request = ffi.new("dr_request *", (METHOD_CODES[method], *key, *place))
+        measuring = (True, *(pointer(lines, "double") for lines in errors)) if errors else ()
+        request = ffi.new("dr_request *", (METHOD_CODES[method], *key, *place, *measuring))
         outcome = ffi.new("dr_outcome *")
         _call(lib.dr_panel_write, self.handle[0], panel.described(), request, outcome)
         return outcome

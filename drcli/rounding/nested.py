@@ -50,7 +50,9 @@ class NestedSolver:
 
             outcome = round_problem(self.surveyed, output, limits, key, progress)
         else:
-            outcome = self.surveyed.round(output, limits, settings.method, key, progress)
+            outcome = self.surveyed.round(
+                output, limits, settings.method, key, progress, measures=settings.measure
+            )
         if outcome.overflowed:
             raise self.type.too_small()
         if self.set_aside is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,7 +11,7 @@ from drcli.arrays import Array, Coordinates, Values
 from drcli.binding import rounding as binding
 from drcli.binding.job import Progress
 from drcli.errors import InputError
-from drcli.options import whole_number
+from drcli.options import resolve_threads, whole_number
 from drcli.rounding.families import Arranged
 from drcli.rounding.nested import NestedSolver
 from drcli.rounding.output_type import parse_dtype
@@ -88,18 +88,22 @@ class Rounder:
             self._ledger.outcomes.append((count, outcome))
         if self.settings.measure:
             with self._stopwatch.phase("score"):
-                self._measure(results, share(progress, _ROUNDING_SHARE, 1))
+                self._measure(results, outcome, share(progress, _ROUNDING_SHARE, 1))
         return np.ascontiguousarray(results, self.dtype)
 
     def summary(self) -> Summary:
         """Of the draws so far, if the settings ask to measure them. Misses are counted anyway."""
         return self._ledger.summary(self.problem.step)
 
-    def _measure(self, results: Array, progress: Progress | None) -> None:
+    def _measure(self, results: Array, outcome: Any, progress: Progress | None) -> None:
         problem, (surveyed, set_aside) = self.problem, self._matrix
         compared = results if set_aside is None else subtract(results, set_aside)
-        self._ledger.add_errors(surveyed.measure(compared, progress))
-        if not isinstance(self._solver, NestedSolver):
+        is_nested = isinstance(self._solver, NestedSolver)
+        if is_nested and outcome.measured:
+            self._ledger.add_errors((outcome.worst.row, outcome.worst.col, outcome.worst.total))
+        else:
+            self._ledger.add_errors(surveyed.measure(compared, progress))
+        if not is_nested:
             return
         if problem.is_matrix and not problem.tensor.groupings:
             self._ledger.add_sums(sum(problem.entries.shape) + 1)
@@ -153,11 +157,18 @@ def round_values(
 ) -> SameValues:
     """The first draw of a problem with no constraints of its own."""
     is_plain = method == "dependent" and dtype is None
-    if is_plain and isinstance(x, np.ndarray) and x.ndim == 2 and x.size < _SMALL_ENTRIES:
-        # Setting up a problem would take longer than rounding it.
-        rounded = binding.round_small(x, parse_step(step), tolerance_for(x.dtype, tolerance), seed)
+    if is_plain and isinstance(x, np.ndarray) and x.ndim == 2 and _is_small(x):
+        # Setting up a problem would take a good share of the time.
+        workers = 1 if x.size < _SMALL_ENTRIES else resolve_threads(threads)
+        exact, within = parse_step(step), tolerance_for(x.dtype, tolerance)
+        rounded = binding.round_small(x, exact, within, seed, workers)
         if rounded is not None:
             return rounded
     problem = Problem(x, step, tolerance=tolerance, threads=threads)
     settings = DrawSettings(seed, method, dtype=parse_dtype(dtype))
     return cast(SameValues, Rounder(problem, settings).draw())
+
+
+def _is_small(x: Array) -> bool:
+    """An array in any other order than C's is copied first."""
+    return x.size < (binding.BRIEF_WORK if x.flags.c_contiguous else _SMALL_ENTRIES)

@@ -152,13 +152,16 @@ class StreamedRounder(ABC):
                 panel.ups = decisions_of(window)
             order = "F" if stream.transposed else "C"  # as the output has them
             results = stream.buffer("results", panel.values.shape, self.type.written, order)
-            outcome = stream.problem.write(panel, results, self.type.limits, settings.method, key)
+            errors = np.empty(len(panel.rows)), np.empty(len(panel.cols))
+            measured = errors if settings.measure and panel.lines is None else None
+            limits = self.type.limits
+            outcome = stream.problem.write(panel, results, limits, settings.method, key, measured)
             if outcome.overflowed:
                 raise self.type.too_small()
             outcomes.append(outcome)
             put(at, panel, results)
-            if not settings.measure:
-                return np.empty(0), np.empty(0)
+            if measured or not settings.measure:
+                return errors
             return stream.problem.compare(panel, results)[:2]
 
         errors = self._measured(write, windows, progress)

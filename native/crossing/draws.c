@@ -44,16 +44,16 @@ static bool give_room(dr_search *search, dr_arena *arena) {
 static bool write_output(const dr_search *search, const dr_request *request, char *output) {
   const dr_crossing *crossing = search->crossing;
   _Alignas(64) double room[DR_PATCH_ROOM(DR_RUN)];
-  _Alignas(64) uint64_t ups[DR_RUN];
   int64_t stride = request->output.col_stride;
   for (int64_t first = 0; first < crossing->entries; first += DR_RUN) {
     int count = (int)dr_min(DR_RUN, crossing->entries - first);
-    for (int i = 0; i < dr_round_up(count, DR_LANES); i++)
-      ups[i] = i < count ? search->states[first + i] : 0;
+    uint8_t ups[DR_RUN / 8] = {0};
+    for (int i = 0; i < count; i++)
+      ups[i / 8] |= (uint8_t)((search->states[first + i] & 1) << i % 8);
     dr_patch run =
         crossing->kernels->fetch(&crossing->values, (dr_window){0, first, 1, count}, room);
-    if (!crossing->kernels->finish(run.first, count, &crossing->scale, ups, 0, request,
-                                   output + first * stride, stride))
+    if (!crossing->kernels->finish(run.first, count, &crossing->scale, ups, request,
+                                   output + first * stride, stride, NULL))
       return false;
   }
   return true;

@@ -141,6 +141,8 @@ typedef struct {
   dr_array output;      // of the first draw, in the shape of the input's values
   int64_t draw_stride;  // in bytes
   double least, most;   // the numbers of steps that the output's type can hold, or both infinite
+  bool measures;        // the errors of a dense matrix without groups, as it is written
+  double *row_errors, *col_errors; // of a panel that is measured: filled, unless NULL
 } dr_request;
 
 typedef enum {
@@ -154,20 +156,28 @@ typedef enum {
   DR_STAGE_COUNT
 } dr_stage;
 
+// The largest sizes that they have in any draw, in steps.
+typedef struct {
+  double row, col, total;
+} dr_errors;
+
 typedef struct {
   double seconds[DR_STAGE_COUNT];   // 0 for a stage that did not run
   int64_t floating[DR_STAGE_COUNT]; // edges left after it, over all draws
   double miss;                      // how far the sums started from their allowed ranges, in all
   bool overflowed;                  // a result was outside least..most, and is not in the output
+  bool measured;
+  dr_errors worst;
 } dr_outcome;
 
 dr_status dr_problem_round(dr_job *job, dr_problem *problem, const dr_request *request,
                            dr_outcome *outcome);
 
-// Survey and round a matrix of floats in C order, on one thread, to int32 for a whole step and else
-// to doubles. Returns false if it is not finite, or the result might not fit.
-bool dr_round_small(dr_isa isa, char *values, bool is_double, int64_t rows, int64_t cols,
-                    const dr_step *step, double tolerance, uint64_t seed, char *rounded);
+// Survey and round a matrix of floats in C order, to int32 for a whole step and else to doubles.
+// Returns false if it is not finite, or the result might not fit. It cannot be cancelled.
+bool dr_round_small(dr_isa isa, int threads, char *values, bool is_double, int64_t rows,
+                    int64_t cols, const dr_step *step, double tolerance, uint64_t seed,
+                    char *rounded);
 
 // An edge of the bipartite graph of rows and columns. Its value is a fractional part, in units of
 // 2^-52. Slack edges make every vertex's sum whole.

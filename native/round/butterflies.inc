@@ -1,291 +1,145 @@
-// Round most of a slab with butterflies, keeping every row and column sum exactly.
-//
-// A band of rows is reduced to one floating entry in each column, its head. Merging two bands makes
-// a wedge of each column's two heads; its type is their two rows. Wedges of one type pivot against
-// each other until one is left, so all others lose an entry, and the work halves at each level.
+// Round most of a tile with butterflies, band by band, keeping every row and column sum exactly.
 
-typedef struct {
-  int first, height; // rows of the slab
-  double *heads;
-  int64_t *rows; // of each head; unset while the height is 1
-} band;
+// Thinning needs this many rows to pay for the short band that it ends with.
+enum { MIN_THINNED_ROWS = 33, SAMPLED_COLS = 128 };
 
-typedef struct {
-  dr_slab *slab;
-  int cols; // padded
-  dr_patch patch;
-  generators generators;
-} slab_work;
-
-// The columns' slack is a band of three rows past the last, one for each slack code.
-enum { SLACK_ROWS = 3 };
-// Lanes pay while each has several wedges of each type.
-enum { MIN_WEDGES_PER_CHAIN = 3, MAX_LANE_TYPES = 64 };
-
-static inline int row_of(band rows, int col) {
-  return rows.height == 1 ? rows.first : (int)rows.rows[col];
+// With `room` at 0 this only counts. The gap spreads the arrays over the cache's sets.
+static void *carve(uintptr_t *room, size_t bytes) {
+  uintptr_t piece = *room;
+  *room += (bytes + 127) / 64 * 64;
+  return (void *)piece;
 }
 
-static inline void emit(dr_slab *slab, int row, int col, double value) {
-  int64_t past = row - slab->rows, is_slack = ~(past >> 63);
-  slab->edges[slab->edge_count] = (dr_edge){row - (int32_t)(past & is_slack), col,
-                                            dr_on_grid(value), (DR_SLACK_DOWN + past) & is_slack};
-  slab->edge_count += (value > 0) & (value < 1);
-}
-
-static void read_row(slab_work *work, int row, double *heads) {
-  dr_slab *slab = work->slab;
-  if (row % DR_PATCH_LINES == 0) {
-    int lines = (int)dr_min(DR_PATCH_LINES, slab->rows - row);
-    dr_window window = {slab->first_row + row, slab->first_col, lines, slab->cols};
-    work->patch = fetch(slab->matrix, window, slab->patch_room);
+static uintptr_t give_room(tile_work *work, const dr_tile *tile, uintptr_t room) {
+  size_t cols = (size_t)dr_round_up(tile->cols, 64);
+  int band_rows = (int)dr_round_up(dr_min(tile->band_rows, tile->rows), THINNING_LANES);
+  work->plane_bytes = (int)dr_round_up(tile->cols / 8 + 3, 64);
+  work->in_lower = carve(&room, (size_t)((band_rows + 1) * work->plane_bytes));
+  work->ups = carve(&room, (size_t)((band_rows + 1) * work->plane_bytes));
+  work->zeros = carve(&room, cols);
+  for (int depth = 0; depth < BAND_DEPTH; depth++) {
+    work->heads[depth] = carve(&room, cols * sizeof(double));
+    work->head_rows[depth] = carve(&room, cols);
   }
-  const double *run = work->patch.first + row % DR_PATCH_LINES * work->patch.pitch;
-  fractions(run, slab->cols, slab->scale, heads);
-  if (slab->snap_within < 0 || !(slab->row_flags[slab->first_row + row] & DR_SUM_SNAPS))
-    return;
-  for (int col = 0, cols = slab->cols; col < cols; col += WIDTH) {
-    vec distance = smaller(load(heads + col), 1 - load(heads + col));
-    if (lanes_of(WHERE(noise_of(distance, slab->snap_within) > 0)))
-      dr_snap_run(heads + col, (int)dr_min(WIDTH, cols - col),
-                  slab->col_flags + slab->first_col + col, slab->snap_within);
+  work->patch_room = carve(&room, DR_PATCH_ROOM(cols) * sizeof(double));
+  work->thinning_room = carve(&room, thinning_bytes(band_rows, (int)cols));
+  return room;
+}
+
+static size_t tile_bytes(const dr_tile *tile) {
+  return give_room(&(tile_work){0}, tile, 0) + 64;
+}
+
+// An old edge seldom ends against a fresh entry that is nearly whole, so many must be far from it.
+static bool pays_to_thin(const tile_work *work) {
+  const dr_tile *tile = work->tile;
+  if (tile->rows < MIN_THINNED_ROWS || tile->band_rows < THINNING_LANES)
+    return false;
+  int cols = (int)dr_min(tile->cols, SAMPLED_COLS);
+  dr_window window = {tile->first_row + tile->rows / 2, tile->first_col + (tile->cols - cols) / 2,
+                      DR_PATCH_LINES, cols};
+  dr_patch patch = fetch(tile->matrix, window, work->patch_room);
+  vec far = {0};
+  for (int line = 0; line < DR_PATCH_LINES; line++) {
+    double *sample = work->heads[0];
+    fractions(patch.first + line * patch.pitch, cols, tile->scale, sample);
+    EACH_VECTOR(i, cols) far += one_where(less(magnitude(load(sample + i) - 0.5), splat(0.4375)));
   }
+  return 3 * sum_of(far) >= DR_PATCH_LINES * cols;
 }
 
-// Two bands that are being merged.
-typedef struct {
-  band upper, lower;
-  int type_shift, type_count; // a type is the upper row, shifted, and the lower one
-  dr_wedge *waiting;          // the last wedge of each type
-} merger;
-
-ALWAYS_INLINE bits rows_at(band rows, int col) {
-  return rows.height == 1 ? (bits){0} + rows.first : load_bits(rows.rows + col);
-}
-
-static void find_types(const slab_work *work, merger self) {
-  int64_t *types = work->slab->types;
-  int cols = work->cols, first = (self.upper.first << self.type_shift) + self.lower.first;
-  for (int col = 0; col < cols; col += WIDTH)
-    store_bits(types + col,
-               (rows_at(self.upper, col) << self.type_shift) + rows_at(self.lower, col) - first);
-}
-
-ALWAYS_INLINE bool is_alive(dr_wedge wedge) {
-  return (wedge.down > 0) & (wedge.up > 0);
-}
-
-// A wedge that has no rival left sends its lower entry to the cycle stage, and is then at its top.
-static void break_up(dr_slab *slab, merger self, int col, double position) {
-  double *a = self.upper.heads + col, *b = self.lower.heads + col, sum = *a + *b;
-  *a = position + larger(splat(sum - 1), splat(0))[0];
-  *b = 0;
-  emit(slab, row_of(self.lower, col), col, sum - *a);
-}
-
-// Leaves each wedge's position.
-static void pivot_in_chains(slab_work *work, merger self) {
-  dr_slab *slab = work->slab;
-  dr_wedge *wedges = slab->wedges;
-  for (int col = 0, cols = work->cols; col < cols; col += WIDTH) {
-    char *pairs[WIDTH];
-    for (int lane = 0; lane < WIDTH; lane++)
-      pairs[lane] = (char *)&wedges[col + lane];
-    rooms own = rooms_of(load(self.upper.heads + col), load(self.lower.heads + col));
-    store_pairs(pairs, own.down, own.up);
-  }
-  int16_t last[DR_MAX_TYPES], alive[DR_MAX_TYPES + 1];
-  run_chains(wedges, slab->types, slab->cols, self.type_count, slab->positions, self.waiting, last);
-  int count = 0;
-  for (int type = 0; type < self.type_count; type++) {
-    alive[count] = last[type];
-    count += is_alive(self.waiting[type]);
-  }
-  for (int i = 0; i < count; i++)
-    break_up(slab, self, alive[i], slab->positions[alive[i]]);
-}
-
-// The column of the wedge of this type that a lane was left with.
-static int last_to_stay(const slab_work *work, merger self, int lane, int type) {
-  const dr_slab *slab = work->slab;
-  int col = work->cols - DR_LANES + lane;
-  const int64_t *types = self.type_count > 1 ? slab->types : NULL;
-  while (!((signbit(slab->positions[col]) != 0) & (!types || types[col] == type)))
-    col -= DR_LANES;
-  return col;
-}
-
-// Leaves the lanes' steps. `tops` gets for each lane the types whose last wedge ended at its top.
-static void pivot_in_lanes(slab_work *work, merger self, uint64_t *tops) {
-  dr_slab *slab = work->slab;
-  int count = self.type_count * DR_LANES;
-  dr_wedge *left = slab->wedges, turned[MAX_LANE_TYPES * DR_LANES];
-  if (self.type_count == 1) {
-    run_lanes(self.upper.heads, self.lower.heads, work->cols, slab->positions, left);
-  } else {
-    memset(left, 0, (size_t)count * sizeof *left);
-    run_typed_lanes(self.upper.heads, self.lower.heads, slab->types, work->cols, slab->positions,
-                    left);
-  }
-  // What the lanes leave goes on lane by lane, so that a step seldom waits for the one before it.
-  int64_t types[MAX_LANE_TYPES * DR_LANES];
-  for (int lane = 0, i = 0; lane < DR_LANES; lane++)
-    for (int type = 0; type < self.type_count; type++, i++) {
-      turned[i] = left[type * DR_LANES + lane];
-      types[i] = type;
-    }
-  double positions[MAX_LANE_TYPES * DR_LANES + 1];
-  int16_t last[MAX_LANE_TYPES];
-  fill_uniform(&work->generators, positions, count);
-  run_chains(turned, types, count, self.type_count, positions, self.waiting, last);
-  for (int lane = 0, i = 0; lane < DR_LANES; lane++) {
-    tops[lane] = 0;
-    for (int type = 0; type < self.type_count; type++, i++)
-      tops[lane] |= (uint64_t)(positions[i] > 0) << type;
-  }
-  for (int type = 0; type < self.type_count; type++)
-    if (is_alive(self.waiting[type]))
-      break_up(slab, self, last_to_stay(work, self, last[type] / self.type_count, type),
-               self.waiting[type].down);
-}
-
-// Whether a step's own wedge ended at its bottom. Going backwards, this undoes the lanes' swaps:
-// `tops` knows of the wedge that waits after the step, and then of the one that waited before it.
-ALWAYS_INLINE bits undo_step(vec step, bits type_bit, bits *tops) {
-  bits left_low = WHERE(step == 0);
-  bits differs = (WHERE((*tops & type_bit) == 0) ^ left_low) & is_signed(step);
-  *tops ^= differs & type_bit;
-  return left_low ^ differs;
-}
-
-// The merges that do most of the work get loops of their own, without the others' tests.
-typedef enum { TWO_ROWS, TWO_BANDS, ANY_MERGE } merge_kind;
-
-// Every wedge has a whole entry now. Record it, and keep the other as the head.
-ALWAYS_INLINE void keep_heads(const slab_work *work, merger self, const uint64_t *lane_tops,
-                              merge_kind kind) {
-  const dr_slab slab = *work->slab;
-  band upper = self.upper, lower = self.lower;
-  if (kind != ANY_MERGE)
-    upper.height = lower.height = kind == TWO_ROWS ? 1 : 2; // all that matters of them here
-  bits one = (bits){0} + 1, tops[GROUPS] = {0};
-  if (lane_tops)
-    memcpy(tops, lane_tops, sizeof tops);
-  for (int start = work->cols - DR_LANES; start >= 0; start -= DR_LANES) {
-#pragma GCC unroll 8
-    for (int group = 0, col = start; group < GROUPS; group++, col += WIDTH) {
-      vec step = load(slab.positions + col),
-          sum = load(upper.heads + col) + load(lower.heads + col);
-      bits at_bottom = WHERE(step == 0), carries = WHERE(sum > 1);
-      if (lane_tops) {
-        bits type_bit = upper.height * lower.height > 1 ? one << load_bits(slab.types + col) : one;
-        at_bottom = undo_step(step, type_bit, &tops[group]);
-      }
-      bits swap = (rows_at(upper, col) ^ rows_at(lower, col)) & (at_bottom ^ carries);
-      bits settled = rows_at(lower, col) ^ swap, up = carries & one;
-      if (kind == ANY_MERGE) { // slack rows have no decision bits
-        up &= (settled - slab.rows) >> 63;
-        settled &= 63;
-      }
-      store_bits(slab.ups + col, load_bits(slab.ups + col) | up << settled);
-      store_bits(upper.rows + col, rows_at(upper, col) ^ swap);
-      store(upper.heads + col, sum - keep(carries, splat(1)));
-    }
-  }
-}
-
-static band merge(slab_work *work, band upper, band lower) {
-  dr_wedge waiting[DR_MAX_TYPES];
-  int shift = lower.height == 1 ? 0 : 32 - __builtin_clz((unsigned)lower.height - 1);
-  merger self = {upper, lower, shift, upper.height << shift, waiting};
-  bool in_lanes = self.type_count <= MAX_LANE_TYPES &&
-                  work->cols >= MIN_WEDGES_PER_CHAIN * DR_LANES * self.type_count;
-  if (self.type_count > 1 || !in_lanes)
-    find_types(work, self);
-  fill_uniform(&work->generators, work->slab->positions, work->cols);
-  uint64_t tops[DR_LANES];
-  if (in_lanes)
-    pivot_in_lanes(work, self, tops);
-  else
-    pivot_in_chains(work, self);
-  bool is_usual = lower.first < work->slab->rows;
-  if (is_usual && in_lanes && self.type_count == 1)
-    keep_heads(work, self, tops, TWO_ROWS);
-  else if (is_usual && in_lanes && lower.height > 1)
-    keep_heads(work, self, tops, TWO_BANDS);
-  else if (is_usual && lower.height > 1)
-    keep_heads(work, self, NULL, TWO_BANDS);
-  else
-    keep_heads(work, self, in_lanes ? tops : NULL, ANY_MERGE);
-  upper.height = lower.first + lower.height - upper.first;
-  return upper;
-}
-
-static band reduce_band(slab_work *work, int first, int height, int depth) {
-  if (height == 1) {
-    read_row(work, first, work->slab->heads[depth]);
-    return (band){first, 1, work->slab->heads[depth], work->slab->head_rows[depth]};
-  }
-  int half = 1 << (31 - __builtin_clz((unsigned)height - 1));
-  band upper = reduce_band(work, first, half, depth);
-  return merge(work, upper, reduce_band(work, first + half, height - half, depth + 1));
-}
-
-// Give each column's slack its row, from the sums in the band. Returns the columns' total miss.
-static int64_t sort_slack_by_code(const slab_work *work, band slack, const uint8_t *flags) {
+// Give each column's slack its row, from its sum. Returns the columns' total miss.
+static int64_t sort_slack_by_code(const dr_tile *tile, const double *sums, uint8_t *rows) {
+  const uint8_t *flags = tile->col_flags + tile->first_col;
   int64_t total = 0;
-  for (int col = 0, padded = work->cols, cols = work->slab->cols; col < padded; col++) {
-    int64_t miss =
-        col < cols ? dr_line_miss(flags[col], (uint64_t)dr_on_grid(slack.heads[col])) : 0;
-    slack.rows[col] = slack.first + dr_slack_code(miss) - DR_SLACK_DOWN;
+  for (int col = 0, cols = tile->cols; col < cols; col++) {
+    int64_t miss = dr_line_miss(flags[col], (uint64_t)dr_on_grid(sums[col]));
+    rows[col] = (uint8_t)(dr_slack_code(miss) - DR_SLACK_DOWN);
     total += miss < 0 ? -miss : miss;
   }
   return total;
 }
 
-// The slack that makes each column whole, given the last band of its tile.
-static band slack_band(const slab_work *work, band last) {
-  dr_slab *slab = work->slab;
-  band slack = {slab->rows, SLACK_ROWS, slab->heads[1], slab->head_rows[1]};
-  double *sums = memcpy(slack.heads, last.heads, (size_t)work->cols * sizeof *sums);
-  for (int64_t i = -slab->earlier_edges; i < slab->edge_count; i++) {
-    double sum = sums[slab->edges[i].col] + (double)slab->edges[i].value * 0x1p-52;
-    sums[slab->edges[i].col] = sum - (sum > 1);
+// Merge the tile's last band with the slack that makes each column whole. Returns the row of the
+// slack that is free to end either way.
+static int close_columns(tile_work *work, band *last) {
+  dr_tile *tile = work->tile;
+  double *sums = memcpy(work->heads[1], last->heads, (size_t)work->cols * sizeof *sums);
+  for (const dr_edge *edge = tile->edges; edge < tile->edges + tile->edge_count; edge++) {
+    int64_t sum = dr_on_grid(sums[edge->col]) + edge->value;
+    sums[edge->col] = (double)dr_fraction_of((uint64_t)sum) * 0x1p-52;
   }
-  const uint8_t *flags = slab->col_flags + slab->first_col;
   uint8_t any_flags = 0;
-  for (int col = 0, cols = slab->cols; col < cols; col++)
-    any_flags |= flags[col];
-  if (any_flags)
-    slab->miss += sort_slack_by_code(work, slack, flags);
-  else
-    slack = (band){slab->rows + DR_SLACK_FREE - DR_SLACK_DOWN, 1, slack.heads, slack.rows};
-  for (int col = 0, cols = work->cols; col < cols; col += WIDTH)
-    store(slack.heads + col, 1 - load(sums + col));
-  return slack;
+  for (int col = 0, cols = tile->cols; col < cols; col++)
+    any_flags |= tile->col_flags[tile->first_col + col];
+  band slack = {tile->rows, 1, sums, work->zeros};
+  if (any_flags) {
+    uint8_t *rows = memset(work->head_rows[1], 0, (size_t)work->cols);
+    tile->miss = sort_slack_by_code(tile, sums, rows);
+    slack = (band){tile->rows, SLACK_ROWS, sums, rows};
+  }
+  EACH_VECTOR(i, work->cols)
+  store(sums + i, keep(less(splat(0), load(sums + i)), 1 - load(sums + i)));
+  *last = merge(work, *last, slack, 0);
+  return any_flags ? tile->rows + DR_SLACK_FREE - DR_SLACK_DOWN : tile->rows;
 }
 
-static void emit_heads(const slab_work *work, band done) {
-  dr_slab *slab = work->slab;
-  for (int col = 0, cols = work->cols; col < cols; col += WIDTH) {
-    vec heads = load(done.heads + col);
-    bits rows = rows_at(done, col);
-    bits up = WHERE(heads == 1) & (rows - slab->rows) >> 63;
-    store_bits(slab->ups + col, load_bits(slab->ups + col) | up << (rows & 63));
-    if (lanes_of(WHERE(heads > 0) & WHERE(heads < 1)))
-      for (int own = col; own < col + WIDTH; own++)
-        emit(slab, row_of(done, own), own, done.heads[own]);
+static void store_decisions(const tile_work *work) {
+  const dr_tile *tile = work->tile;
+  int64_t blocks = (tile->cols + 63) / 64, block_words = tile->layout.block_words;
+  for (int row = work->band_first; row < work->band_end; row++) {
+    const uint8_t *plane = plane_of(work, work->ups, row);
+    uint64_t *words =
+        tile->ups + dr_decision_bit(tile->layout, tile->first_row + row, tile->first_col) / 64;
+    for (int64_t block = 0; block < blocks; block++)
+      memcpy(words + block * block_words, plane + 8 * block, sizeof *words);
   }
 }
 
-static void butterflies(dr_slab *slab) {
-  slab_work work = {.slab = slab, .cols = (int)dr_round_up(slab->cols, DR_LANES)};
-  seed_generators(&work.generators, slab->key);
-  memset(slab->ups, 0, (size_t)work.cols * sizeof *slab->ups);
-  for (int first = 0; first < slab->rows; first += slab->band_rows) {
-    band done = reduce_band(&work, first, (int)dr_min(slab->band_rows, slab->rows - first), 0);
-    if (slab->closes_columns && first + done.height == slab->rows)
-      done = merge(&work, done, slack_band(&work, done));
+static void number_edges(const dr_tile tile, int free_slack_row) {
+  for (dr_edge *edge = tile.edges; edge < tile.edges + tile.edge_count; edge++) {
+    if (edge->row < tile.rows)
+      edge->entry =
+          dr_decision_bit(tile.layout, tile.first_row + edge->row, tile.first_col + edge->col);
+    else
+      *edge =
+          (dr_edge){tile.rows, edge->col, edge->value, DR_SLACK_FREE + edge->row - free_slack_row};
+  }
+}
+
+// Nothing is left to thin the last band, so it is short. Every band but the first starts with a
+// whole patch.
+static int end_of_band(const dr_tile *tile, int first, bool thins) {
+  int usual_end = tile->rows - (thins ? THINNING_LANES : 0);
+  return first == usual_end ? tile->rows : first + (usual_end - first - 1) % tile->band_rows + 1;
+}
+
+static void butterflies(dr_tile *tile) {
+  tile_work work = {.tile = tile, .cols = (int)dr_round_up(tile->cols, DR_LANES)};
+  give_room(&work, tile, ((uintptr_t)tile->room + 63) / 64 * 64);
+  memset(work.zeros, 0, (size_t)dr_round_up(tile->cols, 64));
+  seed_generators(&work.random, tile->key);
+  bool thins = pays_to_thin(&work);
+  int free_slack_row = 0;
+  int64_t first_edge = 0;
+  for (int first = 0, end; first < tile->rows; first = end) {
+    end = end_of_band(tile, first, thins);
+    fetch_rows(&work, first, end);
+    if (thins && first > 0)
+      thin_band(&work, first_edge);
+    store_decisions(&work);
+    work.band_first = first;
+    work.band_end = end;
+    first_edge = tile->edge_count;
+    band done = reduce_band(&work, first, end - first, 0);
+    bool closes = tile->closes_columns && end == tile->rows;
+    if (closes)
+      free_slack_row = close_columns(&work, &done);
     emit_heads(&work, done);
+    if (closes)
+      undo_merge(&work, first, end);
+    undo_merges(&work, first, end - first);
   }
+  store_decisions(&work);
+  number_edges(*tile, free_slack_row);
 }

@@ -1,112 +1,191 @@
-// Pivotal sampling (Deville and Tillé, 1998) on wedges.
-//
-// A wedge is two entries a and b of one column. Their sum stays fixed, so the wedge is a position
-// in an interval: the room that a has to fall. Two wedges on the same two rows form a butterfly, a
-// cycle of four edges. One rises and the other falls until either reaches an end of its interval
-// and leaves. The survivor waits for the next wedge of its type.
+// Pivot wedges of many types, which wait in a table.
 
-enum { GENERATOR_GROUPS = DR_GENERATORS / WIDTH };
+// With enough wedges of each type, each lane has a table of its own, as in lanes.inc. What the
+// lanes are left with then pivots lane by lane, with a vector of types at a time.
+
+enum { TABLE_TYPES = 64 };
 
 typedef struct {
-  bits state[4][GENERATOR_GROUPS];
-} generators;
+  _Alignas(64) double rooms[DR_LANES][TABLE_TYPES + 4][2]; // the gap spreads them over cache sets
+} lane_tables;
 
-static void seed_generators(generators *all, uint64_t random) {
-  for (int word = 0; word < 4; word++)
-    for (int lane = 0; lane < DR_GENERATORS; lane++)
-      all->state[word][lane / WIDTH][lane % WIDTH] = dr_random(&random);
+static void run_lanes_with_tables(const wedges *shared, const uint16_t *types, lane_tables *tables,
+                                  generators *shared_random, uint8_t *stays) {
+  const wedges all = *shared;
+  generators random = *shared_random;
+  EACH_VECTOR(i, all.count) {
+    char *pairs[WIDTH];
+    EACH_GROUP(lane, WIDTH)
+    pairs[lane] = (char *)tables->rooms[group * WIDTH + lane][types[i + lane]];
+    rooms waiting;
+    load_pairs(pairs, &waiting.down, &waiting.up);
+    step taken = pivot(&waiting, take_wedges(&all, i), next_uniform(&random, group));
+    store_pairs(pairs, waiting.down, waiting.up);
+    store_mask(stays, i, next_stays(taken));
+    store_mask(all.tops, i, taken.top);
+  }
+  *shared_random = random;
 }
 
-// Uniform on [0, 1), from the top 52 bits of xoshiro256+ (Blackman and Vigna, 2021).
-static void fill_uniform(generators *all, double *out, int count) {
-  generators own = *all;
-  for (int i = 0; i < count; i += DR_GENERATORS) {
-#pragma GCC unroll 4
-    for (int group = 0; group < GENERATOR_GROUPS; group++) {
-      bits a = own.state[0][group], b = own.state[1][group];
-      bits c = own.state[2][group] ^ a, d = own.state[3][group];
-      store(out + i + group * WIDTH, (vec)((a + d) >> 12 | (bits)splat(1)) - 1);
-      d ^= b;
-      own.state[0][group] = a ^ d;
-      own.state[1][group] = b ^ c;
-      own.state[2][group] = c ^ b << 17;
-      own.state[3][group] = d << 45 | d >> 19;
+ALWAYS_INLINE rooms rooms_in_table(lane_tables *tables, int lane, int first_type) {
+  char *pairs[WIDTH];
+  EACH_GROUP(type, WIDTH) pairs[type] = (char *)tables->rooms[lane][first_type + type];
+  rooms found;
+  load_pairs(pairs, &found.down, &found.up);
+  return found;
+}
+
+// For each lane, a bit for each type: whether its wedge ends at its top, and whether it is left
+// over.
+typedef struct {
+  uint64_t tops[DR_LANES], left_over[DR_LANES];
+} lane_ends;
+
+// `positions` gets that of each type's last wedge.
+static lane_ends join_tables(lane_tables *tables, int type_count, generators *shared_random,
+                             double *positions) {
+  generators random = *shared_random;
+  uint64_t stays[DR_LANES] = {UINT64_MAX}, tops = 0, left_over = 0;
+  lane_ends ends = {0};
+  for (int first = 0; first < type_count; first += DR_LANES) {
+    rooms waiting[GROUPS];
+    EACH_GROUP(group, GROUPS) waiting[group] = rooms_in_table(tables, 0, first + group * WIDTH);
+    for (int lane = 1; lane < DR_LANES; lane++)
+      EACH_GROUP(group, GROUPS) {
+        int type = first + group * WIDTH;
+        step taken = pivot(&waiting[group], rooms_in_table(tables, lane, type),
+                           next_uniform(&random, group));
+        stays[lane] |= (uint64_t)lanes_of(next_stays(taken)) << type;
+        ends.tops[lane] |= (uint64_t)lanes_of(taken.top) << type;
+      }
+    EACH_GROUP(group, GROUPS) {
+      int type = first + group * WIDTH;
+      rooms last = waiting[group];
+      store(positions + type, last.down);
+      tops |= (uint64_t)lanes_of(less(splat(0), last.down)) << type;
+      left_over |= (uint64_t)lanes_of(less(splat(0), smaller(last.down, last.up))) << type;
     }
   }
-  *all = own;
+  for (int lane = DR_LANES - 1; lane >= 0; lane--) {
+    uint64_t swapped = (tops ^ ends.tops[lane]) & stays[lane];
+    tops ^= swapped;
+    ends.tops[lane] ^= swapped;
+    ends.left_over[lane] = left_over & stays[lane];
+    left_over &= ~stays[lane];
+  }
+  *shared_random = random;
+  return ends;
 }
+
+// Turn the plane of `stays` into one of the wedges that are left over.
+static void undo_typed_steps(const wedges all, const uint16_t *types, const lane_ends *ends,
+                             uint8_t *stays) {
+  bits tops[GROUPS], left_over[GROUPS];
+  memcpy(tops, ends->tops, sizeof tops);
+  memcpy(left_over, ends->left_over, sizeof left_over);
+  for (int start = all.count - DR_LANES; start >= 0; start -= DR_LANES) {
+    unsigned stayed = (unsigned)lanes_at(stays, start), left = (unsigned)lanes_at(all.tops, start);
+    EACH_GROUP(group, GROUPS) {
+      int i = start + group * WIDTH;
+      bits type_bits =
+          (bits)keep(mask_of(stayed >> group * WIDTH), (vec)(((bits){0} + 1) << widen(types + i)));
+      mask left_at_top = mask_of(left >> group * WIDTH);
+      store_mask(stays, i, share_a_bit(left_over[group], type_bits));
+      store_mask(all.tops, i,
+                 share_a_bit(tops[group], type_bits) |
+                     (left_at_top & ~mask_of(stayed >> group * WIDTH)));
+      left_over[group] &= ~type_bits;
+      tops[group] = (tops[group] & ~type_bits) | (bits)keep(left_at_top, (vec)type_bits);
+    }
+  }
+}
+
+static void pivot_with_tables(wedges *all, const uint16_t *types, int type_count,
+                              generators *random) {
+  lane_tables tables;
+  for (int lane = 0; lane < DR_LANES; lane++)
+    EACH_VECTOR(i, 2 * (int)dr_round_up(type_count, DR_LANES))
+  store((char *)tables.rooms[lane] + i * sizeof(double), splat(0));
+  uint8_t stays[DR_MAX_TILE_COLS / 8];
+  memset(stays + (all->count - 1) / 64 * 8, 0, 8);
+  run_lanes_with_tables(all, types, &tables, random, stays);
+  double positions[TABLE_TYPES];
+  lane_ends ends = join_tables(&tables, type_count, random, positions);
+  undo_typed_steps(*all, types, &ends, stays);
+  for (int first = 0; first < all->count; first += 64) {
+    uint64_t left_over;
+    for (memcpy(&left_over, stays + first / 8, 8); left_over; left_over &= left_over - 1) {
+      int col = first + __builtin_ctzll(left_over);
+      all->leftovers[all->leftover_count++] = (leftover){positions[types[col]], col};
+    }
+  }
+}
+
+// Otherwise one chain for each type goes through all the wedges, in integers. Steps of different
+// types do not wait for each other.
+
+enum { MAX_TYPES = DR_MAX_BAND_ROWS * DR_MAX_BAND_ROWS / 4, CHUNK = 128 };
 
 typedef struct {
-  vec down, up;
-} rooms;
+  int64_t down, up, col;
+} waiting_wedge;
 
-ALWAYS_INLINE rooms rooms_of(vec a, vec b) {
-  return (rooms){smaller(a, 1 - b), smaller(1 - a, b)};
+ALWAYS_INLINE bits on_grid(vec fraction) {
+  return (bits)(fraction + 1) - (bits)splat(1);
 }
 
-// Returns the position of whichever wedge leaves, and whether the next one is the one that `stays`.
-// A wedge that is at an end has odds of zero to move.
-ALWAYS_INLINE vec pivot(rooms *waiting, rooms next, vec uniform, bits *stays) {
-  vec rise = smaller(waiting->up, next.down), fall = smaller(waiting->down, next.up);
-  vec move = choose(WHERE(uniform * (rise + fall) < fall), rise, -fall);
-  rooms old = {waiting->down + move, waiting->up - move};
-  next = (rooms){next.down - move, next.up + move};
-  *stays = WHERE(smaller(next.down, next.up) > 0);
-  *waiting = (rooms){choose(*stays, next.down, old.down), choose(*stays, next.up, old.up)};
-  return choose(*stays, old.down, next.down);
+// As `pivot`. Returns twice the column of the wedge that leaves, plus one if it is at its top.
+// Masks stand in for branches, which would be mispredicted half of the time.
+ALWAYS_INLINE uint16_t pivot_one(waiting_wedge *waiting, waiting_wedge next, uint64_t random) {
+  waiting_wedge old = *waiting;
+  uint64_t rise = (uint64_t)dr_min(old.up, next.down), fall = (uint64_t)dr_min(old.down, next.up);
+  int64_t rose = -(int64_t)((uint64_t)((__uint128_t)random * (rise + fall) >> 64) < fall);
+  int64_t lack = ((old.up - next.down) & rose) | ((next.up - old.down) & ~rose), top = lack >> 63;
+  int64_t swap = (old.col ^ next.col) & (rose ^ top);
+  *waiting = (waiting_wedge){((old.down + next.down) & ~top) - (lack & top),
+                             ((old.up + next.up) & top) | (lack & ~top), next.col ^ swap};
+  return (uint16_t)(2 * (old.col ^ swap) - top);
 }
 
-// In each step, `steps` holds a uniform number and gets the position of the wedge that left,
-// with a minus sign if that was the one that waited.
-ALWAYS_INLINE void take_step(rooms *waiting, const double *a, const double *b, double *steps) {
-  bits stays;
-  vec left = pivot(waiting, rooms_of(load(a), load(b)), load(steps), &stays);
-  store(steps, (vec)((bits)left | (stays & (bits)splat(-0.0))));
-}
-
-// Lane l runs through wedges l, l + DR_LANES, and so on. Its last one is left in `waiting`.
-static void run_lanes(const double *a, const double *b, int count, double *steps,
-                      dr_wedge *waiting) {
-  rooms own[GROUPS] = {0};
-  EACH_VECTOR(i, count) take_step(&own[group], a + i, b + i, steps + i);
-  for (int lane = 0; lane < DR_LANES; lane++)
-    waiting[lane] =
-        (dr_wedge){own[lane / WIDTH].down[lane % WIDTH], own[lane / WIDTH].up[lane % WIDTH]};
-}
-
-// The same where each lane has a wedge of each type waiting, at its type times DR_LANES.
-static void run_typed_lanes(const double *a, const double *b, const int64_t *types, int count,
-                            double *steps, dr_wedge *waiting) {
-  EACH_VECTOR(i, count) {
-    char *pairs[WIDTH];
-#pragma GCC unroll 8
-    for (int lane = 0; lane < WIDTH; lane++)
-      pairs[lane] = (char *)(waiting + group * WIDTH + lane + types[i + lane] * DR_LANES);
-    rooms own;
-    load_pairs(pairs, &own.down, &own.up);
-    take_step(&own, a + i, b + i, steps + i);
-    store_pairs(pairs, own.down, own.up);
+static void run_chains(const wedges *shared, const uint16_t *types, waiting_wedge *waiting,
+                       generators *shared_random, uint16_t *left) {
+  const wedges all = *shared;
+  generators random = *shared_random;
+  for (int first = 0; first < all.count; first += CHUNK) {
+    int count = (int)dr_min(CHUNK, all.count - first);
+    _Alignas(64) int64_t chunk[3][CHUNK];
+    EACH_VECTOR(i, count) {
+      rooms next = take_wedges(&all, first + i);
+      store_bits(chunk[0] + i, on_grid(next.down));
+      store_bits(chunk[1] + i, on_grid(next.up));
+      store_bits(chunk[2] + i, next_bits(&random, group));
+    }
+    for (int64_t i = 0; i < count; i++) {
+      waiting_wedge next = {chunk[0][i], chunk[1][i], first + i};
+      left[first + i] = pivot_one(&waiting[types[first + i]], next, (uint64_t)chunk[2][i]);
+    }
   }
+  *shared_random = random;
 }
 
-// One chain for each type, through all the wedges. `positions` holds uniform numbers and has one to
-// spare; it gets each wedge's own position. Each type's last wedge is left in `waiting` and `last`.
-static void run_chains(const dr_wedge *wedges, const int64_t *types, int count, int type_count,
-                       double *positions, dr_wedge *waiting, int16_t *last) {
-  memset(waiting, 0, (size_t)type_count * sizeof *waiting);
+static void pivot_in_chains(wedges *all, const uint16_t *types, int type_count,
+                            generators *random) {
+  waiting_wedge waiting[MAX_TYPES];
+  uint16_t left[DR_MAX_TILE_COLS];
+  uint8_t tops[DR_MAX_TILE_COLS + 1];
+  int count = all->count, found = 0;
   for (int type = 0; type < type_count; type++)
-    last[type] = (int16_t)count;
-  for (int i = 0; i < count; i++) {
-    int64_t type = types[i];
-    rooms own = {splat(waiting[type].down), splat(waiting[type].up)};
-    rooms next = {splat(wedges[i].down), splat(wedges[i].up)};
-    bits stays;
-    double left = pivot(&own, next, splat(positions[i]), &stays)[0];
-    waiting[type] = (dr_wedge){own.down[0], own.up[0]};
-    int swap = (last[type] ^ i) & (int)stays[0];
-    positions[i ^ swap] = left;
-    last[type] ^= (int16_t)swap;
+    waiting[type] = (waiting_wedge){0, 0, count};
+  run_chains(all, types, waiting, random, left);
+#pragma GCC unroll 4
+  for (int i = 0; i < count; i++)
+    tops[left[i] / 2] = left[i] % 2;
+  for (const waiting_wedge *last = waiting; last < waiting + type_count; last++) {
+    tops[last->col] = last->down > 0;
+    all->leftovers[found] = (leftover){(double)last->down * 0x1p-52, (int)last->col};
+    found += dr_min(last->down, last->up) > 0;
   }
-  for (int type = 0; type < type_count; type++)
-    positions[last[type]] = waiting[type].down;
+  all->leftover_count = found;
+  for (int i = 0; i < count; i += 8)
+    all->tops[i / 8] = dr_pack_bytes(tops + i);
 }

@@ -67,10 +67,8 @@ static void compare_piece(void *context, const dr_piece *piece, int worker) {
 
 static void close_columns(void *context, int64_t first, int count, dr_tallies tallies, int worker) {
   const comparer *self = context;
-  double most = self->found[worker].max_col_error;
-  for (int i = 0; i < count; i++)
-    most = fabs(tallies.distance[i]) > most ? fabs(tallies.distance[i]) : most;
-  self->found[worker].max_col_error = most;
+  double *worst = &self->found[worker].max_col_error;
+  *worst = dr_largest_size(tallies.distance, count, *worst);
   if (self->col_errors)
     memcpy(self->col_errors + first, tallies.distance, (size_t)count * sizeof(double));
 }

@@ -9,7 +9,7 @@
 
 enum {
   DR_BUFFER_EDGES,
-  DR_BUFFER_SLAB,
+  DR_BUFFER_TILE,
   DR_BUFFER_RISEN,
   DR_BUFFER_VERTICES,
   DR_BUFFER_PER_EDGE,
@@ -24,6 +24,7 @@ typedef struct {
   int64_t risen_count; // entries in the buffer of that name
   dr_wide miss;
   bool overflowed;
+  dr_errors worst;
 } dr_workspace;
 
 typedef struct {
@@ -74,21 +75,17 @@ static inline void dr_lap(dr_workspace *space, dr_stage stage) {
   space->lap_start = now;
 }
 
-// Each column of a slab has 2^shift decision bits. A stored entry has a byte of its own, since
-// neighbours may belong to different threads.
-static inline int dr_bit_shift(const dr_problem *problem) {
-  int shift = dr_is_sparse(problem) ? 3 : 0;
-  while (!dr_is_sparse(problem) && shift < 6 && 1 << shift < problem->rows)
-    shift++;
-  return shift;
+static inline dr_decision_layout dr_layout_of(const dr_problem *problem) {
+  int64_t block_words = dr_min(problem->rows, DR_SLAB_ROWS);
+  return (dr_decision_layout){block_words, (problem->values.cols + 63) / 64 * block_words};
 }
 
-static inline int64_t dr_slab_bits(const dr_problem *problem) {
-  return dr_round_up(problem->values.cols, 64) << dr_bit_shift(problem);
-}
-
+// A stored entry has a byte of its own, since neighbours may belong to different threads.
 static inline int64_t dr_up_bytes(const dr_problem *problem) {
-  return dr_round_up(problem->values.rows, DR_SLAB_ROWS) / DR_SLAB_ROWS * dr_slab_bits(problem) / 8;
+  if (dr_is_sparse(problem))
+    return dr_round_up(problem->values.cols, 64);
+  int64_t slabs = dr_round_up(problem->values.rows, DR_SLAB_ROWS) / DR_SLAB_ROWS;
+  return slabs * dr_layout_of(problem).slab_words * 8;
 }
 
 static inline void dr_decide(uint8_t *ups, const dr_edge *edge, bool up) {
@@ -145,6 +142,10 @@ bool dr_cancel_cycles(const dr_draw *draw, dr_workspace *space, uint64_t key, dr
 void dr_round_by_bits(const dr_draw *draw, const dr_part *graph);
 
 // output.c
+static inline bool dr_measures(const dr_problem *problem, const dr_request *request) {
+  return request->measures && !dr_is_sparse(problem) && !dr_has_groups(problem);
+}
+
 void dr_write_output(const dr_draw *draw, const dr_request *request, char *data);
 
 #endif

@@ -24,8 +24,8 @@ ALWAYS_INLINE vec product_tail(vec value, double factor, double tail) {
   return (((a * c - value * factor) + a * d + b * c) + b * d) + value * tail;
 }
 
-ALWAYS_INLINE bits beyond_fractions(vec entries, const dr_scale *scale) {
-  return WHERE(magnitude(entries * scale->step.inverse) >= ALWAYS_WHOLE);
+ALWAYS_INLINE mask beyond_fractions(vec entries, const dr_scale *scale) {
+  return at_most(splat(ALWAYS_WHOLE), magnitude(entries * scale->step.inverse));
 }
 
 // The quotient carries about 100 bits, so that 1e12 / 0.1 still has an exact fraction.
@@ -37,16 +37,16 @@ ALWAYS_INLINE parts split_by_step(vec entries, const dr_scale *scale) {
   tail -= quotient - rough;
 
   vec steps = floor_of(quotient), rest = quotient - steps;
-  vec to_nearest = keep(WHERE(rest + tail > 0.5), splat(1));
+  vec to_nearest = one_where(less(splat(0.5), rest + tail));
   vec offset = (rest - to_nearest) + tail;
   steps += to_nearest;
 
   vec power = (vec)((bits)(steps * step->size) & (bits)splat(INFINITY));
   vec reach = larger(power, splat(scale->least_normal)) * scale->relative_error;
   reach = smaller(reach, splat(scale->farthest));
-  bits beyond = beyond_fractions(entries, scale);
-  offset = keep(~(WHERE(magnitude(offset) * step->size <= reach) | beyond), offset);
-  vec borrow = keep(WHERE(offset < 0), splat(1));
+  mask beyond = beyond_fractions(entries, scale);
+  offset = keep(~(at_most(magnitude(offset) * step->size, reach) | beyond), offset);
+  vec borrow = one_where(less(offset, splat(0)));
   return (parts){choose(beyond, rough, steps - borrow), offset + borrow};
 }
 
@@ -63,29 +63,23 @@ ALWAYS_INLINE parts split(vec entries, const dr_scale *scale, bool unit) {
   return result;
 }
 
-// Runs are padded, so a loop can take this many vectors at a time.
-enum { GROUPS = DR_LANES / WIDTH };
-#define EACH_VECTOR(i, count)                                                                      \
-  for (int start = 0; start < (count); start += DR_LANES)                                          \
-  _Pragma("GCC unroll 8") for (int group = 0, i = start; group < GROUPS; group++, i += WIDTH)
-
 static void fractions(const double *run, int count, const dr_scale *shared, double *out) {
   const dr_scale scale = *shared;
   if (is_unit(&scale))
-    EACH_VECTOR(i, count) store(out + i, split(load(run + i), &scale, true).fraction);
+    EACH_VECTOR(i, count) store(out + i, split(load_entries(run, i, count), &scale, true).fraction);
   else
     for (int i = 0; i < dr_round_up(count, DR_LANES); i += WIDTH)
-      store(out + i, split(load(run + i), &scale, false).fraction);
+      store(out + i, split(load_entries(run, i, count), &scale, false).fraction);
 }
 
 ALWAYS_INLINE vec noise_of(vec distance, double tolerance) {
-  return keep(WHERE(distance <= tolerance), distance);
+  return keep(at_most(distance, splat(tolerance)), distance);
 }
 
 static void add_noise(const double *run, int count, const dr_scale *scale, double tolerance,
                       double *positions) {
   for (int i = 0; i < count; i += WIDTH) {
-    vec fraction = split(load(run + i), scale, is_unit(scale)).fraction;
+    vec fraction = split(load_entries(run, i, count), scale, is_unit(scale)).fraction;
     store(positions + i,
           load(positions + i) + noise_of(smaller(fraction, 1 - fraction), tolerance));
   }
@@ -94,30 +88,32 @@ static void add_noise(const double *run, int count, const dr_scale *scale, doubl
 ALWAYS_INLINE dr_tally tally_run(const double *run, int64_t pitch, int count, dr_scale scale,
                                  bool unit, double tolerance, dr_tallies positions,
                                  dr_extremes *extremes) {
-  bits sums = {0}, floating = {0};
-  vec distances = {0}, noises = {0}, least = splat(extremes->least), most = splat(extremes->most);
+  bits sums = {0};
+  vec distances = {0}, noises = {0}, floating = {0};
+  vec least = splat(extremes->least), most = splat(extremes->most);
   EACH_VECTOR(i, count) {
     if (group * WIDTH % 8 == 0)
       __builtin_prefetch((const void *)((uintptr_t)(run + i) + (uintptr_t)pitch * sizeof *run));
     // Its mantissa is the fraction on the grid; the exponent only adds whole steps.
-    vec entries = load(run + i), shifted = split_roughly(entries, &scale, unit).fraction + 1;
+    vec entries = load_entries(run, i, count),
+        shifted = split_roughly(entries, &scale, unit).fraction + 1;
     vec distance = smaller(shifted - 1, 2 - shifted);
     store_bits(positions.sum + i, load_bits(positions.sum + i) + (bits)shifted);
     store(positions.distance + i, load(positions.distance + i) + distance);
     sums += (bits)shifted;
     distances += distance;
     noises += noise_of(distance, tolerance);
-    floating -= WHERE(distance > 0);
+    floating += smaller(distance, splat(0x1p-52)); // the least distance but 0
     least = smaller(least, entries);
     most = larger(most, entries);
   }
-  if (lanes_of(WHERE(least < extremes->least) | WHERE(most > extremes->most))) {
+  if (lanes_of(less(least, splat(extremes->least)) | less(splat(extremes->most), most))) {
     for (int lane = 0; lane < WIDTH; lane++) {
       extremes->least = least[lane] < extremes->least ? least[lane] : extremes->least;
       extremes->most = most[lane] > extremes->most ? most[lane] : extremes->most;
     }
   }
-  extremes->floating += (int64_t)sum_of_bits(floating);
+  extremes->floating += dr_on_grid(sum_of(floating));
   return (dr_tally){sum_of_bits(sums), sum_of(distances), sum_of(noises)};
 }
 
@@ -142,7 +138,7 @@ static inline uint64_t whole_multiple(double steps, double entry, uint64_t step)
 ALWAYS_INLINE void to_multiples(double *steps, const double *run, int count,
                                 const dr_scale *scale) {
   for (int i = 0; i < count; i += WIDTH) {
-    vec whole = load(steps + i), entries = load(run + i);
+    vec whole = load(steps + i), entries = load_entries(run, i, count);
     double size = scale->step.size;
     vec multiple = whole * size + product_tail(whole, size, scale->step.size_tail);
     store(steps + i, choose(beyond_fractions(entries, scale), entries, multiple));
@@ -157,28 +153,39 @@ ALWAYS_INLINE void to_multiples(double *steps, const double *run, int count,
     for (int i = 0; i < count; i++)                                                                \
       *(c_type *)(out + i * stride) = (c_type)(expression);
 
-ALWAYS_INLINE vec rounded_steps(const double *run, const dr_scale *scale, bool unit,
-                                const uint64_t *words, int shift) {
-  bits down = WHERE((load_bits(words) & (uint64_t)1 << shift) == 0);
-  return split(load(run), scale, unit).steps + keep(~down, splat(1));
-}
-
 static bool are_within(const double *steps, int count, double least, double most) {
-  bits outside = {0};
+  mask outside = {0};
   for (int i = 0; i < count; i += WIDTH)
-    outside |= WHERE(load(steps + i) < least) | WHERE(load(steps + i) > most);
+    outside |= less(load(steps + i), splat(least)) | less(splat(most), load(steps + i));
   return !lanes_of(outside);
 }
 
-static bool finish(const double *run, int count, const dr_scale *shared, const uint64_t *words,
-                   int shift, const dr_request *request, char *restrict out, int64_t stride) {
+ALWAYS_INLINE double round_run(const double *run, int count, dr_scale scale, bool unit,
+                               const uint8_t *ups, double *results, double *errors) {
+  vec sums = {0};
+  EACH_VECTOR(i, count) {
+    parts entry = split(load_entries(run, i, count), &scale, unit);
+    vec up = one_where(load_mask(ups, i));
+    store(results + i, entry.steps + up);
+    if (errors) {
+      sums += up - entry.fraction;
+      store(errors + i, load(errors + i) + (up - entry.fraction));
+    }
+  }
+  return sum_of(sums);
+}
+
+static bool finish(const double *run, int count, const dr_scale *shared, const uint8_t *ups,
+                   const dr_request *request, char *restrict out, int64_t stride,
+                   dr_run_errors *errors) {
   const dr_scale scale = *shared;
   _Alignas(64) double results[DR_RUN];
-  if (is_unit(&scale))
-    EACH_VECTOR(i, count)
-  store(results + i, rounded_steps(run + i, &scale, true, words + i, shift));
-  else for (int i = 0; i < count; i += WIDTH)
-      store(results + i, rounded_steps(run + i, &scale, false, words + i, shift));
+  double *positions = errors ? errors->positions : NULL;
+  double sum = !is_unit(&scale) ? round_run(run, count, scale, false, ups, results, positions)
+               : positions      ? round_run(run, count, scale, true, ups, results, positions)
+                                : round_run(run, count, scale, true, ups, results, NULL);
+  if (errors)
+    errors->sum = sum;
   if (request->most < INFINITY && !are_within(results, count, request->least, request->most))
     return false;
 
@@ -202,29 +209,22 @@ static bool finish(const double *run, int count, const dr_scale *shared, const u
   return true;
 }
 
-static void spread(const uint64_t *words, int width, int count, uint64_t *restrict out) {
-  int per_word = 64 / width;
-  if (per_word < WIDTH) {
-    for (int i = 0; i < count; i++)
-      out[i] = words[i * width / 64] >> i * width % 64;
-    return;
-  }
-  bits shifts = {0};
-  for (int lane = 0; lane < WIDTH; lane++)
-    shifts[lane] = (uint64_t)(lane * width);
-  for (int first = 0; first < count; first += per_word) {
-    bits word = ((bits){0} + *words++) >> shifts;
-#pragma GCC unroll 4
-    for (int i = first; i < first + per_word; i += WIDTH, word >>= WIDTH * width % 64)
-      store_bits(out + i, word);
-  }
+static void pick_bits(const uint64_t *words, int count, int bit, uint8_t *ups) {
+  uint64_t picked = 0;
+  int i = 0;
+  for (; i + WIDTH <= count; i += WIDTH)
+    picked |= (uint64_t)signs_of(load_bits(words + i) << (63 - bit)) << i;
+  for (; i < count; i++)
+    picked |= (words[i] >> bit & 1) << i;
+  memcpy(ups, &picked, sizeof picked);
 }
 
-static void nearest(const double *run, int count, const dr_scale *scale, uint64_t *words) {
-  for (int i = 0; i < count; i += WIDTH) {
-    parts entry = split(load(run + i), scale, is_unit(scale));
-    bits odd = WHERE(floor_of(entry.steps / 2) * 2 != entry.steps);
-    store_bits(words + i, (WHERE(entry.fraction > 0.5) | (WHERE(entry.fraction == 0.5) & odd)) & 1);
+static void nearest(const double *run, int count, const dr_scale *scale, uint8_t *ups) {
+  for (int i = 0; i < dr_round_up(count, DR_LANES); i += WIDTH) {
+    parts entry = split(load_entries(run, i, count), scale, is_unit(scale));
+    mask odd = ~equal(floor_of(entry.steps / 2) * 2, entry.steps);
+    mask is_tie = equal(entry.fraction, splat(0.5));
+    store_mask(ups, i, less(splat(0.5), entry.fraction) | (is_tie & odd));
   }
 }
 
@@ -235,20 +235,20 @@ static bool compare(const double *run, const double *rounded, int count, const d
                     double *errors, double *faults) {
   const dr_scale scales[2] = {shared[0], shared[1]};
   bool unit = is_unit(shared);
-  bits any = {0};
+  mask any = {0};
   for (int i = 0; i < count; i += WIDTH) {
-    vec entries = load(run + i), results = load(rounded + i);
+    vec entries = load_entries(run, i, count), results = load_entries(rounded, i, count);
     parts before = split(entries, &scales[0], unit), after = split(results, &scales[1], unit);
-    vec carry = keep(WHERE(after.fraction > 0.5), splat(1)), offset = after.fraction - carry;
-    bits between = ~WHERE(magnitude(offset) <= CARELESS_STEPS);
+    vec carry = one_where(less(splat(0.5), after.fraction)), offset = after.fraction - carry;
+    mask between = ~at_most(magnitude(offset), splat(CARELESS_STEPS));
     vec error = ((after.steps - before.steps) + carry) - before.fraction + keep(between, offset);
-    bits bad = between | ~WHERE(magnitude(error) < 1);
+    mask bad = between | ~less(magnitude(error), splat(1));
     if (!unit) {
-      bits beyond = beyond_fractions(entries, &scales[0]);
+      mask beyond = beyond_fractions(entries, &scales[0]);
       error = choose(beyond, (results - entries) * scales[0].step.inverse, error);
-      bad = (bad & ~beyond) | (beyond & WHERE(results != entries));
+      bad = (bad & ~beyond) | (beyond & ~equal(results, entries));
     }
-    bits finite = WHERE(magnitude(error) < INFINITY);
+    mask finite = less(magnitude(error), splat(INFINITY));
     vec size = choose(finite, larger(magnitude(error), splat(CARELESS_STEPS)), splat(INFINITY));
     store(errors + i, keep(finite, error));
     store(faults + i, keep(bad, size));

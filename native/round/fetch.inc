@@ -110,14 +110,11 @@ ALWAYS_INLINE void convert(const dr_array *array, const char *restrict first, dr
 static dr_patch fetch(const dr_array *array, dr_window window, double *room) {
   const char *first =
       array->data + window.line * array->row_stride + window.position * array->col_stride;
-  int64_t padded = dr_round_up(window.count, DR_LANES), pitch = padded + 8;
   bool aligned = ((uintptr_t)first | (uintptr_t)array->row_stride) % 8 == 0;
-  if (array->type == DR_ENTRY_F64 && !array->swapped && array->col_stride == 8 && aligned &&
-      padded == window.count)
+  if (array->type == DR_ENTRY_F64 && !array->swapped && array->col_stride == 8 && aligned)
     return (dr_patch){(const double *)first, array->row_stride / 8};
 
-  for (int line = 0; line < window.lines; line++)
-    memset(room + line * pitch + padded - DR_LANES, 0, DR_LANES * sizeof *room);
+  int64_t pitch = dr_patch_pitch(window.count);
   switch (array->type) {
 #define CASE(name, c_type)                                                                         \
   case name:                                                                                       \

@@ -1,20 +1,19 @@
 // The vector kernels of rounding. Every instruction set gives the same bits.
-// They work on runs of doubles that are padded with zeros to a multiple of DR_LANES.
+// They read runs of doubles, and what they fill needs room up to a multiple of DR_LANES.
 #ifndef DR_ROUND_KERNELS_H
 #define DR_ROUND_KERNELS_H
 
 #include "round/rules.h"
 #include "runtime/dispatch.h"
+#include <string.h>
 
 enum {
   DR_LANES = 16,      // a constant rather than the register width, so that results agree
   DR_PATCH_LINES = 8, // lines read at once: a cache line of doubles, if they lie across memory
   DR_RUN = 512,       // the longest run in the passes that survey, write and compare
-  DR_SLAB_ROWS = 64,  // rows whose decisions share a word
+  DR_SLAB_ROWS = 64,  // rows whose decisions lie together: see dr_decision_bit
   DR_MAX_TILE_COLS = 4096,
-  DR_MAX_TYPES = DR_SLAB_ROWS * DR_SLAB_ROWS / 4,
-  DR_BAND_DEPTH = 7,
-  DR_GENERATORS = 8
+  DR_MAX_BAND_ROWS = 64
 };
 
 static inline int64_t dr_round_up(int64_t count, int64_t multiple) {
@@ -27,6 +26,13 @@ static inline int64_t dr_min(int64_t a, int64_t b) {
 
 static inline int64_t dr_max(int64_t a, int64_t b) {
   return a > b ? a : b;
+}
+
+// Eight bytes that are each 0 or 1, as bits.
+static inline uint8_t dr_pack_bytes(const uint8_t *bytes) {
+  uint64_t word;
+  memcpy(&word, bytes, sizeof word);
+  return (uint8_t)(word * 0x0102040810204080 >> 56);
 }
 
 // A step, and the precision of the entries that it measures.
@@ -48,7 +54,12 @@ typedef struct {
   int64_t pitch;
 } dr_patch;
 
-// Doubles that a patch needs. The extra cache line keeps its lines out of each other's cache sets.
+// The extra cache line keeps a patch's lines out of each other's cache sets.
+static inline int64_t dr_patch_pitch(int count) {
+  return dr_round_up(count, DR_LANES) + 8;
+}
+
+// Doubles that a patch needs.
 #define DR_PATCH_ROOM(count) (DR_PATCH_LINES * ((count) + DR_LANES + 8))
 
 typedef struct {
@@ -61,13 +72,26 @@ typedef struct {
   int64_t floating;
 } dr_extremes;
 
-// How far a wedge can fall and rise: see chains.inc.
+// Each entry's error is added to its position's.
 typedef struct {
-  double down, up;
-} dr_wedge;
+  double *positions;
+  double sum; // out
+} dr_run_errors;
 
-// Up to DR_SLAB_ROWS rows of one tile, and the room to round them. Arrays hold `cols` items,
-// padded.
+// The decisions of a dense matrix go slab by slab. A slab goes by blocks of 64 columns, and a block
+// has one word for each of the slab's rows.
+typedef struct {
+  int64_t block_words, slab_words;
+} dr_decision_layout;
+
+static inline int64_t dr_decision_bit(dr_decision_layout layout, int64_t row, int64_t col) {
+  uint64_t down = (uint64_t)row, across = (uint64_t)col;
+  uint64_t word = down / DR_SLAB_ROWS * (uint64_t)layout.slab_words +
+                  across / 64 * (uint64_t)layout.block_words + down % DR_SLAB_ROWS;
+  return (int64_t)(word * 64 + across % 64);
+}
+
+// A rectangle of a matrix to round with butterflies. It starts at multiples of 64.
 typedef struct {
   const dr_array *matrix;
   const dr_scale *scale;
@@ -76,22 +100,23 @@ typedef struct {
   int64_t first_row, first_col;
   int rows, cols;
   int band_rows;
-  bool closes_columns; // its tile has every row, and it is the last: it adds the columns' slack
+  bool closes_columns; // it has every row, and so adds the columns' slack, in one more
   uint64_t key;
-
-  uint64_t *ups;  // out: for each column, the rows that go up
-  dr_edge *edges; // out: what still floats; rows count from the slab, and `entry` is 0 or a code
+  dr_decision_layout layout;
+  uint64_t *ups;  // of the whole matrix
+  char *room;     // dr_round_kernels.tile_bytes of it
+  dr_edge *edges; // out: what still floats, numbered within the tile
   int64_t edge_count;
-  int64_t earlier_edges; // of its tile, which end where its own begin
-  dr_wide miss;          // out: of the columns that it closed
+  int64_t miss; // out: of the columns that it closed
+} dr_tile;
 
-  double *patch_room;
-  double *heads[DR_BAND_DEPTH];
-  int64_t *head_rows[DR_BAND_DEPTH];
-  double *positions;
-  int64_t *types;
-  dr_wedge *wedges;
-} dr_slab;
+// A band leaves a head in each column, and a wedge of each type from each of its merges.
+static inline int64_t dr_most_edges(const dr_tile *tile) {
+  int64_t height = tile->band_rows, bands = tile->rows / height + 2;
+  return dr_min(bands * (tile->cols + height * height / 2 + 3 * height),
+                (tile->rows + (int64_t)1) * tile->cols) +
+         1;
+}
 
 typedef struct {
   // Convert a window to doubles, in `room` unless the array can be read where it is.
@@ -102,22 +127,22 @@ typedef struct {
   // expected `pitch` entries further on.
   dr_tally (*tally)(const double *run, int64_t pitch, int count, const dr_scale *scale,
                     double tolerance, dr_tallies positions, dr_extremes *extremes);
-  // Store each entry's floor, or its ceiling where bit `shift` of its word is set. Returns false,
-  // and stores nothing, if a number of steps is outside the request's range.
-  bool (*finish)(const double *run, int count, const dr_scale *scale, const uint64_t *words,
-                 int shift, const dr_request *request, char *out, int64_t stride);
-  // Give each entry a word of its own, from words that hold `width` bits for each. It may fill
-  // `out` up to a multiple of 64.
-  void (*spread)(const uint64_t *words, int width, int count, uint64_t *out);
-  // Set each word to 1 where the nearest multiple, or the even one of two, is the ceiling.
-  void (*nearest)(const double *run, int count, const dr_scale *scale, uint64_t *words);
+  // Store each entry's floor, or its ceiling where its bit in `ups` is set. Returns false, and
+  // stores nothing, if a number of steps is outside the request's range. `errors` may be NULL.
+  bool (*finish)(const double *run, int count, const dr_scale *scale, const uint8_t *ups,
+                 const dr_request *request, char *out, int64_t stride, dr_run_errors *errors);
+  // Pack one bit of each of up to 64 words into eight bytes.
+  void (*pick_bits)(const uint64_t *words, int count, int bit, uint8_t *ups);
+  // Set the bits of the entries whose nearest multiple, or the even one of two, is the ceiling.
+  void (*nearest)(const double *run, int count, const dr_scale *scale, uint8_t *ups);
   // Errors in steps. `faults` gets 0 for a valid entry, else its size; returns whether any is not
   // 0.
   bool (*compare)(const double *run, const double *rounded, int count, const dr_scale scales[2],
                   double *errors, double *faults);
   // Add each error to its position's, and return their sum.
   double (*add_errors)(const double *errors, int count, double *positions);
-  void (*butterflies)(dr_slab *slab);
+  size_t (*tile_bytes)(const dr_tile *tile);
+  void (*butterflies)(dr_tile *tile);
 } dr_round_kernels;
 
 DR_DECLARE_PER_ISA(dr_round_kernels, dr_round_kernels);

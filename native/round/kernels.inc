@@ -8,7 +8,15 @@
 
 #include "round/entries.inc"
 
+#include "round/wedges.inc"
+
+#include "round/lanes.inc"
+
 #include "round/chains.inc"
+
+#include "round/bands.inc"
+
+#include "round/thinning.inc"
 
 #include "round/butterflies.inc"
 
@@ -17,9 +25,10 @@ const dr_round_kernels DR_PER_ISA(dr_round_kernels) = {
     .fractions = fractions,
     .tally = tally,
     .finish = finish,
-    .spread = spread,
+    .pick_bits = pick_bits,
     .nearest = nearest,
     .compare = compare,
     .add_errors = add_errors,
+    .tile_bytes = tile_bytes,
     .butterflies = butterflies,
 };

@@ -76,6 +76,12 @@ static inline dr_team *dr_team_inside(dr_team *team, int64_t count) {
   return count < 2 * dr_team_size(team) ? team : NULL;
 }
 
+// dr_problem_survey and dr_problem_round, on a team that outlives them.
+dr_status dr_survey_on(dr_team *team, dr_job *job, const dr_input *input, dr_problem **problem,
+                       dr_survey *survey);
+dr_status dr_round_on(dr_team *team, dr_job *job, dr_problem *problem, const dr_request *request,
+                      dr_outcome *outcome);
+
 // `ulps` says how near a multiple an entry of this type must be to count as that multiple.
 dr_scale dr_scale_for(dr_step step, dr_entry_type type, double ulps);
 

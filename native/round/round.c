@@ -58,6 +58,9 @@ dr_outcome dr_collect(dr_workspace *spaces, int workers, int64_t draws, double s
     }
     miss += space->miss;
     outcome.overflowed |= space->overflowed;
+    outcome.worst.row = fmax(outcome.worst.row, space->worst.row);
+    outcome.worst.col = fmax(outcome.worst.col, space->worst.col);
+    outcome.worst.total = fmax(outcome.worst.total, space->worst.total);
     for (int buffer = 0; buffer < DR_BUFFER_COUNT; buffer++)
       free(space->buffers[buffer].data);
   }
@@ -67,14 +70,19 @@ dr_outcome dr_collect(dr_workspace *spaces, int workers, int64_t draws, double s
   return outcome;
 }
 
-dr_status dr_problem_round(dr_job *job, dr_problem *problem, const dr_request *request,
-                           dr_outcome *outcome) {
+static int64_t cost_of_draw(const dr_problem *problem) {
+  return dr_entry_count(problem) * (dr_is_sparse(problem) ? SPARSE_ENTRY_COST : 1);
+}
+
+dr_status dr_round_on(dr_team *team, dr_job *job, dr_problem *problem, const dr_request *request,
+                      dr_outcome *outcome) {
   double start = dr_now();
   int64_t entries = dr_entry_count(problem), draws = request->draws;
   *outcome = (dr_outcome){0};
   if (!entries || !draws)
     return DR_OK;
-  dr_job_expect(job, entries * draws);
+  bool measures = dr_measures(problem, request); // that pass advances the job too
+  dr_job_expect(job, entries * draws * (measures ? 2 : 1));
   dr_status status = DR_OK;
   if (!dr_is_sparse(problem) && !dr_has_groups(problem)) {
     dr_plan_dense(problem);
@@ -86,11 +94,9 @@ dr_status dr_problem_round(dr_job *job, dr_problem *problem, const dr_request *r
     return status;
 
   int out_of_memory = 0;
-  int64_t cost = entries * (dr_is_sparse(problem) ? SPARSE_ENTRY_COST : 1);
-  dr_team *team = dr_team_for(job, cost * draws);
   int workers = dr_team_size(team);
   call self = {request, {job, problem, team, NULL, 0, NULL, &out_of_memory}, false, 0};
-  self.team_shares_draw = draws == 1 || cost > SMALL_DRAW_ENTRIES;
+  self.team_shares_draw = draws == 1 || cost_of_draw(problem) > SMALL_DRAW_ENTRIES;
   self.up_bytes = dr_block_count(problem) ? dr_block_up_bytes(problem) : dr_up_bytes(problem);
   self.up_bytes = dr_round_up(self.up_bytes, 64);
   dr_arena arena = {0};
@@ -102,9 +108,19 @@ dr_status dr_problem_round(dr_job *job, dr_problem *problem, const dr_request *r
   } else {
     dr_team_run(self.team_shares_draw ? NULL : team, draws, run_draw, &self);
     *outcome = dr_collect(self.shared.spaces, workers, draws, dr_now() - start);
+    dr_errors worst = outcome->worst;
+    outcome->worst = problem->transposed ? (dr_errors){worst.col, worst.row, worst.total} : worst;
+    outcome->measured = measures;
     status = dr_draw_status(&self.shared);
   }
-  dr_team_stop(team);
   dr_arena_release(&arena);
+  return status;
+}
+
+dr_status dr_problem_round(dr_job *job, dr_problem *problem, const dr_request *request,
+                           dr_outcome *outcome) {
+  dr_team *team = dr_team_for(job, cost_of_draw(problem) * request->draws);
+  dr_status status = dr_round_on(team, job, problem, request, outcome);
+  dr_team_stop(team);
   return status;
 }

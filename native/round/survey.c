@@ -167,8 +167,8 @@ static bool give_room(dr_problem *problem) {
   return problem->col_flags && !problem->arena.failed;
 }
 
-dr_status dr_problem_survey(dr_job *job, const dr_input *input, dr_problem **result,
-                            dr_survey *survey) {
+dr_status dr_survey_on(dr_team *team, dr_job *job, const dr_input *input, dr_problem **result,
+                       dr_survey *survey) {
   double start = dr_now();
   bool sparse = input->entry_rows != NULL;
   bool turned = !input->groups.depth && dr_is_transposed(input->rows, input->cols, sparse);
@@ -176,19 +176,25 @@ dr_status dr_problem_survey(dr_job *job, const dr_input *input, dr_problem **res
   if (!problem)
     return DR_NO_MEMORY;
   dr_job_expect(job, dr_entry_count(problem));
-  dr_team *team = dr_team_for(job, dr_entry_count(problem));
   *survey = (dr_survey){0};
   dr_status status = give_room(problem) ? survey_once(job, team, problem, survey) : DR_NO_MEMORY;
   if (status == DR_OK && survey->needs_snapping)
     status = survey_once(job, team, problem, survey);
   if (status == DR_OK && problem->snaps && sparse)
     dr_snap_stored(problem);
-  dr_team_stop(team);
   if (status == DR_OK)
     *result = problem;
   else
     dr_problem_release(problem);
   survey->seconds = dr_now() - start;
+  return status;
+}
+
+dr_status dr_problem_survey(dr_job *job, const dr_input *input, dr_problem **problem,
+                            dr_survey *survey) {
+  dr_team *team = dr_team_for(job, input->values.rows * input->values.cols);
+  dr_status status = dr_survey_on(team, job, input, problem, survey);
+  dr_team_stop(team);
   return status;
 }
 

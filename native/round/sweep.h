@@ -23,6 +23,13 @@ static inline dr_tally dr_tally_at(dr_tallies tallies, int64_t index) {
   return (dr_tally){tallies.sum[index], tallies.distance[index], tallies.noise[index]};
 }
 
+// Of the values and `size`.
+static inline double dr_largest_size(const double *values, int count, double size) {
+  for (int i = 0; i < count; i++)
+    size = fabs(values[i]) > size ? fabs(values[i]) : size;
+  return size;
+}
+
 dr_status dr_sweep(dr_job *job, dr_team *team, const dr_array *matrix, const dr_sweeper *sweeper);
 
 #endif

@@ -124,15 +124,15 @@ static bool add_slack(const dr_merger *self, const dr_draw *draw, dr_workspace *
   uint64_t *sums = DR_SCRATCH(draw, space, VERTICES, uint64_t, lines);
   if (!part->edges || !sums)
     return false;
+  if (is_root(self, node))
+    space->floating[DR_STAGE_CYCLES] += part->count;
   if (level_of(self, node) == self->strip_level && !part->closed) {
     int64_t first_col = (node - self->levels[self->strip_level].first) * problem->plan.tile_cols;
     space->miss +=
         dr_close_columns(part, problem->col_flags + (first_col - problem->first_col), sums);
   }
-  if (is_root(self, node)) {
-    space->floating[DR_STAGE_CYCLES] += part->count;
+  if (is_root(self, node))
     space->miss += dr_close_rows(part, problem, sums);
-  }
   return true;
 }
 

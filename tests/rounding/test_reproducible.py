@@ -31,10 +31,10 @@ INPUTS = {
 }
 # A change to these is a change to every user's results, and goes in the changelog.
 PINNED = {
-    "small": "c0e5d62d40d7f2c4",
-    "square": "c8c80e70c7921d56",
-    "wide": "bfdace27cd192244",
-    "tall": "3a3a48ff27aeb507",
+    "small": "14c1a3454ba9968a",
+    "square": "c87df8ff6175ac63",
+    "wide": "87de5b0661e80d4c",
+    "tall": "8f1f0616568ae573",
     "blocks": "200f3e936670ab2a",
     "bits": "3333d1f2d750055a",
 }

@@ -30,6 +30,10 @@ def is_transposed(shape: tuple[int, ...], sparse: bool) -> bool:
     return bool(lib.dr_is_transposed(*(1, *shape)[-2:], sparse))
 
 
+def dense_plan(rows: int, cols: int, wanted: Mapping[str, int] | None) -> Any:
+    return lib.dr_dense_plan(ffi.new("dr_plan *", wanted or ()), rows, cols)
+
+
 def _call(function: Any, *arguments: Any) -> None:
     run(function, *arguments, threads=1, brief=True)
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from drcli.arrays import Array
-from drcli.binding.streaming import OpenProblem, Panel, is_transposed
+from drcli.binding.streaming import OpenProblem, Panel, dense_plan, is_transposed
 from drcli.formats import extents
 from drcli.formats.stored import RawArray, StoredArray
 from drcli.rounding.entries import real_values
@@ -38,15 +38,16 @@ class DenseStream(Stream):
         dtype = real_values(np.empty(0, values.dtype)).dtype
         super().__init__(values.shape, dtype, transposed, settings.world)
         self.matrix = self.oriented(values)
-        tolerance = tolerance_for(dtype, settings.tolerance)
-        self.problem = OpenProblem(
-            (self.rows, self.cols), None, dtype, settings.step, tolerance, settings.plan
-        )
-        plan = self.problem.plan()
+        plan = dense_plan(self.rows, self.cols, settings.plan)
         self.height, self.width = plan.tile_rows, plan.tile_cols
         self.tiers, self.strips = -(-self.rows // self.height), -(-self.cols // self.width)
         self.leaves = share_of(self.strips * self.tiers, self.world)
         self._tiles, self._window_entries = self._fit(settings.threads, settings.reserve)
+        tolerance = tolerance_for(dtype, settings.tolerance)
+        self.problem = OpenProblem(
+            (self.rows, self.cols), None, dtype, settings.step, tolerance, settings.plan
+        )
+        self.problem.plan()
         self.bands = list(self._bands())
         self.windows = [window for band in self.bands for window in self._windows(band)]
         sizes = (self.problem.up_bytes(len(band.rows), len(band.cols)) for band in self.bands)

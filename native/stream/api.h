@@ -16,6 +16,8 @@ typedef struct {
   uint8_t *ups;       // its decisions: dr_panel_up_bytes of them, or one for each floating entry
 } dr_panel;
 
+// What dr_problem_plan will choose for a dense matrix, before any memory is taken for it.
+dr_plan dr_dense_plan(const dr_plan *wanted, int64_t rows, int64_t cols);
 // For a sparse problem, this must wait for the census.
 dr_plan dr_problem_plan(dr_problem *problem);
 int64_t dr_panel_up_bytes(const dr_problem *problem, int64_t rows, int64_t cols);

@@ -39,6 +39,10 @@ dr_plan dr_problem_plan(dr_problem *problem) {
   return problem->plan;
 }
 
+dr_plan dr_dense_plan(const dr_plan *wanted, int64_t rows, int64_t cols) {
+  return dr_problem_plan(&(dr_problem){.rows = rows, .cols = cols, .plan = *wanted});
+}
+
 int64_t dr_panel_up_bytes(const dr_problem *problem, int64_t rows, int64_t cols) {
   dr_problem view = dr_view_of(problem, &(dr_panel){.values = {.rows = rows, .cols = cols}});
   return dr_up_bytes(&view);

@@ -99,7 +99,7 @@ def training(options):
 
     def epoch(update, batch):
         history = drcli.sgd(
-            x, y, update=update, batch=batch, epochs=EPOCHS, seed=0
+            x, y, update=update, batch=batch, epochs=EPOCHS, l2=0, seed=0
         ).training.history
         return history[-1].seconds * len(x) / history[-1].samples
 
@@ -110,7 +110,7 @@ def training(options):
 
     with region("signs"):
         paragraph(
-            "An epoch of each [sign update](sgd.md#sign-updates) on "
+            "An epoch of each [sign update](sgd-method.md#sign-updates) on "
             f"{'MNIST' if options.data else 'made-up images'}, as a multiple of one of gradient "
             "steps:"
         )

@@ -16,7 +16,15 @@ from drcli.labels import find_labels
 from drcli.selection import Selection
 from drcli.table import Edit, Numbers, Table
 from drcli.tables.sampled import UnitsTensor
-from drcli.tables.units import Units, find_units, units_of
+from drcli.tables.units import (
+    PROBABILITY,
+    SAMPLING_WEIGHT,
+    SELECTED,
+    Units,
+    find_units,
+    stated,
+    units_of,
+)
 
 
 class UnitsData(ArrayData):
@@ -45,11 +53,19 @@ class UnitsData(ArrayData):
         return as_frame(*self._edited(values))
 
     def restore_draws(self, draws: Array | Sequence[Values], first: int) -> Any:
-        frames = []
-        for number, values in enumerate(draws, first):
-            table, edit = self._edited(values)
-            column = Numbers([DRAW_AXIS], np.full((self._units.table.height, 1), number))
-            frames.append(as_frame(table, replace(edit, before=[column])))
+        table, edit = self._edited(draws[0])
+        rows = np.arange(table.height) if edit.rows is None else edit.rows
+        numbers = np.arange(first, first + len(draws)).repeat(len(rows))[:, None]
+        if self.tensor.probabilities is not None:
+            selected = Numbers([SELECTED], np.reshape(np.asarray(draws), (-1, 1)))
+            chances = np.tile(stated(self.tensor.probabilities), (len(draws), 1))
+            added = [selected, Numbers([PROBABILITY, SAMPLING_WEIGHT], chances)]
+            edit = replace(edit, rows=np.tile(rows, len(draws)), after=added)
+            return as_frame(table, replace(edit, before=[Numbers([DRAW_AXIS], numbers)]))
+        frames = [
+            as_frame(table, replace(self._edited(values)[1], before=[Numbers([DRAW_AXIS], own)]))
+            for values, own in zip(draws, np.split(numbers, len(draws)), strict=True)
+        ]
         return sys.modules[type(frames[0]).__module__.partition(".")[0]].concat(frames)
 
     def _edited(self, values: Values) -> tuple[Table, Edit]:

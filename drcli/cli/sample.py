@@ -138,6 +138,8 @@ def command(
         document = flow.load(job, work, read, dict(enumerate(work.plans(read, ranks=1))))
         if chances:
             chances.format_for(document)
+        if not only:
+            _keep_other_sheets(document, destinations)
         samplers = prepare(job, document, read)
         written = document if only else stating_probabilities(document, samplers)
         notes = flow.write_draws(job, work, written, samplers, numbers, Fraction(1))
@@ -178,6 +180,24 @@ def _plan_probabilities(
     if any(map(chances.output.clashes_with, destinations.outputs)):
         raise InputError(f"--probabilities {file} is also the output; give it another name")
     return chances
+
+
+def _keep_other_sheets(document: Document, destinations: Destinations) -> None:
+    """A list's sample is a new table, which must not pass for a copy of a larger workbook."""
+    tensor, workbooks = document.tensors[0], ("xlsx", "xlsm")
+    if not isinstance(tensor, UnitsTensor) or document.format not in workbooks:
+        return
+    from drcli.formats.cells.grid import GridTable
+    from drcli.formats.cells.workbook import open_workbook
+
+    table = tensor.units.whole
+    if isinstance(table, GridTable) and destinations.all[0].format_for(document).name in workbooks:
+        with open_workbook(table.grid.source) as book:
+            if len(book.sheets) > 1:
+                raise InputError(
+                    f"a sample of {table.name} would be a workbook without the other sheets; write "
+                    "a .csv or .parquet with -o, or add --only for the labels and 0 or 1 alone"
+                )
 
 
 def prepare(job: Job, document: Document, input: Input) -> list[Sampler]:

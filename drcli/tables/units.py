@@ -31,6 +31,7 @@ from drcli.tensor import Tensor
 SELECTED, PROBABILITY, SAMPLING_WEIGHT = "selected", "probability", "sampling_weight"
 MAX_CATEGORIES = 1000
 _MOST_READINGS = 4
+_HEADER_GUESSED = ("csv", "tsv", "xlsx", "xlsm")
 
 
 @dataclass(frozen=True)
@@ -135,28 +136,67 @@ def units_of(
     table: Table, weight: int | None, labels: Sequence[int], selection: Selection
 ) -> Units:
     """Every row is a unit, but for totals and the headings of sections."""
-    sizes = [at for at in range(table.width) if at not in labels] if weight is None else [weight]
-    is_unit = ~_totals(table, sizes, labels, TotalNames(table, selection.totals))
-    if table.width > 2 and table.counts[1:, Kind.BLANK].all():
-        is_unit &= (table.kinds(range(1, table.width)) != Kind.BLANK).any(axis=1)
+    _require_clear_header(table, selection)
+    names, is_unit = TotalNames(table, selection.totals), np.ones(table.height, bool)
+    if not names.are_off:
+        others = [at for at in range(table.width) if at not in labels]
+        is_unit = ~_non_units(table, others if weight is None else [weight], labels, names)
     return Units(table, None if is_unit.all() else np.flatnonzero(is_unit), weight, labels)
 
 
-def _totals(table: Table, sizes: Sequence[int], labels: Sequence[int], names: TotalNames) -> Array:
-    """Which rows are totals of the columns `sizes`."""
+def _require_clear_header(table: Table, selection: Selection) -> None:
+    """In a bare list of names, only its looks can tell a header from the first unit."""
+    if table.width == 1 and table.height and table.headings and table.format in _HEADER_GUESSED:
+        name = table.names[0]
+        is_known = selection.header or words.names_label(name) or words.names_code(name)
+        if not is_known and _looks(name) == _looks(table.text(0, 0)):
+            readings = [Reading("it is a unit", {"header": "none"})]
+            readings.append(Reading("it is the header", {"header": "1"}))
+            raise QuestionError(f"{table.name}: is {shown(name)} a unit or the header?", readings)
+
+
+def _looks(text: str) -> tuple[bool, bool, bool]:
+    return text[:1].isupper(), any(map(str.isdigit, text)), "@" in text
+
+
+def _non_units(
+    table: Table, sizes: Sequence[int], labels: Sequence[int], names: TotalNames
+) -> Array:
+    """Which rows are headings, or totals of the columns `sizes`.
+
+    A unit that is left out has no chance, so a row that might be one is asked about.
+    """
     rows = np.arange(table.height)
-    if names.are_off:
-        return np.zeros(table.height, bool)
     own = RowLabels(table, labels, rows)
     values = np.nan_to_num(table.column(sizes[0])) if sizes else np.zeros(table.height)
-    namings, is_total = names.of(own, values), names.placed("row", rows) > 0
+    namings, is_sure = names.of(own, values), names.placed("row", rows) > 0
+    is_likely = np.zeros(table.height, bool)
     if namings.any():
-        is_total |= names.given(own) > 0
-        is_total[total_rows(table, sizes)] = True
+        is_sure |= names.given(own) > 0
+        is_sure[total_rows(table, sizes)] = True
         named = np.flatnonzero(namings >= words.Naming.LIKELY)
-        is_total[named] |= _hold_their_neighbours(values, named)
+        is_likely[named] = _hold_their_neighbours(values, named)
+        is_sure[[0, -1]] |= is_likely[[0, -1]]
     names.require_used()
-    return is_total
+    if table.width > 2 and table.counts[1:, Kind.BLANK].all():
+        is_bare = (table.kinds(range(1, table.width)) == Kind.BLANK).all(axis=1)
+        # Each heading opens the list or follows a total, unless there are sections without totals.
+        opens = np.r_[True, is_sure[:-1]]
+        has_sections = is_bare[0] and is_bare.sum() > 1 and not is_bare[-1]
+        if has_sections or is_sure.any():
+            is_sure |= is_bare & (opens | has_sections)
+        is_likely |= is_bare
+    if unsure := np.flatnonzero(is_likely & ~is_sure).tolist():
+        raise _are_they_units(table, unsure)
+    return is_sure
+
+
+def _are_they_units(table: Table, rows: Sequence[int]) -> QuestionError:
+    places = listed([table.row_place(row) for row in rows])
+    named = ",".join(f"row:{table.row_number(row)}" for row in rows)
+    readings = [Reading("every row is a unit", {"totals": "none"})]
+    readings.append(Reading("they are totals or headings", {"totals": named}))
+    return QuestionError(f"{table.name}: these may be units or not: {places}", readings)
 
 
 def _hold_their_neighbours(values: Array, named: Array) -> bool:
@@ -173,7 +213,7 @@ def _hold_their_neighbours(values: Array, named: Array) -> bool:
 
 def columns_in(table: Table, key: str) -> list[int] | None:
     """What `FILE::key` names in this table. None if it is for another sheet of a workbook."""
-    if table.format != "xlsx":
+    if table.format not in ("xlsx", "xlsm"):
         return table.select(key)
     sheet, _, text = key.rpartition("::")
     with suppress(InputError):
@@ -264,21 +304,14 @@ def strata_in(table: Table, columns: Sequence[int]) -> list[Grouping]:
 
 def numbers_in(table: Table, columns: Sequence[int], *, categories: bool) -> Tensor:
     """Units × numbers. With `categories`, a column of text gives one of 0 and 1 for each."""
-    cure = "fill it in, or leave that column out"
-    if table.counts[columns][:, [Kind.BLANK, Kind.MARK, Kind.NONFINITE]].any():
-        table.refuse(
-            np.isin(table.kinds(columns), [Kind.BLANK, Kind.MARK, Kind.NONFINITE]), columns, cure
-        )
     worded = [
         at
         for at in columns
         if categories and (table.counts[at, Kind.CODE] or not _holds_numbers(table, at))
     ]
     plain = [at for at in columns if at not in worded]
-    if table.counts[plain, Kind.TEXT].any():
-        table.refuse(
-            table.kinds(plain) == Kind.TEXT, plain, "give a number, or leave that column out"
-        )
+    for column in columns:
+        _require_complete(table, column, is_text=column in worded)
     blocks, names = [table.numbers(plain)], [table.title(at) for at in plain]
     for grouping in strata_in(table, worded):
         if len(names) + grouping.count > MAX_CATEGORIES:
@@ -287,6 +320,18 @@ def numbers_in(table: Table, columns: Sequence[int], *, categories: bool) -> Ten
         blocks.append(grouping.all_codes[:, None] == np.arange(grouping.count))
         names += [f"{grouping.name} = {shown(level)}" for level in grouping.labels or ()]
     return Tensor(np.hstack(blocks) if worded else blocks[0], labels=(None, names))
+
+
+def _require_complete(table: Table, column: int, *, is_text: bool) -> None:
+    wrong = [Kind.BLANK, Kind.MARK, Kind.NONFINITE, *([] if is_text else [Kind.TEXT])]
+    if not table.counts[column, wrong].any():
+        return
+    is_wrong = np.isin(table.kinds([column]), wrong)
+    if is_text:  # X marks a missing number, but beside F and M it is a category
+        codes, levels = table.coded(column)
+        is_wrong[np.array([len(own) == 1 and own.isalpha() for own in levels])[codes]] = False
+    cure = "give a number" if not is_text and table.counts[column, Kind.TEXT] else "fill it in"
+    table.refuse(is_wrong, [column], f"{cure}, or leave that column out")
 
 
 def quotas_in(table: Table, strata: Sequence[str], column: str | None) -> dict[object, float]:

@@ -282,3 +282,41 @@ def test_a_stratum_is_one_however_its_accents_are_encoded(cli):
     Path("u.csv").write_text(text, encoding="utf-8")
     done = cli("sample", "u.csv", "--equal", "--per-group", 1, "--row-groups", "region")
     assert "Sampled 3" in done.err and "'Bern' and 'bern' count as different" in done.err
+
+
+@pytest.mark.parametrize(
+    ("text", "design", "answer"),
+    [
+        ("patient,age,notes\nP1,30,\nP2,40,new\nP3,,\nP4,33,\n", ["--equal"], "--totals"),
+        ("patient,age,notes\nP1,,\nP2,40,new\nP3,31,\nP4,33,\n", ["--equal"], "--totals"),
+        ("company,sales\nShell,30\nTotal,40\nBP,20\nENI,10\n", [], "--totals"),
+        ("Ann\nBob\nCyril\nDi\n", ["--equal"], "--header"),
+    ],
+)
+def test_a_row_that_may_be_a_unit_is_never_left_out_unasked(cli, text, design, answer):
+    Path("u.csv").write_text(text)
+    done = cli("sample", "u.csv", "--count", 2, *design)
+    assert done.status != 0
+    assert f"{answer} none" in done.err
+    assert cli("sample", "u.csv", "--count", 2, *design, answer, "none").status == 0
+    assert sum(float(row["probability"]) > 0 for row in rows("u.sampled.csv")) == 4
+
+
+def test_the_letter_x_is_a_category(cli):
+    Path("u.csv").write_text("id,sex\n" + "".join(f"u{i},{'FMX'[i % 3]}\n" for i in range(12)))
+    assert cli("sample", "u.csv", "--equal", "--count", 6, "--balance", "sex").status == 0
+    drawn = Counter(row["sex"] for row in rows("u.sampled.csv") if row["selected"] == "1")
+    assert drawn == {"F": 2, "M": 2, "X": 2}
+
+
+def test_a_workbook_does_not_lose_its_other_sheets(cli):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in csv.reader(UNITS.splitlines()):
+        book.active.append([int(cell) if cell.isdigit() else cell for cell in row])
+    book.create_sheet("Notes").append(["Read me"])
+    book.save("u.xlsx")
+    command = ["sample", "u.xlsx::Sheet", "--count", 2]
+    assert "other sheets" in cli(*command).err
+    assert not Path("u.sampled.xlsx").exists()
+    assert cli(*command, "-o", "s.csv").status == 0
+    assert cli(*command, "--only").status == 0

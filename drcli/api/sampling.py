@@ -280,11 +280,8 @@ def _with_strata(data: ArrayData, row_groups: object, col_groups: object) -> Ten
         tensor, row_groups = replace(tensor, groupings=tuple(strata_in(*found))), None
     for side, given in enumerate((row_groups, col_groups)):
         if given is not None:
-            wanted, what = (
-                Wanted.of(tensor, side, numbers=False),
-                ("row_groups", "col_groups")[side],
-            )
-            labels = data.in_order(given, wanted, what)[0]
+            what = "col_groups" if side else "row_groups"
+            labels = data.in_order(given, Wanted.of(tensor, side, numbers=False), what)[0]
             table = np.asarray(labels, None if hasattr(labels, "dtype") else object)
             # One by one, so that the labels of a combination keep the order of the columns.
             for column in table.T[::-1] if table.ndim == 2 and table.size else [labels]:

@@ -110,8 +110,12 @@ def choose(
     routers = _routers(shapes)
     roles |= dict.fromkeys(routers, "router")
     picked, given = pick(roles, include, exclude), _given_axes(output_axis, shapes)
-    habits = _Habits(shapes, [name for name in shapes if roles[name] == "weight"], routers)
-    layers = {name: _layer(name, shapes, roles[name], given.get(name), habits) for name in picked}
+    conventions = _Conventions(
+        shapes, [name for name in shapes if roles[name] == "weight"], routers
+    )
+    layers = {
+        name: _layer(name, shapes, roles[name], given.get(name), conventions) for name in picked
+    }
     return ChosenLayers(layers, {name: role for name, role in roles.items() if name not in layers})
 
 
@@ -209,8 +213,8 @@ def _axis_by_bias(name: str, shapes: Shapes) -> int | None:
     return axes[0] if len(axes) == 1 else None
 
 
-class _Habits:
-    """What the file's telling tensors say about its square ones."""
+class _Conventions:
+    """The orders of axes that the file's other tensors show, for those that are square."""
 
     def __init__(self, shapes: Shapes, weights: Sequence[str], routers: Sequence[str]) -> None:
         # Some models share GPT-2's names but not its order. These two layers always widen.
@@ -228,7 +232,9 @@ class _Habits:
             self.experts_inputs_first |= wide in widths and other not in widths
 
 
-def _layer(name: str, shapes: Shapes, role: str, given: int | None, habits: _Habits) -> Layer:
+def _layer(
+    name: str, shapes: Shapes, role: str, given: int | None, conventions: _Conventions
+) -> Layer:
     shape = shapes[name]
     last = len(shape) - 1
     if last < 1:
@@ -236,7 +242,7 @@ def _layer(name: str, shapes: Shapes, role: str, given: int | None, habits: _Hab
     if given is not None and not -len(shape) <= given <= last:
         raise InputError(f"--output-axis {given}: {name} has only the axes 0 to {last}")
     if _is_fused_experts(name, shape) and given not in (0, -3):
-        outputs_last = habits.experts_inputs_first or _KERAS.search(name)
+        outputs_last = conventions.experts_inputs_first or _KERAS.search(name)
         axis = given % 3 if given else 2 if outputs_last else 1
         return Layer(name, shape, (0, axis), (3 - axis,), "given" if given else "fused experts")
     if given is not None:
@@ -245,11 +251,11 @@ def _layer(name: str, shapes: Shapes, role: str, given: int | None, habits: _Hab
         axis, evidence = 0, "embedding"
     elif _KERAS.search(name):
         return Layer(name, shape, *_keras_axes(name, shapes), "Keras names")
-    elif _GPT2.search(name) and habits.gpt2_order:
+    elif _GPT2.search(name) and conventions.gpt2_order:
         axis, evidence = last, "GPT-2 names"
     elif (found := _axis_by_bias(name, shapes)) is not None:
         axis, evidence = found, "bias length"
-    elif habits.outputs_last and (last == 1 or not name.endswith("weight")):
+    elif conventions.outputs_last and (last == 1 or not name.endswith("weight")):
         axis, evidence = last, "other layers"
     else:
         axis, evidence = 0, "PyTorch names" if "weight" in name else "assumed"

@@ -88,9 +88,8 @@ def balance_errors(
         means = np.bincount(codes, variances * ratios) / masses
         unbalanced = np.sqrt((variances * (ratios - means[codes]) ** 2).sum())
         figures = np.array([(ratios * probabilities).sum(), (changes * ratios).sum(), unbalanced])
-        figures[np.abs(figures) < 1e-12 * np.abs(ratios * probabilities).sum()] = (
-            0  # rounding errors
-        )
+        rounding_error = 1e-12 * np.abs(ratios * probabilities).sum()
+        figures[np.abs(figures) < rounding_error] = 0
         errors.append(BalanceError(_name(numbers, at), *(float(x) * scale for x in figures)))
     return errors
 

@@ -54,7 +54,7 @@ class Sampler:
         first_axis = 2 - len(weights.shape)
         own = [replace(grouping, axis=grouping.axis + first_axis) for grouping in weights.groupings]
         self.strata = [strata_of([g for g in own if g.axis == axis]) for axis in (0, 1)]
-        is_list = not entries.lines and min(entries.shape) == 1
+        self._is_list = is_list = not entries.lines and min(entries.shape) == 1
         if not is_list and (design.balance is not None or design.spread is not None):
             raise InputError("only a list of units is balanced or spread; give one weight for each")
         self._units = self._unit_design() if is_list else None
@@ -137,9 +137,8 @@ class Sampler:
     def _scale(self) -> float:
         """From weights to probabilities, for a list with just a count. 0 if it takes a fit."""
         design, count = self.design, self.design.quotas.get("count")
-        is_plain = len(design.quotas) == 1 and not design.repeats
-        is_list = not self._entries.lines and min(self._entries.shape) == 1
-        if is_plain and is_list and isinstance(count, int | np.integer) and 0 < count < MAX_UNITS:
+        is_plain = self._is_list and len(design.quotas) == 1 and not design.repeats
+        if is_plain and isinstance(count, int | np.integer) and 0 < count < MAX_UNITS:
             return capped_scale(self._flat, int(count), self._threads)
         return 0
 
@@ -208,10 +207,8 @@ def _with_stretches(strata: list[Grouping], axis: int, listed: Coordinates) -> l
 
 def bytes_needed(shape: Sequence[int], stored: int | None, draws: bool) -> int:
     """What a sample adds to rounding its weights, or without `draws` to checking them."""
-    entries, (rows, cols) = (
-        math.prod(shape) if stored is None else stored,
-        matrix_shape(tuple(shape)),
-    )
+    entries = math.prod(shape) if stored is None else stored
+    rows, cols = matrix_shape(tuple(shape))
     if stored is None and min(rows, cols) == 1:
         return 48 * entries
     fitting = 32 * entries + 80 * min(rows + cols, entries)

@@ -175,7 +175,8 @@ def _non_units(
         is_sure |= names.given(own) > 0
         is_sure[total_rows(table, sizes)] = True
         named = np.flatnonzero(namings >= words.Naming.LIKELY)
-        is_likely[named] = _hold_their_neighbours(values, named)
+        is_likely[named], is_exact = _hold_their_neighbours(values, named)
+        is_sure[named] |= is_likely[named] & is_exact
         is_sure[[0, -1]] |= is_likely[[0, -1]]
     names.require_used()
     if table.width > 2 and table.counts[1:, Kind.BLANK].all():
@@ -186,8 +187,8 @@ def _non_units(
         if has_sections or is_sure.any():
             is_sure |= is_bare & (opens | has_sections)
         is_likely |= is_bare
-    if unsure := np.flatnonzero(is_likely & ~is_sure).tolist():
-        raise _are_they_units(table, unsure)
+    if (is_likely & ~is_sure).any():
+        raise _are_they_units(table, np.flatnonzero(is_likely | is_sure).tolist())
     return is_sure
 
 
@@ -196,11 +197,11 @@ def _are_they_units(table: Table, rows: Sequence[int]) -> QuestionError:
     named = ",".join(f"row:{table.row_number(row)}" for row in rows)
     readings = [Reading("every row is a unit", {"totals": "none"})]
     readings.append(Reading("they are totals or headings", {"totals": named}))
-    return QuestionError(f"{table.name}: these may be units or not: {places}", readings)
+    return QuestionError(f"{table.name}: are these units? {places}", readings)
 
 
-def _hold_their_neighbours(values: Array, named: Array) -> bool:
-    """Whether each named row is at least the sum of the rows before it, or of those after it.
+def _hold_their_neighbours(values: Array, named: Array) -> tuple[bool, Array]:
+    """Whether all named rows are at least the sum of the rows before or after, and which equal it.
 
     A total may include units that are not listed. One row that is smaller shows that the word is
     a category, as in "total" and "partial".
@@ -208,7 +209,9 @@ def _hold_their_neighbours(values: Array, named: Array) -> bool:
     runs = np.split(np.delete(values, named), named - np.arange(len(named)))
     sums = np.array([run.sum() if len(run) else np.nan for run in runs])
     least = np.fmin(sums[:-1], sums[1:]) * (1 - 1e-9)
-    return bool(values.any() and max(map(len, runs)) > 1 and not (values[named] < least).any())
+    all_hold = values.any() and max(map(len, runs)) > 1 and not (values[named] < least).any()
+    is_exact = np.isclose(values[named], [sums[:-1], sums[1:]], rtol=1e-9, atol=0).any(axis=0)
+    return bool(all_hold), is_exact
 
 
 def columns_in(table: Table, key: str) -> list[int] | None:

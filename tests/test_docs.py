@@ -16,9 +16,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from stand_ins import MADE_BY, WRITERS
+
 
 from drcli.cli.app import COMMANDS
+from tests.stand_ins import MADE_BY, WRITERS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -1,4 +1,4 @@
-"""Draw the README's picture: what rounding to the nearest and what drcli do to a table's sums.
+"""Draw a picture of what rounding to the nearest and what drcli do to a table's sums.
 
 Usage: python scripts/figure_sums.py [FILE]
 """

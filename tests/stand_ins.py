@@ -15,7 +15,7 @@ EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 MATRIX = np.random.default_rng(0).random((40, 6)) * 3
 CLASSES = (MATRIX[:, 0] > MATRIX[:, 1]).astype(np.uint8)
 PIXELS = (MATRIX * 80).astype(np.uint8)
-LAYERS = {"conv1.weight": (8, 3, 3, 3), "conv2.weight": (8, 8, 3, 3), "fc.weight": (10, 64)}
+LAYERS = {"conv1.weight": (8, 3, 3, 3), "conv2.weight": (8, 8, 3, 3), "fc.weight": (64, 256)}
 NETWORK = {
     name: np.random.default_rng(0).standard_normal(shape, np.float32)
     for name, shape in LAYERS.items()
@@ -65,7 +65,9 @@ def model_folder(path):
     save_file(NETWORK, path / "model.safetensors")
 
 
-svmlight = text(*(f"{y} 1:{a:.3f} 2:{b:.3f}" for y, (a, b, *_) in zip(CLASSES, MATRIX, strict=True)))
+svmlight = text(
+    *(f"{y} 1:{a:.3f} 2:{b:.3f}" for y, (a, b, *_) in zip(CLASSES, MATRIX, strict=True))
+)
 patients = [f"p{at},{20 + at * 7 % 60},{'FM'[at % 2]},{55 + at * 11 % 40}" for at in range(200)]
 claims = [f"{a:.2f},{b / 3:.2f},{int(a + c)}" for a, b, c, *_ in MATRIX]
 ZONES = ("Centre", "Docks", "Hills", "Mills", "Riverside")

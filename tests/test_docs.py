@@ -31,6 +31,8 @@ NOT_RUN = {
     r"|cd scripts|python after_training",
     "needs Slurm": r"(srun|sbatch) ",
 }
+# Shell syntax; or a limit on memory, against which all that pytest holds would count.
+NEEDS_A_PROCESS = re.compile(r"[|<>$&*]|--memory")
 OUTPUT_OPTIONS = {"-o", "--report", "--probabilities", "--masks", "--coefficients"}
 BLOCK = re.compile(
     r"^```(?P<language>\w*)\n(?P<fenced>(?s:.*?))^```$"
@@ -96,7 +98,8 @@ def shell(cli, tmp_path, monkeypatch):
     def run(line):
         words = shlex.split(line, comments=True)
         make_inputs(words)
-        if words[0] == "drcli" and not re.search(r"[|<>$&*]", re.sub(r"'.*?'| #.*", "", line)):
+        unquoted = re.sub(r"'.*?'| #.*", "", line)
+        if words[0] == "drcli" and not NEEDS_A_PROCESS.search(unquoted):
             done = cli(*words[1:])
             return done.status, done.out.decode(errors="replace") + done.err
         done = subprocess.run(

@@ -1,13 +1,14 @@
-"""Every command and Python block of the README, the docs and `--help` runs, and every link leads on.
+"""Every command and Python block of the README, the docs and `--help` runs, and no link is dead.
 
 A page runs from top to bottom in one empty folder, beside `examples`. Any other file that a command
 reads is made by `stand_ins.py`. What follows a line that starts with `$` is compared with what the
-command prints. To accept a change that is meant, run `DRCLI_REPIN=1 scripts/test tests/test_docs.py`.
+command prints. `DRCLI_REPIN=1 scripts/test tests/test_docs.py` accepts a change that is meant.
 """
 
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -16,7 +17,6 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-
 
 from drcli.cli.app import COMMANDS
 from tests.stand_ins import MADE_BY, WRITERS
@@ -80,7 +80,7 @@ def commands_in(block, start, indent):
 @pytest.fixture
 def shell(cli, tmp_path, monkeypatch):
     """Run a line, and give its status and all that it printed. A plain one runs in this process."""
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "3")
 

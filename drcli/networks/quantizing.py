@@ -79,8 +79,10 @@ class Quantizer:
         codes = np.dtype(np.int32 if self.bits is None else np.int8 if self.bits <= 8 else np.int16)
         shape = layer.scale_shape(self.group_size) if self.bits else (1,) * len(layer.shape)
         added = [(f"{layer.name}_scale", shape, np.dtype(np.float32 if self.bits else np.float64))]
-        if self.zero_points:
-            added.append((f"{layer.name}_zero_point", shape, codes))
+        if self.zero_points:  # in a type that also holds a code less its zero point
+            added.append(
+                (f"{layer.name}_zero_point", shape, np.min_scalar_type(-(2 ** (self.bits or 0))))
+            )
         for name, _, _ in added:
             if name in taken:
                 cure = f"--exclude {layer.name}, or rename that"

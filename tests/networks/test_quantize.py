@@ -180,3 +180,11 @@ def test_fused_experts_have_a_scale_for_each_output_of_each():
 def test_refusals(x, settings, message):
     with pytest.raises(drcli.InputError, match=message):
         drcli.quantize(x, **settings)
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+def test_codes_less_zero_points_do_not_overflow(bits):
+    weights = np.random.default_rng(0).random((4, 64), np.float32) - 0.1
+    parts = drcli.quantize(weights, bits, zero_points=True, codes=True)
+    restored = (parts["weight"] - parts["weight_zero_point"]) * parts["weight_scale"]
+    assert np.allclose(restored, weights, rtol=0, atol=2.0 ** (1 - bits))

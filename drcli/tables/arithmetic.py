@@ -33,14 +33,12 @@ class Arithmetic:
     def heights(self) -> Array:
         return np.asarray(self.down.heights.astype(np.int16)[:, None] + self.across.heights)
 
-    @np.errstate(all="ignore")
     def stated(self, cells: Array, signed: bool = True) -> Array:
         values = np.array(cells, np.float64)
         self.across.add_up(values.T, signed)
         self.down.add_up(values, signed)
         return values
 
-    @np.errstate(all="ignore")
     def cells(self, stated: Array) -> Array:
         """A blank counts as 0, and a blank total as the sum of its parts."""
         is_number = ~np.isnan(stated)
@@ -57,7 +55,6 @@ class Arithmetic:
     def leaves(self, cells: Array) -> Array:
         return np.where(self.heights == 0, cells, 0) if self else cells
 
-    @np.errstate(all="ignore")
     def are_misprints(self, cells: Array, stated: Array, step: float) -> bool:
         """Whether decimals that were cut off explain every remainder, and none reaches a step."""
         unit = printed_unit(np.nan_to_num(stated[spread(len(stated), 256)]))

@@ -7,7 +7,7 @@ import numpy as np
 
 from drcli.arrays import Array
 from drcli.selection import Selection
-from drcli.table import Kind, Table, listed, shown
+from drcli.table import LARGEST_EXACT, Kind, Table, listed, shown
 from drcli.tables import words
 from drcli.tables.arithmetic import Arithmetic, LongShape, WideShape
 from drcli.tables.axes import Key, as_axes, block
@@ -106,6 +106,11 @@ class _Finder:
         if not self.keeps_totals:
             down, long = Relations.of(len(self.rows), []), long and long.plain()
         arithmetic, totals = Arithmetic(down, across.relations), across.relations.totals
+        if arithmetic and np.nanmax(np.abs(stated)) > LARGEST_EXACT * min(self.selection.step, 1):
+            raise self.table.error(
+                "its numbers are too large for totals to be exact; use larger units or a larger "
+                "step, or add --totals none"
+            )
         labels = rows.labels, column_labels(self.table, columns)
         is_labelled = bool(self.roles.labels), bool(self.table.headings)
         shape: WideShape | LongShape = WideShape(labels, is_labelled, rows.hierarchy)

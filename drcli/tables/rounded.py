@@ -83,6 +83,7 @@ def _gathered(copy: Table, rows: Array, columns: Array) -> Array:
     return np.where(columns == ABSENT, np.nan, values) if ABSENT in columns else values
 
 
+@np.errstate(all="ignore")
 def _read(layout: Layout, new: Array, present: Sequence[Array]) -> Rounded:
     """`present` marks the rows and the columns that the copy has."""
     arithmetic, old = layout.arithmetic, layout.stated

@@ -27,6 +27,8 @@ class Tensor:
     sums: tuple[Sums, ...] = ()  # beyond the margins and the groupings' subtotals
     # For each axis, how many of its last positions are remainders that no file shows.
     hidden: tuple[int, ...] = ()
+    # The margins to keep unless the user names some, each by its axes. By default all.
+    margins: tuple[tuple[int, ...], ...] | None = None
 
     def __post_init__(self) -> None:
         count = len(self.shape)

@@ -63,7 +63,9 @@ def is_matrix_problem(tensor: Tensor, constraints: Constraints) -> bool:
 
 def kept_sums(tensor: Tensor, constraints: Constraints) -> list[Sums]:
     """Every family of sums, once. It needs no values."""
-    kept = margins.kept_margins(tensor, constraints.margins)
+    kept = margins.kept_margins(
+        tensor, tensor.margins if constraints.margins is None else constraints.margins
+    )
     return margins.without_repeats([*kept, *tensor.sums, *all_targets(tensor, constraints)])
 
 

@@ -103,6 +103,7 @@ class WideShape:
     labels: tuple[Labels, Labels]
     is_labelled: tuple[bool, bool]
     axis: Axis | None = None  # whose wider labels group the rows
+    needs_row_sums: bool = True
 
     def plain(self) -> "WideShape":
         return replace(self, axis=None)
@@ -126,8 +127,15 @@ class WideShape:
             for side, shape in zip(sides, ((-1, 1), (1, -1)), strict=True)
             if side.signs is not None
         ]
-        values = np.broadcast_to(0.0, (len(rows), len(columns)))
-        return Arrangement(_tensor(values, (), labels, sides), rows, columns, signs).holding(cells)
+        tensor = _tensor(np.broadcast_to(0.0, (len(rows), len(columns))), (), labels, sides)
+        if sides[0].crossing and not (arithmetic.across or self.needs_row_sums):
+            # Totals by sex and by age can be kept exactly, but not always with sums across the
+            # years as well, which the table does not show.
+            by_column = [
+                (own, tensor.positions(1)) for own in (*sides[0].nested, *sides[0].crossing)
+            ]
+            tensor = replace(tensor, sums=tuple(map(Sums, by_column)), margins=((1,),))
+        return Arrangement(tensor, rows, columns, signs).holding(cells)
 
 
 @dataclass(frozen=True)

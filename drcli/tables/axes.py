@@ -203,11 +203,6 @@ def _composed(codes: Array, levels: Sequence[str]) -> tuple[Array, Sequence[str]
     return np.array(merged)[codes], list(numbers)
 
 
-def find_axes(table: Table, columns: Sequence[int]) -> list[Axis]:
-    """The axes that columns of labels make, in their order."""
-    return as_axes([Key(table.title(column), *table.coded(column), column) for column in columns])
-
-
 def as_axes(keys: Sequence[Key]) -> list[Axis]:
     """A key joins the axis of one that determines it, as a county does its state."""
     alone = [Axis.of([key]) for key in keys]

@@ -113,7 +113,10 @@ class _Finder:
             )
         labels = rows.labels, column_labels(self.table, columns)
         is_labelled = bool(self.roles.labels), bool(self.table.headings)
-        shape: WideShape | LongShape = WideShape(labels, is_labelled, rows.hierarchy)
+        needs_row_sums = self.selection.as_matrix or self.selection.scaled
+        shape: WideShape | LongShape = WideShape(
+            labels, is_labelled, rows.hierarchy, needs_row_sums
+        )
         # A long table has one column to round, and so no room for a remainder beside it.
         if long and not (len(totals) and arithmetic.cells(stated)[:, totals].any()):
             shape = long

@@ -110,7 +110,8 @@ def _scattered(sample: Sample, namings: Array, known: Sequence[Equation]) -> lis
     # A blank may stand for 0 or for a suppressed number, which would spoil its cell.
     complete = ~sample.blank[~sample.blank.all(axis=1)].any(axis=0)
     # Equal positions are no identity, and neither are empty ones.
-    distinct = np.sort(np.unique(sample.values, axis=0, return_index=True)[1])
+    _, firsts, copies = np.unique(sample.values, return_index=True, return_inverse=True, axis=0)
+    distinct = np.sort(firsts)
     distinct = distinct[sample.values[distinct].any(axis=1)]
     if len(distinct) < 3:
         return []
@@ -129,7 +130,9 @@ def _scattered(sample: Sample, namings: Array, known: Sequence[Equation]) -> lis
     spanned = np.zeros((len(known) if len(proposals) else 0, len(sample)))
     for row, (total, parts, signs) in zip(spanned, known, strict=False):
         row[parts], row[total] = signs, -1
-    new = proposals - proposals @ np.linalg.pinv(spanned, 1e-9) @ spanned
+    # What follows from two positions being equal is no identity either.
+    merged = spanned @ (firsts[copies.ravel(), None] == np.arange(len(sample)))
+    new = proposals - proposals @ np.linalg.pinv(merged, 1e-9) @ merged
     equations = []
     for number, proposal in enumerate(proposals):
         if (length := np.linalg.norm(new[number])) > 1e-6:

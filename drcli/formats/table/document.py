@@ -1,7 +1,7 @@
 """A table file as a Document, and results as table files. drcli.tables says what a table means."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from functools import partial
 from itertools import chain
@@ -41,8 +41,8 @@ def layout_of(tensor: Tensor) -> Layout | None:
 
 
 def _knowing(tensor: Tensor, layout: Layout, rounded: Values | None = None) -> TableTensor:
-    fields = (tensor.key, tensor.axes, tensor.labels, tensor.groupings, tensor.sums, tensor.hidden)
-    return TableTensor(tensor.values, *fields, layout=layout, rounded=rounded)
+    own = {field.name: getattr(tensor, field.name) for field in fields(Tensor)}
+    return TableTensor(**own, layout=layout, rounded=rounded)
 
 
 def open_chosen(source: Source, selection: Selection) -> tuple[Table, Selection]:

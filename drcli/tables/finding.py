@@ -106,7 +106,8 @@ class _Finder:
         if not self.keeps_totals:
             down, long = Relations.of(len(self.rows), []), long and long.plain()
         arithmetic, totals = Arithmetic(down, across.relations), across.relations.totals
-        if arithmetic and np.nanmax(np.abs(stated)) > LARGEST_EXACT * min(self.selection.step, 1):
+        unit = min(float(self.selection.step), 1.0)
+        if arithmetic and np.nanmax(np.abs(stated)) > LARGEST_EXACT * unit:
             raise self.table.error(
                 "its numbers are too large for totals to be exact; use larger units or a larger "
                 "step, or add --totals none"

@@ -53,19 +53,17 @@ class UnitsData(ArrayData):
         return as_frame(*self._edited(values))
 
     def restore_draws(self, draws: Array | Sequence[Values], first: int) -> Any:
-        table, edit = self._edited(draws[0])
-        rows = np.arange(table.height) if edit.rows is None else edit.rows
-        numbers = np.arange(first, first + len(draws)).repeat(len(rows))[:, None]
-        if self.tensor.probabilities is not None:
-            selected = Numbers([SELECTED], np.reshape(np.asarray(draws), (-1, 1)))
-            chances = np.tile(stated(self.tensor.probabilities), (len(draws), 1))
-            added = [selected, Numbers([PROBABILITY, SAMPLING_WEIGHT], chances)]
-            edit = replace(edit, rows=np.tile(rows, len(draws)), after=added)
-            return as_frame(table, replace(edit, before=[Numbers([DRAW_AXIS], numbers)]))
-        frames = [
-            as_frame(table, replace(self._edited(values)[1], before=[Numbers([DRAW_AXIS], own)]))
-            for values, own in zip(draws, np.split(numbers, len(draws)), strict=True)
-        ]
+        units, count, probabilities = self._units, len(draws), self.tensor.probabilities
+        rows = np.arange(units.whole.height) if units.rows is None else units.rows
+        numbers = np.arange(first, first + count).repeat(len(rows))[:, None]
+        if probabilities is not None:  # no column changes, so one frame of repeated rows serves
+            edit = units.edit(np.asarray(draws).reshape(-1, 1), np.tile(probabilities, (count, 1)))
+            edit = replace(edit, rows=np.tile(rows, count), before=[Numbers([DRAW_AXIS], numbers)])
+            return as_frame(units.whole, edit)
+        frames = []
+        for values, own in zip(draws, np.split(numbers, count), strict=True):
+            table, edit = self._edited(values)
+            frames.append(as_frame(table, replace(edit, before=[Numbers([DRAW_AXIS], own)])))
         return sys.modules[type(frames[0]).__module__.partition(".")[0]].concat(frames)
 
     def _edited(self, values: Values) -> tuple[Table, Edit]:

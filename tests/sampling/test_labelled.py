@@ -101,3 +101,14 @@ def test_the_recipe_gives_intervals_that_cover(tmp_path):
         total, margin = recipe.estimate(*(column[picked] for column in columns))
         covered.append(abs(total - outcomes.sum()) < margin)
     assert 0.93 < np.mean(covered) < 0.97
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_many_draws_of_a_frame_are_its_single_draws(library):
+    columns = {"unit": ["a", "b", "c", "Total"], "size": [1.5, 2.0, 4.0, 7.5]}
+    frame = pytest.importorskip(library).DataFrame(columns)
+    many = drcli.sample(frame, 1, draws=5, first_draw=2, seed=0)
+    singles = [drcli.sample(frame, 1, first_draw=number, seed=0) for number in range(2, 7)]
+    assert list(many["draw"]) == np.arange(2, 7).repeat(3).tolist()
+    for name in singles[0].columns:
+        assert list(many[name]) == [cell for single in singles for cell in single[name]]

@@ -16,15 +16,7 @@ from drcli.labels import find_labels
 from drcli.selection import Selection
 from drcli.table import Edit, Numbers, Table
 from drcli.tables.sampled import UnitsTensor
-from drcli.tables.units import (
-    PROBABILITY,
-    SAMPLING_WEIGHT,
-    SELECTED,
-    Units,
-    find_units,
-    stated,
-    units_of,
-)
+from drcli.tables.units import Units, find_units, units_of
 
 
 class UnitsData(ArrayData):

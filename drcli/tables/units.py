@@ -181,7 +181,7 @@ def _non_units(
     names.require_used()
     if table.width > 2 and table.counts[1:, Kind.BLANK].all():
         is_bare = (table.kinds(range(1, table.width)) == Kind.BLANK).all(axis=1)
-        # Each heading opens the list or follows a total, unless there are sections without totals.
+        # A list with totals or several sections has headings; in another, it may be a unit.
         opens = np.r_[True, is_sure[:-1]]
         has_sections = is_bare[0] and is_bare.sum() > 1 and not is_bare[-1]
         if has_sections or is_sure.any():
@@ -211,7 +211,7 @@ def _hold_their_neighbours(values: Array, named: Array) -> tuple[bool, Array]:
     least = np.fmin(sums[:-1], sums[1:]) * (1 - 1e-9)
     all_hold = values.any() and max(map(len, runs)) > 1 and not (values[named] < least).any()
     is_exact = np.isclose(values[named], [sums[:-1], sums[1:]], rtol=1e-9, atol=0).any(axis=0)
-    return bool(all_hold), is_exact
+    return bool(all_hold), np.asarray(is_exact)
 
 
 def columns_in(table: Table, key: str) -> list[int] | None:

@@ -72,7 +72,7 @@ def fit(
         np.minimum(weights.values, weights.cap, out=weights.values)
     if state.misses.sum() > step / 10:
         raise InputError("the totals cannot be met to within a step; use a larger step")
-    reached = state.targets[state.headroom > 1]
+    reached = state.targets[state.max_growth > 1]
     return float(2 * state.misses.max(initial=0) + 2**-50 * reached.max(initial=0)) / step
 
 
@@ -113,8 +113,8 @@ class _Fit:
         self.is_lower = np.repeat([sums.lower is not None for sums in families], sizes)
         self.goals = _RELATIVE_GOAL * self.targets + _STEP_GOAL * step
         # By how much each factor may yet grow, and shrink.
-        self.headroom = np.where(self.is_upper, 1, np.inf)
-        self.legroom = np.where(self.is_lower, 1, np.inf)
+        self.max_growth = np.where(self.is_upper, 1, np.inf)
+        self.max_shrink = np.where(self.is_lower, 1, np.inf)
         self.misses = np.zeros(len(self.targets))
         for sums in families:
             if sums.lower is None and not bounds_of(sums).all():
@@ -139,8 +139,8 @@ class _Fit:
     def square(self) -> None:
         values = self.weights.values
         np.clip(values * values, sys.float_info.min, _LARGEST, out=values, where=values > 0)
-        self.headroom **= 2
-        self.legroom **= 2
+        self.max_growth **= 2
+        self.max_shrink **= 2
 
     def solve(self, cure: str) -> None:
         if not self.sweep_while_quick():
@@ -157,7 +157,9 @@ class _Fit:
     def worst_miss(self) -> float:
         """In goals."""
         lack = self.targets - self.measure(self.weights)
-        self.misses = np.where(np.where(lack > 0, self.headroom, self.legroom) > 1, np.abs(lack), 0)
+        self.misses = np.where(
+            np.where(lack > 0, self.max_growth, self.max_shrink) > 1, np.abs(lack), 0
+        )
         worst = float((self.misses / self.goals).max(initial=0))
         if self.progress:
             self.progress(max(0, 1 - math.log10(max(worst, 1)) / 15))
@@ -177,9 +179,9 @@ class _Fit:
                 factors[np.abs(lack) <= self.goals[span] / 4] = 1
                 factors[(lack > 0) & (free == 0) & (sums.upper is None)] = 1
             factors = np.clip(np.nan_to_num(factors, nan=1), 1 / _MAX_FACTOR, _MAX_FACTOR)
-            factors = np.clip(factors, 1 / self.legroom[span], self.headroom[span])
-            self.headroom[span] /= factors
-            self.legroom[span] = np.maximum(self.legroom[span] * factors, 1)
+            factors = np.clip(factors, 1 / self.max_shrink[span], self.max_growth[span])
+            self.max_growth[span] /= factors
+            self.max_shrink[span] = np.maximum(self.max_shrink[span] * factors, 1)
             weights.multiply(sums.by[0].axis, spread(sums, factors))
 
     def sweep_while_quick(self) -> bool:
@@ -246,8 +248,8 @@ class _Fit:
     def newton_moves(self, lack: Array, damping: float, band: "Band | None") -> Array:
         """For the logarithm of each factor. Those of bounds that would pass 1 are held there."""
         weights = self.curvatures()
-        up = np.where(self.is_upper, _log(np.minimum(self.headroom, _LARGEST)), np.inf)
-        down = np.where(self.is_lower, -_log(np.minimum(self.legroom, _LARGEST)), -np.inf)
+        up = np.where(self.is_upper, _log(np.minimum(self.max_growth, _LARGEST)), np.inf)
+        down = np.where(self.is_lower, -_log(np.minimum(self.max_shrink, _LARGEST)), -np.inf)
         room = np.where(self.is_upper, up, down)
         free = self.measure(weights)
         extra = damping * self.targets
@@ -275,8 +277,8 @@ class _Fit:
         weights = self.weights
         lack = self.targets - self.measure(weights)
         moves = self.newton_moves(lack, damping, band)
-        first_incline = (moves * lack).sum()
-        if not first_incline > 0:
+        first_derivative = (moves * lack).sum()
+        if not first_derivative > 0:
             return False
         slopes = self.slopes(moves)
         logs = weights.spread(0, slopes[0]) + weights.spread(1, slopes[1])
@@ -288,17 +290,17 @@ class _Fit:
             return values, float((moves * (self.targets - found)).sum())
 
         longest = min(1, _MAX_LOG_STEP / max(np.abs(logs).max(), 1))
-        length, values = _line_search(attempt, longest, first_incline)
+        length, values = _line_search(attempt, longest, first_derivative)
         if values is not None:
             weights.values[...] = values
             factors = _exp(length * moves)
-            np.maximum(self.headroom / factors, 1, out=self.headroom, where=self.is_upper)
-            np.maximum(self.legroom * factors, 1, out=self.legroom, where=self.is_lower)
+            np.maximum(self.max_growth / factors, 1, out=self.max_growth, where=self.is_upper)
+            np.maximum(self.max_shrink * factors, 1, out=self.max_shrink, where=self.is_lower)
         return length == 1
 
 
 def _line_search(
-    attempt: Callable[[float], tuple[Array, float]], longest: float, first_incline: float
+    attempt: Callable[[float], tuple[Array, float]], longest: float, first_derivative: float
 ) -> tuple[float, Array | None]:
     """A length that gains, and gets past any entry's meeting with the cap that ends the gain."""
     values, last = attempt(longest)
@@ -307,15 +309,15 @@ def _line_search(
     low, high, best = 0.0, longest, None
     for halvings in range(40):
         middle = (low + high) / 2
-        found, incline = attempt(middle)
-        # The incline only falls along the way, so these two bound the whole gain from below.
-        if halvings == 0 and incline + last >= 0:
+        found, derivative = attempt(middle)
+        # The derivative only falls along the way, so these two bound the whole gain from below.
+        if halvings == 0 and derivative + last >= 0:
             return longest, values
-        if not incline >= 0:
+        if not derivative >= 0:
             high = middle
             continue
         low, best = middle, found
-        if incline <= first_incline / 2:
+        if derivative <= first_derivative / 2:
             break
     return low, best
 

@@ -116,7 +116,7 @@ def _scattered(sample: Sample, namings: Array, known: Sequence[Equation]) -> lis
     if len(distinct) < 3:
         return []
     views = [sample.values[distinct]]
-    views += [views[0][:, complete]] if 2 <= complete.sum() < len(complete) else []
+    views += [views[0][:, complete]] if 2 <= complete.sum() < complete.size else []
     found = np.concatenate(
         [own for view in views for own in (_equal_digests(view), _null_space(view, sample))]
     )

@@ -24,6 +24,10 @@ class Stopwatch:
             self._count()
             self._running.pop()
 
+    def so_far(self, name: str) -> float:
+        self._count()
+        return self.seconds[name]
+
     def _count(self) -> None:
         now = time.perf_counter()
         if self._running:

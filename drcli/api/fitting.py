@@ -134,8 +134,10 @@ class Trainer:
 
     def _fit(self, data: Data, settings: Settings, test: Data | None) -> Fit:
         start = self.init.weights if self.init else None
+        is_fold = data is not self._training_data  # whose time counts as scoring
+        hooks = self.hooks._replace(stopwatch=None) if is_fold else self.hooks
         try:
-            return fit(data, settings, test=test, init=start, hooks=self.hooks)
+            return fit(data, settings, test=test, init=start, hooks=hooks)
         except HeldOutError as error:
             raise (self.test.located(error.cause) if self.test else error) from None
         except InputError as error:

@@ -104,14 +104,16 @@ def _train(job: Job, trainer: Trainer, stop: threading.Event, measure: bool) -> 
             meter.share = epoch / epochs if epochs else None
             meter.detail = f"epoch {epoch:,.1f}, loss {checkpoint.loss:.6g}"
 
-        hooks = Hooks(show, stop, job.world, watch_memory=True, measure_partition=measure)
+        hooks = Hooks(
+            show,
+            stop,
+            job.world,
+            watch_memory=True,
+            measure_partition=measure,
+            stopwatch=job.stopwatch,
+        )
         trainer = replace(trainer, hooks=hooks)
         model = trainer.train()
-    assert model.training
-    # The trainer keeps its own clock, for the history; these are its parts that were no training.
-    job.seconds["score"] = model.training.score_seconds
-    job.seconds["read"] += model.training.read_seconds
-    job.seconds["compute"] -= model.training.score_seconds + model.training.read_seconds
     with job.phase("score", "Scoring"):
         return trainer.cross_validate(trainer.score_test(model))
 

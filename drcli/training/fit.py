@@ -10,6 +10,7 @@ from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.errors import InputError
 from drcli.options import resolve_seed, resolve_threads
+from drcli.stopwatch import Stopwatch
 from drcli.training import budget, groups, hogwild, plain, scaling, signs, validation
 from drcli.training.feed import Groups
 from drcli.training.finish import Ending, at_noise_floor, finish, overfit
@@ -44,7 +45,13 @@ def fit(
 ) -> Fit:
     """Minimise the weighted mean loss + l2/2 ‖w‖² + l1 ‖w‖₁, from the weights `init` if given."""
     threads = min(hooks.world.gather_all(resolve_threads(settings.threads)))
-    monitor, ranks = Monitor(settings, hooks, threads), Ranks(hooks.world)
+    monitor = Monitor(settings, hooks, threads, stopwatch=hooks.stopwatch or Stopwatch())
+    with monitor.stopwatch.phase("compute"):
+        return _fit(train, test, init, monitor)
+
+
+def _fit(train: Data, test: Data | None, init: Array | None, monitor: Monitor) -> Fit:
+    settings, hooks, ranks = monitor.settings, monitor.hooks, Ranks(monitor.hooks.world)
     if hooks.watch_memory:
         budget.require_room_to_open([data.x for data in (train, test) if data])
     train = train.checked()
@@ -258,9 +265,7 @@ class _Run:
             workers=result.workers,
             rate=result.rate,
             compute_seconds=monitor.history[-1].seconds,
-            score_seconds=monitor.score_seconds,
             partition_seconds=monitor.partition_seconds,
-            read_seconds=monitor.read_seconds,
             block_rows=rows.block_rows if rows.streamed else None,
             groups=division.count * (rows.ranks.size if division.across_ranks else 1),
             correlation=correlation,

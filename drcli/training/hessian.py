@@ -18,7 +18,7 @@ from drcli.training.dealing import irregular_places
 from drcli.training.losses import softmax
 from drcli.training.problem import Problem, hinge_slopes
 from drcli.training.rows import BLOCK_SCORES
-from drcli.training.spread import Spread, weighted_spread
+from drcli.training.spread import Spread, trimmed_deviations, weighted_spread
 from drcli.training.stored import Selection
 
 LARGEST_MATRIX_ENTRIES = 1 << 24
@@ -28,6 +28,7 @@ RARE_SHARE, DENSE_SHARE = 0.02, 0.25
 FINAL_CHECK_WORK = 1e9  # that a run spends at least on a finer Hessian before it ends
 FLOPS_PER_WORK, CALL_WORK = 40, 40e3
 FLOAT32_RIDGE, JOINT_RIDGE = 1e-7, 1e-15
+SWAMPING_SHARE = 0.01  # of the curvature of the usual samples, if the ridge alone is that much
 FLAT = 1e-300
 LEAST_CHANCE = 2e-22  # which the C library takes for zero
 
@@ -112,6 +113,7 @@ class Hessian:
         if not problem.ranks.total(float(curvature.sum())):  # any matrix will do, as for a slope
             curvature = np.full(len(curvature), 1e-3)
         spread = weighted_spread(problem, curvature, threads)
+        self._spread = spread
         self.mean, self.origin = spread.mean, spread.mean.copy()
         mean_curvature = spread.total / (problem.total_weight * problem.outputs)
         self._diagonal = np.append(spread.variance, 1)[:, None] * mean_curvature
@@ -157,15 +159,36 @@ class Hessian:
         values[self.order] = np.reshape(vectors, (-1, len(self.order))).T
         return values
 
-    def factors(self) -> list[Cholesky]:
+    @property
+    def _ridge(self) -> float:
+        if not self._problem.precise:
+            return FLOAT32_RIDGE
         # An outlier that ties two classes' weights together leaves the rest few digits.
-        ridge = JOINT_RIDGE if _is_joint(self._problem, self.detail) else LEAST_RIDGE
-        ridge = ridge if self._problem.precise else FLOAT32_RIDGE
+        return JOINT_RIDGE if _is_joint(self._problem, self.detail) else LEAST_RIDGE
+
+    def is_swamped(self) -> bool:
+        """Do a few wild cells tie weights so tightly that the other samples are lost in rounding?
+
+        Then the decrement cannot see what moving those weights together would gain.
+        """
+        problem, spread = self._problem, self._spread
+        common = np.flatnonzero(spread.density[: problem.samples.stored_features] > 2 * RARE_SHARE)
+        usual = trimmed_deviations(problem, common) ** 2
+        wild = np.zeros((len(self.usable), 1), bool)
+        wild[common, 0] = (usual > 0) & (
+            self._ridge * spread.variance[common] > SWAMPING_SHARE * usual
+        )
+        if self.detail != Detail.EXACT or not wild.any():
+            return bool(wild.sum() > (problem.loss != "softmax"))
+        parts = zip(self.matrices, self.stacked(self._l2), self.stacked(wild), strict=True)
+        return any(Cholesky(*part, self._ridge).null_space(1).size for part in parts)
+
+    def factors(self) -> list[Cholesky]:
         parts = zip(self.matrices, self.stacked(self._l2), self.stacked(self.usable), strict=True)
         if self._factors:
             return self._factors
         for part in parts:
-            factor = Cholesky(*part, ridge)
+            factor = Cholesky(*part, self._ridge)
             if self._sampled_rows and factor.null_space(1).size:
                 # The rows that were not drawn may well tell these directions apart.
                 factor = Cholesky(*part, 1 / self._sampled_rows)

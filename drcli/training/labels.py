@@ -15,6 +15,7 @@ from drcli.training.losses import REGRESSION_LOSSES
 from drcli.training.samples import LARGEST, is_masked, narrowest_type
 
 MOST_OBVIOUS_CLASSES = 20
+_GAP_MARKS = frozenset(("?", "na", "n/a", "#n/a", "nan", "null", "\\n"))
 MOST_CLASS_LETTERS = 1 << 22  # classes × the longest name, as a model stores them
 LABEL_BYTES = 60  # for each label while it is encoded
 _WIDEST_COUNTED_RANGE = 1 << 16
@@ -136,6 +137,12 @@ def encode(labels: SampleLabels, loss: str | None) -> Targets:
         raise LabelError(
             f"{count:,} samples have {len(classes):,} distinct labels, such as "
             f"{shown(str(classes[-1]))}; check the label column, or use --loss squared for amounts"
+        )
+    gaps = [name for name in classes.tolist() if str(name).casefold() in _GAP_MARKS]
+    if loss is None and gaps and len(classes) > 2:
+        raise QuestionError(
+            f"some labels are {gaps[0]!r}; if those are missing, fill them in or drop the samples",
+            [Reading("it is a class", {"loss": "softmax"})],
         )
     loss = loss or ("logistic" if len(classes) == 2 else "softmax")
     return Targets(loss, _compact(numbers, len(classes)), classes)

@@ -1,9 +1,8 @@
 """Watch a run: keep its history and its clock, and tell when it has to end."""
 
 import math
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.errors import InputError
+from drcli.stopwatch import Stopwatch
 from drcli.training.losses import best_classes
 from drcli.training.problem import Problem, objective, run_pass
 from drcli.training.record import Checkpoint, Outcome
@@ -67,25 +67,20 @@ class Monitor:
     sample_limit: int = 0
     test: Problem | None = None
     samples: int = 0
-    started: float = field(default_factory=time.perf_counter)
-    score_seconds: float = 0.0
-    read_seconds: float = 0.0  # spent loading rows that then stay in memory
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
     partition_seconds: float = 0.0
     history: list[Checkpoint] = field(default_factory=list)
 
     @property
     def compute_seconds(self) -> float:
-        return time.perf_counter() - self.started - self.score_seconds - self.read_seconds
+        return self.stopwatch.so_far("compute")
 
     @property
     def samples_left(self) -> int:
         return self.sample_limit - self.samples
 
-    @contextmanager
-    def scoring(self) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.score_seconds += time.perf_counter() - start
+    def scoring(self) -> AbstractContextManager[None]:
+        return self.stopwatch.phase("score")
 
     def is_stopped(self, problem: Problem) -> bool:
         return bool(problem.ranks.total(bool(self.hooks.stop and self.hooks.stop.is_set())))

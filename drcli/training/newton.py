@@ -190,7 +190,13 @@ class Minimiser:
             self._pairs.clear()
             self.build(max(finer, detail))
             return True
-        return sharp_enough and self.problem.loss != "squared" and self._doubt(detail)
+        if not sharp_enough:
+            return False
+        if self.problem.loss != "squared" and self._doubt(detail, -step.descent / 2):
+            return True
+        assert self.hessian
+        self.stalled |= self.problem.ranks.world.broadcast(self.hessian.is_swamped())
+        return False
 
     def _move(self, to: Point) -> None:
         self._pairs.append((to.weights - self.point.weights, to.gradient - self.point.gradient))
@@ -232,7 +238,7 @@ class Minimiser:
             window, values = len(self._objectives) // 3, self._objectives
         return values[-1 - window] - values[-1] <= 3 * tolerance
 
-    def _doubt(self, detail: Detail) -> bool:
+    def _doubt(self, detail: Detail, expected_gain: float) -> bool:
         """A small Newton decrement bounds the gap only if the curvature holds along the step.
 
         An outlier's may be large enough to hide all that the other samples could gain, and vanish
@@ -242,13 +248,14 @@ class Minimiser:
         trial, overrated = self._try(self.problem, self.point, self.hessian, step)
         self._doubts += 1
         if self._doubts > MOST_DOUBTS:
-            self.stalled = self.problem.loss != "hinge"  # whose corners always leave some doubt
-            return False
+            return self._give_up()
         if overrated is None:
             # A fall in a straight line shows that rounding has spoilt the Hessian.
             suspect = detail == Detail.EXACT and step.descent < -1e-12 * self.point.smoothed
             further = self._extend(trial, step.descent) if suspect else trial
             self.point = min(self.point, further, key=lambda point: point.smoothed)
+            if further is trial and expected_gain > ESTIMATED_GAP * self.point.objective:
+                return self._give_up()  # no step could collect that gain
             return further is not trial
         if self._is_stale:
             # Until a new Hessian is due, further steps may let the duality gap settle it.
@@ -264,7 +271,11 @@ class Minimiser:
             # Each Newton step takes most of such a sample's curvature, though it may gain nothing.
             harmless = trial.smoothed <= point.smoothed * (1 + 1e-14)
             self.point = trial if harmless else self._search(step) or point
-        return self.point is not point
+        return self.point is not point or self._give_up()
+
+    def _give_up(self) -> bool:
+        self.stalled = self.problem.loss != "hinge"  # whose corners always leave some doubt
+        return False
 
     def _try(
         self, problem: Problem, point: Point, hessian: Hessian | None, step: Step

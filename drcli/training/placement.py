@@ -62,7 +62,5 @@ class Placement:
         return own, Groups(workers, self.seed, group_of=within, across_ranks=spanned > 1)
 
     def _settle(self, rows: Rows) -> Rows:
-        started = time.perf_counter()
-        rows = self.plan.apply(rows)
-        self.monitor.read_seconds += time.perf_counter() - started
-        return rows
+        with self.monitor.stopwatch.phase("read"):
+            return self.plan.apply(rows)

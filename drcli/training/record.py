@@ -50,10 +50,8 @@ class Training:
     workers: int
     rate: float
     compute_seconds: float
-    score_seconds: float
     partition_seconds: float
-    read_seconds: float  # loading rows from disk, if they were then held in memory
-    block_rows: int | None  # if they were not
+    block_rows: int | None  # if the rows stayed on disk
     groups: int
     correlation: tuple[float | None, float | None]  # within and between groups, if measured
     traffic: Traffic

@@ -14,6 +14,7 @@ from drcli.arrays import Array
 from drcli.binding.training import SIGN_UPDATES
 from drcli.cluster import ALONE, World
 from drcli.errors import InputError
+from drcli.stopwatch import Stopwatch
 from drcli.training.labels import LabelError, Targets
 from drcli.training.record import Checkpoint
 
@@ -94,6 +95,7 @@ class Hooks(NamedTuple):
     world: World = ALONE
     watch_memory: bool = False  # as is done anyway for rows on disk
     measure_partition: bool = False
+    stopwatch: Stopwatch | None = None  # gets the phases read, compute and score
 
 
 class Data(NamedTuple):

@@ -68,10 +68,9 @@ def standard_scales(problem: Problem, threads: int) -> tuple[Array, float]:
         samples.require_finite()
     scales = np.sqrt(spread.variance / np.maximum(spread.density, 1e-300))
     amounts = np.flatnonzero(spread.density[: samples.stored_features] > 0.5)
-    if len(amounts):
-        trimmed = problem.ranks.world.broadcast(_trimmed_deviations(problem, weights, amounts))
-        wild = (scales[amounts] > OUTLIER_RATIO * trimmed) & (trimmed > 0)
-        scales[amounts[wild]] = OUTLIER_RATIO / 3 * trimmed[wild]
+    trimmed = trimmed_deviations(problem, amounts)
+    wild = (scales[amounts] > OUTLIER_RATIO * trimmed) & (trimmed > 0)
+    scales[amounts[wild]] = OUTLIER_RATIO / 3 * trimmed[wild]
     if samples.sparse:
         # The words of a text are in one unit already, and their weighting is meant.
         rare = (spread.density < 0.5) & (scales > 0)
@@ -84,11 +83,13 @@ def standard_scales(problem: Problem, threads: int) -> tuple[Array, float]:
     return problem.ranks.world.broadcast((scales, trace))
 
 
-def _trimmed_deviations(problem: Problem, weights: Array, features: Array) -> Array:
+def trimmed_deviations(problem: Problem, features: Array) -> Array:
     """Of a few rows, without their extremes: one wild cell must not silence its whole column."""
-    present = np.flatnonzero(weights)
-    rows = present[spread_rows(len(present), TRIMMED_ROWS)]
-    if len(rows) < 10:
+    rows = spread_rows(problem.samples.own_count, TRIMMED_ROWS)
+    if problem.sample_weights is not None:
+        present = np.flatnonzero(problem.sample_weights)
+        rows = present[spread_rows(len(present), TRIMMED_ROWS)]
+    if len(rows) < 10 or not len(features):
         return np.zeros(len(features))
     values = np.sort(problem.samples.dense(rows, features), axis=0)
     cut = int(TRIMMED_SHARE * len(rows)) + 1

@@ -65,3 +65,26 @@ def test_a_level_of_one_class_does_not_run_away():
     weights, training = train(x, (y > 0) | (x[:, 9] > 0), "logistic", l2=0)
     assert training.outcome == "converged"
     assert 5 < np.abs(weights).max() < 25
+
+
+def assert_truthful(training, best):
+    assert training.outcome == "stalled" or training.train_loss < 1.0004 * best
+
+
+@pytest.mark.parametrize(("seed", "wild", "l2"), [(8, 1e12, 0), (11, 1e16, 1e-3), (32, 1e12, 0)])
+def test_wild_cells_that_tie_classes_together_are_not_called_converged(seed, wild, l2):
+    x, y = make_hard("outliers", "softmax", seed, count=300)
+    best = exact_optimum(np.where(x == 999999, 1e7, x), y, "softmax", l2)
+    x[x == 999999] = wild
+    assert_truthful(train(x, y, "softmax", l2=l2, threads=1).training, best)
+
+
+@pytest.mark.parametrize("entries", [0, 1 << 24])
+@pytest.mark.parametrize("loss", ["squared", "logistic", "poisson"])
+def test_nor_are_rows_with_one_wild_code_in_several_columns(monkeypatch, loss, entries):
+    monkeypatch.setattr(hessian, "LARGEST_MATRIX_ENTRIES", entries)
+    x, y = make_hard("plain", loss, 1, count=300)
+    x[:4, :3] = 1e5
+    best = exact_optimum(x, y, loss, 1e-3)
+    x[:4, :3] = 9_999_999_999
+    assert_truthful(train(x, y, loss, l2=1e-3, threads=1).training, best)

@@ -361,3 +361,12 @@ def test_a_repeated_name_keeps_its_place(cli):
     succeed(cli, "sgd", "a.csv", "--label-column", 4)
     assert drcli.Model.load("a.model.npz").feature_names == ["v.1", "v.2"]
     np.testing.assert_allclose(predict(cli, "a.csv"), 3 * X[:, 0] + 0.5, atol=1e-6)
+
+
+@pytest.mark.parametrize("mark", ["NA", "?"])
+def test_a_missing_label_does_not_become_a_third_class(cli, mark):
+    write("a.csv", {"x": X[:12, 0], "y": ["no", "yes", mark] * 4})
+    result = cli("sgd", "a.csv", "--label-column", "y")
+    assert f"some labels are '{mark}'" in result.err
+    assert not Path("a.model.npz").exists()
+    succeed(cli, "sgd", "a.csv", "--label-column", "y", "--loss", "softmax")

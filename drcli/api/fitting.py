@@ -18,7 +18,7 @@ from drcli.training import labels
 from drcli.training.fit import fit
 from drcli.training.metrics import SCORECARD_BYTES, Metrics, Scorecard, assign_folds
 from drcli.training.monitor import HeldOutError
-from drcli.training.record import Fit, Outcome
+from drcli.training.record import Fit, FitOutcome
 from drcli.training.request import Data, Hooks, Settings
 
 
@@ -68,7 +68,7 @@ class Trainer:
         held_out, training = self._test_data, model.training
         if not (self.test and held_out and training) or self.hooks.world.rank > 0:
             return model
-        if training.outcome == Outcome.STOPPED:
+        if training.outcome == FitOutcome.STOPPED:
             return replace(
                 model, test=Metrics(training.test_loss or np.nan, training.test_accuracy)
             )
@@ -80,7 +80,7 @@ class Trainer:
     def cross_validate(self, model: Model) -> Model:
         """Add `folds`. Each fold chooses its own penalty, so none has seen what it is scored on."""
         whole, training = self._training_data, model.training
-        if not (self.folds and training) or training.outcome == Outcome.STOPPED:
+        if not (self.folds and training) or training.outcome == FitOutcome.STOPPED:
             return model
         fold_of = assign_folds(whole.targets, self.folds, training.seed)
         weights = 1.0 if whole.sample_weights is None else whole.sample_weights
@@ -89,8 +89,8 @@ class Trainer:
         for fold in range(self.folds):
             others = whole._replace(sample_weights=weights * (fold_of != fold))
             found = self._fit(others, settings, None)
-            if found.training.outcome == Outcome.STOPPED:
-                return replace(model, training=replace(training, outcome=Outcome.STOPPED))
+            if found.training.outcome == FitOutcome.STOPPED:
+                return replace(model, training=replace(training, outcome=FitOutcome.STOPPED))
             fitted = self._model(found)
             for rows, scores in score_blocks(fitted, self.data, self._threads, len(model.coef)):
                 held = np.flatnonzero(fold_of[rows] == fold)

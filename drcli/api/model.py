@@ -22,7 +22,7 @@ from drcli.options import resolve_threads
 from drcli.training.losses import best_classes
 from drcli.training.metrics import Metrics, probabilities
 from drcli.training.record import Training
-from drcli.training.rows import Rows
+from drcli.training.rows import SampleRows
 
 _LONGEST_REPEATED_BYTES = 1024  # a longer class name is shared between predictions, not copied
 
@@ -275,7 +275,7 @@ def score_blocks(
     """Some rows at a time, with their scores: few, if each is to yield `width` numbers."""
     offset = data.numbers("offset")
     with data.errors_located():
-        rows, weights = Rows.of(data.x), model.weights
+        rows, weights = SampleRows.of(data.x), model.weights
         require_width(model, rows.features)
         for places, block in rows.blocks(width):
             scores = native.scores(block, weights, threads)

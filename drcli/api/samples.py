@@ -14,7 +14,7 @@ from drcli.frames import as_table, is_frame
 from drcli.labels import find_labels
 from drcli.selection import Selection
 from drcli.table import NO_COLUMNS, join_list
-from drcli.training.rows import Rows
+from drcli.training.rows import SampleRows
 
 if TYPE_CHECKING:
     import pandas
@@ -84,7 +84,7 @@ def _from_array(x: Any, request: Request) -> Dataset:
             raise InputError(f"{name}={value!r} names a column, but the samples are not a frame")
     if request.like:
         request.like.require_plain("an array")
-    rows = Rows.of(x)
+    rows = SampleRows.of(x)
     return Dataset("", rows, rows.count, Schema(rows.features))
 
 

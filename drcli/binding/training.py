@@ -110,7 +110,7 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Problem:
+class BlockProblem:
     terms: Terms
     samples: Samples
     targets: Array | None = None
@@ -206,7 +206,7 @@ class Moments(NamedTuple):
 
 
 def train(
-    pace: Pace, weights: Array, average: Array, problem: Problem, split: Split, span: Round
+    pace: Pace, weights: Array, average: Array, problem: BlockProblem, split: Split, span: Round
 ) -> float:
     """Move `weights` and `average` in place, and return the sum of the losses met on the way."""
     steps, loss = _steps(split, span, pace), ffi.new("double *")
@@ -215,7 +215,7 @@ def train(
     return float(loss[0])
 
 
-def train_plain(weights: Array, problem: Problem, split: Split, span: Round) -> float:
+def train_plain(weights: Array, problem: BlockProblem, split: Split, span: Round) -> float:
     steps, loss = _steps(split, span, None), ffi.new("double *")
     arguments = problem.struct, steps, _address(weights), loss
     run(lib.dr_sgd_train_plain, *arguments, threads=split.groups, brief=True)
@@ -227,7 +227,7 @@ def train_signs(
     batch: int,
     scaled_weights: Array,
     velocities: Array,
-    problem: Problem,
+    problem: BlockProblem,
     split: Split,
     span: Round,
 ) -> float:
@@ -241,7 +241,7 @@ def train_signs(
 
 
 def run_pass(
-    problem: Problem, weights: Array, threads: int, curvature: Array | None = None
+    problem: BlockProblem, weights: Array, threads: int, curvature: Array | None = None
 ) -> PassResult:
     """Sums over the samples. With room for their `curvature`, it finds the gradient too."""
     gradient = np.empty(0 if curvature is None else weights.shape)
@@ -261,7 +261,7 @@ def scores(samples: Samples, weights: Array, threads: int, *, precise: bool = Tr
         scale=np.ones(width),
         precise=precise or samples.values.dtype == np.float64,
     )
-    problem, weights = Problem(terms, samples), np.ascontiguousarray(weights, np.float64)
+    problem, weights = BlockProblem(terms, samples), np.ascontiguousarray(weights, np.float64)
     found = np.empty((samples.count, terms.outputs))
     arguments = problem.struct, _address(weights), ffi.new("dr_pass *", [_address(found)])
     _share(lib.dr_sgd_pass, arguments, threads, problem.work, 0)

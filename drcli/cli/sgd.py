@@ -119,7 +119,7 @@ def command(
     )
     # The lines that hold the training table say nothing of another file.
     test_selection = replace(selection, rows=None)
-    order = sgd_run.Order(
+    order = sgd_run.SgdRequest(
         data=location,
         request=Request("train", selection, *roles, categorical=categorical, threads=job.threads),
         test=held_out,

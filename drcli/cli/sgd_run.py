@@ -22,24 +22,24 @@ from drcli.formats.source import Location
 from drcli.resources import show_size
 from drcli.table import Numbers, Part, Texts, counted
 from drcli.training.metrics import Metrics
-from drcli.training.record import Checkpoint, Outcome, Training
+from drcli.training.record import FitOutcome, HistoryEntry, Training
 from drcli.training.request import Hooks, Settings
 
 TARGET_MISSED = 1
 _ENDINGS = {
-    Outcome.CONVERGED: "converged",
-    Outcome.STALLED: "stalled, and may not have converged; look for extreme values in the data",
-    Outcome.SEPARATED: "separated the classes (--l2 would keep the weights small)",
-    Outcome.NOISE_FLOOR: "stopped once the gains were as small as overfitting (--epochs goes on)",
-    Outcome.TARGET: "reached the target",
-    Outcome.EPOCH_LIMIT: "ended by the epoch limit, and may not have converged",
-    Outcome.STOPPED: "stopped by SIGTERM",
+    FitOutcome.CONVERGED: "converged",
+    FitOutcome.STALLED: "stalled, and may not have converged; look for extreme values in the data",
+    FitOutcome.SEPARATED: "separated the classes (--l2 would keep the weights small)",
+    FitOutcome.NOISE_FLOOR: "stopped once gains were as small as overfitting (--epochs goes on)",
+    FitOutcome.TARGET: "reached the target",
+    FitOutcome.EPOCH_LIMIT: "ended by the epoch limit, and may not have converged",
+    FitOutcome.STOPPED: "stopped by SIGTERM",
 }
 _LOSS_NAMES = {"logistic": "log loss", "softmax": "log loss"}
 
 
 @dataclass(frozen=True)
-class Order:
+class SgdRequest:
     """What the command line asks for."""
 
     data: Location
@@ -55,7 +55,7 @@ class Order:
     measures_partition: bool
 
 
-def run(job: Job, order: Order) -> None:
+def run(job: Job, order: SgdRequest) -> None:
     with job.phase("read", f"Reading {order.data.name}"):
         init = Model.load(order.init.file) if order.init else None
         data, test = _read(order, init)
@@ -64,7 +64,7 @@ def run(job: Job, order: Order) -> None:
     with signals.catching_sigterm() as terminated:
         model = _train(job, trainer, terminated, job.world.broadcast(order.measures_partition))
         assert model.training
-        stopped = model.training.outcome == Outcome.STOPPED
+        stopped = model.training.outcome == FitOutcome.STOPPED
         if stopped:
             order = replace(order, output=_partial_output(order.output), coefficients=None)
         if job.world.rank > 0:
@@ -88,7 +88,7 @@ def run(job: Job, order: Order) -> None:
         raise typer.Exit(TARGET_MISSED)
 
 
-def _read(order: Order, init: Model | None) -> tuple[Dataset, Dataset | None]:
+def _read(order: SgdRequest, init: Model | None) -> tuple[Dataset, Dataset | None]:
     data = dataset.read(order.data, replace(order.request, like=schema_of(init) if init else None))
     request = replace(order.test_request, like=data.schema)
     test = dataset.read(order.test, request) if order.test else dataset.read_own_test(data, request)
@@ -99,7 +99,7 @@ def _train(job: Job, trainer: Trainer, stop: threading.Event, measure: bool) -> 
     epochs, count = trainer.settings.epochs, trainer.data.count
     with job.phase("compute", f"Training on {trainer.data.name}") as meter:
 
-        def show(checkpoint: Checkpoint) -> None:
+        def show(checkpoint: HistoryEntry) -> None:
             epoch = checkpoint.samples / count
             meter.share = epoch / epochs if epochs else None
             meter.detail = f"epoch {epoch:,.1f}, loss {checkpoint.loss:.6g}"
@@ -140,7 +140,7 @@ def _coefficients(model: Model) -> list[Part]:
 
 def _missed_target(training: Training, settings: Settings) -> str | None:
     loss, accuracy = settings.target_loss, settings.target_accuracy
-    if training.outcome == Outcome.TARGET or (loss is not None and training.train_loss <= loss):
+    if training.outcome == FitOutcome.TARGET or (loss is not None and training.train_loss <= loss):
         return None
     if loss is not None:
         return f"the loss ended at {training.train_loss:.6g}, above --target-loss {loss:g}"
@@ -187,7 +187,7 @@ def _measured(metrics: Metrics) -> dict[str, float]:
 
 
 def _summary(
-    job: Job, order: Order, trainer: Trainer, model: Model, training: Training
+    job: Job, order: SgdRequest, trainer: Trainer, model: Model, training: Training
 ) -> list[tuple[str, str]]:
     data, test, settings = trainer.data, trainer.test, trainer.settings
     kind = "amounts" if model.classes is None else f"{len(model.classes):,} classes"

@@ -25,9 +25,9 @@ PIECE_BYTES = 1 << 22
 _LINE_END = re.compile(rb"[\r\n]|\Z")
 _FIELD = re.compile(rb"\S{0,40}")
 _PROBLEMS = {
-    native.Fault.BAD_LABEL: "is not a label; start each line with one number",
-    native.Fault.BAD_PAIR: "is not index:value with an index from 0 to 2,147,483,645; correct it",
-    native.Fault.BAD_VALUE: "has no finite number after its colon; correct it or leave it out",
+    native.LineFault.BAD_LABEL: "is not a label; start each line with one number",
+    native.LineFault.BAD_PAIR: "is not index:value with an index of 0 to 2,147,483,645; correct it",
+    native.LineFault.BAD_VALUE: "has no finite number after its colon; correct it or leave it out",
 }
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from drcli.errors import InputError
-from drcli.plotting.runs import Run, run_of
+from drcli.plotting.runs import ReportedRun, run_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,7 +66,7 @@ def plot(
     return figure
 
 
-def choose_kinds(runs: Sequence[Run], kind: str | Sequence[str] | None) -> list[str]:
+def choose_kinds(runs: Sequence[ReportedRun], kind: str | Sequence[str] | None) -> list[str]:
     if not runs:
         raise InputError("there is no report to draw")
     lacks = {}
@@ -92,7 +92,7 @@ def _label(text: str) -> str:
     return " " * text.startswith("_") + text.replace("$", r"\$")
 
 
-def _draw_stages(axes: Any, runs: Sequence[Run]) -> None:
+def _draw_stages(axes: Any, runs: Sequence[ReportedRun]) -> None:
     from matplotlib import colormaps
 
     colours = [*colormaps["tab20"](range(0, 20, 2)), *colormaps["tab20"](range(1, 20, 2))]
@@ -110,7 +110,7 @@ def _draw_stages(axes: Any, runs: Sequence[Run]) -> None:
         axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
 
 
-def _draw_loss(against: str, axes: Any, runs: Sequence[Run]) -> None:
+def _draw_loss(against: str, axes: Any, runs: Sequence[ReportedRun]) -> None:
     for run in runs:
         if run.history:
             points = ([point[key] for point in run.history] for key in (against, "loss"))
@@ -123,7 +123,7 @@ def _draw_loss(against: str, axes: Any, runs: Sequence[Run]) -> None:
     axes.legend(frameon=False)
 
 
-def _draw_validation(axes: Any, runs: Sequence[Run]) -> None:
+def _draw_validation(axes: Any, runs: Sequence[ReportedRun]) -> None:
     """A ring marks the penalty that was chosen."""
     positive = []
     for run in runs:
@@ -146,7 +146,7 @@ def _draw_validation(axes: Any, runs: Sequence[Run]) -> None:
     axes.legend(frameon=False)
 
 
-def _scaling_curves(runs: Sequence[Run]) -> list[list[Run]]:
+def _scaling_curves(runs: Sequence[ReportedRun]) -> list[list[ReportedRun]]:
     jobs = defaultdict(list)
     for run in runs:
         if run.compute_seconds > 0 and run.threads > 0:
@@ -154,7 +154,7 @@ def _scaling_curves(runs: Sequence[Run]) -> list[list[Run]]:
     return [group for group in jobs.values() if len({run.threads for run in group}) > 1]
 
 
-def _draw_speedup(axes: Any, runs: Sequence[Run]) -> None:
+def _draw_speedup(axes: Any, runs: Sequence[ReportedRun]) -> None:
     """Each job against its own fewest threads. Repeated runs count by their median."""
     ideals, ticks = set(), set()
     for group in _scaling_curves(runs):

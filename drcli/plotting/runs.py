@@ -13,7 +13,7 @@ _SETTINGS = ("command", "method", "update", "plain", "loss", "shape", "samples",
 
 
 @dataclass(frozen=True)
-class Run:
+class ReportedRun:
     name: str
     job: Mapping[str, str]
     threads: int
@@ -24,7 +24,7 @@ class Run:
     penalties: Mapping[str, float]  # those that were chosen
 
 
-def run_of(name: str, report: Any) -> Run:
+def run_of(name: str, report: Any) -> ReportedRun:
     try:
         if report["format_version"] > KNOWN_FORMAT_VERSION:
             raise InputError(f"{name} is a report of a later drcli; upgrade this one")
@@ -43,7 +43,7 @@ def run_of(name: str, report: Any) -> Run:
                 validation.setdefault(str(trial["name"]), []).append(point)
         penalties = {penalty: _number(report[penalty]) for penalty in validation}
         parts = _parts(seconds, report.get("stages"))
-        return Run(name, job, threads, compute, parts, history, validation, penalties)
+        return ReportedRun(name, job, threads, compute, parts, history, validation, penalties)
     except (LookupError, TypeError, AttributeError, ArithmeticError):
         raise not_a_report(name) from None
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from drcli.resources import require_memory, spare_memory
 from drcli.training import groups, hessian
-from drcli.training.problem import Problem
+from drcli.training.problem import FitProblem
 from drcli.training.ranks import Ranks
 from drcli.training.request import Settings
-from drcli.training.rows import BLOCK_BYTES, BLOCK_SCORES, Rows
+from drcli.training.rows import BLOCK_BYTES, BLOCK_SCORES, SampleRows
 from drcli.training.samples import converting_bytes
 from drcli.training.scaling import MEASURED_ROWS
 from drcli.training.stored import Reader
@@ -26,11 +26,11 @@ UNWATCHED_BYTES = 1 << 27
 
 
 @dataclass(frozen=True)
-class Plan:
+class RowPlan:
     block_rows: int | None = None  # None holds the rows in memory
     matrix_bytes: float = math.inf  # what is left for approximations of the Hessian
 
-    def apply(self, rows: Rows) -> Rows:
+    def apply(self, rows: SampleRows) -> SampleRows:
         return rows.load() if self.block_rows is None else replace(rows, block_rows=self.block_rows)
 
 
@@ -47,12 +47,12 @@ def require_room_to_open(tables: Iterable[Any]) -> None:
 
 
 def plan_training(
-    problem: Problem, tables: Sequence[Rows], demand: Demand, ranks: Ranks, watch: bool
-) -> Plan:
+    problem: FitProblem, tables: Sequence[SampleRows], demand: Demand, ranks: Ranks, watch: bool
+) -> RowPlan:
     """One plan for all ranks. Unless told to `watch`, it is lenient with rows in memory."""
     samples, need = problem.samples, _weight_bytes(problem, demand)
     if not (watch or need > UNWATCHED_BYTES or any(rows.streamed for rows in tables)):
-        return Plan()
+        return RowPlan()
     what = (
         f"training {problem.outputs:,} × {samples.features:,} weights on {samples.count:,} samples"
     )
@@ -62,10 +62,10 @@ def plan_training(
     own = plan(tables, need, what, ranks.size, blocks=4 if demand.settings.targeted else 2)
     plans = ranks.world.gather_all(own)
     block_rows = min((each.block_rows for each in plans if each.block_rows), default=None)
-    return Plan(block_rows, matrices + max(min(each.matrix_bytes for each in plans), 0))
+    return RowPlan(block_rows, matrices + max(min(each.matrix_bytes for each in plans), 0))
 
 
-def _weight_bytes(problem: Problem, demand: Demand) -> int:
+def _weight_bytes(problem: FitProblem, demand: Demand) -> int:
     features, threads = problem.samples.features, demand.threads
     copies = WEIGHT_COPIES + L1_WEIGHT_COPIES * bool(problem.l1) + THREAD_COPIES * threads
     copies += SEARCH_WEIGHT_COPIES * demand.searches
@@ -75,7 +75,7 @@ def _weight_bytes(problem: Problem, demand: Demand) -> int:
     return 8 * (copies * problem.weight_count + moments + threads * batch_rows * batch_row)
 
 
-def _sample_bytes(problem: Problem, demand: Demand, ranks: int, matrices: int) -> int:
+def _sample_bytes(problem: FitProblem, demand: Demand, ranks: int, matrices: int) -> int:
     """The arrays that last, and those of the stage that takes most."""
     rows, correlated = problem.samples, demand.parts > 1
     own = -(-rows.count // ranks)
@@ -88,7 +88,9 @@ def _sample_bytes(problem: Problem, demand: Demand, ranks: int, matrices: int) -
     return SCORE_BYTES + lasting + max(stages)
 
 
-def plan(tables: Sequence[Rows], need: int, what: str, ranks: int = 1, blocks: int = 2) -> Plan:
+def plan(
+    tables: Sequence[SampleRows], need: int, what: str, ranks: int = 1, blocks: int = 2
+) -> RowPlan:
     """`need` is what the work takes besides the rows, of which it uses `blocks` at once."""
     readers = [rows.source for rows in tables if isinstance(rows.source, Reader)]
     need += sum(_copying_bytes(rows, ranks) for rows in tables if not rows.streamed)
@@ -96,22 +98,22 @@ def plan(tables: Sequence[Rows], need: int, what: str, ranks: int = 1, blocks: i
     spare = spare_memory()
     if not readers or need + held <= spare:
         require_memory(need + held, what)
-        return Plan(None, spare - need - held)
+        return RowPlan(None, spare - need - held)
     need += sum(reader.working_bytes for reader in readers)
     row_bytes = max(reader.row_bytes for reader in readers) + INDEX_BYTES
     least = max(BLOCK_BYTES, LEAST_BLOCK_ROWS * row_bytes)
     require_memory(need + blocks * least, what)
     room = spare - need
     size = max(min(room // (2 * blocks), MOST_BLOCK_BYTES), least)
-    return Plan(size // row_bytes, room - blocks * size)
+    return RowPlan(size // row_bytes, room - blocks * size)
 
 
-def open_rows(x: Any, what: str) -> Rows:
+def open_rows(x: Any, what: str) -> SampleRows:
     require_memory(converting_bytes(x), what)
-    return Rows.of(x)
+    return SampleRows.of(x)
 
 
-def scoring_bytes(rows: Rows, weights: int, threads: int) -> int:
+def scoring_bytes(rows: SampleRows, weights: int, threads: int) -> int:
     """For scoring block by block."""
     reading = 0
     if isinstance(rows.source, Reader):
@@ -120,7 +122,7 @@ def scoring_bytes(rows: Rows, weights: int, threads: int) -> int:
     return SCORE_BYTES + reading + 8 * (4 * weights + threads * batch)
 
 
-def hold(rows: Rows, need: int, what: str) -> Rows:
+def hold(rows: SampleRows, need: int, what: str) -> SampleRows:
     """For work that cannot go block by block."""
     held = _holding_bytes(rows.source, 1) if isinstance(rows.source, Reader) else 0
     require_memory(need + held, what)
@@ -134,7 +136,7 @@ def _holding_bytes(reader: Reader, ranks: int) -> int:
     return reader.working_bytes + share + 2 * BLOCK_BYTES  # the partition reads in blocks
 
 
-def _copying_bytes(rows: Rows, ranks: int) -> int:
+def _copying_bytes(rows: SampleRows, ranks: int) -> int:
     """A rank copies its share of rows that it was given in memory."""
     row_bytes = rows.row_entries * (rows.dtype.itemsize + 20 * rows.sparse) + INDEX_BYTES
     return int(rows.count / ranks * row_bytes) if ranks > 1 else 0

@@ -12,7 +12,7 @@ from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.training.cholesky import LEAST_RIDGE, Cholesky
 from drcli.training.hessian import FLAT, Detail, Hessian, centre, uncentre
-from drcli.training.problem import Problem, dot
+from drcli.training.problem import FitProblem, dot
 
 Pairs = Iterable[tuple[Array, Array]]  # recent changes of the weights and of the gradient
 
@@ -20,7 +20,7 @@ MOST_SWEEPS, MOST_SOLVES = 30, 40
 CHEAP_SIDE = 300
 
 
-def steepest_slope(problem: Problem, weights: Array, gradient: Array) -> Array:
+def steepest_slope(problem: FitProblem, weights: Array, gradient: Array) -> Array:
     """The subgradient nearest to zero, given the gradient without the L1 term."""
     if not problem.l1:
         return gradient
@@ -29,7 +29,7 @@ def steepest_slope(problem: Problem, weights: Array, gradient: Array) -> Array:
 
 
 def quasi_newton_step(
-    problem: Problem, weights: Array, gradient: Array, hessian: Hessian, pairs: Pairs
+    problem: FitProblem, weights: Array, gradient: Array, hessian: Hessian, pairs: Pairs
 ) -> Array:
     slope = steepest_slope(problem, weights, gradient)
     if not problem.l1:
@@ -66,7 +66,7 @@ def _apply_inverse(slope: Array, free: Array | bool, hessian: Hessian, pairs: Pa
 
 
 def proximal_step(
-    problem: Problem, weights: Array, gradient: Array, hessian: Hessian, gap: float, rough: bool
+    problem: FitProblem, weights: Array, gradient: Array, hessian: Hessian, gap: float, rough: bool
 ) -> Array:
     """The step that minimises the Hessian's quadratic model plus the L1 term, to within `gap`."""
     slopes = centre(gradient, hessian.origin)

@@ -9,18 +9,18 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.training import dealing
-from drcli.training.problem import Problem
-from drcli.training.rows import Rows
+from drcli.training.problem import FitProblem
+from drcli.training.rows import SampleRows
 
 # Takes the steps of a round, and returns the sum of the losses that it met.
-Trainer = Callable[[native.Problem, native.Split, native.Round], float]
+Trainer = Callable[[native.BlockProblem, native.Split, native.Round], float]
 
 # A block is read in runs: many make it a fair sample, and long ones are quick to read.
 LEAST_RUNS, RUNS_PER_CLASS, RUN_BYTES = 128, 4, 1 << 17
 
 
 @dataclass(frozen=True)
-class Groups:
+class WorkerGroups:
     """How the workers of one rank share its samples."""
 
     count: int
@@ -33,7 +33,7 @@ class Groups:
     def correlated(self) -> bool:
         return self.group_of is not None
 
-    def numbers(self, rows: Rows) -> Array:
+    def numbers(self, rows: SampleRows) -> Array:
         """Each sample's group among all ranks'. Workers that share every sample form one."""
         count = 1 if self.shared else self.count
         if self.group_of is None:
@@ -51,7 +51,7 @@ class Groups:
 class Feed:
     """One endless sequence of the samples, in which the ranks take turns. Close it after use."""
 
-    def __init__(self, problem: Problem, groups: Groups) -> None:
+    def __init__(self, problem: FitProblem, groups: WorkerGroups) -> None:
         self._ranks = problem.ranks
         self._blocks = _shuffled_blocks(problem, groups)
         self._block, self._split = next(self._blocks)
@@ -96,8 +96,8 @@ def _part(span: native.Round, done: int, size: int) -> native.Round:
 
 
 def _shuffled_blocks(
-    problem: Problem, groups: Groups
-) -> Generator[tuple[native.Problem, native.Split]]:
+    problem: FitProblem, groups: WorkerGroups
+) -> Generator[tuple[native.BlockProblem, native.Split]]:
     """Each block is a fair sample of the rows, and each epoch deals them anew."""
     rows, seed = problem.samples, _mixed(groups.seed, problem.ranks.rank)
     if not rows.streamed:

@@ -21,8 +21,8 @@ from drcli.training.hessian import (
 )
 from drcli.training.monitor import Monitor
 from drcli.training.newton import COSTLY_PASS_WORK, Minimiser
-from drcli.training.problem import EXACT_FIT_RATIO, CutShortError, Problem, Start, objective
-from drcli.training.record import Outcome
+from drcli.training.problem import EXACT_FIT_RATIO, CutShortError, FitProblem, Start, objective
+from drcli.training.record import FitOutcome
 
 LEAST_OVERFIT = 0.04
 UNTRAINED_SHARE = 0.85  # of the featureless loss
@@ -33,10 +33,10 @@ COSTLY_HESSIAN_WORK = 400e6
 class Ending(NamedTuple):
     weights: Array
     loss: float
-    outcome: Outcome
+    outcome: FitOutcome
 
 
-def overfit(problem: Problem) -> float:
+def overfit(problem: FitProblem) -> float:
     """What a large unpenalised classifier could gain just by fitting its samples' noise.
 
     The optimum's training loss lies about weights / (2 samples) below that of the true model.
@@ -50,12 +50,12 @@ def overfit(problem: Problem) -> float:
     return gain if _is_bare_classifier(problem) and costly and gain >= LEAST_OVERFIT else 0.0
 
 
-def _is_bare_classifier(problem: Problem) -> bool:
+def _is_bare_classifier(problem: FitProblem) -> bool:
     return problem.is_classifier and not problem.l1 and not problem.l2
 
 
 def at_noise_floor(
-    problem: Problem, start: Start, weights: Array, monitor: Monitor
+    problem: FitProblem, start: Start, weights: Array, monitor: Monitor
 ) -> Ending | None:
     """End here if the loss, or the gain of a trial step, is less than overfitting would gain."""
     allowance = min(overfit(problem), start.featureless_loss / 3)
@@ -70,12 +70,12 @@ def at_noise_floor(
         minimiser.step()
         if loss - minimiser.point.objective >= allowance:
             return None
-    return Ending(weights, loss, Outcome.NOISE_FLOOR)
+    return Ending(weights, loss, FitOutcome.NOISE_FLOOR)
 
 
-def finish(problem: Problem, start: Start, weights: Array, monitor: Monitor) -> Ending:
+def finish(problem: FitProblem, start: Start, weights: Array, monitor: Monitor) -> Ending:
     minimiser = Minimiser(problem, weights, monitor)
-    best = Ending(start.weights, start.loss, Outcome.CONVERGED)
+    best = Ending(start.weights, start.loss, FitOutcome.CONVERGED)
     try:
         if not minimiser.point.objective <= start.loss:
             minimiser.point = minimiser.evaluate(balanced(problem, start.weights))
@@ -90,25 +90,27 @@ def finish(problem: Problem, start: Start, weights: Array, monitor: Monitor) -> 
             moving = minimiser.step()
     except CutShortError as error:
         outcome = error.outcome
-    outcome = outcome or (Outcome.STALLED if minimiser.stalled else Outcome.CONVERGED)
+    outcome = outcome or (FitOutcome.STALLED if minimiser.stalled else FitOutcome.CONVERGED)
     best = best._replace(outcome=outcome)
-    if best.outcome in (Outcome.CONVERGED, Outcome.SEPARATED):
+    if best.outcome in (FitOutcome.CONVERGED, FitOutcome.SEPARATED):
         return _smallest_equivalent(minimiser, start, best, monitor.threads)
     return best
 
 
-def _verdict(problem: Problem, start: Start, best: Ending, monitor: Monitor) -> Outcome | None:
+def _verdict(
+    problem: FitProblem, start: Start, best: Ending, monitor: Monitor
+) -> FitOutcome | None:
     outcome = monitor.observe(problem, best.weights, best.loss, exact=True)
-    if outcome in (Outcome.TARGET, Outcome.STOPPED):
+    if outcome in (FitOutcome.TARGET, FitOutcome.STOPPED):
         return outcome
     if best.loss <= EXACT_FIT_RATIO * start.featureless_loss:
-        return Outcome.CONVERGED
+        return FitOutcome.CONVERGED
     if _is_bare_classifier(problem) and monitor.settings.target_loss is None:
         weights = problem.sample_weights
         lightest = 1.0 if weights is None else float(weights.min(initial=1, where=weights > 0))
         # One misclassified sample alone would cost this much.
         if not problem.ranks.total(best.loss * problem.samples.count >= lightest * math.log(2) / 2):
-            return Outcome.SEPARATED
+            return FitOutcome.SEPARATED
     return outcome
 
 

@@ -12,22 +12,22 @@ from drcli.errors import InputError
 from drcli.options import resolve_seed, resolve_threads
 from drcli.stopwatch import Stopwatch
 from drcli.training import budget, groups, hogwild, plain, scaling, signs, validation
-from drcli.training.feed import Groups
+from drcli.training.feed import WorkerGroups
 from drcli.training.finish import Ending, at_noise_floor, finish, overfit
 from drcli.training.monitor import Monitor, accuracy, blamed_on_test, held_out_loss
 from drcli.training.placement import Placement
 from drcli.training.problem import (
     EXACT_FIT_RATIO,
     CutShortError,
-    Problem,
+    FitProblem,
     choose_start,
     objective,
     penalty,
 )
 from drcli.training.ranks import Ranks
-from drcli.training.record import Fit, Outcome, Training, Trial
+from drcli.training.record import Fit, FitOutcome, Training, Trial
 from drcli.training.request import Data, Hooks, Settings
-from drcli.training.rows import Rows
+from drcli.training.rows import SampleRows
 
 EPOCH_LIMIT = 5000
 # Up to this gain from overfitting, stopping early serves dense data as well as a penalty does.
@@ -67,9 +67,9 @@ def _fit(train: Data, test: Data | None, init: Array | None, monitor: Monitor) -
         return _Run(problem, train, init, unchosen, monitor).train(geometry, division)
 
 
-def _problem_of(data: Data, settings: Settings) -> Problem:
-    rows = Rows.of(data.x)
-    return Problem(
+def _problem_of(data: Data, settings: Settings) -> FitProblem:
+    rows = SampleRows.of(data.x)
+    return FitProblem(
         samples=rows,
         targets=data.targets.values,
         sample_weights=data.sample_weights,
@@ -80,7 +80,7 @@ def _problem_of(data: Data, settings: Settings) -> Problem:
     )
 
 
-def _test_problem(test: Data, train: Problem, settings: Settings) -> Problem:
+def _test_problem(test: Data, train: FitProblem, settings: Settings) -> FitProblem:
     problem, features = _problem_of(test.checked(), settings), train.samples.features
     if problem.samples.features != features:
         raise InputError(
@@ -91,7 +91,7 @@ def _test_problem(test: Data, train: Problem, settings: Settings) -> Problem:
     return replace(problem, loss=train.loss, outputs=train.outputs, centre=centre, scale=scale)
 
 
-def _check(problem: Problem, settings: Settings, test: Data | None, ranks: int) -> None:
+def _check(problem: FitProblem, settings: Settings, test: Data | None, ranks: int) -> None:
     if settings.target_accuracy is not None and not (test and problem.is_classifier):
         raise InputError("--target-accuracy needs a classifier, and test data from --test")
     if ranks > 1 and settings.plain:
@@ -110,8 +110,8 @@ def _sample_limit(settings: Settings, count: int, ranks: int) -> int:
 
 
 def _prepare(
-    problem: Problem, monitor: Monitor, ranks: Ranks, searches: bool
-) -> tuple[Problem, scaling.Geometry, Groups]:
+    problem: FitProblem, monitor: Monitor, ranks: Ranks, searches: bool
+) -> tuple[FitProblem, scaling.Geometry, WorkerGroups]:
     """Plan the memory, put the training and test rows in their places, and measure the features."""
     settings, threads = monitor.settings, monitor.threads
     by_gradient = settings.update == "gradient"
@@ -143,7 +143,7 @@ class _Run:
 
     def __init__(
         self,
-        problem: Problem,
+        problem: FitProblem,
         data: Data,
         init: Array | None,
         unchosen: list[str],
@@ -154,7 +154,7 @@ class _Run:
         self._start = choose_start(problem, data, init, monitor.threads, at_zero=at_zero)
         self._trials: list[Trial] = []
 
-    def train(self, geometry: scaling.Geometry, division: Groups) -> Fit:
+    def train(self, geometry: scaling.Geometry, division: WorkerGroups) -> Fit:
         monitor, settings = self._monitor, self._monitor.settings
         stage = hogwild.train if settings.update == "gradient" else signs.train
         stage = plain.train if settings.plain else stage
@@ -219,23 +219,23 @@ class _Run:
             return False
         return bool(history) and history[-1].loss <= EXACT_FIT_RATIO * self._start.featureless_loss
 
-    def _no_worse_than_start(self, weights: Array, outcome: Outcome) -> Ending:
+    def _no_worse_than_start(self, weights: Array, outcome: FitOutcome) -> Ending:
         """The ending of a run that did not get past its stochastic steps."""
         start, monitor, settings = self._start, self._monitor, self._monitor.settings
-        if self._problem.samples.streamed and outcome == Outcome.STOPPED and monitor.history:
+        if self._problem.samples.streamed and outcome == FitOutcome.STOPPED and monitor.history:
             loss = monitor.history[-1].loss  # a scheduler would not wait for a pass over the disk
         else:
             loss = objective(self._problem, weights, monitor.threads)
         far_worse = loss > 1.5 * max(start.loss, start.featureless_loss)
-        if settings.rate and outcome == Outcome.EPOCH_LIMIT and far_worse:
+        if settings.rate and outcome == FitOutcome.EPOCH_LIMIT and far_worse:
             raise hogwild.diverged(settings.rate)
-        stands = outcome == Outcome.TARGET or (settings.plain and math.isfinite(loss))
+        stands = outcome == FitOutcome.TARGET or (settings.plain and math.isfinite(loss))
         if loss <= start.loss or stands:
             return Ending(weights, loss, outcome)
         return Ending(start.weights, start.loss, outcome)
 
     def _record(
-        self, result: hogwild.Result, hogwild_samples: int, ending: Ending, division: Groups
+        self, result: hogwild.Result, hogwild_samples: int, ending: Ending, division: WorkerGroups
     ) -> Training:
         problem, monitor, test = self._problem, self._monitor, self._monitor.test
         rows, threads = problem.samples, monitor.threads
@@ -246,7 +246,7 @@ class _Run:
                 accuracy(test, ending.weights, threads) if test and test.is_classifier else None
             )
             test_loss = held_out_loss(test, ending.weights, threads) if test else None
-            hurried = rows.streamed and ending.outcome == Outcome.STOPPED
+            hurried = rows.streamed and ending.outcome == FitOutcome.STOPPED
             if monitor.hooks.measure_partition and not hurried:
                 correlation = groups.correlation(rows, division.numbers(rows), threads)
         factors = {"l2": problem.l2_factors, "l1": problem.l1_factors}

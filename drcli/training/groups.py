@@ -17,7 +17,7 @@ from drcli.options import resolve_seed, resolve_threads
 from drcli.training.dealing import deal
 from drcli.training.problem import dot
 from drcli.training.ranks import Ranks
-from drcli.training.rows import Rows
+from drcli.training.rows import SampleRows
 from drcli.training.samples import dense_rows
 
 METHODS = ("lloyd", "greedy", "random")
@@ -53,7 +53,7 @@ def partition(
     """
     seed, threads = resolve_seed(seed), resolve_threads(threads)
     check_options(parts, method)
-    rows = Rows.of(x)
+    rows = SampleRows.of(x)
     if parts > rows.count:
         raise InputError(f"{rows.count:,} samples cannot fill {parts:,} groups; lower --parts")
     if method == "random" or parts == 1:
@@ -71,7 +71,7 @@ def check_options(parts: int, method: str) -> None:
         raise InputError(f"--parts must be a whole number from 1 to {MAX_PARTS}, not {parts!r}")
 
 
-def working_bytes(rows: Rows, parts: int) -> int:
+def working_bytes(rows: SampleRows, parts: int) -> int:
     """What finding and measuring the groups takes, besides the rows."""
     learned = min(_learning_rows(rows, parts), rows.count)
     placed = max(min(_block_rows(parts), rows.count), learned)
@@ -81,7 +81,7 @@ def working_bytes(rows: Rows, parts: int) -> int:
 
 def correlation(x: Any, group_of: Array, threads: int | None = None) -> Correlation:
     """On ranks, each gives the groups of its own rows."""
-    rows, threads = Rows.of(x), resolve_threads(threads)
+    rows, threads = SampleRows.of(x), resolve_threads(threads)
     parts = max(rows.ranks.world.gather_all(int(group_of.max()))) + 1
     sizes, sums, own_lengths = np.zeros(parts), np.zeros((parts, rows.features)), 0.0
     for places, block in rows.blocks(1):
@@ -100,7 +100,9 @@ def correlation(x: Any, group_of: Array, threads: int | None = None) -> Correlat
     )
 
 
-def lloyd(rows: Rows, parts: int, seed: int, threads: int, starts: int, ranks: Ranks) -> Array:
+def lloyd(
+    rows: SampleRows, parts: int, seed: int, threads: int, starts: int, ranks: Ranks
+) -> Array:
     """Lloyd's method with equal sizes: learn the groups' means on some rows, then place all.
 
     Every rank can read all `rows`, places some of them, and gets the groups of all.
@@ -127,7 +129,7 @@ def lloyd(rows: Rows, parts: int, seed: int, threads: int, starts: int, ranks: R
     return group_of
 
 
-def _learning_rows(rows: Rows, parts: int) -> int:
+def _learning_rows(rows: SampleRows, parts: int) -> int:
     rows_per_feature_seen = rows.features / max(rows.row_entries, 1)
     return max(LEARNING_ROWS, LEARNING_ROWS_PER_PART * parts, int(10 * rows_per_feature_seen))
 
@@ -143,7 +145,9 @@ class _Learned(NamedTuple):
     prices: Array
 
 
-def _learn(rows: Rows, samples: native.Samples, parts: int, seed: int, threads: int) -> _Learned:
+def _learn(
+    rows: SampleRows, samples: native.Samples, parts: int, seed: int, threads: int
+) -> _Learned:
     group_of = native.random_groups(samples.count, parts, seed)
     sizes, everyone = np.bincount(group_of), np.arange(samples.count)
     spread, prices = 0.0, np.zeros(parts)
@@ -165,7 +169,7 @@ def _learn(rows: Rows, samples: native.Samples, parts: int, seed: int, threads: 
     return _Learned(group_of, spread, weights, prices)
 
 
-def _affinities(rows: Rows, samples: native.Samples, weights: Array, threads: int) -> Array:
+def _affinities(rows: SampleRows, samples: native.Samples, weights: Array, threads: int) -> Array:
     found = native.scores(samples, weights, threads, precise=samples.values.dtype != np.uint8)
     if not np.isfinite(found).all():
         rows.require_finite()
@@ -173,7 +177,7 @@ def _affinities(rows: Rows, samples: native.Samples, weights: Array, threads: in
 
 
 def _greedy(
-    rows: Rows, parts: int, threads: int, progress: Callable[[float], None] | None
+    rows: SampleRows, parts: int, threads: int, progress: Callable[[float], None] | None
 ) -> Array:
     """The groups take turns to pick the sample most like their own and least like the others'."""
     if rows.count * (rows.count * rows.row_entries + rows.features) > MAX_GREEDY_PRODUCTS:

@@ -16,7 +16,7 @@ from drcli.binding import training as native
 from drcli.training.cholesky import LEAST_RIDGE, Cholesky
 from drcli.training.dealing import irregular_places
 from drcli.training.losses import softmax
-from drcli.training.problem import Problem, hinge_slopes
+from drcli.training.problem import FitProblem, hinge_slopes
 from drcli.training.rows import BLOCK_SCORES
 from drcli.training.spread import Spread, trimmed_deviations, weighted_spread
 from drcli.training.stored import Selection
@@ -40,7 +40,7 @@ class Detail(IntEnum):
     EXACT = 3
 
 
-def work_to_build(problem: Problem, detail: Detail) -> float:
+def work_to_build(problem: FitProblem, detail: Detail) -> float:
     """In the units of `row_work`; infinite if the matrices would be too large."""
     samples = problem.samples
     work = samples.count * samples.row_work(2) + 30 * samples.features + 100e3
@@ -61,13 +61,13 @@ def work_to_build(problem: Problem, detail: Detail) -> float:
     return work + height * side * (8 + side / 3 / FLOPS_PER_WORK)
 
 
-def least_bytes(problem: Problem) -> int:
+def least_bytes(problem: FitProblem) -> int:
     """For the first matrix that tests for convergence. Finer ones are built if there is room."""
     possible = (d for d in Detail if d and work_to_build(problem, d) < math.inf)
     return min((_bytes_to_build(problem, d) for d in possible), default=0)
 
 
-def _side(problem: Problem, detail: Detail) -> int:
+def _side(problem: FitProblem, detail: Detail) -> int:
     """Of one output's matrix."""
     samples = problem.samples
     if detail == Detail.SHARED and samples.sparse:
@@ -75,20 +75,20 @@ def _side(problem: Problem, detail: Detail) -> int:
     return samples.features + 1
 
 
-def _shape(problem: Problem, detail: Detail) -> tuple[int, int]:
+def _shape(problem: FitProblem, detail: Detail) -> tuple[int, int]:
     """Of the matrices, one above the other."""
     side = _side(problem, detail)
     height = side if detail == Detail.SHARED else side * problem.outputs
     return height, height if _is_joint(problem, detail) else side
 
 
-def _bytes_to_build(problem: Problem, detail: Detail) -> int:
+def _bytes_to_build(problem: FitProblem, detail: Detail) -> int:
     """The matrices and their factors, a second thread's sums, and the copies that L1 needs."""
     height, side = (native.gram_room(size) for size in _shape(problem, detail))
     return 8 * (2 * height * side + (5 if problem.l1 else 2) * side * side + 1024 * side)
 
 
-def _is_joint(problem: Problem, detail: Detail) -> bool:
+def _is_joint(problem: FitProblem, detail: Detail) -> bool:
     return detail == Detail.EXACT and problem.loss == "softmax"
 
 
@@ -105,7 +105,7 @@ class Hessian:
     """
 
     def __init__(
-        self, problem: Problem, weights: Array, curvature: Array, detail: Detail, threads: int
+        self, problem: FitProblem, weights: Array, curvature: Array, detail: Detail, threads: int
     ) -> None:
         """`curvature` is what a pass at these weights gave for each sample."""
         self.weights, self.curvature, self.detail = weights, curvature, detail
@@ -127,7 +127,7 @@ class Hessian:
             self._sampled_rows = wanted if wanted < problem.samples.count else 0
             self.matrices = self._build(curvature)
 
-    def penalise(self, problem: Problem) -> None:
+    def penalise(self, problem: FitProblem) -> None:
         self._l2 = problem.l2_column
         self.diagonal = self._diagonal + self._l2
         # A constant feature has no curvature, and its gradient is only rounding error.
@@ -288,7 +288,7 @@ class Hessian:
             yield own, block, np.maximum(gap / curvature[own], 1) / total
 
 
-def balanced(problem: Problem, values: Array) -> Array:
+def balanced(problem: FitProblem, values: Array) -> Array:
     """Adding one vector to every class's weights leaves softmax unchanged, so keep their sum 0.
 
     The L1 term has its own preference, for all but the intercept.
@@ -322,7 +322,7 @@ def _chances(scores: Array) -> Array:
     return chances
 
 
-def _curvatures(problem: Problem, scores: Array, places: Selection) -> Array:
+def _curvatures(problem: FitProblem, scores: Array, places: Selection) -> Array:
     """The second derivatives of a loss with several outputs, as in native/sgd/loss.h."""
     if problem.loss == "hinge":
         slopes = hinge_slopes(problem, scores, places)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.resources import available_cpus
-from drcli.training.feed import Feed, Groups, stretches
+from drcli.training.feed import Feed, WorkerGroups, stretches
 from drcli.training.hessian import Detail, work_to_build
 from drcli.training.monitor import Monitor
-from drcli.training.problem import EXACT_FIT_RATIO, DivergenceError, Problem, Start, dot, penalty
-from drcli.training.record import Outcome
+from drcli.training.problem import EXACT_FIT_RATIO, DivergenceError, FitProblem, Start, dot, penalty
+from drcli.training.record import FitOutcome
 from drcli.training.scaling import Geometry
 
 RECENCY = 4.0
@@ -44,7 +44,7 @@ DIVERGED_RATIO = 4.0
 
 class Result(NamedTuple):
     weights: Array
-    outcome: Outcome | None  # None hands over to the finishing stage
+    outcome: FitOutcome | None  # None hands over to the finishing stage
     workers: int
     rate: float
 
@@ -55,7 +55,7 @@ class _Merging(NamedTuple):
 
 
 def train(
-    problem: Problem, geometry: Geometry, start: Start, groups: Groups, monitor: Monitor
+    problem: FitProblem, geometry: Geometry, start: Start, groups: WorkerGroups, monitor: Monitor
 ) -> Result:
     settings, workers = monitor.settings, _count_workers(problem, groups, monitor.threads)
     if workers == 1 and not groups.correlated:
@@ -78,7 +78,7 @@ def train(
             raise diverged(settings.rate)
         rate /= 4
         if monitor.samples_left <= 0:
-            return Result(start.weights, Outcome.EPOCH_LIMIT, workers, rate * batch)
+            return Result(start.weights, FitOutcome.EPOCH_LIMIT, workers, rate * batch)
     return Result(start.weights, None, workers, rate * batch)
 
 
@@ -86,7 +86,7 @@ def diverged(rate: float) -> DivergenceError:
     return DivergenceError(f"training diverged at --rate {rate:g}; lower it, or leave it out")
 
 
-def has_diverged(problem: Problem, start: Start, loss: float, samples: int) -> bool:
+def has_diverged(problem: FitProblem, start: Start, loss: float, samples: int) -> bool:
     """Is the mean `loss` of these samples worse than chance can explain?"""
     if not problem.is_classifier:  # one outlier may hold all of the loss
         usual = max(start.loss, start.featureless_loss) * max(1, problem.samples.count / samples)
@@ -95,7 +95,7 @@ def has_diverged(problem: Problem, start: Start, loss: float, samples: int) -> b
     return not loss <= DIVERGED_RATIO * usual
 
 
-def _boldness(problem: Problem) -> tuple[float, float]:
+def _boldness(problem: FitProblem) -> tuple[float, float]:
     """The steps that the loss bears, as multiples of those that the squared loss does.
 
     The first limits one sample's step, the second the sum of the steps that see the same weights.
@@ -109,7 +109,7 @@ def _boldness(problem: Problem) -> tuple[float, float]:
     return {"squared": (1, 1), "logistic": (2, 6), "hinge": (0.5, 2)}[problem.loss]
 
 
-def _count_workers(problem: Problem, groups: Groups, threads: int) -> int:
+def _count_workers(problem: FitProblem, groups: WorkerGroups, threads: int) -> int:
     """Fewer than the threads where they would spend their time on each other's cache lines."""
     samples = problem.samples
     if samples.sparse and problem.weight_count < CACHED_WEIGHTS and not groups.correlated:
@@ -118,7 +118,7 @@ def _count_workers(problem: Problem, groups: Groups, threads: int) -> int:
     return max(1, min(threads, repaid))
 
 
-def _default_batch(problem: Problem, groups: Groups) -> int:
+def _default_batch(problem: FitProblem, groups: WorkerGroups) -> int:
     if problem.samples.sparse:
         return 1
     if problem.outputs == 1:
@@ -127,9 +127,9 @@ def _default_batch(problem: Problem, groups: Groups) -> int:
 
 
 def _choose_pace(
-    problem: Problem,
+    problem: FitProblem,
     geometry: Geometry,
-    groups: Groups,
+    groups: WorkerGroups,
     workers: int,
     batch: int,
     rate: float,
@@ -157,14 +157,14 @@ def _choose_pace(
 
 
 def _attempt(
-    problem: Problem,
+    problem: FitProblem,
     geometry: Geometry,
     start: Start,
-    groups: Groups,
+    groups: WorkerGroups,
     monitor: Monitor,
     pace: native.Pace,
     rate: float,
-) -> tuple[Array, Outcome | None] | None:
+) -> tuple[Array, FitOutcome | None] | None:
     """Train from the start, and return None on divergence."""
     weights, average, settings = start.weights.copy(), start.weights.copy(), monitor.settings
     count, ranks = problem.samples.count, problem.ranks.size
@@ -198,7 +198,7 @@ def _attempt(
 
 
 def _run_round(
-    problem: Problem,
+    problem: FitProblem,
     feed: Feed,
     span: native.Round,
     pace: native.Pace,
@@ -220,7 +220,7 @@ def _run_round(
 
 
 def _choose_merging(
-    problem: Problem, geometry: Geometry, groups: Groups, pace: native.Pace, rate: float
+    problem: FitProblem, geometry: Geometry, groups: WorkerGroups, pace: native.Pace, rate: float
 ) -> _Merging:
     """Like the workers within a rank, ranks add their changes in full only if those are small."""
     ranks = problem.ranks.size
@@ -240,7 +240,7 @@ def _choose_merging(
     return _Merging(each * ranks, min(ranks, STABLE_GAIN / max(stiffness, 1 / ranks)))
 
 
-def _enough_samples(problem: Problem, workers: int) -> int:
+def _enough_samples(problem: FitProblem, workers: int) -> int:
     """The more workers overlap, the less each one's steps count."""
     newton = work_to_build(problem, Detail.EXACT) < NEWTON_PASSES * problem.pass_work
     per_weight = SAMPLES_PER_WEIGHT_BEFORE_NEWTON if newton else SAMPLES_PER_WEIGHT
@@ -251,14 +251,14 @@ def _enough_samples(problem: Problem, workers: int) -> int:
     return int(enough * max(together / 2, 1) ** 0.5)
 
 
-def round_size(problem: Problem, row_work: float, workers: int, done: int) -> int:
+def round_size(problem: FitProblem, row_work: float, workers: int, done: int) -> int:
     """Long enough to repay the call, and short enough to stop soon after a target or a signal."""
     least = ROUND_WORK_ALONE if workers == 1 else ROUND_WORK_PER_WORKER * workers
     least = max(least, ROUND_WORK_PER_WEIGHT[problem.samples.sparse] * problem.weight_count)
     return math.ceil(max(least, min(done * row_work / 8, LONGEST_ROUND_WORK * workers)) / row_work)
 
 
-def _confidence(problem: Problem, losses: list[tuple[int, float]]) -> float:
+def _confidence(problem: FitProblem, losses: list[tuple[int, float]]) -> float:
     """Softmax bears its full rate only once most samples are sure, and so have little curvature."""
     if problem.loss != "softmax":
         return 1.0
@@ -267,15 +267,15 @@ def _confidence(problem: Problem, losses: list[tuple[int, float]]) -> float:
     return max(CONFIDENT_LOSS / max(losses[-1][1], CONFIDENT_LOSS), LEAST_CONFIDENCE)
 
 
-def _decayed(problem: Problem, geometry: Geometry, rate: float, clock: float) -> float:
+def _decayed(problem: FitProblem, geometry: Geometry, rate: float, clock: float) -> float:
     if problem.loss != "squared":
         rate /= math.sqrt(1 + clock / (DECAY_SAMPLES_PER_WEIGHT * problem.weight_count))
     scale = geometry.typical_scale if problem.l2_factors is None else 1
     return rate / (1 + rate * problem.l2 * scale**2 * clock / 2)
 
 
-def _keep_zeros(problem: Problem, best: Array, last: Array, outcome: Outcome | None) -> Array:
+def _keep_zeros(problem: FitProblem, best: Array, last: Array, outcome: FitOutcome | None) -> Array:
     """An average has none of the zeros that L1 is for. One that met a target stays as it is."""
-    if problem.l1 and outcome != Outcome.TARGET:
+    if problem.l1 and outcome != FitOutcome.TARGET:
         best[:-1][last[:-1] == 0] = 0
     return best

@@ -12,8 +12,8 @@ from drcli.binding import training as native
 from drcli.errors import InputError
 from drcli.stopwatch import Stopwatch
 from drcli.training.losses import best_classes
-from drcli.training.problem import Problem, objective, run_pass
-from drcli.training.record import Checkpoint, Outcome
+from drcli.training.problem import FitProblem, objective, run_pass
+from drcli.training.record import FitOutcome, HistoryEntry
 from drcli.training.request import Hooks, Settings
 
 
@@ -36,7 +36,7 @@ def blamed_on_test() -> Iterator[None]:
         raise HeldOutError(error) from None
 
 
-def accuracy(test: Problem, weights: Array, threads: int) -> float:
+def accuracy(test: FitProblem, weights: Array, threads: int) -> float:
     own = 0.0
     for places, block in test.samples.blocks(test.outputs):
         scores = native.scores(block, weights, threads)
@@ -49,7 +49,7 @@ def accuracy(test: Problem, weights: Array, threads: int) -> float:
     return test.ranks.total(own) / test.samples.count
 
 
-def held_out_loss(test: Problem, weights: Array, threads: int) -> float:
+def held_out_loss(test: FitProblem, weights: Array, threads: int) -> float:
     """Samples of a class that training lacks have no loss, and are left out."""
     if test.is_classifier:
         known = test.weights_within(test.targets >= 0)
@@ -65,11 +65,11 @@ class Monitor:
     hooks: Hooks
     threads: int
     sample_limit: int = 0
-    test: Problem | None = None
+    test: FitProblem | None = None
     samples: int = 0
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     partition_seconds: float = 0.0
-    history: list[Checkpoint] = field(default_factory=list)
+    history: list[HistoryEntry] = field(default_factory=list)
 
     @property
     def compute_seconds(self) -> float:
@@ -82,34 +82,34 @@ class Monitor:
     def scoring(self) -> AbstractContextManager[None]:
         return self.stopwatch.phase("score")
 
-    def is_stopped(self, problem: Problem) -> bool:
+    def is_stopped(self, problem: FitProblem) -> bool:
         return bool(problem.ranks.total(bool(self.hooks.stop and self.hooks.stop.is_set())))
 
     def observe(
-        self, problem: Problem, weights: Array, loss: float, *, exact: bool
-    ) -> Outcome | None:
+        self, problem: FitProblem, weights: Array, loss: float, *, exact: bool
+    ) -> FitOutcome | None:
         """Record where the run stands. A loss that is not `exact` is the mean of a round."""
         target_loss, target_accuracy = self.settings.target_loss, self.settings.target_accuracy
         if target_loss is not None and not exact:
             with self.scoring():
                 loss = objective(problem, weights, self.threads)
         if math.isfinite(loss):
-            self.history.append(Checkpoint(self.samples, self.compute_seconds, loss))
+            self.history.append(HistoryEntry(self.samples, self.compute_seconds, loss))
             if self.hooks.progress:
                 self.hooks.progress(self.history[-1])
         if target_loss is not None and loss <= target_loss:
-            return Outcome.TARGET
+            return FitOutcome.TARGET
         if target_accuracy is not None and self.test:
             with self.scoring():
                 reached = accuracy(self.test, weights, self.threads)
             if reached >= target_accuracy:
-                return Outcome.TARGET
+                return FitOutcome.TARGET
         if self.is_stopped(problem):
-            return Outcome.STOPPED
-        return Outcome.EPOCH_LIMIT if self.samples_left <= 0 else None
+            return FitOutcome.STOPPED
+        return FitOutcome.EPOCH_LIMIT if self.samples_left <= 0 else None
 
     def close(self, loss: float) -> None:
         """End the history with the exact loss of the model that is returned."""
         if self.history and self.history[-1].samples == self.samples:
             self.history.pop()
-        self.history.append(Checkpoint(self.samples, self.compute_seconds, loss))
+        self.history.append(HistoryEntry(self.samples, self.compute_seconds, loss))

@@ -25,8 +25,8 @@ from drcli.training.hessian import (
     work_to_build,
 )
 from drcli.training.monitor import Monitor
-from drcli.training.problem import CutShortError, Problem, dot, hinge_slopes, penalty, run_pass
-from drcli.training.record import Outcome
+from drcli.training.problem import CutShortError, FitProblem, dot, hinge_slopes, penalty, run_pass
+from drcli.training.record import FitOutcome
 
 # Shares of the objective.
 ESTIMATED_GAP, CHEAP_GAP, TARGET_GAP, ROUGH_GAP = 3e-4, 1e-6, 1e-13, 1e-4
@@ -59,7 +59,7 @@ class Minimiser:
     """A `rough` one is for comparing penalties: it does not confirm convergence."""
 
     def __init__(
-        self, problem: Problem, weights: Array, monitor: Monitor, *, rough: bool = False
+        self, problem: FitProblem, weights: Array, monitor: Monitor, *, rough: bool = False
     ) -> None:
         precise = problem.precise or problem.outputs == 1 or problem.pass_work < COSTLY_PASS_WORK
         self.problem = replace(problem, smoothing=FIRST_SMOOTHING, precise=precise)
@@ -114,10 +114,10 @@ class Minimiser:
             self._sharpen()
         return not sharp_enough
 
-    def evaluate(self, weights: Array, problem: Problem | None = None) -> Point:
+    def evaluate(self, weights: Array, problem: FitProblem | None = None) -> Point:
         problem, monitor = problem or self.problem, self._monitor
         if monitor.samples_left <= 0:
-            raise CutShortError(Outcome.EPOCH_LIMIT)
+            raise CutShortError(FitOutcome.EPOCH_LIMIT)
         curvature = np.empty(problem.samples.own_count)
         losses = run_pass(problem, weights, monitor.threads, curvature, monitor.hooks.stop)
         monitor.samples += problem.samples.count
@@ -143,7 +143,7 @@ class Minimiser:
         possible = work_to_build(self.problem, Detail.SHARED) < math.inf
         return possible and bool(self.build(Detail.SHARED))
 
-    def _hessian_at(self, problem: Problem, point: Point, detail: Detail) -> Hessian:
+    def _hessian_at(self, problem: FitProblem, point: Point, detail: Detail) -> Hessian:
         curvature = point.curvature
         if self._cautious and detail != Detail.EXACT:
             mean = problem.ranks.total(float(curvature.sum())) / problem.total_weight
@@ -278,7 +278,7 @@ class Minimiser:
         return False
 
     def _try(
-        self, problem: Problem, point: Point, hessian: Hessian | None, step: Step
+        self, problem: FitProblem, point: Point, hessian: Hessian | None, step: Step
     ) -> tuple[Point, Array | None]:
         """Where the whole step leads, and the samples that have lost their curvature, if any."""
         assert hessian
@@ -383,7 +383,9 @@ class Minimiser:
         return trial
 
 
-def _point(problem: Problem, weights: Array, losses: native.PassResult, curvature: Array) -> Point:
+def _point(
+    problem: FitProblem, weights: Array, losses: native.PassResult, curvature: Array
+) -> Point:
     gradient = losses.gradient + problem.l2_column * weights if problem.l2 else losses.gradient
     if not problem.intercept_scale:
         gradient[-1] = 0

@@ -7,11 +7,11 @@ import numpy as np
 
 from drcli.binding import training as native
 from drcli.training import hogwild
-from drcli.training.feed import Feed, Groups
+from drcli.training.feed import Feed, WorkerGroups
 from drcli.training.hogwild import Result
 from drcli.training.monitor import Monitor
-from drcli.training.problem import Problem, Start, penalty
-from drcli.training.record import Outcome
+from drcli.training.problem import FitProblem, Start, penalty
+from drcli.training.record import FitOutcome
 from drcli.training.scaling import Geometry
 
 EPOCHS = 10
@@ -20,7 +20,7 @@ CAUTION = {"squared": 0.5, "logistic": 1.0, "hinge": 0.25, "softmax": 1.0, "pois
 
 
 def train(
-    problem: Problem, geometry: Geometry, start: Start, groups: Groups, monitor: Monitor
+    problem: FitProblem, geometry: Geometry, start: Start, groups: WorkerGroups, monitor: Monitor
 ) -> Result:
     settings = monitor.settings
     rate = settings.rate or _default_rate(problem, monitor.threads)
@@ -30,13 +30,13 @@ def train(
             raise hogwild.diverged(rate)
         rate /= 4
         if rate < np.finfo(float).tiny:
-            return Result(start.weights, Outcome.EPOCH_LIMIT, groups.count, rate)
+            return Result(start.weights, FitOutcome.EPOCH_LIMIT, groups.count, rate)
         monitor.samples = 0
         monitor.history.clear()
     return result
 
 
-def _default_rate(problem: Problem, threads: int) -> float:
+def _default_rate(problem: FitProblem, threads: int) -> float:
     longest = 0.0
     for _, block in problem.samples.blocks(1):
         _, lengths = native.group_sums(block, np.zeros(block.count, np.int32), 1, threads)
@@ -53,7 +53,7 @@ def _default_rate(problem: Problem, threads: int) -> float:
 
 
 def _attempt(
-    problem: Problem, start: Start, groups: Groups, monitor: Monitor, rate: float
+    problem: FitProblem, start: Start, groups: WorkerGroups, monitor: Monitor, rate: float
 ) -> Result | None:
     weights, workers = start.weights.copy(), groups.count
     touched = problem.samples.row_entries * problem.outputs

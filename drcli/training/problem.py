@@ -14,9 +14,9 @@ from drcli.errors import InputError
 from drcli.training.labels import LabelError
 from drcli.training.losses import REGRESSION_LOSSES
 from drcli.training.ranks import Ranks
-from drcli.training.record import Outcome
+from drcli.training.record import FitOutcome
 from drcli.training.request import Data
-from drcli.training.rows import Rows
+from drcli.training.rows import SampleRows
 from drcli.training.stored import Selection
 
 EXACT_FIT_RATIO = 1e-26  # of the featureless loss
@@ -29,13 +29,13 @@ class DivergenceError(InputError):
 class CutShortError(Exception):
     """No further pass may be made, for the reason given."""
 
-    def __init__(self, outcome: Outcome) -> None:
+    def __init__(self, outcome: FitOutcome) -> None:
         self.outcome = outcome
 
 
 @dataclass(frozen=True, kw_only=True)
-class Problem(native.Terms):
-    samples: Rows
+class FitProblem(native.Terms):
+    samples: SampleRows
     targets: Array  # of this rank's samples, as are the next three
     sample_weights: Array | None = None
     offsets: Array | None = None
@@ -81,10 +81,10 @@ class Problem(native.Terms):
         column[:-1, 0] = strength if factors is None else strength * factors
         return column
 
-    def on(self, places: Selection, block: native.Samples) -> native.Problem:
+    def on(self, places: Selection, block: native.Samples) -> native.BlockProblem:
         optional = (self.sample_weights, self.offsets, self.multipliers)
         parts = (None if values is None else values[places] for values in optional)
-        return native.Problem(self, block, self.targets[places], *parts)
+        return native.BlockProblem(self, block, self.targets[places], *parts)
 
     def weights_within(self, kept: Array) -> Array:
         """The samples' weights, but 0 where they are not `kept`."""
@@ -92,7 +92,7 @@ class Problem(native.Terms):
 
 
 def run_pass(
-    problem: Problem,
+    problem: FitProblem,
     weights: Array,
     threads: int,
     curvature: Array | None = None,
@@ -112,14 +112,14 @@ def run_pass(
         gradient = found.gradient + gradient if places.start else found.gradient
     loss, smoothed, corner_gap, stops = rows.ranks.totals(loss, smoothed, corner_gap, stopped)
     if stops:
-        raise CutShortError(Outcome.STOPPED)
+        raise CutShortError(FitOutcome.STOPPED)
     if curvature is not None:
         rows.ranks.add_weights(gradient)
         gradient /= total
     return native.PassResult(loss / total, smoothed / total, corner_gap / total, gradient)
 
 
-def objective(problem: Problem, weights: Array, threads: int) -> float:
+def objective(problem: FitProblem, weights: Array, threads: int) -> float:
     value = run_pass(problem, weights, threads).loss + penalty(problem, weights)
     if not math.isfinite(value):
         problem.samples.require_finite()
@@ -127,7 +127,7 @@ def objective(problem: Problem, weights: Array, threads: int) -> float:
     return value
 
 
-def penalty(problem: Problem, weights: Array) -> float:
+def penalty(problem: FitProblem, weights: Array) -> float:
     total = 0.0
     if problem.l2:
         total += float(np.einsum("j,jk,jk", problem.l2_column[:, 0], weights, weights)) / 2
@@ -141,7 +141,7 @@ def dot(a: Array, b: Array) -> float:
     return float(np.einsum("i,i", a.reshape(-1), b.reshape(-1)))
 
 
-def hinge_slopes(problem: Problem, scores: Array, places: Selection) -> Array:
+def hinge_slopes(problem: FitProblem, scores: Array, places: Selection) -> Array:
     """The size of the smoothed hinge's slope in each score of these rows."""
     if problem.offsets is not None:
         scores = scores + problem.offsets[places, None]
@@ -159,7 +159,7 @@ class Start(NamedTuple):
 
 
 def choose_start(
-    problem: Problem, data: Data, init: Array | None, threads: int, *, at_zero: bool
+    problem: FitProblem, data: Data, init: Array | None, threads: int, *, at_zero: bool
 ) -> Start:
     """The given weights, or else the best model that ignores the features."""
     weights = np.zeros((problem.samples.features + 1, problem.outputs))

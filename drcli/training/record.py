@@ -8,7 +8,7 @@ from drcli.arrays import Array
 from drcli.training.ranks import Traffic
 
 
-class Outcome(StrEnum):
+class FitOutcome(StrEnum):
     """Why training ended."""
 
     CONVERGED = "converged"
@@ -20,7 +20,7 @@ class Outcome(StrEnum):
     STOPPED = "stopped"
 
 
-class Checkpoint(NamedTuple):
+class HistoryEntry(NamedTuple):
     samples: int
     seconds: float
     loss: float
@@ -36,7 +36,7 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Training:
-    outcome: Outcome
+    outcome: FitOutcome
     train_loss: float
     l2: float
     l1: float
@@ -44,7 +44,7 @@ class Training:
     validation: list[Trial]  # empty if there was no search
     test_accuracy: float | None
     test_loss: float | None
-    history: list[Checkpoint]
+    history: list[HistoryEntry]
     hogwild_samples: int  # the rest of the history is whole passes
     seed: int
     workers: int

@@ -16,7 +16,7 @@ from drcli.cluster import ALONE, World
 from drcli.errors import InputError
 from drcli.stopwatch import Stopwatch
 from drcli.training.labels import LabelError, Targets
-from drcli.training.record import Checkpoint
+from drcli.training.record import HistoryEntry
 
 AUTO = "auto"
 MAX_BATCH = 1 << 20
@@ -90,7 +90,7 @@ class Settings:
 class Hooks(NamedTuple):
     """How a command takes part in a run. All ranks of a `world` make the same call."""
 
-    progress: Callable[[Checkpoint], None] | None = None
+    progress: Callable[[HistoryEntry], None] | None = None
     stop: threading.Event | None = None  # ends the run with the model so far
     world: World = ALONE
     watch_memory: bool = False  # as is done anyway for rows on disk

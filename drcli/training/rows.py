@@ -25,7 +25,7 @@ BLOCK_SCORES = 1 << 17
 
 
 @dataclass(frozen=True)
-class Rows:
+class SampleRows:
     """A place counts this rank's rows from 0; a number counts the rows of the whole input."""
 
     source: Samples | Reader  # this rank's rows in memory, or else the whole input on disk
@@ -37,18 +37,20 @@ class Rows:
     ranks: Ranks = field(default_factory=Ranks)
 
     @staticmethod
-    def of(x: Any) -> Rows:
-        if isinstance(x, Rows):
+    def of(x: Any) -> SampleRows:
+        if isinstance(x, SampleRows):
             return x
         if is_stored(x):
             reader = Reader(x)
             block_rows = max(BLOCK_BYTES // reader.row_bytes, 1)
-            return Rows(reader, reader.count, reader.features, reader.dtype, block_rows=block_rows)
-        return Rows._holding(as_samples(x))
+            return SampleRows(
+                reader, reader.count, reader.features, reader.dtype, block_rows=block_rows
+            )
+        return SampleRows._holding(as_samples(x))
 
     @staticmethod
-    def _holding(samples: Samples) -> Rows:
-        return Rows(samples, samples.count, samples.row_entries, samples.values.dtype)
+    def _holding(samples: Samples) -> SampleRows:
+        return SampleRows(samples, samples.count, samples.row_entries, samples.values.dtype)
 
     @property
     def features(self) -> int:
@@ -84,16 +86,16 @@ class Rows:
         """Of one value for each row of the input, those of this rank."""
         return values if self.numbers is None else values[self.numbers]
 
-    def share(self, numbers: Array, ranks: Ranks) -> Rows:
+    def share(self, numbers: Array, ranks: Ranks) -> SampleRows:
         source = self.source
         own = copy_rows(source, numbers) if isinstance(source, Samples) else source
         return replace(self, source=own, numbers=numbers, ranks=ranks)
 
-    def load(self) -> Rows:
+    def load(self) -> SampleRows:
         if isinstance(self.source, Samples):
             return self
         if self.numbers is None:
-            return Rows._holding(self.source.load())
+            return SampleRows._holding(self.source.load())
         return replace(self, source=self.source.read(self.numbers))
 
     def take(self, places: Selection) -> Samples:

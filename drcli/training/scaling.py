@@ -12,8 +12,8 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.training.dealing import spread_rows
-from drcli.training.problem import Problem, dot
-from drcli.training.rows import Rows
+from drcli.training.problem import FitProblem, dot
+from drcli.training.rows import SampleRows
 
 MEASURED_ROWS = 512
 WIDE_FEATURES = 2048  # above this, half as many rows are measured
@@ -42,14 +42,14 @@ class _Scaling(NamedTuple):
     geometry: Geometry
 
 
-def precondition(problem: Problem, whole: Rows) -> tuple[Problem, Geometry]:
+def precondition(problem: FitProblem, whole: SampleRows) -> tuple[FitProblem, Geometry]:
     """`whole` has every rank's rows."""
     found = (_scale_sparse if whole.sparse else _scale_dense)(problem, whole)
     centre, scale, constant, geometry = problem.ranks.world.broadcast(found)
     return replace(problem, centre=centre, scale=scale, intercept_scale=constant), geometry
 
 
-def _scale_dense(problem: Problem, samples: Rows) -> _Scaling:
+def _scale_dense(problem: FitProblem, samples: SampleRows) -> _Scaling:
     thinning = 1 + (samples.features > WIDE_FEATURES)
     rows = spread_rows(samples.count, MEASURED_ROWS // thinning)
     origin = np.zeros(samples.features)
@@ -75,7 +75,7 @@ def _scale_dense(problem: Problem, samples: Rows) -> _Scaling:
     return _Scaling(centre, scale, constant, geometry)
 
 
-def _scale_sparse(problem: Problem, samples: Rows) -> _Scaling:
+def _scale_sparse(problem: FitProblem, samples: SampleRows) -> _Scaling:
     """Features of about the usual size share one scale, which spares a lookup for each entry."""
     wanted = int(MEASURED_ENTRIES / max(samples.row_entries, 1))
     rows = spread_rows(samples.count, min(max(wanted, SPECTRUM_ROWS), MEASURED_ROWS))
@@ -102,7 +102,7 @@ def _scale_sparse(problem: Problem, samples: Rows) -> _Scaling:
     return _Scaling(None, scale, constant, geometry)
 
 
-def _finite_moments(samples: Rows, rows: Array, origin: Array | None) -> native.Moments:
+def _finite_moments(samples: SampleRows, rows: Array, origin: Array | None) -> native.Moments:
     found = native.moments(samples.take(rows), origin, threads=1)
     if not found.squares.max() < 1e60:
         samples.require_finite()

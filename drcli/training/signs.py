@@ -9,10 +9,10 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.training import hogwild
-from drcli.training.feed import Feed, Groups, Trainer, stretches
+from drcli.training.feed import Feed, Trainer, WorkerGroups, stretches
 from drcli.training.hogwild import Result
 from drcli.training.monitor import Monitor
-from drcli.training.problem import Problem, Start, penalty
+from drcli.training.problem import FitProblem, Start, penalty
 from drcli.training.ranks import Ranks
 from drcli.training.scaling import Geometry
 
@@ -33,7 +33,7 @@ def default_epochs(batch: int | None, count: int, ranks: int) -> int:
 
 
 def train(
-    problem: Problem, geometry: Geometry, start: Start, groups: Groups, monitor: Monitor
+    problem: FitProblem, geometry: Geometry, start: Start, groups: WorkerGroups, monitor: Monitor
 ) -> Result:
     """A sign does not shrink near the optimum, so the rate falls to zero at the last sample."""
     count, ranks, settings = problem.samples.count, problem.ranks, monitor.settings
@@ -82,24 +82,24 @@ def _step_together(
     return loss
 
 
-def _scales(problem: Problem) -> Array:
+def _scales(problem: FitProblem) -> Array:
     ones = np.ones(problem.samples.features)
     scale = ones if problem.scale is None else problem.scale
     return np.append(scale, problem.intercept_scale or 1)[:, None]
 
 
-def _shift(problem: Problem, weights: Array) -> Array | float:
+def _shift(problem: FitProblem, weights: Array) -> Array | float:
     """The part of the intercept that undoes the centring."""
     return 0.0 if problem.centre is None else np.einsum("j,jk", problem.centre, weights[:-1])
 
 
-def _to_scaled(problem: Problem, weights: Array) -> Array:
+def _to_scaled(problem: FitProblem, weights: Array) -> Array:
     centred = weights.copy()
     centred[-1] += _shift(problem, weights)
     return np.asarray(centred / _scales(problem))
 
 
-def _from_scaled(problem: Problem, scaled: Array) -> Array:
+def _from_scaled(problem: FitProblem, scaled: Array) -> Array:
     weights: Array = scaled * _scales(problem)
     weights[-1] -= _shift(problem, weights)
     return weights

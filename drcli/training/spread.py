@@ -7,7 +7,7 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.training.dealing import spread_rows
-from drcli.training.problem import Problem
+from drcli.training.problem import FitProblem
 
 DOUBTFUL_RATIO = 1e-6  # of a variance to the mean square that it was subtracted from
 CONSTANT_RATIO = 1e-30  # of a variance to the squared mean: the values differ in no digit
@@ -23,7 +23,7 @@ class Spread(NamedTuple):
     density: Array  # the share of the samples in which a feature is not zero
 
 
-def weighted_spread(problem: Problem, weights: Array, threads: int) -> Spread:
+def weighted_spread(problem: FitProblem, weights: Array, threads: int) -> Spread:
     samples = problem.samples
     total, count = samples.ranks.totals(float(weights.sum()), float(np.count_nonzero(weights)))
     origin = np.zeros(samples.features)
@@ -44,7 +44,9 @@ def weighted_spread(problem: Problem, weights: Array, threads: int) -> Spread:
     return Spread(total, mean, variance, np.maximum(largest - np.abs(shift), 0), density)
 
 
-def _moments(problem: Problem, weights: Array, origin: Array, threads: int) -> tuple[Array, Array]:
+def _moments(
+    problem: FitProblem, weights: Array, origin: Array, threads: int
+) -> tuple[Array, Array]:
     samples = problem.samples
     sums, largest = np.zeros((3, samples.features)), np.zeros(samples.features)
     for places, block in samples.blocks():
@@ -55,7 +57,7 @@ def _moments(problem: Problem, weights: Array, origin: Array, threads: int) -> t
     return sums, samples.ranks.largest(largest)
 
 
-def standard_scales(problem: Problem, threads: int) -> tuple[Array, float]:
+def standard_scales(problem: FitProblem, threads: int) -> tuple[Array, float]:
     """Each feature's unit for a chosen penalty, and the sum of the variances in those units.
 
     An amount's is its standard deviation. Zeros do not shrink it, so an indicator's is about 1:
@@ -83,7 +85,7 @@ def standard_scales(problem: Problem, threads: int) -> tuple[Array, float]:
     return problem.ranks.world.broadcast((scales, trace))
 
 
-def trimmed_deviations(problem: Problem, features: Array) -> Array:
+def trimmed_deviations(problem: FitProblem, features: Array) -> Array:
     """Of a few rows, without their extremes: one wild cell must not silence its whole column."""
     rows = spread_rows(problem.samples.own_count, TRIMMED_ROWS)
     if problem.sample_weights is not None:

@@ -14,8 +14,8 @@ from drcli.arrays import Array
 from drcli.binding import training as native
 from drcli.training.monitor import Monitor
 from drcli.training.newton import Minimiser
-from drcli.training.problem import CutShortError, Problem, Start, class_sizes, run_pass
-from drcli.training.record import Outcome, Trial
+from drcli.training.problem import CutShortError, FitProblem, Start, class_sizes, run_pass
+from drcli.training.record import FitOutcome, Trial
 from drcli.training.request import Data
 from drcli.training.spread import standard_scales
 
@@ -34,12 +34,14 @@ LEAST_CLASSIFIER_GAIN = 0.5  # in the summed loss: less than this is luck with a
 
 
 class Choice(NamedTuple):
-    problem: Problem
+    problem: FitProblem
     weights: Array | None  # near its optimum
     trials: list[Trial]
 
 
-def standardize(problem: Problem, names: Sequence[str], threads: int) -> tuple[Problem, float]:
+def standardize(
+    problem: FitProblem, names: Sequence[str], threads: int
+) -> tuple[FitProblem, float]:
     """Apply these penalties to standardized features, whose variances' sum is returned too."""
     scales, trace = standard_scales(problem, threads)
     l2_factors = scales**2 if "l2" in names else problem.l2_factors
@@ -48,7 +50,7 @@ def standardize(problem: Problem, names: Sequence[str], threads: int) -> tuple[P
 
 
 def choose_penalties(
-    problem: Problem, data: Data, names: Sequence[str], start: Start, monitor: Monitor
+    problem: FitProblem, data: Data, names: Sequence[str], start: Start, monitor: Monitor
 ) -> Choice:
     problem, trace = standardize(problem, names, monitor.threads)
     count = problem.samples.count
@@ -67,11 +69,11 @@ def choose_penalties(
     return choice
 
 
-def _with_penalty(problem: Problem, name: str, penalty: float) -> Problem:
+def _with_penalty(problem: FitProblem, name: str, penalty: float) -> FitProblem:
     return replace(problem, l2=penalty) if name == "l2" else replace(problem, l1=penalty)
 
 
-def _is_plentiful(problem: Problem, data: Data, count: int) -> bool:
+def _is_plentiful(problem: FitProblem, data: Data, count: int) -> bool:
     """Would a search be slow, and overfitting cost under half a percent of the loss anyway?"""
     informative = float(count)
     if problem.is_classifier:
@@ -84,12 +86,12 @@ def _is_plentiful(problem: Problem, data: Data, count: int) -> bool:
 
 
 class _Fold:
-    def __init__(self, problem: Problem, held: Array, start: Start, monitor: Monitor) -> None:
+    def __init__(self, problem: FitProblem, held: Array, start: Start, monitor: Monitor) -> None:
         self._monitor = Monitor(monitor.settings, monitor.hooks, monitor.threads, sample_limit=1)
         self.held_out = _part(problem, held)
         self.minimiser = Minimiser(_part(problem, ~held), start.weights, self._monitor, rough=True)
 
-    def held_out_loss(self, problem: Problem) -> float:
+    def held_out_loss(self, problem: FitProblem) -> float:
         """The sum, after fitting the other samples with the penalties of `problem`."""
         monitor, minimiser = self._monitor, self.minimiser
         monitor.sample_limit = monitor.samples + MOST_PASSES * problem.samples.count
@@ -97,9 +99,9 @@ class _Fold:
         try:
             while minimiser.step():
                 if monitor.is_stopped(problem):
-                    raise CutShortError(Outcome.STOPPED)
+                    raise CutShortError(FitOutcome.STOPPED)
         except CutShortError as error:
-            if error.outcome == Outcome.STOPPED:
+            if error.outcome == FitOutcome.STOPPED:
                 raise
         minimiser.forget()
         held_out = replace(self.held_out, centre=minimiser.problem.centre)
@@ -107,13 +109,13 @@ class _Fold:
         return mean * held_out.total_weight
 
 
-def _part(problem: Problem, kept: Array) -> Problem:
+def _part(problem: FitProblem, kept: Array) -> FitProblem:
     weights = problem.weights_within(kept)
     mean = problem.ranks.total(float(weights.sum())) / problem.samples.count
     return replace(problem, sample_weights=weights, mean_weight=mean)
 
 
-def _make_folds(problem: Problem, count: int, start: Start, monitor: Monitor) -> list[_Fold]:
+def _make_folds(problem: FitProblem, count: int, start: Start, monitor: Monitor) -> list[_Fold]:
     """As many of the folds as it takes to tell penalties apart. Tiny data may have none."""
     folds = FOLDS_OF_FEW_SAMPLES if count < FEW_SAMPLES else FOLDS
     used = min(folds, math.ceil(folds * ENOUGH_HELD_OUT / count))
@@ -128,7 +130,7 @@ def _make_folds(problem: Problem, count: int, start: Start, monitor: Monitor) ->
     ]
 
 
-def _deal_folds(problem: Problem, folds: int) -> Array:
+def _deal_folds(problem: FitProblem, folds: int) -> Array:
     """Each fold gets its share of each class. The deal is fixed, so that no seed sways the choice.
 
     A sample with no weight, or alone in its class, is in no fold.
@@ -171,7 +173,7 @@ def _penalties(minimiser: Minimiser, name: str, trace: float, count: int) -> Ite
 
 
 def _follow_path(
-    problem: Problem, folds: list[_Fold], name: str, penalties: list[float], count: int
+    problem: FitProblem, folds: list[_Fold], name: str, penalties: list[float], count: int
 ) -> Choice:
     total = sum(fold.held_out.total_weight for fold in folds)
     best, least = Choice(problem, None, []), math.inf

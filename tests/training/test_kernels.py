@@ -11,8 +11,8 @@ from drcli.binding import training as native
 from drcli.binding.job import SUPPORTED_ISAS
 from drcli.training.cholesky import Cholesky
 from drcli.training.hessian import Detail, Hessian
-from drcli.training.problem import Problem, run_pass
-from drcli.training.rows import Rows
+from drcli.training.problem import FitProblem, run_pass
+from drcli.training.rows import SampleRows
 from drcli.training.samples import as_samples, dense_rows
 from drcli.training.scaling import precondition
 from tests.training.problems import LOSSES, loss_and_slopes
@@ -40,8 +40,8 @@ def random_problem(loss, form, features, outputs, count=75):
     x = rng.integers(0, 9, (count, features)) * (rng.random((count, features)) < 0.7)
     x[:, features // 2 :] = x[:, features // 2 :] > 6
     y = rng.integers(0, max(outputs, 2), count).astype(np.uint8)
-    rows = Rows.of(FORMS[form](x))
-    problem, _ = precondition(Problem(samples=rows, targets=y, loss=loss, outputs=outputs), rows)
+    rows = SampleRows.of(FORMS[form](x))
+    problem, _ = precondition(FitProblem(samples=rows, targets=y, loss=loss, outputs=outputs), rows)
     return x, y, problem, rng.standard_normal((features + 1, outputs)) / (4 * features**0.5)
 
 
@@ -145,7 +145,7 @@ def test_plain_draws_uniformly_with_replacement():
 @pytest.mark.parametrize("groups", [1, 3, 8])
 def test_an_epoch_visits_each_sample_once(groups):
     count = 1001
-    problem = native.Problem(
+    problem = native.BlockProblem(
         native.Terms(intercept_scale=0),
         as_samples(sparse.eye_array(count, format="csr")),
         np.ones(count),

@@ -23,8 +23,8 @@ from drcli.formats import dataset_views, stored
 from drcli.training import rows
 from drcli.training import stored as reading
 from drcli.training.dealing import deal
-from drcli.training.feed import Feed, Groups
-from drcli.training.problem import Problem
+from drcli.training.feed import Feed, WorkerGroups
+from drcli.training.problem import FitProblem
 from tests.training.hooked import sgd_with_hooks
 from tests.training.problems import LOSSES, OnDisk, make, objective, optimum
 
@@ -49,8 +49,8 @@ def test_a_hand_is_a_fair_sample_of_a_sorted_or_periodic_file(labels, hands):
 @pytest.mark.parametrize("group_of", [None, np.arange(301) % 2])
 def test_an_epoch_steps_on_each_sample_once(group_of):
     count, seen = 301, []
-    samples = replace(rows.Rows.of(OnDisk(np.arange(count, dtype=float))), block_rows=40)
-    problem = Problem(samples=samples, targets=np.arange(count, dtype=float))
+    samples = replace(rows.SampleRows.of(OnDisk(np.arange(count, dtype=float))), block_rows=40)
+    problem = FitProblem(samples=samples, targets=np.arange(count, dtype=float))
 
     def record(block, split, span):
         assert span.earlier + span.first == len(seen)
@@ -58,7 +58,7 @@ def test_an_epoch_steps_on_each_sample_once(group_of):
         seen.extend(block.targets[span.first : span.first + span.size])
         return span.size
 
-    with closing(Feed(problem, Groups(2, 0, group_of=group_of))) as feed:
+    with closing(Feed(problem, WorkerGroups(2, 0, group_of=group_of))) as feed:
         assert sum(feed.run(Round(at, 86, 1, 0), record) for at in range(0, 602, 86)) == 602
     assert sorted(seen[:count]) == sorted(seen[count:]) == list(range(count))
     assert seen[:count] != seen[count:]

@@ -16,7 +16,7 @@ from drcli.formats import dataset_tables
 from drcli.formats.samples import Request
 from drcli.formats.source import Location, Source
 from drcli.training import columns
-from drcli.training.rows import Rows
+from drcli.training.rows import SampleRows
 from tests.training.problems import make
 from tests.training.test_commands import STORED, assert_refused, succeed
 
@@ -350,7 +350,7 @@ def test_damaged_tables_are_read_or_refused():
         text = clean[:at] + chance.choice(pieces) + clean[at + chance.randrange(4) :]
         with suppress(drcli.InputError):
             data, _ = dataset_tables.read(Source("t", text), Location("t"), request)
-            assert Rows.of(data.x).count == len(data.values["labels"].values) == data.count
+            assert SampleRows.of(data.x).count == len(data.values["labels"].values) == data.count
             read += 1
     assert read > 50
 

@@ -17,6 +17,7 @@ from drcli.tables.axes import combined, read_keys
 from drcli.tables.roles import SAMPLED_ROWS, Doubt, Role, Roles
 
 _NOT_ROUNDED = (Role.OTHER, Role.KEPT)
+_NARROW = 32  # columns; in a wider table, numbers right of the data are judged by name alone
 
 
 def find_roles(table: Table, selection: Selection) -> Roles:
@@ -82,11 +83,15 @@ class _Judge:
         self._has_columns = roles.selection.columns is not None
         self._labels: list[int] = []  # so far, left of the data
         self._is_leading = True
+        # pandas and R number the rows under an empty corner.
+        self._is_numbered = bool(any(table.names) and not table.names[0] and self._numbers[0])
 
     def judge_all(self) -> None:
         table, roles = self._table, self._roles
         is_plain = (self._texts == 0) & ~self._is_label & (table.counts[:, Kind.CODE] == 0)
         is_plain[list(table.declared)] = False
+        if len(self._used) <= _NARROW and table.headings:
+            is_plain[:] = False
         numbers = Role.OTHER if self._has_columns else Role.DATA
         for column in self._used.tolist():
             if roles.of[column]:
@@ -132,6 +137,9 @@ class _Judge:
             has_decimals = table.counts[column, Kind.DECIMAL] and (self._values(column) % 1).any()
             # Some column must hold the data.
             is_only = self._is_leading and column == self._last and not self._has_columns
+            if has_decimals and words.names_coordinate(self._names[column]):
+                problem = f"{shown(table.title(column))} may hold places, not amounts"
+                return Doubt(problem, (Role.KEPT, Role.DATA))
             if has_decimals or is_only:
                 return Role.DATA
         return self._judge_numbers(column)
@@ -144,6 +152,7 @@ class _Judge:
         patterns = [words.COUNT_WITH_NUMBER]
         if not (is_first or self._is_label[column]):
             patterns.append(words.COUNT_WITH_NOTE)
+            patterns += [] if self._is_leading and self._repeat() else [words.COUNT_OF_COUNT]
             patterns += [words.COUNT_WITH_UNIT] if numbers or not self._is_leading else []
         noted = [any(pattern.fullmatch(text) for pattern in patterns) for text in texts]
         if 2 * sum(noted) < len(texts) or (self._is_leading and self._is_label[column]):
@@ -174,11 +183,36 @@ class _Judge:
             if is_likely and self._is_leading and (not self._labels or self._precedes_text(column)):
                 return Role.LABEL
             return self._doubt(column, "has leading zeros", is_likely)
-        if not self._is_leading or words.names_value(name) or (values < 0).any():
+        if (values < 0).any() or words.naming(name) or name.isdigit():
             return Role.DATA
-        if words.are_alike(name, self._names[beside]) or words.naming(name) or name.isdigit():
-            return Role.DATA
-        return self._judge_unnamed(column, values, self._values(beside))
+        verdict: Role | Doubt = Role.DATA
+        is_series = words.are_alike(name, self._names[beside]) or words.are_alike(
+            name, self._names[column - 1]
+        )
+        is_series &= not (self._is_leading and self._are_keys)
+        if self._is_leading and not (words.names_value(name) or is_series):
+            verdict = self._judge_unnamed(column, values, self._values(beside))
+        if verdict == Role.DATA and table.headings and self._holds_classes(column, values):
+            return self._doubt(column, "has values like those of labels", is_likely=True)
+        return verdict
+
+    def _holds_classes(self, column: int, values: Array) -> bool:
+        """Evenly spaced levels, each as often as the others, that the rows need to differ."""
+        levels, counts = np.unique(values, return_counts=True)
+        if len(levels) < 2 or np.ptp(np.diff(levels)) or counts.max() > 2 * counts.min():
+            return False
+        if self._labels and not self._repeat() and counts.max() > 1:
+            return False
+        is_needed = self._repeat() or (self._is_leading and len(self._labels) <= self._is_numbered)
+        if _are_years(levels):
+            return is_needed and levels[1] - levels[0] in (1, 5, 10)
+        if levels[0] > 1 or (len(levels) < 4 and levels[1] - levels[0] > 1):
+            return False
+        # Small counts are often like that, but then so are the counts beside them.
+        others = [c for c in self._used.tolist() if c != column and self._is_numeric[c]]
+        sizes = [np.median(self._values(other)) for other in others[-3:] if self._numbers[other]]
+        is_dwarfed = max(sizes, default=0) > 5 * levels[-1]
+        return bool(is_dwarfed and (is_needed or _is_counting(values, 4)))
 
     def _judge_named(self, column: int, values: Array, beside: int) -> Role | Doubt:
         """Whole numbers whose name says labels. It takes their values to confirm it."""
@@ -286,12 +320,10 @@ class _Judge:
     @cached_property
     def _are_keys(self) -> bool:
         """Whether the last column lists one value for each combination of those before it."""
-        table, keys, name = (
-            self._table,
-            self._used[self._used < self._last],
-            self._names[self._last],
-        )
-        is_value = words.names_value(name) and not words.naming(name)
+        table, name = self._table, self._names[self._last]
+        keys = self._used[self._used < self._last][int(self._is_numbered) :]
+        # pandas calls a column of sizes 0.
+        is_value = (words.names_value(name) and not words.naming(name)) or name == "0"
         if (
             not 2 <= len(keys) <= (8 if table.headings else 2)
             or table.counts[keys, Kind.DECIMAL].any()

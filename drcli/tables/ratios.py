@@ -92,7 +92,9 @@ def column_shares(
     is_average = words.which(words.names_average, names)
     is_difference = words.which(words.names_difference, names)
     is_named = is_ratio | is_average | is_difference
-    is_unnamed = is_open & ~is_named & (~is_whole | ((largest <= 100) & (largest.max() > 100)))
+    is_small = (largest <= 100) & (largest.max() > 100)
+    is_running = (np.diff(few, axis=0) >= 0).all(axis=0) & (len(few) > 3)
+    is_unnamed = is_open & ~is_named & (~is_whole | is_small | is_running)
     is_unnamed &= np.count_nonzero(is_unnamed) <= _MAX_UNNAMED // (1 if is_whole.any() else 2)
     suspects = np.flatnonzero(is_unnamed | (is_open & is_named))
     if not len(suspects) or len(numeric) < 2:
@@ -108,16 +110,32 @@ def column_shares(
     is_count = is_whole & ~is_named & (largest > 1)
     is_fraction = (largest <= 1) & bool(table.headings) & (selection.step >= 1)
     is_fraction &= (is_whole | is_named | is_fraction).all()
-    is_rate = is_ratio | (is_count.any() & ~is_whole & (is_average | is_fraction))
+    # Beside a rate, decimals of its size are its limits, its error or its change.
+    is_companion = is_ratio.any() & (largest <= 2 * largest[is_ratio].max(initial=50))
+    is_rate = is_ratio | (is_count.any() & ~is_whole & (is_average | is_fraction | is_companion))
+    unexplained = []
     for place in np.lexsort((~is_named[suspects], ~is_difference[suspects] | is_ratio[suspects])):
         at, column = int(suspects[place]), int(numeric[suspects[place]])
-        if finder.explain(at, decimals[:, place], is_named=bool(is_named[at])):
+        is_likely = bool(is_small[at] and not is_whole[at] and is_count.any())
+        if finder.explain(at, decimals[:, place], is_named=bool(is_named[at]), is_likely=is_likely):
             roles.of[column] = Role.OTHER
             roles.doubts.pop(column, None)
         elif is_rate[at] and selection.columns is None:
-            problem = f"{shown(table.title(column))} {NOT_RECOMPUTED}"
-            roles.doubt(column, Doubt(problem, (Role.KEPT, Role.DATA)))
+            unexplained.append(at)
+    sources = {source for share in finder.found for source in share.sources}
+    for at in unexplained:
+        if is_ratio[at] or at not in sources:
+            problem = f"{shown(table.title(numeric[at]))} {NOT_RECOMPUTED}"
+            is_meant = _are_shares_meant(roles, few[:, is_open & ~is_rate], few[:, at])
+            order = (Role.DATA, Role.KEPT) if is_meant else (Role.KEPT, Role.DATA)
+            roles.doubt(int(numeric[at]), Doubt(problem, order))
     return finder.found
+
+
+def _are_shares_meant(roles: Roles, counts: Array, shares: Array) -> bool:
+    """A step that would move no count, and is finer than the shares, must be meant for them."""
+    step = roles.selection.step
+    return bool(step <= 1 and not (counts % 1 > 0).any() and (shares > 2 * float(step)).any())
 
 
 def row_shares(roles: Roles, rows: Array, columns: Array) -> tuple[list[Share], list[int]]:
@@ -147,4 +165,5 @@ def row_shares(roles: Roles, rows: Array, columns: Array) -> tuple[list[Share], 
         is_explained = finder.explain(int(rows[at]), decimals[at], is_named=is_sure)
         if may_ask and is_ratio[at] and is_rate[at] and not is_explained:
             doubtful.append(int(rows[at]))
+    roles.are_rows_data = _are_shares_meant(roles, values[counts], values[doubtful])
     return finder.found, doubtful

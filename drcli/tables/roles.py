@@ -50,6 +50,7 @@ class Roles:
     index: list[int] | None  # as the user gave it
     kept_rows: list[int]
     doubts: dict[int, Doubt] = field(default_factory=dict)
+    are_rows_data: bool = False  # the likelier reading of the rows in doubt
 
     def having(self, *roles: Role) -> Array:
         return np.flatnonzero(np.isin(self.of, roles))
@@ -83,9 +84,10 @@ class Roles:
         if rows:
             places = _each([self.table.row_place(row) for row in rows])
             meaning = "".join(f"{part}, and " for part in self._meanings(likeliest))
-            yield Reading(meaning + _MEANINGS[Role.KEPT].format(places), self._options({}, rows))
+            kept = Reading(meaning + _MEANINGS[Role.KEPT].format(places), self._options({}, rows))
             options = {"keep": NO_COLUMNS} | self._options({}, [])
-            yield Reading(meaning + _MEANINGS[Role.DATA].format(places), options)
+            rounded = Reading(meaning + _MEANINGS[Role.DATA].format(places), options)
+            yield from (rounded, kept) if self.are_rows_data else (kept, rounded)
         elif Role.DATA in self.of:
             yield Reading(", and ".join(self._meanings(likeliest)), self._options({}, rows))
         changes = [{c: role} for c, doubt in doubts.items() for role in doubt.roles[1:]]

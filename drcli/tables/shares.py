@@ -145,10 +145,13 @@ class ShareFinder:
             for terms in (tops, bases)
         ]
 
-    def explain(self, column: int, decimals: Array, is_named: bool) -> bool:
+    def explain(
+        self, column: int, decimals: Array, *, is_named: bool, is_likely: bool = False
+    ) -> bool:
         """Add the column to `found` if some formula gives it on every row.
 
-        `decimals` are those that it has on the sampled `rows`.
+        `decimals` are those that it has on the sampled `rows`. It takes less evidence where it
+        `is_named` as a share, or `is_likely` one by its size.
         """
         if column in self._used:
             return False
@@ -159,7 +162,8 @@ class ShareFinder:
         # Columns that hardly vary are in some ratio anyway, so without a name only variety counts.
         sizes = np.abs(stated - (0 if is_named else np.nanmedian(stated)))
         digits = np.nan_to_num(np.log2(1 + sizes / slack))
-        needed = np.log2(len(tops.terms) * len(bases.terms)) + (1 if is_named else 2 * MARGIN_BITS)
+        margin = 1 if is_named or is_likely else 2 * MARGIN_BITS
+        needed = np.log2(len(tops.terms) * len(bases.terms)) + margin
         if digits[np.unique(stated, return_index=True)[1]].sum() < needed:
             return False
         is_whole = not (is_named or decimals.any())

@@ -51,12 +51,13 @@ VALUE_WORDS = _set(
 _COUNTED = _set("cd key index no with without missing invalid valid")
 _RATIO = re.compile(
     r"[%‰]|\b(percent(age)?s?|per ?cent|pct|perc|shares?|rates?|ratio|proportion|prop|fraction"
+    r"|turnout|\w*beteiligung|prevalence|incidence|aandeel|andel|percentuale"
     r"|density|anteil|prozent|quote|taux|pourcentage|porcentaje|tasa|per [1a-z]\w*)\b|= ?1(00)?\b"
 )
 _AVERAGE = re.compile(r"\b(mean|average|avg|mittelwert|durchschnitt|moyenne|promedio)\b")
 _DIFFERENCE = re.compile(
     r"\b(change|diff|difference|delta|net|balance|gap|growth|increase|margin|surplus|variance"
-    r"|saldo|solde|differenz|veränderung|variation|cum|cumulative)\b"
+    r"|saldo|solde|differenz|veränderung|variation|cum|cumulative|ytd|to date)\b"
 )
 _TOTAL = (
     r"(?:sub|grand)?totals?|totale[sn]?|totaux|totaal|totalt|totali|sum|summe|summa|somme|suma|soma"
@@ -82,6 +83,7 @@ COUNT_WITH_NUMBER = re.compile(rf"{_NUMBER}\s*([(\[]\s*[-+−±<]?\d[^a-zA-Z]*[)
 COUNT_WITH_NOTE = re.compile(
     rf"{_NUMBER}\s*([(\[].*[)\]]|±.*|[*†‡]+)|\({_NUMBER}\)|([~≈±]|\+/?-) ?{_NUMBER}"
 )
+COUNT_OF_COUNT = re.compile(r"(?!.*\b(19|20)\d\d\b)\d+ ?(/|of) ?\d+")
 COUNT_WITH_UNIT = re.compile(rf"{_NUMBER}\s*([^\W\d]{{1,3}}|/\s*\d+|of \d+)|[<>]=?\s*{_NUMBER}")
 
 
@@ -169,6 +171,10 @@ def names_ratio(name: str) -> bool:
 
 def names_average(name: str) -> bool:
     return bool(_AVERAGE.search(_spaced(name)))
+
+
+def names_coordinate(name: str) -> bool:
+    return words(name)[-1:] in (("lat",), ("lon",), ("lng",), ("latitude",), ("longitude",))
 
 
 def names_difference(name: str) -> bool:

@@ -213,6 +213,8 @@ class _Lines:
             return True
         if len(self.anchors) and (self._is_short(line) or words.names_lines(self._label(line))):
             return True
+        if len(self.anchors) and len(below) and self._is_heading(below[0]):
+            return True
         if any(texts[column].lower() in ("x", "s") for column in self.anchors):
             return True  # marks anywhere else
         # Without numbers to tell by, a row shows by cells that recur in columns of categories.

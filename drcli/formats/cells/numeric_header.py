@@ -4,6 +4,7 @@ Each sign of a header counts 1 or 2. With 2 the line is a header, with 1 a quest
 """
 
 import re
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -15,12 +16,6 @@ from drcli.tables import words
 DATA, DOUBT, HEADER = 0, 1, 2
 _FIRST_YEAR, _LAST_YEAR = 1750, 2150
 _CLOSE_YEARS = 10
-# Beside numbered classes: 5-9, 65+, under 5.
-_BAND = re.compile(
-    r"\d+\s*(-|–|to|bis)\s*\d+\D*|\d+\s*(\+|(and|or|und|years?)\b.*)|(under|over|unter)\s*\d+\D*"
-    r"|other|unknown|not stated",
-    re.IGNORECASE,
-)
 
 
 def are_years(values: Array) -> bool:
@@ -57,8 +52,8 @@ class NumberedLine:
                 names = self.grid.texts(above, self.columns[self.columns != self.left])
                 if len(names) == 1 or len(set(names) - {""}) == len(names):
                     return self._under_full_header(above)
-                if self._repeats_for_each_group():
-                    return HEADER
+                if signs := self._numbers_each_group(above):
+                    return signs
             if self.is_padded or len(self.words) > len(self.values):
                 return HEADER
             signs = self._years()
@@ -91,16 +86,19 @@ class NumberedLine:
             return HEADER
         return DOUBT if self.is_rising else DATA
 
-    def _repeats_for_each_group(self) -> bool:
+    def _numbers_each_group(self, above: int) -> int:
         """As `1,2,1,2` does under `men,men,women,women`, while the rows do not."""
         values, period = self.values, len(np.unique(self.values))
-        if period < 2 or len(values) % period or len(values) == period:
-            return False
-        repeats = (values[period:] == values[:-period]).all() and (
-            np.diff(values[:period]) > 0
-        ).all()
-        rows_repeat = (self.rows[:, period:] == self.rows[:, :-period]).all(axis=1).mean() > 0.5
-        return bool(repeats and not rows_repeat and self.is_complete)
+        names = self.grid.texts(above, self.columns)
+        groups = list(accumulate(names, lambda last, name: name or last))
+        is_inside = np.array([first == second for first, second in pairwise(groups)], bool)
+        if period < 2 or not is_inside.any() or (np.diff(values)[is_inside] <= 0).any():
+            return DATA
+        if len(values) >= 2 * period and (values[period:] == values[:-period]).all():
+            rows_repeat = (self.rows[:, period:] == self.rows[:, :-period]).all(axis=1)
+            return DATA if rows_repeat.mean() > 0.5 else HEADER
+        is_dwarfed = np.median(np.abs(self.rows)) > 3 * values.max()
+        return DOUBT if self.is_whole and period < len(values) and is_dwarfed else DATA
 
     def _corner(self) -> int:
         """Whether the first cell is unlike the labels under it."""
@@ -113,7 +111,7 @@ class NumberedLine:
             return HEADER if is_index and (self.is_whole or self.is_rising) else DATA
         if not self.corner_is_word or self.corner in self.labels:
             return DATA
-        if words.hints_at_total(self.corner) or _BAND.fullmatch(self.corner):
+        if words.hints_at_total(self.corner) or words.BAND.fullmatch(self.corner):
             return DATA
         if words.names_lines(self.corner) and not any(map(words.names_lines, self.labels[:5])):
             return HEADER if self.labels_are_numbers or self.rows_have_decimals else DOUBT
@@ -126,7 +124,7 @@ class NumberedLine:
         if not self.is_rising or self._is_first_edge():
             return DATA
         if self.words and self.is_whole:
-            is_band = [_BAND.fullmatch(word) or words.hints_at_total(word) for word in self.words]
+            is_band = [words.BAND.fullmatch(own) or words.hints_at_total(own) for own in self.words]
             return HEADER if all(is_band) else DATA
         steps = np.diff(np.vstack([values, rows]))
         is_even = np.ptp(steps, axis=1) < 1e-9 * steps[:, 0] if len(values) > 1 else [False]

@@ -41,7 +41,7 @@ def _element(name: str) -> re.Pattern[str]:
 _ROW, _CELL, _FORMULA = map(_element, ("row", "c", "f"))
 _NUMBER_ITEM = re.compile(r'(<(?:\w+:)?[ns]\s+v=)"\W{0,3}\d[\d.,eE+-]*\W{0,2}"')
 _DROPPED = r"[^\"']*(?:calcChain\.xml|docProps/thumbnail\.\w+)"
-_UNREADABLE = {
+_UNSEEN = {
     "externalLinks/": "links to other workbooks",
     "embeddings/": "embedded objects",
     "model/": "the data model",
@@ -71,7 +71,7 @@ def patch(
         new = {sheet.part: patcher.sheet(title) for title, sheet in book.sheets.items()}
         copied = _other_sheets(book, table)
         names = book.archive.namelist()
-        copied += [what for folder, what in _UNREADABLE.items() if f"/{folder}" in " ".join(names)]
+        _require_nothing_unseen(book)
         for part in book.related(book.part, "sharedStrings").values():
             new[part] = _without_unused(_text(book, part), " ".join(new.values()))
         for name in names:
@@ -95,6 +95,17 @@ def _text(book: Workbook, part: str) -> str:
     if b"\0" in content[:4]:
         raise QuestionError(f"{book.source.name} has parts in UTF-16, which cannot be kept", _ONLY)
     return content.decode()
+
+
+def _require_nothing_unseen(book: Workbook) -> None:
+    """These parts can hold copies of the old values, which no sheet shows."""
+    names = " ".join(book.archive.namelist())
+    if unseen := [what for folder, what in _UNSEEN.items() if f"/{folder}" in names]:
+        raise QuestionError(
+            f"{book.source.name} has {listed(unseen)}, whose numbers would be published unrounded "
+            "and unseen; remove them, or leave them out",
+            _ONLY,
+        )
 
 
 def _other_sheets(book: Workbook, table: GridTable) -> list[str]:

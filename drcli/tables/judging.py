@@ -14,7 +14,7 @@ from drcli.selection import Selection
 from drcli.table import NO_COLUMNS, Kind, Table, by_appearance, join_list, listed, shown, split_list
 from drcli.tables import words
 from drcli.tables.axes import combined, read_keys
-from drcli.tables.roles import SAMPLED_ROWS, Doubt, Role, Roles
+from drcli.tables.roles import ALL_TEXT, SAMPLED_ROWS, Doubt, Role, Roles
 
 _NOT_ROUNDED = (Role.OTHER, Role.KEPT)
 _NARROW = 32  # columns; in a wider table, numbers right of the data are judged by name alone
@@ -55,6 +55,8 @@ def _kept(table: Table, text: str | None) -> tuple[list[int], list[int]]:
     if text is None or text.lower() == NO_COLUMNS:
         return [], []
     items = [text] if table.named(text) else split_list(text)
+    if ALL_TEXT in items:
+        return _kept(table, join_list([item for item in items if item != ALL_TEXT]) or None)
     places = {comparable(item) for item in items if item.startswith("row:")}
     numbers = {f"row:{table.row_number(row)}": row for row in range(table.height if places else 0)}
     for place in sorted(places - set(numbers)):
@@ -152,7 +154,8 @@ class _Judge:
         patterns = [words.COUNT_WITH_NUMBER]
         if not (is_first or self._is_label[column]):
             patterns.append(words.COUNT_WITH_NOTE)
-            patterns += [] if self._is_leading and self._repeat() else [words.COUNT_OF_COUNT]
+            if words.COUNT_OF_COUNT.fullmatch(texts[0]):
+                patterns += [] if self._is_leading and self._repeat() else [words.COUNT_OF_COUNT]
             patterns += [words.COUNT_WITH_UNIT] if numbers or not self._is_leading else []
         noted = [any(pattern.fullmatch(text) for pattern in patterns) for text in texts]
         if 2 * sum(noted) < len(texts) or (self._is_leading and self._is_label[column]):
@@ -201,18 +204,18 @@ class _Judge:
         levels, counts = np.unique(values, return_counts=True)
         if len(levels) < 2 or np.ptp(np.diff(levels)) or counts.max() > 2 * counts.min():
             return False
-        if self._labels and not self._repeat() and counts.max() > 1:
-            return False
-        is_needed = self._repeat() or (self._is_leading and len(self._labels) <= self._is_numbered)
         if _are_years(levels):
-            return is_needed and levels[1] - levels[0] in (1, 5, 10)
-        if levels[0] > 1 or (len(levels) < 4 and levels[1] - levels[0] > 1):
+            is_likely = levels[1] - levels[0] in (1, 5, 10)
+        else:
+            is_likely = levels[0] <= 1 and (len(levels) > 3 or levels[1] - levels[0] == 1)
+            # Small counts are often like that, but then so are the counts beside them.
+            others = [c for c in np.flatnonzero(self._is_numeric)[-4:].tolist() if c != column]
+            sizes = (np.median(np.nan_to_num(self._table.column(c)[:256])) for c in others)
+            is_likely = is_likely and any(size > 5 * levels[-1] for size in sizes)
+        if not is_likely:
             return False
-        # Small counts are often like that, but then so are the counts beside them.
-        others = [c for c in self._used.tolist() if c != column and self._is_numeric[c]]
-        sizes = [np.median(self._values(other)) for other in others[-3:] if self._numbers[other]]
-        is_dwarfed = max(sizes, default=0) > 5 * levels[-1]
-        return bool(is_dwarfed and (is_needed or _is_counting(values, 4)))
+        is_first = self._is_leading and len(self._labels) <= self._is_numbered
+        return is_first or _is_counting(values, 4) or self._repeat()
 
     def _judge_named(self, column: int, values: Array, beside: int) -> Role | Doubt:
         """Whole numbers whose name says labels. It takes their values to confirm it."""

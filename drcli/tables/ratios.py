@@ -134,8 +134,9 @@ def column_shares(
 
 def _are_shares_meant(roles: Roles, counts: Array, shares: Array) -> bool:
     """A step that would move no count, and is finer than the shares, must be meant for them."""
-    step = roles.selection.step
-    return bool(step <= 1 and not (counts % 1 > 0).any() and (shares > 2 * float(step)).any())
+    step = float(roles.selection.step)
+    would_move = (shares % step > 0) & (shares > 2 * step)
+    return bool(step <= 1 and not (counts % 1 > 0).any() and would_move.any())
 
 
 def row_shares(roles: Roles, rows: Array, columns: Array) -> tuple[list[Share], list[int]]:

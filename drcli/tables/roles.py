@@ -10,9 +10,10 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.errors import QuestionError, Reading
 from drcli.selection import Selection
-from drcli.table import NO_COLUMNS, Kind, Table, listed, shown
+from drcli.table import NO_COLUMNS, Kind, Table, listed, shown, split_list
 
 SAMPLED_ROWS = 20_000
+ALL_TEXT = "text:all"  # for --keep: the numbers in titles, notes and labels
 NOT_RECOMPUTED = "holds shares or rates that cannot be recomputed from the counts"
 _OTHER_READINGS = 4
 
@@ -54,6 +55,10 @@ class Roles:
 
     def having(self, *roles: Role) -> Array:
         return np.flatnonzero(np.isin(self.of, roles))
+
+    @property
+    def keeps_text(self) -> bool:
+        return ALL_TEXT in split_list(self.selection.keep)
 
     @property
     def labels(self) -> list[int]:
@@ -119,6 +124,7 @@ class Roles:
                 np.flatnonzero(roles == Role.DATA)
             )
         kept = [f"row:{table.row_number(row)}" for row in [*self.kept_rows, *rows]]
+        kept += [ALL_TEXT] if self.keeps_text else []
         if rows or any(role == Role.KEPT for role, _ in chosen):
             columns = np.flatnonzero(roles == Role.KEPT)
             options["keep"] = ",".join([table.spell(columns)] * bool(len(columns)) + kept)

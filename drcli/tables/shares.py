@@ -172,7 +172,8 @@ class ShareFinder:
         ):
             share = Share(column, tops.terms[top], bases.terms[base], factor, shift)
             is_copy = not share.top.over and share.base == Term(())
-            is_copy |= not is_named and np.allclose(tops.sampled[top], stated, equal_nan=True)
+            if not (is_named or share.top.over):
+                is_copy |= np.allclose(tops.sampled[top], stated, equal_nan=True)
             # A quantity is an amount over a price, but is no share for that.
             is_factor = is_whole and factor == 1 and not share.top.over
             if not (is_copy or is_factor or column in share.sources) and self._holds(

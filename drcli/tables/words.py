@@ -52,7 +52,8 @@ _COUNTED = _set("cd key index no with without missing invalid valid")
 _RATIO = re.compile(
     r"[%‰]|\b(percent(age)?s?|per ?cent|pct|perc|shares?|rates?|ratio|proportion|prop|fraction"
     r"|turnout|\w*beteiligung|prevalence|incidence|aandeel|andel|percentuale"
-    r"|density|anteil|prozent|quote|taux|pourcentage|porcentaje|tasa|per [1a-z]\w*)\b|= ?1(00)?\b"
+    r"|density|anteil|prozent|quote|taux|pourcentage|porcentaje|tasa|per [1a-z]\w*)\b"
+    r"|(?<!\bn)(?<!\bn )= ?1(00)?\b"
 )
 _AVERAGE = re.compile(r"\b(mean|average|avg|mittelwert|durchschnitt|moyenne|promedio)\b")
 _DIFFERENCE = re.compile(

@@ -17,6 +17,7 @@ from drcli.formats.document import Document, Replacement
 from drcli.formats.source import Source
 from drcli.formats.table import output
 from drcli.formats.table.opening import open_table
+from drcli.formats.table.quoted import require_none_quoted
 from drcli.formats.wanted import Listed, Wanted
 from drcli.selection import Selection
 from drcli.table import Edit, Kind, Table, by_appearance, counted, near_matches
@@ -107,6 +108,7 @@ def own_rows(layout: Layout, wanted: Wanted) -> tuple[Array, Array | None] | Non
 
 def _rewrite(layout: Layout, replacement: Replacement, stream: BinaryIO) -> list[str]:
     assert layout.table.format
+    require_none_quoted(layout, has_notes=not replacement.only)
     edit = layout.edit(replacement.values[0], replacement.only)
     notes = output.write_table(layout.table, edit, layout.table.format, stream)
     return notes if replacement.only else [*layout.copied, *notes]
@@ -134,6 +136,8 @@ def _notes(tensor: Tensor, table: Table, edit: Edit) -> list[str]:
 
 def _write(format: str, tensors: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
     tensor = sole_tensor(tensors, "a table")
+    if layout := layout_of(tensor):
+        require_none_quoted(layout, has_notes=False)
     table, edit = _edited(tensor, step)
     return [*output.write_table(table, edit, format, stream), *_notes(tensor, table, edit)]
 

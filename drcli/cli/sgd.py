@@ -18,7 +18,7 @@ EXAMPLES = options.examples(
     "drcli sgd train.svm --test test.svm --loss hinge --l2 1e-4",
     "drcli sgd images-idx3-ubyte.gz --labels labels-idx1-ubyte.gz",
     "drcli sgd huge.npy --labels y.npy --memory 2G",
-    "mpiexec -n 4 drcli sgd huge.h5 --mpi",
+    "mpiexec -n 2 drcli sgd huge.h5 --mpi",
     "drcli sgd big.npz --init big.model.partial.npz",
 )
 

@@ -17,9 +17,14 @@ def main() -> None:
     gc.disable()
     from drcli.cli.app import run
 
+    status = run(sys.argv[1:], on_start=_collect_new_garbage_only)
+    gc.freeze()  # or the interpreter would take every module apart, just before it ends
+    sys.exit(status)
+
+
+def _collect_new_garbage_only() -> None:
     gc.freeze()
     gc.enable()
-    sys.exit(run(sys.argv[1:]))
 
 
 if __name__ == "__main__":

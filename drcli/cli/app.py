@@ -3,7 +3,7 @@
 import os
 import shlex
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Annotated
 
@@ -58,15 +58,15 @@ def _make_app(names: Sequence[str]) -> typer.Typer:
     return app
 
 
-def run(arguments: Sequence[str]) -> int:
-    """Run one command line, and return its exit status."""
+def run(arguments: Sequence[str], on_start: Callable[[], None] | None = None) -> int:
+    """Run one command line, and return its exit status. `on_start` is called once it is parsed."""
     # From `check`, status 1 means that the rounding is wrong, and nothing else.
     failed = BAD_INPUT if arguments and arguments[0] == "check" else FAILED
     try:
         # Loading only the command that is named keeps start-up short.
         app = _make_app([name for name in COMMANDS if name in arguments[:1]] or COMMANDS)
         words = [_hide_keyed_stream(word) for word in arguments]
-        result = app(words or ["--help"], prog_name="drcli", standalone_mode=False)
+        result = app(words or ["--help"], prog_name="drcli", standalone_mode=False, obj=on_start)
         return int(result or 0) if arguments else BAD_INPUT
     except ReaderGoneError:
         status, message = READER_GONE, ""

@@ -1,20 +1,55 @@
-"""Help screens without Typer's rough edges."""
+"""Typer's commands, with a quicker start and tidier help screens."""
 
-from typing import Any
+from functools import partial
+from inspect import get_annotations
+from typing import Any, get_args
 
 from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 
 class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _skip_needless_validation(self, ctx)
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        if on_start := ctx.obj:
+            on_start()
+        return super().invoke(ctx)
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _tidy(self, ctx)
         super().format_help(ctx, formatter)
 
 
 class Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _skip_needless_validation(self, ctx)
+        return super().parse_args(ctx, args)
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _tidy(self, ctx)
         super().format_help(ctx, formatter)
+
+
+def _skip_needless_validation(command: Command | Group, context: Any) -> None:
+    """Typer validates through pydantic, whose import takes longer than a small job."""
+    annotations = get_annotations(command.callback) if command.callback else {}
+    for parameter in command.get_params(context):
+        kind, *_ = get_args(annotations.get(parameter.name or "")) or [None]
+        vars(parameter)["process_value"] = partial(_value_of, parameter, kind)
+
+
+def _value_of(parameter: Any, kind: object, context: Any, value: Any) -> Any:
+    """Defaults, text and plain counts are what they seem. Typer judges all the rest."""
+    if value is parameter.default and not parameter.required:
+        return value
+    if isinstance(value, str) and kind in (str, str | None):
+        return value
+    is_count = isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 30
+    if is_count and kind in (int, int | None) and not parameter.min and parameter.max is None:
+        return int(value)
+    return type(parameter).process_value(parameter, context, value)
 
 
 def _tidy(command: Command | Group, context: Any) -> None:

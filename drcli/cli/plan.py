@@ -17,7 +17,6 @@ from drcli.resources import require_memory, spare_memory
 from drcli.rounding import Constraints, footprint, groups
 from drcli.rounding.footprint import Grouped
 from drcli.rounding.problem import is_matrix_problem
-from drcli.sampling import sampler
 from drcli.tensor import Tensor
 
 _SURELY_FITS = 2**23
@@ -131,6 +130,8 @@ class Work:
                 result_itemsize=self.result_itemsize,
             )
         if self.is_sample:
+            from drcli.sampling import sampler
+
             needed += sampler.bytes_needed(load.shape, load.stored, self.destinations is not None)
         # A list of entries is copied into order.
         return needed + (24 * load.entries if load.listed else 0)

@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from drcli.errors import InputError
-from drcli.formats.archive import Archive
 from drcli.formats.source import HEAD_BYTES, Source
+
+if TYPE_CHECKING:
+    from drcli.formats.archive import Archive
 
 
 @dataclass(frozen=True)
@@ -219,7 +221,7 @@ def recognise(source: Source) -> Format:
     raise InputError(f"{source.name} is in no known format; use one of {', '.join(WRITABLE)}")
 
 
-def open_archive(source: Source) -> Archive | None:
+def open_archive(source: Source) -> "Archive | None":
     """A file's named arrays. None if its format has no names."""
     opener = recognise(source).archive
     return load(opener)(source) if opener else None

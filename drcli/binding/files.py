@@ -19,3 +19,8 @@ def transfer(descriptor: int, values: Array, offsets: Array, *, writes: bool) ->
 
 def expect(descriptor: int, run_bytes: int, offsets: Array) -> None:
     lib.dr_file_expect(descriptor, run_bytes, pointer(offsets, "int64_t"), offsets.size)
+
+
+def reserve(descriptor: int, offset: int, size: int) -> None:
+    """A hint that these bytes will soon be written."""
+    lib.dr_file_reserve(descriptor, offset, size)

@@ -12,7 +12,9 @@ from drcli.formats.compression import split_name
 from drcli.formats.document import Document
 from drcli.formats.draws import Destinations
 from drcli.formats.room import LABEL_BYTES, Load
+from drcli.formats.scratch import has_scratch
 from drcli.formats.source import Location
+from drcli.formats.stored import StoredArray
 from drcli.resources import require_memory, spare_memory
 from drcli.rounding import Constraints, footprint, groups
 from drcli.rounding.footprint import Grouped
@@ -20,6 +22,7 @@ from drcli.rounding.problem import is_matrix_problem
 from drcli.tensor import Tensor
 
 _SURELY_FITS = 2**23
+_LARGE_BYTES = 2**27
 _WRITING_COPIES = 3  # of a result, that a writer which does not stream may hold
 _METHODS_IN_MEMORY = ("closest", "gandhi")
 
@@ -50,6 +53,7 @@ class Work:
         streams = ranks > 1 or sum(needs) > max(_SURELY_FITS, spare_memory())
         obstacles = [self.obstacle(tensor, constraints) for tensor, constraints in pairs]
         held = [_held_bytes(_load_of(document, tensor), tensor) for tensor in input.tensors]
+        streams = streams or self._gains_by_streaming(input)
         return [
             Plan(streams and not obstacle, obstacle, need - own)
             for obstacle, need, own in zip(obstacles, needs, held, strict=True)
@@ -99,6 +103,18 @@ class Work:
             f"writing {self.destinations.all[0].format_for(document).name}",
             "write h5 or h5ad, or run the job with more memory",
         )
+
+    def _gains_by_streaming(self, input: Input) -> bool:
+        """Bare values are read again sooner than the system hands out fresh pages to hold them."""
+        arrays = [own.values for own in input.tensors if isinstance(own.values, StoredArray)]
+        if len(arrays) < len(input.tensors) or self.options.scales or self.draws > 1:
+            return False
+        if any(array.nbytes < _LARGE_BYTES or array.working_bytes for array in arrays):
+            return False
+        if self.destinations and not self.destinations.all[0].streams(input.document, arrays[0]):
+            return False
+        # Enough for a result that cannot go straight to its file, or a copy that is unpacked.
+        return has_scratch(sum(9 * array.size for array in arrays))
 
     def _need(self, document: Document, tensor: Tensor, constraints: Constraints) -> int:
         load = _load_of(document, tensor)

@@ -1,5 +1,6 @@
 """NumPy's npy: one dense array. Nothing is ever unpickled."""
 
+import io
 import math
 import warnings
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from drcli.arrays import Array
+from drcli.binding import files
 from drcli.errors import InputError
 from drcli.formats.convert import REAL_KINDS, sole_tensor, to_dense
 from drcli.formats.document import Document
@@ -96,6 +98,8 @@ def write_header(dtype: np.dtype[Any], shape: tuple[int, ...], stream: IO[bytes]
 
 def write_values(array: Array | StoredArray, stream: IO[bytes]) -> None:
     """The bare values in C order, with no copy of the whole."""
+    if array.nbytes > _BLOCK_BYTES and isinstance(stream, io.BufferedRandom):
+        files.reserve(stream.fileno(), stream.tell(), array.nbytes)
     if isinstance(array, StoredArray):
         return array.write_to(cast(BinaryIO, stream))
     if array.size == 0:

@@ -49,6 +49,14 @@ def scratch_file(size: int, what: str) -> BinaryIO:
         return cast(BinaryIO, io.BufferedRandom(_Explaining(os.dup(file.fileno()), "r+")))
 
 
+def has_scratch(size: int) -> bool:
+    try:
+        scratch_file(size, "it").close()
+    except (InputError, ScratchError):
+        return False
+    return True
+
+
 class Spooled(PosixPath):
     """The path of a scratch file, which lasts as long as this object."""
 

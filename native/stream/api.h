@@ -70,5 +70,7 @@ int dr_file_transfer(int descriptor, bool writes, char *data, int64_t bytes, con
                      int64_t count);
 // Have the system start to read such runs.
 void dr_file_expect(int descriptor, int64_t bytes, const int64_t *offsets, int64_t count);
+// Have it set blocks aside, if it can, so that writing need not find them one by one.
+void dr_file_reserve(int descriptor, int64_t offset, int64_t bytes);
 
 #endif

@@ -1,4 +1,5 @@
 // A tile is hundreds of short runs in its file: too many calls to make from Python.
+#define _GNU_SOURCE
 #include "stream/api.h"
 #include <errno.h>
 #include <fcntl.h>
@@ -36,4 +37,13 @@ void dr_file_expect(int descriptor, int64_t bytes, const int64_t *offsets, int64
 #endif
     }
   }
+}
+
+void dr_file_reserve(int descriptor, int64_t offset, int64_t bytes) {
+#ifdef __linux__
+  // Not posix_fallocate, which writes to every block where the file system has no such call.
+  fallocate(descriptor, FALLOC_FL_KEEP_SIZE, offset, bytes);
+#else
+  (void)descriptor, (void)offset, (void)bytes;
+#endif
 }

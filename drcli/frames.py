@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from functools import reduce
+from itertools import groupby, islice, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,6 +24,7 @@ from drcli.labels import readable
 from drcli.table import LARGEST_EXACT, Declared, Edit, MemoryTable, Numbers, Part, Table, Texts
 
 Frame: TypeAlias = Any  # a DataFrame or a Series of either library
+_BLOCK_VALUES = 2**16
 
 
 class TypedTable(MemoryTable):
@@ -41,9 +43,13 @@ class TypedTable(MemoryTable):
         }
 
 
-def text_column(name: str, codes: Array, values: Iterable[object], decimal: str = ".") -> Texts:
+def text_column(name: str, codes: Array, values: Any, decimal: str = ".") -> Texts:
     """Its cells are read as a file's are. The code -1 is a blank."""
-    levels = ["" if value is None else _text_of(value) for value in values] + [""]
+    given: list[Any] = values.tolist() if getattr(values, "dtype", None) == "O" else list(values)
+    if set(map(type, given)) == {str}:  # as a million labels would be
+        levels = [*map(str.strip, given, repeat(" \t")), ""]
+    else:
+        levels = ["" if value is None else _text_of(value) for value in given] + [""]
     cells = read_texts(levels, decimal)
     if cells.evidence.other_mark > cells.evidence.own_mark:
         cells.read_numbers("," if decimal == "." else ".")
@@ -146,7 +152,7 @@ def _factorized(pandas: Any, column: Any) -> Any:
 
 def _polars_parts(polars: Any, frame: Frame) -> Iterator[tuple[Part, Declared | None]]:
     for dtype, run in _runs(frame.dtypes):
-        block = frame[:, run]
+        block = frame if run == slice(0, frame.width) else frame[:, run]
         if dtype.is_numeric():
             values = (block.cast(polars.Float64) if dtype.is_decimal() else block).to_numpy()
             if not (dtype.is_integer() and loses_digits(values)):
@@ -218,7 +224,7 @@ def _block(library: Any, part: Part, dtype: Any = None) -> Frame:
         own = np.dtype(getattr(dtype, "numpy_dtype", object))  # of a type that has missing values
         present = values[values == values] if own.kind in "iuf" else values
         return block.astype(dtype) if in_type(present, own).dtype == own else block
-    block = library.from_numpy(values, orient="row")
+    block = library.from_numpy(_by_columns(values), orient="row")
     has_blanks = values.dtype.kind == "f" and np.isnan(values.sum())
     block = block.fill_nan(None) if has_blanks else block
     if dtype is not None and dtype.is_numeric() and values.dtype.kind == "f":
@@ -228,11 +234,23 @@ def _block(library: Any, part: Part, dtype: Any = None) -> Frame:
     return block
 
 
+def _by_columns(values: Array) -> Array:
+    """Copied in blocks that stay in the cache, and not by one pass over all for each column."""
+    if values.flags.f_contiguous:
+        return values
+    copy, height = np.empty_like(values, order="F"), max(_BLOCK_VALUES // values.shape[1], 128)
+    for top in range(0, len(values), height):
+        copy[top : top + height] = values[top : top + height]
+    return copy
+
+
 def _joined(library: Any, blocks: Sequence[Frame], names: Any) -> Frame:
     if library.__name__ == "polars":
-        columns = [column for block in blocks for column in block.get_columns()]
-        distinct = distinct_names([list(names)], len(columns))
-        return library.DataFrame(dict(zip(distinct, columns, strict=True)))
+        distinct = iter(distinct_names([list(names)], sum(block.width for block in blocks)))
+        blocks = [block.clone() for block in blocks]
+        for block in blocks:
+            block.columns = list(islice(distinct, block.width))
+        return reduce(library.DataFrame.hstack, blocks) if blocks else library.DataFrame()
     for block in blocks:
         block.index = library.RangeIndex(len(block))
     result = blocks[0] if len(blocks) == 1 else library.concat(blocks, axis=1)

@@ -150,7 +150,8 @@ class Cells:
 
 def read_texts(texts: Sequence[str], decimal: str = ".") -> Cells:
     """Texts from anywhere as one column of cells, to tell the numbers and marks among them."""
-    lines = "".join([quoted(text) + "\n" for text in texts]) or "\n"
+    escaped = [text.replace('"', '""') for text in texts] if '"' in "".join(texts) else texts
+    lines = '"' + '"\n"'.join(escaped) + '"\n' if texts else "\n"
     return Cells(memoryview(lines.encode(errors="replace")), "\t", decimal)
 
 

@@ -131,7 +131,7 @@ class Sample:
     @cached_property
     def has_whole_sums(self) -> bool:
         """As an assignment has, in which (0.2, 0.3, 0.5) is no sum."""
-        sums = self.values.sum(axis=0)
+        sums = np.einsum("ij->j", self.values)
         return bool((self.unit < 1).any() and np.allclose(sums, np.rint(sums), rtol=0, atol=1e-5))
 
     def may_hold(self, totals: Array, sums: Array, terms: Array, gaps: Array) -> Array:
@@ -147,6 +147,8 @@ class Sample:
         `sums` has so many `terms`, of which `rival` is the largest: a copy of that says nothing.
         `gaps` marks the cells in which a term is blank, and which need not add up.
         """
+        if not len(totals):
+            return np.zeros(0)
         stated = self.values[totals]
         unit = np.maximum(self.unit, printed_unit(stated, 1)[:, None])
         grain = np.maximum(self._grain, unit)

@@ -2,7 +2,6 @@
 
 import codecs
 import re
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from io import BufferedReader
 from typing import cast
@@ -75,10 +74,15 @@ def _whole_text(source: Source) -> memoryview:
             stream.seek(start)
             return cast(BufferedReader, stream).readinto(text[start : start + size])
 
-    with ThreadPoolExecutor(source.threads) as pool:
-        each = pool.map if len(text) > size else map
-        if sum(each(read, range(0, len(text), size))) < len(text):
-            raise InputError(f"{source.name} changed while it was read; try again")
+    if len(text) > size:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(source.threads) as pool:
+            count = sum(pool.map(read, range(0, len(text), size)))
+    else:
+        count = read(0)
+    if count < len(text):
+        raise InputError(f"{source.name} changed while it was read; try again")
     return text
 
 

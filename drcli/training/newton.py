@@ -192,7 +192,7 @@ class Minimiser:
             return True
         if not sharp_enough:
             return False
-        if self.problem.loss != "squared" and self._doubt(detail, -step.descent / 2):
+        if self.problem.loss != "squared" and self._doubt(detail, step):
             return True
         assert self.hessian
         self.stalled |= self.problem.ranks.world.broadcast(self.hessian.is_swamped())
@@ -238,13 +238,14 @@ class Minimiser:
             window, values = len(self._objectives) // 3, self._objectives
         return values[-1 - window] - values[-1] <= 3 * tolerance
 
-    def _doubt(self, detail: Detail, expected_gain: float) -> bool:
+    def _doubt(self, detail: Detail, step: Step) -> bool:
         """A small Newton decrement bounds the gap only if the curvature holds along the step.
 
         An outlier's may be large enough to hide all that the other samples could gain, and vanish
         a little further on. Returns True if there is more to do.
         """
-        step = self._find_step(self.point, self.hessian)
+        if detail == Detail.EXACT:  # a rougher one overshoots without what L-BFGS has learnt
+            step = self._find_step(self.point, self.hessian)
         trial, overrated = self._try(self.problem, self.point, self.hessian, step)
         self._doubts += 1
         if self._doubts > MOST_DOUBTS:
@@ -254,7 +255,7 @@ class Minimiser:
             suspect = detail == Detail.EXACT and step.descent < -1e-12 * self.point.smoothed
             further = self._extend(trial, step.descent) if suspect else trial
             self.point = min(self.point, further, key=lambda point: point.smoothed)
-            if further is trial and expected_gain > ESTIMATED_GAP * self.point.objective:
+            if further is trial and -step.descent / 2 > ESTIMATED_GAP * self.point.objective:
                 return self._give_up()  # no step could collect that gain
             return further is not trial
         if self._is_stale:

@@ -29,7 +29,7 @@ FOLD_MATRIX_BYTES = 1 << 30
 WEAK_PRIOR, LEAST_PRIOR = 0.1, 1e-4
 RATIOS = {"l2": 10**-0.5, "l1": 10**-0.25}
 LEAST_L1_SHARE = 1e-5
-PATIENCE, CLEAR_RISE, LEAST_GAIN = 2, 1e-3, 1e-5
+PATIENCE, CLEAR_RISE, STEEP_RISE, LEAST_GAIN = 2, 1e-3, 0.02, 1e-5
 LEAST_CLASSIFIER_GAIN = 0.5  # in the summed loss: less than this is luck with a sample or two
 
 
@@ -191,7 +191,9 @@ def _follow_path(
         slight = LEAST_CLASSIFIER_GAIN / total if problem.is_classifier else LEAST_GAIN * least
         if name == "l2" and penalty * count < 1 and 0 <= latest[-2] - loss < slight:
             break
-        if min(latest) > least and loss > least * (1 + CLEAR_RISE):
+        # Each weaker penalty takes more passes, and with many samples a steep rise is no accident.
+        steep = name == "l2" and count >= ENOUGH_HELD_OUT and loss > least * (1 + STEEP_RISE)
+        if steep or (min(latest) > least and loss > least * (1 + CLEAR_RISE)):
             # A signal in the difference of two like features shows only at a very weak penalty.
             if name == "l1" or count < 2 * problem.weight_count:
                 break

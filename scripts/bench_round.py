@@ -21,9 +21,10 @@ from drcli.rounding import DrawSettings, Problem, Rounder
 
 RNG = np.random.default_rng(0)
 FLOW_LIMIT_SECONDS = 20
-DENSE = ((128, 8192), (8192, 128), (1000, 1000), (2048, 2048), (8192, 8192))
+MEDIUM_DENSE = ((100, 100), (300, 300), (700, 640))
+DENSE = ((1000, 1000), (128, 8192), (8192, 128), (2048, 2048), (8192, 8192))
 USUAL_DENSE = (2048, 2048)
-SMALL_SIDES = (10, 32, 100, 316)
+SMALL_SIDES = (10, 32, 100, 300)
 SPARSE = (200_000, 1_000_000, 3_000_000, 10_000_000)
 SMALL_SPARSE = (1000, 10_000, 50_000)
 MEMORY_PROBE = """
@@ -125,23 +126,33 @@ class Bench:
         return own / x.size * 1e9, own / x.size / (other / usual.size)
 
     def dense(self) -> None:
-        cases = [self.dense_times(shape) for shape in DENSE]
+        medium, cases = ([*map(self.dense_times, shapes)] for shapes in (MEDIUM_DENSE, DENSE))
         header = ["Dense", "1 thread", "2 threads", "NumPy", "Max flow"]
         ratios = ["1 thread ÷ NumPy", "2 threads ÷ NumPy", "Max flow ÷ 1 thread"]
         rows = [
             [t.name, *map(t.per_entry, t[2:]), t.one / t.numpy, t.two / t.numpy, t.flow_over(t.one)]
-            for t in cases
+            for t in medium + cases
         ]
         x = self.matrix(USUAL_DENSE)
-        rounders = [Rounder(Problem(x, threads=1), DrawSettings(0, measure=True)) for _ in range(3)]
+        problem = Problem(x, threads=1)
+        rounders = [Rounder(problem, DrawSettings(0, measure=True)) for _ in range(3)]
         for rounder in rounders:
             rounder.draw()
         runs = [rounder.summary().stages for rounder in rounders]
         stages = min(runs, key=lambda run: sum(stage.seconds for stage in run))
         shares = ", ".join(f"{s.name} {show(s.seconds / x.size * 1e9, 2)}" for s in stages)
+        plain, measured = self.race(
+            *(
+                lambda own=own: Rounder(Problem(x, threads=2), DrawSettings(0, measure=own)).draw()
+                for own in (False, True)
+            )
+        )
         with region("dense"):
             table(header + ratios, rows)
-            paragraph(f"One thread's stages on {by(x.shape)}: {shares}.")
+            paragraph(
+                f"One thread's stages on {by(x.shape)}: {shares}. On two threads, measuring the "
+                f"summary's errors makes it take {show(measured / plain)} times as long."
+            )
         headline("headline-dense", *(t.flow / t.one for t in cases))
         headline("headline-numpy", *(t.numpy / t.two for t in cases))
 
@@ -155,6 +166,7 @@ class Bench:
             yield "float32", usual.astype(np.float32), 1
             yield "Integers to base 5", RNG.poisson(20, usual.shape), 5
             yield "90% whole entries", usual * (RNG.random(usual.shape) < 0.1), 1
+            yield "Rows that add up to 1", usual / usual.sum(1, keepdims=True), 1
             yield "All halves", np.full(usual.shape, 0.5), 1
 
         with region("awkward"):

@@ -128,9 +128,9 @@ static void find_head_rows(const tile_work *work, band upper, band lower,
                            const uint8_t *restrict in_lower, uint8_t *rows) {
   uint64_t offset = (uint64_t)upper.height * 0x0101010101010101;
   for (int col = 0, cols = work->cols; col < cols; col += 8 * WIDTH) {
-    bits bytes; // spread each lane's eight bits over its bytes
-    for (int lane = 0; lane < WIDTH; lane++)
-      bytes[lane] = in_lower[col / 8 + lane];
+    uint64_t word;
+    memcpy(&word, in_lower + col / 8, sizeof word);
+    bits bytes = word >> (bits)BY_LANE(8 * lane) & 0xff; // each bit is then spread over a byte
     bytes = (bytes | bytes << 28) & 0x0000000f0000000f;
     bytes = (bytes | bytes << 14) & 0x0003000300030003;
     bytes = (bytes | bytes << 7) & 0x0101010101010101;

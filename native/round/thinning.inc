@@ -6,7 +6,7 @@
 //
 // Each lane has an old row, and in each pass another fresh one, so no two lanes share an entry.
 
-enum { THINNING_LANES = DR_PATCH_LINES, MAX_DEPTH = 256 };
+enum { THINNING_LANES = DR_PATCH_LINES, MAX_DEPTH = 160 };
 _Static_assert((int)THINNING_LANES == (int)GENERATOR_LANES, "a step takes one number from each");
 
 // One edge of each lane's row. Where a row has run out, it is a 0 in the column after the last.
@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
   layer old;
   double fresh[THINNING_LANES];
+  int64_t floats[THINNING_LANES], is_one[THINNING_LANES]; // of the old entry
 } departures;
 
 static size_t thinning_bytes(int band_rows, int cols) {
@@ -46,6 +47,9 @@ ALWAYS_INLINE void depart(departures *out, int lane, vec old, vec sum, vec col) 
   store(out->old.value + lane, old);
   store(out->old.col + lane, col);
   store(out->fresh + lane, sum - old);
+  vec one = (vec)((bits){0} + 1);
+  store(out->floats + lane, keep(less(splat(0), old) & less(old, splat(1)), one));
+  store(out->is_one + lane, keep(equal(old, splat(1)), one));
 }
 
 // Each lane's wedges come out as `depth` departures, of which only the last may float in both rows.
@@ -57,8 +61,8 @@ static void run_thinning_chains(const old_rows *old, double *const *fresh, gener
     const layer *edges = &old->layers[at];
     EACH_GROUP(group, GENERATOR_GROUPS) {
       int first = group * WIDTH;
-      vec a = load(edges->value + first), b = {0};
-      EACH_GROUP(lane, WIDTH) b[lane] = fresh[first + lane][edges->col[first + lane]];
+      vec a = load(edges->value + first);
+      vec b = BY_LANE(fresh[first + lane][edges->col[first + lane]]);
       lane_wedges next = {rooms_of(a, b), a + b, load(edges->col + first)}, *own = &waiting[group];
       if (at == 0) {
         *own = next;
@@ -89,29 +93,30 @@ ALWAYS_INLINE void clear_layers(layer *layers, int count, int spare_col) {
     }
 }
 
-// Write the fresh entries back, and keep the old ones that still float.
-static void sort_departures(const tile_work *work, old_rows *old, double *const *fresh,
-                            const departures *all) {
-  const uint64_t one = 0x3ff0000000000000;
+// Write the fresh entries back, keep the old ones that still float, and list the decision bits of
+// those that are 1. Returns the end of that list.
+static int32_t *sort_departures(const tile_work *work, old_rows *old, double *const *fresh,
+                                const departures *all, int32_t *risen) {
   const departures *end = all + old->depth;
   clear_layers(old->layers, old->depth, work->cols);
   for (int lane = 0; lane < THINNING_LANES; lane++) {
-    uint8_t *ups = plane_of(work, work->ups, old->first_row + lane);
+    int64_t first_bit = 8 * (plane_of(work, work->ups, old->first_row + lane) - work->ups);
     double *row = fresh[lane];
     layer *kept = old->layers;
     for (const departures *own = all; own < end; own++) {
-      uint64_t value, col = (uint64_t)own->old.col[lane];
-      memcpy(&value, &own->old.value[lane], sizeof value);
+      int64_t col = own->old.col[lane];
       row[col] = own->fresh[lane];
-      ups[col / 8] |= (uint8_t)((value == one) << col % 8);
-      memcpy(&kept->value[lane], &value, sizeof value);
-      kept->col[lane] = (int64_t)col;
-      kept += value - 1 < one - 1;
+      kept->value[lane] = own->old.value[lane];
+      kept->col[lane] = col;
+      *risen = (int32_t)(first_bit + col);
+      kept += own->floats[lane];
+      risen += own->is_one[lane];
     }
     kept->value[lane] = 0;
     kept->col[lane] = work->cols;
     old->counts[lane] = (int)(kept - old->layers);
   }
+  return risen;
 }
 
 static void count_edges(old_rows *old) {
@@ -124,6 +129,7 @@ static void count_edges(old_rows *old) {
 
 // Make passes while they round enough edges to cost less than the cycle stage would.
 static void thin_rows(tile_work *work, old_rows *old) {
+  int32_t risen[THINNING_LANES * MAX_DEPTH + 1], *end = risen;
   count_edges(old);
   for (int pass = 0, before = INT32_MAX; old->depth > 1 && old->size + old->depth / 2 <= before;
        pass++) {
@@ -132,10 +138,12 @@ static void thin_rows(tile_work *work, old_rows *old) {
       fresh[lane] = work->patch_room + (lane + pass) % DR_PATCH_LINES * work->patch.pitch;
     _Alignas(64) departures all[MAX_DEPTH];
     run_thinning_chains(old, fresh, &work->random, all);
-    sort_departures(work, old, fresh, all);
+    end = sort_departures(work, old, fresh, all, end);
     before = old->size;
     count_edges(old);
   }
+  for (const int32_t *bit = risen; bit < end; bit++)
+    work->ups[*bit >> 3] |= (uint8_t)(1 << (*bit & 7));
 }
 
 // Turn a whole patch into fractions, each row with a spare 0 at its end.

@@ -15,6 +15,20 @@ typedef uint64_t bits __attribute__((vector_size(DR_VECTOR_BYTES)));
 #define X86(name) _mm_##name
 #endif
 
+// An initialiser from an expression in `lane`. Compilers make slow code of a loop over the lanes.
+#define AT(number, expression)                                                                     \
+  ({                                                                                               \
+    enum { lane = number };                                                                        \
+    expression;                                                                                    \
+  })
+#if DR_VECTOR_BYTES == 16
+#define BY_LANE(x) {AT(0, x), AT(1, x)}
+#elif DR_VECTOR_BYTES == 32
+#define BY_LANE(x) {AT(0, x), AT(1, x), AT(2, x), AT(3, x)}
+#else
+#define BY_LANE(x) {AT(0, x), AT(1, x), AT(2, x), AT(3, x), AT(4, x), AT(5, x), AT(6, x), AT(7, x)}
+#endif
+
 // The lanes where something holds. Masks combine with &, | and ~.
 #if DR_X86_BITS == 512
 typedef __mmask8 mask;
@@ -94,16 +108,11 @@ ALWAYS_INLINE vec load(const void *from) {
 ALWAYS_INLINE vec load_entries(const double *run, int i, int count) {
   if (__builtin_expect(i + WIDTH <= count, 1))
     return load(run + i);
-  vec loaded = {0};
 #if DR_X86_BITS == 512
-  if (i < count)
-    loaded = _mm512_maskz_loadu_pd((mask)((1u << (count - i)) - 1), run + i);
+  return _mm512_maskz_loadu_pd((mask)(i < count ? (1u << (count - i)) - 1 : 0), run + i);
 #else
-#pragma GCC unroll 8
-  for (int lane = 0; lane < WIDTH; lane++)
-    loaded[lane] = i + lane < count ? run[i + lane] : 0;
+  return (vec)BY_LANE(i + lane < count ? run[i + lane] : 0);
 #endif
-  return loaded;
 }
 
 ALWAYS_INLINE void store(void *to, vec value) {
@@ -124,10 +133,7 @@ ALWAYS_INLINE bits widen(const uint16_t *from) {
 #elif DR_X86_BITS == 256
   return (bits)_mm256_cvtepu16_epi64(_mm_loadl_epi64((const __m128i *)from));
 #else
-  bits wide;
-  for (int lane = 0; lane < WIDTH; lane++)
-    wide[lane] = from[lane];
-  return wide;
+  return (bits)BY_LANE(from[lane]);
 #endif
 }
 
@@ -210,9 +216,7 @@ ALWAYS_INLINE vec one_where(mask where) {
 
 // Each lane gets the value of the one whose number differs in this bit.
 ALWAYS_INLINE vec swap_lanes(vec value, int bit) {
-  bits partners;
-  for (int lane = 0; lane < WIDTH; lane++)
-    partners[lane] = (uint64_t)(lane ^ bit) % WIDTH;
+  bits partners = ((bits)BY_LANE(lane) ^ (uint64_t)bit) % WIDTH;
 #ifdef __clang__
   return __builtin_shufflevector(value, partners);
 #else

@@ -59,7 +59,7 @@ ALWAYS_INLINE mask next_stays(step taken) {
 ALWAYS_INLINE step pivot(rooms *waiting, rooms next, vec uniform) {
   rooms old = *waiting;
   vec rise = smaller(old.up, next.down), fall = smaller(old.down, next.up);
-  mask rose = less(uniform * (rise + fall), fall);
+  mask rose = less(uniform * rise, (1 - uniform) * fall);
   vec excess = choose(rose, next.down - old.up, old.down - next.up);
   mask top = less(splat(0), excess);
   *waiting =

@@ -10,7 +10,7 @@
 typedef struct {
   const char *name;
   int rows, cols, stored; // dense if nothing is stored
-  bool column_major, fifths, nearly_whole_rows;
+  bool column_major, fifths, nearly_whole_rows, measures;
   int draws;
   dr_plan plan;
   dr_method method;
@@ -22,9 +22,10 @@ static const example EXAMPLES[] = {
     {"one row", 1, 140001, .draws = 1},
     {"many draws", 7, 9, .draws = 2200},
     {"square", 520, 531, .draws = 1},
-    {"tall", 2101, 70, .fifths = true, .draws = 1},
+    {"tall", 2101, 70, .fifths = true, .measures = true, .draws = 1},
     {"column major", 130, 1100, .column_major = true, .draws = 1},
-    {"wide tiles", 20, 7000, .draws = 1},
+    {"widest tile", 73, 4096, .draws = 1, .plan = {.tile_cols = 4096}},
+    {"wide tiles", 20, 7000, .measures = true, .draws = 1},
     {"pinned", 30000, 5, .nearly_whole_rows = true, .draws = 1},
     {"deep tree", 200, 700, .draws = 1, .plan = {.tile_rows = 64, .tile_cols = 64, .fan_in = 2}},
     {"blocks", 4000, 90, 20000, .draws = 1, .plan = {.block_entries = 3000}},
@@ -52,13 +53,18 @@ static void fill(const example *test, int count, double *values, int32_t *rows, 
 }
 
 static uint64_t check_and_digest(dr_job *job, const dr_problem *problem, dr_request request,
-                                 int count, dr_status *status) {
+                                 const dr_outcome *outcome, int count, dr_status *status) {
   dr_comparison found = {0};
   *status = dr_problem_compare(job, problem, &request.output, &found);
   if (*status != DR_OK)
     return 0;
   REQUIRE(found.bad_entries == 0 && fabs(found.total_error) < 1);
   REQUIRE(found.max_row_error < 1 && found.max_col_error < 1);
+  if (outcome->measured) {
+    REQUIRE(fabs(outcome->worst.row - found.max_row_error) < 1e-9);
+    REQUIRE(fabs(outcome->worst.col - found.max_col_error) < 1e-9);
+    REQUIRE(fabs(outcome->worst.total - fabs(found.total_error)) < 1e-9);
+  }
   uint64_t digest = 0;
   for (int64_t i = 0; i < count * request.draws; i++)
     digest = dr_mix(digest + (uint64_t)((int32_t *)request.output.data)[i]);
@@ -120,7 +126,8 @@ static prepared prepare(const example *test) {
                         .output = {output, DR_ENTRY_I32, false, height, width, 4 * width, 4},
                         .draw_stride = 4 * count,
                         .least = -INFINITY,
-                        .most = INFINITY};
+                        .most = INFINITY,
+                        .measures = test->measures};
   return (prepared){input, request, count};
 }
 
@@ -140,7 +147,7 @@ static dr_status run(const prepared *test, dr_job *job, uint64_t *digest) {
     status = dr_problem_survey(job, &plain, &problem, &survey);
   }
   if (status == DR_OK)
-    *digest = check_and_digest(job, problem, test->request, test->count, &status);
+    *digest = check_and_digest(job, problem, test->request, &outcome, test->count, &status);
   dr_problem_release(problem);
   return status;
 }

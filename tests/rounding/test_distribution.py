@@ -33,6 +33,8 @@ def test_every_subset_of_small_matrices(path):
         ("dense", (1, 300), 1, 8000),  # slack in the lanes
         ("dense", (64, 1024), 1, 1000),  # every merge level
         ("wide tiles", (16, 3100), 1, 600),  # the lanes with most types
+        ("dense", (40, 24), 1, 12_000),  # thinning that uses up much of the fresh rows
+        ("dense", (48, 200), 0.6, 2000),  # thinning against whole entries
         ("dense", (70, 50), 1, 1200),  # slack in the last of several slabs
         ("dense", (200, 13), 1, 4000),  # transposed, with ragged bands
         ("small tiles", (130, 140), 1, 1500),  # tile edges, and every kind of tree node

@@ -7,7 +7,7 @@ from scipy import sparse
 import drcli
 from drcli.arrays import Coordinates
 from drcli.rounding import METHODS
-from tests.rounding.paths import measured
+from tests.rounding.paths import measured, rounder_of
 
 X = np.array([[0.5, 0, 1.25], [0, 2.5, -0.75]])
 
@@ -119,6 +119,17 @@ def test_the_result_reports_its_errors_and_stages():
     floating = {stage.name: stage.floating_edges for stage in result.stages}
     assert x.size == floating["survey"] > floating["butterflies"] > floating["cycles"] > 0
     assert floating["forest"] == 0
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (3, 1100), (1100, 3), (70, 2051), (2051, 70)])
+@pytest.mark.parametrize("method", ["dependent", "stochastic", "nearest"])
+@pytest.mark.parametrize("order", "CF")
+def test_errors_are_the_worst_of_all_draws(shape, method, order):
+    x = np.asarray(np.random.default_rng(2).normal(0, 9, shape), order=order)
+    rounder = rounder_of(x, "0.3", method=method, measure=True, threads=3)
+    errors, result = rounder.draws(0, 3) - x, rounder.summary()
+    reported = (result.max_row_error, result.max_col_error, result.total_error)
+    assert reported == pytest.approx([abs(errors.sum(axis)).max() for axis in (2, 1, (1, 2))])
 
 
 @pytest.mark.parametrize(

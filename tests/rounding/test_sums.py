@@ -78,6 +78,8 @@ def larger_matrices():
     yield from (rng.integers(-40, 40, shape) for shape in [(1, 700), (3, 2100), (131, 197)])
     yield from (rng.integers(0, 61, shape) for shape in [(64, 1100), (2100, 33), (300, 70)])
     yield rng.integers(0, 2, (70, 300)) * 30
+    # One row keeps nearly all of its band's edges, more than thinning has room for.
+    yield rng.integers(0, 60, (100, 700)) * np.isin(np.arange(100), [3, *range(48, 100)])[:, None]
     yield rng.integers(0, 60, (70, 300)) * (rng.random((70, 300)) < 0.1)
 
 

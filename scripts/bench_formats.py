@@ -1,8 +1,6 @@
-"""Time each reader and writer against the format's usual library, and the command's start-up."""
+"""Time each reader and writer against the format's usual library."""
 
 import math
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from fractions import Fraction
@@ -28,7 +26,6 @@ from drcli.tensor import Tensor
 
 Race = tuple[Call, Call]  # drcli, and the library
 LIBRARIES = {".h5": "h5py", ".mtx": "SciPy", ".mat": "SciPy", ".safetensors": "safetensors"}
-EMPTY_COMMAND = "import numpy, typer; app = typer.Typer(); app.command()(lambda: None); app()"
 
 
 def load_hdf5(path: str) -> Any:
@@ -101,17 +98,6 @@ def format_races(kind: str, suffix: str, matrices: tuple[Any, Any], folder: Path
     yield write, write_by_peer
 
 
-def start_race(folder: Path) -> Race:
-    np.save(folder / "small.npy", np.random.default_rng(0).random((20, 20)))
-
-    def python(*arguments: str) -> Call:
-        command = [sys.executable, *arguments]
-        return lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True)
-
-    ours = python("-m", "drcli", "round", "small.npy", "--force")
-    return ours, python("-c", EMPTY_COMMAND)
-
-
 def many_arrays_race(folder: Path, count: int) -> Race:
     """The whole command on an npz of `count` arrays, and on one of a quarter as many."""
     rng = np.random.default_rng(0)
@@ -141,10 +127,6 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name, region("formats"):
         table([f"{count:,} values", "Library", "Read", "Write"], rows(Path(name)))
-        paragraph(
-            f"`drcli round` on a small npy takes {show(ratio(start_race(Path(name))))} times as "
-            "long as a process that imports Typer and NumPy and runs an empty command."
-        )
         arrays = 20 if options.quick else 2000
         paragraph(
             f"Rounding an npz of {arrays:,} small arrays takes "

@@ -1,6 +1,6 @@
-"""Time streaming beside the same command with ample memory, and count the bytes between ranks.
+"""Time commands under a memory limit and without one, and count the bytes between ranks.
 
-It needs 13 GB in the scratch folder, and 16 GB of memory for the runs that load their input.
+It needs 13 GB in the scratch folder, and as much memory for the page cache.
 """
 
 import hashlib
@@ -22,7 +22,6 @@ RNG = np.random.default_rng(0)
 DRCLI = (sys.executable, "-m", "drcli")
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 LIMIT = "512M"
-TURNS = 2
 PIECE = 2**22
 # A parent of its own, since a process's peak starts from that of the one that forked it.
 WATCHER = """
@@ -40,8 +39,10 @@ class Run(NamedTuple):
 
 
 def run(*command: object) -> Run:
-    printed = subprocess.check_output([sys.executable, "-c", WATCHER, *map(str, command), "-q"])
-    seconds, peak = map(float, printed.split())
+    done = subprocess.run([sys.executable, "-c", WATCHER, *map(str, command)], capture_output=True)
+    if done.returncode:
+        sys.exit(done.stderr.decode())
+    seconds, peak = map(float, done.stdout.split())
     return Run(seconds, peak / 2 ** (20 if sys.platform == "darwin" else 10))
 
 
@@ -88,20 +89,21 @@ def best_of(commands: list[tuple[object, ...]], output: Path, turns: int) -> lis
     """The commands in rotation. All must write the same bytes."""
     runs: list[list[Run]] = [[] for _ in commands]
     checksums = set()
-    for _ in range(turns):
+    for turn in range(turns):
         for command, own in zip(commands, runs, strict=True):
             output.unlink(missing_ok=True)
             os.sync()  # or it would pay for an earlier command's writing
             own.append(run(*command, "--seed", 1, "-o", output))
-            with output.open("rb") as file:
-                checksums.add(hashlib.file_digest(file, "sha256").digest())
+            if turn == 0:
+                with output.open("rb") as file:
+                    checksums.add(hashlib.file_digest(file, "sha256").digest())
     assert len(checksums) == 1
     return [Run(min(r.seconds for r in own), max(r.peak_mib for r in own)) for own in runs]
 
 
-def streaming_row(name: str, input: Path, turns: int) -> list[str | float]:
+def streaming_row(name: str, input: Path) -> list[str | float]:
     command, output = (*DRCLI, "round", input), input.with_stem("rounded")
-    ample, streamed = best_of([command, (*command, "--memory", LIMIT)], output, turns)
+    ample, streamed = best_of([command, (*command, "--memory", LIMIT)], output, 1)
     check = run(*DRCLI, "check", input, output, "--memory", LIMIT)
     for path in (input, output):
         path.unlink()
@@ -109,7 +111,7 @@ def streaming_row(name: str, input: Path, turns: int) -> list[str | float]:
 
 
 def predicted_bytes(shape: tuple[int, int], ranks: int) -> int:
-    """The formula in docs/cluster.md."""
+    """The formula in docs/streaming.md."""
     rows, cols = sorted(shape)
     tiers, strips = -(-rows // TILE_ROWS), -(-cols // TILE_COLS)
     width, leaves, edges = cols / strips, tiers * strips, 0.0
@@ -138,11 +140,10 @@ def traffic_row(input: Path, shape: tuple[int, int], ranks: int) -> list[str | f
     return [by(shape), str(ranks), predicted / 1e6, sent / 1e6, sent / input.stat().st_size * 100]
 
 
-def streaming(folder: Path, scale: int, turns: int) -> None:
-    dense, wide, packed = (50_000, 20_000), (2000, 100_000), (20_000, 10_000)
-    cells, few_cells = (10**6, 30_000), (200_000, 30_000)
+def streaming(folder: Path, scale: int) -> None:
+    wide, packed = (2000, 100_000), (10_000, 10_000)
+    cells, few_cells = (400_000, 30_000), (200_000, 30_000)
     cases = [
-        ("npy, {}, float64", "x.npy", save_npy, dense),
         ("npy, {}, float64", "x.npy", save_npy, wide),
         ("HDF5, {}, float32, gzip", "x.h5", save_chunked, packed),
         ("AnnData, {}, 1 in 150 stored, by rows", "x.h5ad", save_cells, cells),
@@ -153,30 +154,29 @@ def streaming(folder: Path, scale: int, turns: int) -> None:
         for name, file, save, full in cases:
             shape = (full[0] // scale, full[1] // scale)
             save(folder / file, shape)
-            yield streaming_row(name.format(by(shape)), folder / file, turns)
+            yield streaming_row(name.format(by(shape)), folder / file)
 
-    times = ["Ample: s", "MiB", f"`--memory {LIMIT}`: s", "MiB", "Time ÷ ample"]
+    times = ["Default: s", "MiB", f"`--memory {LIMIT}`: s", "MiB", "Time ÷ default"]
     with region("streaming"):
         table(["Input", *times, "`check`: MiB"], rows())
 
 
-def ranks(folder: Path, scale: int, turns: int) -> None:
-    input, rows = folder / "x.npy", []
-    for full, counts in (((2000, 100_000), (2, 4)), ((50_000, 20_000), (2, 3, 16))):
+def ranks_row(input: Path, shape: tuple[int, int], turns: int) -> list[str | float]:
+    command, output = (*DRCLI, "round", input, "--mpi", "--threads", 1), input.with_stem("rounded")
+    one, two = best_of([(MPIEXEC, "-n", count, *command) for count in (1, 2)], output, turns)
+    output.unlink()
+    return [by(shape), input.stat().st_size / 1e9, *one, two.seconds, one.seconds / two.seconds]
+
+
+def ranks(folder: Path, scale: int) -> None:
+    input, times, rows = folder / "x.npy", [], []
+    for full, turns, counts in (((10_000, 9400), 5, (2, 4, 16)), ((50_000, 20_000), 2, (3,))):
         shape = (full[0] // scale, full[1] // scale)
         save_npy(input, shape)
-        rows += [traffic_row(input, shape, count) for count in counts[: 4 if scale == 1 else 1]]
-    command = (*DRCLI, "round", input, "--mpi", "--threads", 1)
-    launches = [(MPIEXEC, "-n", count, *command, "--memory", LIMIT) for count in (1, 2)]
-    launches.append((MPIEXEC, "-n", 1, *command))
-    runs = best_of(launches, input.with_stem("rounded"), turns)
-    one, two, ample = (own.seconds for own in runs)
+        times.append(ranks_row(input, shape, turns if scale == 1 else 1))
+        rows += [traffic_row(input, shape, count) for count in counts[: 3 if scale == 1 else 1]]
     with region("ranks"):
-        paragraph(
-            f"On {by(shape)} float64 with one thread for each rank, two ranks take {show(two)} s. "
-            f"One takes {show(one)} s streaming and {show(ample)} s in memory, so two are "
-            f"{show(min(one, ample) / two)} times as fast, start-up included."
-        )
+        table(["npy, float64", "GB", "One rank: s", "MiB", "Two: s", "Speed-up"], times)
     with region("traffic"):
         table(["Dense input", "Ranks", "Formula: MB", "Measured: MB", "% of the input"], rows)
         sizes = [predicted_bytes(shape, 1000) for shape in ((10**6, 10**6), (10**4, 10**8))]
@@ -194,7 +194,7 @@ def main() -> None:
     for section in (streaming, ranks):
         if options.only in (None, section.__name__):
             with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
-                section(Path(folder), *(100, 1) if options.quick else (1, TURNS))
+                section(Path(folder), 100 if options.quick else 1)
 
 
 if __name__ == "__main__":

@@ -57,6 +57,31 @@ def assert_checks(streamed, input, rounded, *options):
     assert json.loads(Path("report.json").read_text())["streamed"]
 
 
+@pytest.mark.parametrize(
+    ("line", "scratch", "streams"),
+    [
+        ("round x.npy", ".", True),
+        ("check x.npy y.npy", ".", True),
+        ("round plain.h5", ".", True),
+        ("round x.npy", "missing", False),
+        ("round x.npy -o x.mtx", ".", False),
+        ("round x.npy --row-totals 9", ".", False),
+        ("round packed.h5", ".", False),
+    ],
+)
+def test_a_large_input_streams_unasked_where_that_is_fast(cli, monkeypatch, line, scratch, streams):
+    x = X[:40, :50]
+    monkeypatch.setattr("drcli.cli.plan._LARGE_BYTES", x.nbytes)
+    monkeypatch.setenv("TMPDIR", scratch)
+    np.save("x.npy", x)
+    assert cli("round", "x.npy", "-o", "y.npy").status == 0
+    for name, compression in (("plain.h5", None), ("packed.h5", "gzip")):
+        with h5py.File(name, "w") as file:
+            file.create_dataset("x", data=x, compression=compression)
+    assert cli(*line.split(), "--report", "report.json").status == 0
+    assert json.loads(Path("report.json").read_text())["streamed"] == streams
+
+
 @pytest.mark.parametrize("x", [X, X.T, X.T.copy(), X.ravel(), X > 2], ids=lambda x: str(x.strides))
 @pytest.mark.parametrize("suffix", [".npy", ".h5"])
 def test_npy(cli, streamed, x, suffix):

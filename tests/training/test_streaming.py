@@ -84,7 +84,7 @@ def test_a_file_sorted_by_label_reaches_the_optimum(kind, loss, penalties):
 )
 def test_stochastic_steps_alone_do_as_well_as_in_memory(options):
     x, y = make("plain", "softmax", count=6000)
-    options = {"epochs": 5, "threads": 2, "seed": 0, "test_labels": y[::2], **options}
+    options = {"l2": 0, "epochs": 5, "threads": 2, "seed": 0, "test_labels": y[::2], **options}
     held = drcli.sgd(x, y, test=x[::2], **options).training
     model = drcli.sgd(OnDisk(x), y, test=OnDisk(x[::2]), **options)
     assert model.training.train_loss < 1.03 * held.train_loss
@@ -150,8 +150,8 @@ def test_the_commands_give_what_they_give_in_memory(cli, monkeypatch, layout):
     monkeypatch.setattr(stored, "BLOCK_BYTES", 1 << 15)
     x, y = make("plain", "softmax", count=6001)
     data, labels = save(layout, x, y)
-    assert "shuffled blocks" in cli("sgd", data, *labels, "-o", "m.npz").err
-    model = drcli.sgd(x, y)
+    assert "shuffled blocks" in cli("sgd", data, *labels, "--l2", 0, "-o", "m.npz").err
+    model = drcli.sgd(x, y, l2=0)
     np.testing.assert_allclose(np.load("m.npz")["intercept"], model.intercept, atol=0.05)
     np.savez("whole.npz", X=x)
     for command in (("predict", "m.npz"), ("predict", "--proba", "m.npz"), ("partition",)):

@@ -194,28 +194,38 @@ class _Judge:
         )
         is_series &= not (self._is_leading and self._are_keys)
         if self._is_leading and not (words.names_value(name) or is_series):
-            verdict = self._judge_unnamed(column, values, self._values(beside))
+            verdict = self._judge_unnamed(column, values, beside)
         if verdict == Role.DATA and table.headings and self._holds_classes(column, values):
             return self._doubt(column, "has values like those of labels", is_likely=True)
         return verdict
 
     def _holds_classes(self, column: int, values: Array) -> bool:
-        """Evenly spaced levels, each as often as the others, that the rows need to differ."""
+        """Years, or a few small numbers beside larger ones, that the rows need to differ."""
         levels, counts = np.unique(values, return_counts=True)
-        if len(levels) < 2 or np.ptp(np.diff(levels)) or counts.max() > 2 * counts.min():
+        if len(levels) < 2 or not (_are_years(levels) or self._is_dwarfed(column, levels[-1])):
             return False
+        steps = np.diff(levels)
         if _are_years(levels):
-            is_likely = levels[1] - levels[0] in (1, 5, 10)
+            is_scale = steps[0] in (1, 5, 10)
         else:
-            is_likely = levels[0] <= 1 and (len(levels) > 3 or levels[1] - levels[0] == 1)
-            # Small counts are often like that, but then so are the counts beside them.
-            others = [c for c in np.flatnonzero(self._is_numeric)[-4:].tolist() if c != column]
-            sizes = (np.median(np.nan_to_num(self._table.column(c)[:256])) for c in others)
-            is_likely = is_likely and any(size > 5 * levels[-1] for size in sizes)
-        if not is_likely:
-            return False
+            is_scale = levels[0] <= 1 and (len(levels) > 3 or steps[0] == 1)
+        is_scale &= not np.ptp(steps) and counts.max() <= 2 * counts.min()
         is_first = self._is_leading and len(self._labels) <= self._is_numbered
-        return is_first or _is_counting(values, 4) or self._repeat()
+        if is_scale and (is_first or _is_counting(values, 4)):
+            return True
+        keys = np.union1d(self._roles.having(Role.LABEL), np.flatnonzero(self._texts)).tolist()
+        if (
+            not keys
+            or counts.max() < 2
+            or 4 * (count := self._count(keys)) > 3 * self._table.height
+        ):
+            return False
+        return bool(is_scale or count < self._table.height == self._count([*keys, column]))
+
+    def _is_dwarfed(self, column: int, largest: float) -> bool:
+        others = [c for c in np.flatnonzero(self._is_numeric)[-4:].tolist() if c != column]
+        sizes = (np.median(np.nan_to_num(self._table.column(c)[:256])) for c in others)
+        return any(size > 5 * largest for size in sizes)
 
     def _judge_named(self, column: int, values: Array, beside: int) -> Role | Doubt:
         """Whole numbers whose name says labels. It takes their values to confirm it."""
@@ -238,8 +248,9 @@ class _Judge:
         is_likely = is_coded or is_needed or _is_in_runs(values) or words.names_code_surely(name)
         return self._doubt(column, "is named like labels", is_likely, needs_columns=is_coded)
 
-    def _judge_unnamed(self, column: int, values: Array, beside: Array) -> Role | Doubt:
+    def _judge_unnamed(self, column: int, values: Array, following: int) -> Role | Doubt:
         """Whole numbers left of the data, whose name says nothing."""
+        beside = self._values(following)
         table, has_header, is_first = self._table, bool(self._table.headings), not self._labels
         is_counting = _is_counting(values, 3 if has_header else 4) and not _is_counting(beside, 3)
         is_serial = _are_serials(values) and not _are_serials(beside)
@@ -255,7 +266,13 @@ class _Judge:
         if is_counting and has_header and is_first and len(values) > 3:
             return Role.LABEL
         if self._are_keys and not has_header and table.counts[self._last, Kind.DECIMAL]:
-            return Role.LABEL
+            if any(_repeats(self._values(key)) for key in self._used[:2].tolist()):
+                return Role.LABEL
+            return self._doubt(column, "has a value twice", is_likely=True)
+        if is_first and self._is_label[following] and following != self._last and _repeats(beside):
+            return self._doubt(column, "stands before labels", is_likely=True)
+        is_tallied = following == self._last and words.names_value(self._names[following])
+        is_coded = is_coded or (is_first and is_tallied and _is_rising(values, 3))
         if is_coded or (self._are_keys and _repeats(values)):
             return self._doubt(column, "has values like those of labels", is_likely=True)
         others = table.counts[self._used[self._used > column], Kind.DECIMAL]

@@ -116,7 +116,7 @@ def column_shares(
     unexplained = []
     for place in np.lexsort((~is_named[suspects], ~is_difference[suspects] | is_ratio[suspects])):
         at, column = int(suspects[place]), int(numeric[suspects[place]])
-        is_likely = bool(is_small[at] and not is_whole[at] and is_count.any())
+        is_likely = bool(is_small[at] and not is_whole[at] and is_count.any() and len(few) > 2)
         if finder.explain(at, decimals[:, place], is_named=bool(is_named[at]), is_likely=is_likely):
             roles.of[column] = Role.OTHER
             roles.doubts.pop(column, None)

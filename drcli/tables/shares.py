@@ -162,7 +162,7 @@ class ShareFinder:
         # Columns that hardly vary are in some ratio anyway, so without a name only variety counts.
         sizes = np.abs(stated - (0 if is_named else np.nanmedian(stated)))
         digits = np.nan_to_num(np.log2(1 + sizes / slack))
-        margin = 1 if is_named or is_likely else 2 * MARGIN_BITS
+        margin = 1 if is_named else MARGIN_BITS if is_likely else 2 * MARGIN_BITS
         needed = np.log2(len(tops.terms) * len(bases.terms)) + margin
         if digits[np.unique(stated, return_index=True)[1]].sum() < needed:
             return False

@@ -46,8 +46,10 @@ _QUALIFIERS = (
 VALUE_WORDS = _set(
     """value values count counts n freq frequency weight weights amount total sum population pop
     trips flow score probability prob p fraction share size quantity qty votes sales men women
-    male female males females persons people estimate anzahl wert"""
+    male female males females persons people estimate anzahl wert personen"""
 )
+_COORDINATES = _set("lat lon lng latitude longitude coordinate")
+_CLASSES = _set("band bracket category decile quartile quintile")  # whatever of
 _COUNTED = _set("cd key index no with without missing invalid valid")
 _RATIO = re.compile(
     r"[%‰]|\b(percent(age)?s?|per ?cent|pct|perc|shares?|rates?|ratio|proportion|prop|fraction"
@@ -140,6 +142,8 @@ def names_label(name: str) -> bool:
         return parts[0] in LABEL_WORDS
     if not 1 <= len(parts) <= 2 or parts[0] in VALUE_WORDS:
         return False
+    if parts[-1] in _CLASSES or parts == ("age", "years"):
+        return True
     is_qualified = len(parts) == 1 or len(parts[0]) == 1 or parts[0] in _QUALIFIERS
     return is_qualified and parts[-1] in LABEL_WORDS
 
@@ -175,7 +179,7 @@ def names_average(name: str) -> bool:
 
 
 def names_coordinate(name: str) -> bool:
-    return words(name)[-1:] in (("lat",), ("lon",), ("lng",), ("latitude",), ("longitude",))
+    return not _COORDINATES.isdisjoint(words(name)[-1:])
 
 
 def names_difference(name: str) -> bool:

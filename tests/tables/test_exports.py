@@ -13,6 +13,9 @@ CODED = {
     "frequencies": ("size,households|1,1234|2,2341|3,871|4,612|5,198", [0], 1),
     "from R": (",Var1,Var2,Freq|1,4,3,1|2,6,3,2|3,8,3,12|4,4,4,8|5,6,4,4|6,8,4,0", [0, 1, 2], 1),
     "on the right": ("day,n,imd|a,233,1|a,118,2|a,402,3|b,236,1|b,121,2|b,399,3", [0, 2], 1),
+    "uneven codes": ("sex,count,eth|F,123,1|F,41,2|F,77,5|M,131,1|M,62,3|M,9,5", [0, 2], 1),
+    "tally": ("Stunden,Personen|12,123|21,88|33,212|41,41", [0], 1),
+    "before a code": ("Lokal,Wahlkreis,A|101,7,123|102,7,41|205,8,77|206,8,33", [0, 1], 1),
     "foreign years": ("vuosi,miehet,naiset|2019,412,398|2021,433,401|2020,77,93", [0], 1),
     "places": ("site,lat,lon,visitors|A,51.507,-0.128,1234|B,53.481,-2.243,877", [0, 1, 2], 1),
     "margins": ("area,N,N,S,S,All|sex,1,2,1,2,|a,77,86,57,83,303|b,77,79,74,83,313", [0], 2),
@@ -44,6 +47,10 @@ def test_a_share_with_an_unknown_name_is_recomputed_in_a_small_table(publish):
     )
     for _, base, top, share in cells(done.text)[1:]:
         assert share == f"{100 * int(top) / int(base):.1f}"
+
+
+def test_two_rows_do_not_make_a_measure_a_share(publish):
+    assert "." not in publish("name,apples,pears|ra,200,35.6|rb,203,74.4").text
 
 
 def test_a_running_sum_needs_no_name(publish):
@@ -88,3 +95,7 @@ def test_an_embedded_object_is_not_published_unseen(publish):
     assert publish("in.xlsx::Sheet", output="out.xlsx").asked
     with zipfile.ZipFile("out.xlsx") as archive:
         assert "xl/embeddings/old.bin" not in archive.namelist()
+
+
+def test_one_repeated_number_does_not_prove_a_list_of_edges(publish):
+    assert publish("199,749,1.5|166,605,6.6|199,257,6.3|780,656,3.1|653,160,4.7|566,423,2.6").asked

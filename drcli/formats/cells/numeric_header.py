@@ -4,7 +4,7 @@ Each sign of a header counts 1 or 2. With 2 the line is a header, with 1 a quest
 """
 
 import re
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -90,8 +90,7 @@ class NumberedLine:
         """As `1,2,1,2` does under `men,men,women,women`, while the rows do not."""
         values, period = self.values, len(np.unique(self.values))
         names = self.grid.texts(above, self.columns)
-        groups = list(accumulate(names, lambda last, name: name or last))
-        is_inside = np.array([first == second for first, second in pairwise(groups)], bool)
+        is_inside = np.array([name in ("", last) for last, name in pairwise(names)], bool)
         if period < 2 or not is_inside.any() or (np.diff(values)[is_inside] <= 0).any():
             return DATA
         if len(values) >= 2 * period and (values[period:] == values[:-period]).all():

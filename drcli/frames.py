@@ -224,7 +224,7 @@ def _block(library: Any, part: Part, dtype: Any = None) -> Frame:
         own = np.dtype(getattr(dtype, "numpy_dtype", object))  # of a type that has missing values
         present = values[values == values] if own.kind in "iuf" else values
         return block.astype(dtype) if in_type(present, own).dtype == own else block
-    block = library.from_numpy(_by_columns(values), orient="row")
+    block = library.from_numpy(by_columns(values), orient="row")
     has_blanks = values.dtype.kind == "f" and np.isnan(values.sum())
     block = block.fill_nan(None) if has_blanks else block
     if dtype is not None and dtype.is_numeric() and values.dtype.kind == "f":
@@ -234,7 +234,7 @@ def _block(library: Any, part: Part, dtype: Any = None) -> Frame:
     return block
 
 
-def _by_columns(values: Array) -> Array:
+def by_columns(values: Array) -> Array:
     """Copied in blocks that stay in the cache, and not by one pass over all for each column."""
     if values.flags.f_contiguous:
         return values

@@ -1,10 +1,13 @@
 """Typer's commands, with a quicker start and tidier help screens."""
 
+import re
 from functools import partial
 from inspect import get_annotations
 from typing import Any, get_args
 
 from typer.core import TyperArgument, TyperCommand, TyperGroup
+
+_PLAIN_VALUES: dict[type, str] = {str: ".*", int: "[0-9]{1,30}", float: r"[0-9]*\.?[0-9]+"}
 
 
 class Command(TyperCommand):
@@ -41,14 +44,13 @@ def _skip_needless_validation(command: Command | Group, context: Any) -> None:
 
 
 def _value_of(parameter: Any, kind: object, context: Any, value: Any) -> Any:
-    """Defaults, text and plain counts are what they seem. Typer judges all the rest."""
+    """Defaults, text and plain numbers are what they seem. Typer judges all the rest."""
     if value is parameter.default and not parameter.required:
         return value
-    if isinstance(value, str) and kind in (str, str | None):
-        return value
-    is_count = isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 30
-    if is_count and kind in (int, int | None) and not parameter.min and parameter.max is None:
-        return int(value)
+    if isinstance(value, str) and not parameter.min and parameter.max is None:
+        for plain, pattern in _PLAIN_VALUES.items():
+            if kind in (plain, plain | None) and re.fullmatch(pattern, value):
+                return plain(value)
     return type(parameter).process_value(parameter, context, value)
 
 

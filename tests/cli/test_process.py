@@ -109,7 +109,7 @@ import atexit, os, sys, threading
 os.environ["OPENBLAS_NUM_THREADS"] = "8"
 atexit.register(lambda: print(
     len(os.listdir("/proc/self/task")) - threading.active_count(),
-    sorted({"scipy", "h5py", "rich", "openpyxl"} & sys.modules.keys()),
+    sorted({"scipy", "h5py", "rich", "openpyxl", "pydantic"} & sys.modules.keys()),
 ))
 from drcli.__main__ import main
 sys.argv[1:] = ["round", "a.npy", "--method", "nearest", "--threads", "1", "-q"]

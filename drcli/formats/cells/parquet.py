@@ -10,7 +10,7 @@ import numpy as np
 from drcli.edits import distinct_names, headings_of, names_of, parts_of, runs_of
 from drcli.errors import InputError
 from drcli.formats.source import Source, damage_reported
-from drcli.frames import TypedTable, loses_digits, text_column
+from drcli.frames import TypedTable, by_columns, loses_digits, text_column
 from drcli.labels import readable
 from drcli.resources import require_memory
 from drcli.table import Declared, Edit, Numbers, Part, Table, Texts
@@ -111,7 +111,7 @@ def _arrays(part: Part) -> Iterable[Any]:
         levels = pa.array([readable(level) or None for level in part.levels], pa.string())
         return [levels.take(part.codes)]
     has_blanks = part.values.dtype.kind == "f" and bool(np.isnan(part.values.sum()))
-    return (pa.array(column, from_pandas=has_blanks) for column in np.asfortranarray(part.values).T)
+    return (pa.array(column, from_pandas=has_blanks) for column in by_columns(part.values).T)
 
 
 def _narrowed(array: Any, kind: Any) -> Any:

@@ -165,7 +165,9 @@ def _polars_parts(polars: Any, frame: Frame) -> Iterator[tuple[Part, Declared | 
                 column = polars.Series(column.name, cells, polars.String)
             texts = column.cast(polars.String).fill_null("")
             levels = texts.unique(maintain_order=True)
-            codes = texts.cast(polars.Enum(levels)).to_physical().to_numpy().astype(np.int32)
+            codes = np.arange(len(texts), dtype=np.int32)
+            if len(levels) < len(texts):
+                codes[:] = texts.cast(polars.Enum(levels)).to_physical().to_numpy()
             is_text = dtype == polars.String or dtype.is_numeric()
             yield (
                 text_column(column.name, codes, levels.to_list()),

@@ -206,7 +206,9 @@ class Layout:
         height = max(_VERIFIED_AT_ONCE // old.shape[1], 1)
         for top in range(0, len(old), height):
             some = slice(top, top + height)
-            if (is_far := np.abs(new[some] - old[some]) > step * (1 - NOISE)).any():
+            moves = new[some].astype(np.float64)
+            moves -= old[some]
+            if (is_far := np.abs(moves, out=moves) > step * (1 - NOISE)).any():
                 row, column = np.argwhere(is_far)[0] + (top, 0)
                 raise self.table.error(
                     f"{self.place(row, column)} would go from {old[row, column]:.15g} to "

@@ -99,3 +99,8 @@ def test_an_embedded_object_is_not_published_unseen(publish):
 
 def test_one_repeated_number_does_not_prove_a_list_of_edges(publish):
     assert publish("199,749,1.5|166,605,6.6|199,257,6.3|780,656,3.1|653,160,4.7|566,423,2.6").asked
+
+
+def test_a_second_header_needs_no_blank_line(publish):
+    done = publish("area,a,b|N,12,33|S,27,14|kind,cars,bikes|P,41,18|Q,23,52")
+    assert done.options[-2:] == ["--rows", "1-3"]

@@ -313,7 +313,7 @@ class _Lines:
         )
 
     def _other_headers(self, header: Sequence[int], lines: Array) -> list[int]:
-        """Those that repeat the first, or that follow a blank line or a title."""
+        """Those that repeat the first, follow a blank line or a title, or name every column."""
         if not len(self.anchors):
             return []
         is_numbered, anchors = self.is_numbered[lines], self.anchors
@@ -338,6 +338,9 @@ class _Lines:
                 is_set_off = NumberedLine(self.grid, line, below, anchors, self.left).has_years()
             elif is_set_off:
                 is_set_off = self._count(line, Kind.TEXT, Kind.TEXT) >= min(2, len(anchors))
+            elif self._count(line, Kind.TEXT, Kind.TEXT) == len(anchors) > 1:
+                names = self.grid.texts(line, anchors)
+                is_set_off = len({name for name in names if name[:1].isalpha()}) == len(names)
             if (is_set_off or self.grid.line_texts(line) == first) and is_numbered[since:at].any():
                 starts.append(line)
         return starts

@@ -25,7 +25,7 @@ def round_problem(
     key: tuple[int, int, int],
     progress: Progress | None,
 ) -> Any:
-    """Stands in for SurveyedMatrix.round. The C library only lists the graph and writes the result."""
+    """Stands in for SurveyedMatrix.round. C only lists the graph and writes the result."""
     start, edges = time.perf_counter(), problem.edges()
     stored = edges["entry"] >= 0
     ups = np.zeros(problem.values.size, bool)

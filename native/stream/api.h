@@ -1,7 +1,8 @@
 // Round a matrix that is shown a panel at a time, with the result that it has in memory.
 //
-// The caller turns the matrix as dr_is_transposed says, and makes three passes over it: a census, the
-// merge tree, and the output. Calls on different panels may run at once, on different threads.
+// The caller transposes the matrix as dr_is_transposed says, and makes three passes over it: a
+// census, the merge tree, and the output. Calls on different panels may run at once, on different
+// threads.
 #ifndef DR_STREAM_API_H
 #define DR_STREAM_API_H
 

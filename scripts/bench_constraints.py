@@ -1,4 +1,4 @@
-"""Time groups, `closest`, sampling and many draws on two threads, each beside its peer."""
+"""Time groups, `closest` and many draws on two threads, each beside its peer."""
 
 import math
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class Bench:
         x = RNG.random((self.size(1024),) * 2)
         plain, *flows = self.race(*(partial(way, x) for way in (ROUND, *MAX_FLOWS)))
 
-        def multiples(members: int) -> list[float]:
+        def speedups(members: int) -> list[float]:
             labels = np.arange(len(x)) // members
             cases = (
                 {"row_groups": labels},
@@ -38,21 +38,21 @@ class Bench:
                 dict.fromkeys(("row_groups", "col_groups"), RNG.permutation(labels)),
             )
             assert all(drcli.check(x, ROUND(x, **groups), **groups).ok for groups in cases)
-            return [own / plain for own in self.race(*(partial(ROUND, x, **g) for g in cases))]
+            return [min(flows) / own for own in self.race(*(partial(ROUND, x, **g) for g in cases))]
 
         with region("groups"):
             paragraph(
-                f"Groups on {by(x.shape)}, as multiples of the {show(1000 * plain, 2)} ms that it "
-                "takes without them. Max flow, which keeps no groups, takes "
-                f"{show(min(flows) / plain, 2)} times that."
+                f"Groups on {by(x.shape)}, as times faster than max flow, which keeps no groups "
+                f"and takes {show(1000 * min(flows), 2)} ms. Without groups, drcli is "
+                f"{show(min(flows) / plain, 2)} times faster."
             )
             table(
                 ["Lines in a group", "Rows", "Columns", "Both", "Both, scattered"],
-                ([str(members), *multiples(members)] for members in (256, 100, 64, 16, 4, 2)),
+                ([str(members), *speedups(members)] for members in (256, 100, 64, 16, 4, 2)),
             )
 
     def peers(self) -> None:
-        races = [*self._closest(), *self._sample()]
+        races = list(self._closest())
         with region("constraints"):
             table(
                 ["Job", "Peer", "drcli, ms", "Peer, ms", "Times faster"],
@@ -76,19 +76,6 @@ class Bench:
             assert abs(ours - x).sum() / step <= least + 1e-4
             calls = partial(ROUND, x, step, method="closest"), partial(least_change, steps)
             yield f"`closest`, {name}", "OR-Tools' min-cost flow", *self.race(*calls)
-
-    def _sample(self) -> Iterator[Race]:
-        length, count = self.size(10**7), self.size(1000)
-        for name, weights in (
-            ("uniform", RNG.random(length)),
-            ("heavy-tailed", RNG.pareto(1, length)),
-        ):
-            weights /= weights.sum()
-            ours = partial(drcli.sample, weights, count, threads=2)
-            assert np.count_nonzero(ours()) == count
-            peer = partial(RNG.choice, length, count, replace=False, p=weights)
-            job = f"`sample` {count:,} of {length:,} {name} weights"
-            yield job, "NumPy's `choice`", *self.race(ours, peer)
 
     def draws(self) -> None:
         count, small = self.size(100_000), RNG.random((20, 30))

@@ -13,7 +13,6 @@ from unittest import mock
 import numpy as np
 from benching import by, headline, paragraph, parser_for, race, region, show, table, within
 from flow_peers import MAX_FLOWS
-from scipy import sparse
 
 import drcli
 from drcli.binding.job import SUPPORTED_ISAS
@@ -25,8 +24,6 @@ MEDIUM_DENSE = ((100, 100), (300, 300), (700, 640))
 DENSE = ((1000, 1000), (128, 8192), (8192, 128), (2048, 2048), (8192, 8192))
 USUAL_DENSE = (2048, 2048)
 SMALL_SIDES = (10, 32, 100, 300)
-SPARSE = (200_000, 1_000_000, 3_000_000, 10_000_000)
-SMALL_SPARSE = (1000, 10_000, 50_000)
 MEMORY_PROBE = """
 import sys, numpy, drcli
 from drcli.resources import peak_memory
@@ -61,30 +58,6 @@ def careless(x: Any) -> Any:
     return np.floor(x + RNG.random(x.shape))
 
 
-def graph(rows: Any, cols: Any) -> Any:
-    """In canonical COO, as the peers take it."""
-    x = sparse.csr_array((np.ones(len(rows)), (rows, cols))).tocoo()
-    return sparse.coo_array((RNG.random(x.nnz), x.coords), x.shape)
-
-
-def random_graph(rows: int, cols: int, entries: int) -> Any:
-    return graph(RNG.integers(0, rows, entries), RNG.integers(0, cols, entries))
-
-
-def structured_graphs(entries: int) -> Iterator[tuple[str, Any]]:
-    side = entries // 10
-    yield "Tall, with 200 entries a row", random_graph(side, side // 10, 20 * entries)
-    rows = np.repeat(np.arange(side), 10)
-    yield "Banded", graph(rows, rows + np.tile(np.arange(10), side))
-    cells, across = np.repeat(np.arange(entries // 4), 4), math.isqrt(entries // 4)
-    yield "Grid", graph(cells, cells + np.tile([0, 1, across, across + 1], entries // 4))
-    yield "Power law", graph(*(side * RNG.random((2, entries)) ** 3).astype(int))
-    rows, cols = RNG.permutation(entries // 2), RNG.permutation(entries // 2)
-    places = (np.r_[rows, rows], np.r_[cols, np.roll(cols, 1)])
-    yield "One long cycle", graph(*places)
-    yield "The same with whole sums", sparse.coo_array((np.repeat([0.3, 0.7], len(rows)), places))
-
-
 def verified(x: Any, step: int = 1) -> Any:
     assert drcli.check(x, drcli.round(x, step), step).ok
     return x
@@ -95,27 +68,18 @@ class Bench:
         self.quick = quick
         self.race = partial(race, quick=quick)
         self.dense_times = cache(lambda shape: self.times(self.matrix(shape), by(self.fit(shape))))
-        self.sparse_times = cache(self._sparse_times)
 
     def fit(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(math.isqrt(side) for side in shape) if self.quick else shape
-
-    def count(self, entries: int) -> int:
-        return 8 * math.isqrt(entries) if self.quick else entries
 
     def matrix(self, shape: tuple[int, ...]) -> Any:
         return RNG.random(self.fit(shape))
 
     def times(self, x: Any, name: str) -> Times:
         ours = (partial(drcli.round, verified(x), threads=threads) for threads in (1, 2))
-        one, two, numpy = self.race(*ours, partial(careless, x.data if sparse.issparse(x) else x))
+        one, two, numpy = self.race(*ours, partial(careless, x))
         flow = min(within(FLOW_LIMIT_SECONDS, partial(f, x), self.quick) for f in MAX_FLOWS)
         return Times(name, x.size, one, two, numpy, flow)
-
-    def _sparse_times(self, entries: int) -> Times:
-        count = self.count(entries)
-        x = random_graph(count // 10, count // 10, count)
-        return self.times(x, f"{count // 10:,}², {count:,} stored")
 
     def beside(self, usual: Any, x: Any, step: int = 1) -> tuple[float, float]:
         """Nanoseconds for each entry on two threads, and their ratio to those of `usual`."""
@@ -203,27 +167,6 @@ class Bench:
                 ([f"`{isa}`", one, two, one / times[-1, 0]] for isa, (one, two) in rows),
             )
 
-    def sparse(self) -> None:
-        cases = [self.sparse_times(entries) for entries in SPARSE]
-        with region("sparse"):
-            table(
-                ["Sparse, random", "1 thread", "2 threads", "Max flow", "Max flow ÷ 2 threads"],
-                (
-                    [t.name, *map(t.per_entry, (t.one, t.two, t.flow)), t.flow_over(t.two)]
-                    for t in cases
-                ),
-            )
-        headline("headline-sparse", *(t.flow / t.two for t in cases))
-
-    def graphs(self) -> None:
-        count = self.count(10**6)
-        usual = random_graph(count // 10, count // 10, count)
-        with region("graphs"):
-            table(
-                ["Other graphs", "Stored", "2 threads", f"÷ random with {count:,}"],
-                ([name, x.nnz, *self.beside(usual, x)] for name, x in structured_graphs(count)),
-            )
-
     def memory(self) -> None:
         shapes = [self.fit(shape) for shape in ((6000, 6000), (4_000_000, 8), (1, 30_000_000))]
         probe = [sys.executable, "-c", MEMORY_PROBE]
@@ -234,16 +177,12 @@ class Bench:
 
     def scaling(self, folder: Path) -> None:
         sides = [*SMALL_SIDES, *(rows for rows, cols in DENSE if rows == cols)]
-        panels = {
-            "Dense, square": [self.dense_times((side, side)) for side in sides],
-            "Sparse, 10 entries a line": [self.sparse_times(n) for n in SMALL_SPARSE + SPARSE],
-        }
-        draw(panels, folder / "scaling.png")
+        draw([self.dense_times((side, side)) for side in sides], folder / "scaling.png")
         with region("scaling"):
-            print("![Time against size, for dense and sparse rounding](figures/scaling.png)\n")
+            print("![Time against size, for dense rounding](figures/scaling.png)\n")
 
 
-def draw(panels: dict[str, list[Times]], file: Path) -> None:
+def draw(cases: list[Times], file: Path) -> None:
     from matplotlib.figure import Figure
 
     lines = {
@@ -252,26 +191,24 @@ def draw(panels: dict[str, list[Times]], file: Path) -> None:
         "two": ("drcli, 2 threads", "#0072B2", "o-"),
         "numpy": ("NumPy's line: keeps no sums", "#777777", "^--"),
     }
-    figure = Figure((9, 4), layout="constrained")
-    axes = figure.subplots(1, 2, sharey=True)
-    for axis, (title, cases) in zip(axes, panels.items(), strict=True):
-        sizes = [t.entries for t in cases]
-        for field, (label, color, style) in lines.items():
-            seconds = [getattr(t, field) for t in cases]
-            axis.loglog(sizes, seconds, style, color=color, label=label, markersize=4)
-        for late in (t for t in cases if math.isinf(t.flow)):
-            point = late.entries, FLOW_LIMIT_SECONDS
-            axis.plot(*point, "s", color=lines["flow"][1], fillstyle="none", markersize=4)
-            axis.annotate(f"over {FLOW_LIMIT_SECONDS} s  ", point, ha="right", va="center", size=8)
-        axis.set(title=title, xlabel="Stored entries")
-        axis.grid(alpha=0.3)
-    axes[0].set_ylabel("Seconds")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure = Figure((7, 4), layout="constrained")
+    axis = figure.subplots()
+    sizes = [t.entries for t in cases]
+    for field, (label, color, style) in lines.items():
+        seconds = [getattr(t, field) for t in cases]
+        axis.loglog(sizes, seconds, style, color=color, label=label, markersize=4)
+    for late in (t for t in cases if math.isinf(t.flow)):
+        point = late.entries, FLOW_LIMIT_SECONDS
+        axis.plot(*point, "s", color=lines["flow"][1], fillstyle="none", markersize=4)
+        axis.annotate(f"over {FLOW_LIMIT_SECONDS} s  ", point, ha="right", va="center", size=8)
+    axis.set(title="Dense, square", xlabel="Entries", ylabel="Seconds")
+    axis.grid(alpha=0.3)
+    figure.legend(*axis.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     figure.savefig(file, dpi=110)
 
 
 def main() -> None:
-    sections = ("dense", "awkward", "call", "isa", "sparse", "graphs", "memory")
+    sections = ("dense", "awkward", "call", "isa", "memory")
     parser = parser_for(__doc__)
     parser.add_argument("--only", choices=sections)
     options = parser.parse_args()

@@ -11,6 +11,7 @@ import numpy as np
 
 from drcli.arrays import Array, Coordinates, SparseArray, Values, is_sparse
 from drcli.binding.rounding import MAX_STORED
+from drcli.binding.sparse import are_in_order, without_zeros
 from drcli.errors import InputError
 from drcli.sums import Grouping, Sums
 
@@ -61,12 +62,12 @@ def as_values(x: Any) -> Values:
         raise InputError("it is not a matrix of numbers; give rows of equal length") from None
 
 
-def entries_of(x: Values) -> Entries:
+def entries_of(x: Values, threads: int = 1) -> Entries:
     x = as_values(x)
     if isinstance(x, Coordinates):
         return listed_entries(x, x.shape, lambda data: replace(x, data=data))
     if is_sparse(x):
-        return _scipy_entries(x)
+        return _scipy_entries(x, threads)
     values = real_values(x)
     if values.ndim != 2:
         values = values.reshape(matrix_shape(x.shape))
@@ -137,14 +138,22 @@ def real_values(values: Array) -> Array:
     raise InputError(f"it holds {values.dtype}, not real numbers; convert it first")
 
 
-def _scipy_entries(x: SparseArray) -> Entries:
+def _scipy_entries(x: SparseArray, threads: int) -> Entries:
     """Repeated pairs are summed, as SciPy does. The result stores no zeros."""
     if x.ndim > 2:
         return _scipy_tensor_entries(x.copy())
     shape = matrix_shape(x.shape)
     matrix = x if x.ndim == 2 else x.reshape(shape)
-    if not (matrix.format == "coo" and _is_in_order(matrix)):
-        matrix = _without_repeats(matrix)
+    if matrix.format == "coo":
+        entries = _stored_entries(x, matrix, threads)
+        if entries.lines and are_in_order(*entries.lines):
+            return entries
+    return _stored_entries(x, _without_repeats(matrix), threads)
+
+
+def _stored_entries(x: SparseArray, matrix: SparseArray, threads: int) -> Entries:
+    """`matrix` is `x` with two axes, as COO, CSR or CSC."""
+    shape = matrix.shape
     if matrix.format == "coo":
         rows, cols = matrix.coords
     else:
@@ -155,12 +164,13 @@ def _scipy_entries(x: SparseArray) -> Entries:
 
     def restore(data: Array) -> SparseArray:
         require_sparse_type(data.dtype)
-        kept = np.flatnonzero(data != 0)
         if matrix.format == "coo":
-            result = type(matrix)((data.take(kept), (rows.take(kept), cols.take(kept))), shape)
+            (data, *coords), _ = without_zeros(data, (rows, cols), threads=threads)
+            result = type(matrix)(shape, dtype=data.dtype)  # its checks would read them all again
+            result.data, result.coords, result.has_canonical_format = data, tuple(coords), False
         else:
-            starts = np.searchsorted(kept, matrix.indptr).astype(matrix.indptr.dtype)
-            result = type(matrix)((data.take(kept), minor.take(kept), starts), shape)
+            parts, starts = without_zeros(data, (minor,), matrix.indptr, threads)
+            result = type(matrix)((*parts, starts.astype(matrix.indptr.dtype)), shape)
         return result.reshape(x.shape).asformat(x.format)
 
     edges = Coordinates((rows, cols), matrix.data[: len(rows)], shape)
@@ -172,8 +182,8 @@ def _scipy_tensor_entries(x: SparseArray) -> Entries:
 
     def restore(data: Array) -> SparseArray:
         require_sparse_type(data.dtype)
-        kept = data != 0
-        return type(x)((data[kept], tuple(axis[kept] for axis in x.coords)), x.shape)
+        (data, *coords), _ = without_zeros(data, x.coords)
+        return type(x)((data, tuple(coords)), x.shape)
 
     return listed_entries(Coordinates(x.coords, x.data, x.shape), x.shape, restore)
 
@@ -181,13 +191,6 @@ def _scipy_tensor_entries(x: SparseArray) -> Entries:
 def require_sparse_type(dtype: np.dtype[Any]) -> None:
     if dtype == np.float16:
         raise InputError("SciPy's sparse arrays cannot hold float16; use float32")
-
-
-def _is_in_order(listed: SparseArray) -> bool:
-    """Row by row, with no pair twice."""
-    rows, cols = listed.coords
-    later = (rows[1:] > rows[:-1]) | ((rows[1:] == rows[:-1]) & (cols[1:] > cols[:-1]))
-    return bool(later.all())
 
 
 def _without_repeats(matrix: SparseArray) -> SparseArray:

@@ -25,7 +25,7 @@ class Level(NamedTuple):
 
     size: int
     grouping: Grouping | None = None
-    keys: Array | None = None  # for parts: group × rows + row
+    keys: Array | range | None = None  # for parts: group × rows + row
 
 
 class Family(NamedTuple):
@@ -54,18 +54,15 @@ def hierarchies_of(tensor: Tensor) -> Hierarchies:
 
 
 def arrange(entries: Entries, hierarchies: Hierarchies, *, listed: bool) -> Arranged:
-    """If `listed`, or with small groups, a dense matrix becomes a list of all its entries."""
+    """If `listed`, or with tiny blocks, a dense matrix becomes a list of all its entries."""
     if not any(hierarchies) or not entries.values.size:
         return Arranged(_all_listed(entries) if listed and not entries.lines else entries)
     if entries.line_numbers:
         rows, cols = map(_taken, hierarchies, entries.line_numbers)
         hierarchies = (rows, cols)
-    if entries.lines:
-        return _in_families(entries, hierarchies)
-    down, across = (own[-1].count if own else 1 for own in hierarchies)
-    if listed or entries.values.size < MIN_BLOCK_ENTRIES * down * across:
-        return _in_families(_all_listed(entries), hierarchies)
-    return _in_blocks(entries, hierarchies, entries.shape[0] * across > entries.shape[1] * down)
+    if entries.lines or listed:
+        return _in_families(entries if entries.lines else _all_listed(entries), hierarchies)
+    return _in_blocks(entries, hierarchies)
 
 
 def _taken(hierarchy: list[Grouping], positions: Array) -> list[Grouping]:
@@ -73,10 +70,15 @@ def _taken(hierarchy: list[Grouping], positions: Array) -> list[Grouping]:
 
 
 def _all_listed(dense: Entries) -> Entries:
-    if dense.values.size > MAX_STORED:
-        raise InputError(f"this job takes at most {MAX_STORED:,} entries; split the matrix")
+    values = _as_one_row(dense.values)
     rows, cols = np.indices(dense.shape, np.int32).reshape(2, -1)
-    return dense._replace(values=dense.values.reshape(1, -1), lines=(rows, cols))
+    return dense._replace(values=values, lines=(rows, cols))
+
+
+def _as_one_row(values: Array) -> Array:
+    if values.size > MAX_STORED:
+        raise InputError(f"this job takes at most {MAX_STORED:,} entries; split the matrix")
+    return values.reshape(1, -1)
 
 
 def _in_families(entries: Entries, hierarchies: Hierarchies) -> Arranged:
@@ -97,9 +99,12 @@ def _in_families(entries: Entries, hierarchies: Hierarchies) -> Arranged:
     return Arranged(entries, pair, _describe(pair))
 
 
-def _in_blocks(entries: Entries, hierarchies: Hierarchies, transpose: bool) -> Arranged:
-    """Bring each smallest group together, with the blocks' longer side along the rows."""
+def _in_blocks(entries: Entries, hierarchies: Hierarchies) -> Arranged:
+    """Bring each smallest group together, with the longer side of large blocks along the rows."""
     values, starts, in_order, inverses = entries.values, [], [], {}
+    down, across = (own[-1].count if own else 1 for own in hierarchies)
+    are_tiny = values.size < MIN_BLOCK_ENTRIES * down * across
+    transpose = not are_tiny and values.shape[0] * across > values.shape[1] * down
     for side, own in enumerate(hierarchies):
         codes = own[-1].all_codes if own else np.zeros(values.shape[side], np.int64)
         starts.append(np.concatenate([[0], np.bincount(codes).cumsum()]))
@@ -114,14 +119,23 @@ def _in_blocks(entries: Entries, hierarchies: Hierarchies, transpose: bool) -> A
     pair = (_family(values.shape[0], rows, cols), _family(values.shape[1], cols, rows))
 
     def undo(draws: Array) -> Array:
-        draws = draws.transpose(0, 2, 1) if transpose else draws
+        draws = draws.transpose(0, 2, 1) if transpose else draws.reshape(-1, *values.shape)
         for axis, inverse in inverses.items():
             draws = draws.take(inverse, axis)
         return draws
 
-    blocks = entries._replace(values=values, shape=_leaf_counts(pair))
     groups = _describe(pair)._replace(block_starts=(starts[0], starts[1]), transposed=transpose)
+    blocks = entries._replace(values=values, shape=_leaf_counts(pair))
+    if are_tiny:
+        blocks = blocks._replace(values=_as_one_row(values), lines=_parts_of_entries(starts))
     return Arranged(blocks, pair, groups, undo)
+
+
+def _parts_of_entries(starts: list[Array]) -> tuple[Array, Array]:
+    """Each entry's part of its row, and of its column, given where the groups start."""
+    rows, cols = (np.arange(own[-1], dtype=np.int32) for own in starts)
+    down, across = (np.arange(len(own) - 1, dtype=np.int32).repeat(np.diff(own)) for own in starts)
+    return (rows[:, None] + across * len(rows)).ravel(), (down[:, None] * len(cols) + cols).ravel()
 
 
 def _family(
@@ -130,13 +144,18 @@ def _family(
     """`keys` lists the smallest parts of rows, if only some of them hold entries."""
     levels, parents = [], []
     for index in reversed(range(len(crossing))):
-        grouping, complete = crossing[index], keys is None
-        own_keys = np.arange(grouping.count * count) if keys is None else keys
+        grouping = crossing[index]
+        own_keys = range(grouping.count * count) if keys is None else keys
         levels.append(Level(len(own_keys), grouping, own_keys))
-        group, above = np.divmod(own_keys, count)
+        wider = np.zeros(grouping.count, np.int64)
         if index:
-            above += parents_of(grouping, crossing[index - 1])[group] * count
-            keys, above = (None, above) if complete else np.unique_inverse(above)
+            wider = parents_of(grouping, crossing[index - 1]) * count
+        if keys is None:
+            above = (wider.astype(np.int32)[:, None] + np.arange(count, dtype=np.int32)).ravel()
+        elif index:
+            keys, above = np.unique_inverse(wider[keys // count] + keys % count)
+        else:
+            above = keys % count
         parents.append(above)
     levels.append(Level(count))
     narrower = None
@@ -157,7 +176,7 @@ def _describe(pair: tuple[Family, Family]) -> Groups:
     if (sums := starts[0][-1] + starts[1][-1]) > MAX_STORED:
         raise InputError(f"the groups make {sums:,} sums, over the limit of {MAX_STORED:,}")
     parents = [
-        np.concatenate([*map(np.add, family.parents, own[1:])]).astype(np.int32)
+        np.concatenate([*map(np.add, family.parents, own[1:].tolist())], dtype=np.int32)
         for family, own in zip(pair, starts, strict=True)
     ]
     own_levels = (pair[0].own_level, pair[1].own_level)

@@ -9,6 +9,7 @@ a guess.
 import math
 from collections.abc import Sequence
 
+from drcli.binding import sparse
 from drcli.rounding.entries import matrix_shape
 from drcli.rounding.families import MIN_BLOCK_ENTRIES
 from drcli.rounding.margins import two_chains
@@ -22,9 +23,6 @@ _BATCH_ENTRIES = 2**22  # small draws are made this many entries at a time
 _RAKING_BYTES, _LISTING_BYTES = 48, 200  # for each entry
 _THREAD_BYTES = 2**21
 _ALIGNMENT_BYTES = 40 * 2**20  # the graph has some twenty arrays, each aligned to a huge page
-# As native/round/sparse.c chooses between blocks of columns and the whole graph.
-_FEW_ROWS, MAX_BLOCK_ROWS, _MIN_EDGES_PER_ROW, _BLOCK_EDGES_PER_ROW = 256, 65536, 48, 64
-_MIN_BLOCK = 65536
 
 
 def input_bytes(shape: Sequence[int], stored: int | None, itemsize: int) -> int:
@@ -157,17 +155,17 @@ def graph_bytes(rows: int, cols: int, edges: int) -> int:
 
 
 def block_edges(rows: int) -> int:
-    return max(_MIN_BLOCK, _BLOCK_EDGES_PER_ROW * rows)
+    return max(sparse.MIN_BLOCK_EDGES, sparse.BLOCK_EDGES_PER_ROW * rows)
 
 
 def most_graph_edges(rows: int) -> int:
     """With more, rows that are few enough for blocks go by blocks."""
-    return _MIN_EDGES_PER_ROW * rows * (rows > _FEW_ROWS)
+    return sparse.MIN_EDGES_PER_ROW * rows * (rows > sparse.FEW_ROWS)
 
 
 def _sparse_work(rows: int, cols: int, entries: int, threads: int) -> int:
     listed, crowded = 17 * entries, most_graph_edges(rows)
-    if rows > MAX_BLOCK_ROWS or entries < crowded:
+    if rows > sparse.MAX_BLOCK_ROWS or entries < crowded:
         return listed + graph_bytes(rows, cols, entries)
     in_blocks = min(entries, threads * block_edges(rows))
     # Whole entries do not count as edges, so a crowded matrix may yet go as one graph.

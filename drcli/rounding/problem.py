@@ -128,7 +128,7 @@ class Problem:
         self.step, self.threads = parse_step(step), resolve_threads(threads)
         self.constraints = constraints = constraints.mirrored
         self.is_matrix = is_matrix_problem(self.tensor, constraints)
-        self.entries = entries_of(self.tensor.values)
+        self.entries = entries_of(self.tensor.values, self.threads)
         self.scaled_up = 0  # rows and columns whose total is above their sum
         least_tolerance = self._scale(progress) if constraints.scales or constraints.at_most else 0
         usual = tolerance_for(self.entries.values.dtype, tolerance)

@@ -6,6 +6,7 @@ from importlib import import_module
 import numpy as np
 
 from drcli.arrays import Array
+from drcli.binding.sparse import MAX_BLOCK_ROWS
 from drcli.binding.streaming import OpenProblem, Panel, is_transposed
 from drcli.errors import CannotStreamError
 from drcli.formats.stored_sparse import REFORMATTING_BYTES, StoredSparse, spans_of
@@ -45,8 +46,8 @@ class SparseStream(Stream):
         super().__init__(values.shape, dtype, transposed, settings.world)
         if is_mostly_empty_lines(values.shape, values.nnz, _MAX_LINES):
             raise CannotStreamError("nearly all of its lines are empty")
-        if not checked and self.rows > footprint.MAX_BLOCK_ROWS:
-            raise CannotStreamError(f"both its sides are over {footprint.MAX_BLOCK_ROWS:,}")
+        if not checked and self.rows > MAX_BLOCK_ROWS:
+            raise CannotStreamError(f"both its sides are over {MAX_BLOCK_ROWS:,}")
         self.input_format = values.format
         import_module("scipy.sparse")  # so that its memory is counted
         self._fixed_bytes = values.working_bytes + 120 * self.rows + DECIDING_BYTES

@@ -4,6 +4,7 @@ import numpy as np
 
 from drcli.arrays import Array
 from drcli.binding.job import Progress
+from drcli.binding.sparse import without_zeros
 from drcli.binding.streaming import Key, Panel, Tree
 from drcli.formats.extents import Extent
 from drcli.formats.stored import Joined, RawArray
@@ -60,11 +61,11 @@ class SparseRounder(StreamedRounder):
 
         def put(at: int, panel: Panel, results: Array) -> None:
             assert isinstance(panel, Compressed) and panel.lines and panel.pointers is not None
-            kept, first = np.flatnonzero(results[0] != 0), int(matrix.indptr[panel.cols.start])
-            stretches[at] = range(first, first + len(kept))
-            data[as_slice(stretches[at])] = results[0].take(kept)
-            indices[as_slice(stretches[at])] = panel.lines[0].take(kept)
-            counts[as_slice(panel.cols)] = np.diff(np.searchsorted(kept, panel.pointers))
+            parts, starts = without_zeros(results[0], panel.lines[:1], panel.pointers)
+            first = int(matrix.indptr[panel.cols.start])
+            stretches[at] = range(first, first + int(starts[-1]))
+            data[as_slice(stretches[at])], indices[as_slice(stretches[at])] = parts
+            counts[as_slice(panel.cols)] = np.diff(starts)
 
         def decisions_of(window: Window) -> Array:
             return self.decisions.bytes[as_slice(blocks.decisions_of(window.cols))]

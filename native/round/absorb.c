@@ -8,6 +8,7 @@
 // pass through any forest edge. The edges between those two trees would all load the one edge that
 // joined them, so none does: they are rounded against each other, in a chain of pivotal steps.
 #include "round/bits.h"
+#include <string.h>
 
 enum { LOOK_AHEAD = 16, BATCH = 1024, TASK_EDGES = 16 * BATCH };
 // The grid may be too coarse for forest edges that carry this share of the edges. They are cut.
@@ -15,8 +16,8 @@ enum { CUT_SHARE = 32 };
 
 typedef struct {
   const dr_draw *draw;
-  const dr_part *graph;
-  int64_t *values;
+  const dr_graph *graph;
+  int64_t *values, *originals;
   int32_t vertices;
   dr_hubs hubs;
   dr_branch *branches; // children before their parents
@@ -29,10 +30,9 @@ typedef struct {
 } absorber;
 
 static inline void move_edge(absorber *self, int64_t index, int64_t value) {
-  const dr_edge *edge = &self->graph->edges[index];
   int64_t change = value - self->values[index];
-  self->excess[edge->row] += change;
-  self->excess[self->graph->rows + edge->col] += change;
+  self->excess[self->graph->lines[DR_ROW][index]] += change;
+  self->excess[self->graph->rows + self->graph->lines[DR_COL][index]] += change;
   self->values[index] = value;
 }
 
@@ -53,8 +53,8 @@ static bool rebalance(absorber *self) {
     valid &= self->excess[vertex] == 0;
     self->excess[vertex] = 0;
   }
-  for (int64_t i = 0; !valid && i < self->graph->count; i++)
-    self->values[i] = self->graph->edges[i].value;
+  if (!valid)
+    memcpy(self->values, self->originals, (size_t)self->graph->count * sizeof *self->values);
   return valid;
 }
 
@@ -79,7 +79,7 @@ static inline int crossing(dr_hubs trees, int32_t of_row, int32_t of_col) {
 
 // Pass what one hub's tree has too much to the other's, over a wide edge between them.
 static void bridge_hubs(absorber *self) {
-  const dr_part *graph = self->graph;
+  const dr_graph *graph = self->graph;
   label_trees(self);
   dr_hubs trees = trees_of_hubs(self);
   dr_wide surplus = 0;
@@ -87,8 +87,8 @@ static void bridge_hubs(absorber *self) {
     if (self->trees[vertex] == trees.row)
       surplus += vertex < graph->rows ? self->excess[vertex] : -self->excess[vertex];
   for (int64_t i = 0; surplus && i < graph->count; i++) {
-    const dr_edge *edge = &graph->edges[i];
-    int sign = crossing(trees, self->trees[edge->row], self->trees[graph->rows + edge->col]);
+    int32_t row = graph->lines[DR_ROW][i], col = graph->lines[DR_COL][i];
+    int sign = crossing(trees, self->trees[row], self->trees[graph->rows + col]);
     if (sign && dr_margin(self->values[i]) > dr_magnitude(surplus)) {
       move_edge(self, i, self->values[i] - sign * (int64_t)surplus);
       return;
@@ -98,18 +98,18 @@ static void bridge_hubs(absorber *self) {
 
 // Send every pulled edge to its end, which is all downhill. Returns whether that worked.
 static bool settle_pulls(absorber *self) {
-  const dr_part *graph = self->graph;
+  const dr_graph *graph = self->graph;
   if (self->draw->spaces->miss == 0)
     return true;
   dr_wide distance = 0;
   for (int64_t i = 0; i < graph->count; i++)
-    if (dr_pull_of(&graph->edges[i]))
-      distance += llabs(self->values[i] - (dr_pull_of(&graph->edges[i]) > 0 ? DR_ONE : 0));
+    if (dr_pull_at(graph, i))
+      distance += llabs(self->values[i] - (dr_pull_at(graph, i) > 0 ? DR_ONE : 0));
   if (distance >= 512 * DR_ONE) // the excesses could overflow
     return false;
   for (int64_t i = 0; i < graph->count; i++)
-    if (dr_pull_of(&graph->edges[i]))
-      move_edge(self, i, dr_pull_of(&graph->edges[i]) > 0 ? DR_ONE : 0);
+    if (dr_pull_at(graph, i))
+      move_edge(self, i, dr_pull_at(graph, i) > 0 ? DR_ONE : 0);
   bridge_hubs(self);
   return rebalance(self);
 }
@@ -167,12 +167,10 @@ static int64_t pivot_crossings(int64_t *values, const int64_t *crossings, int64_
   rival old = {*crossings, forwards(*crossings, values[*crossings >> 1]) & (unit - 1)};
   for (int64_t i = 1; i < count; i++) {
     rival next = {crossings[i], forwards(crossings[i], values[crossings[i] >> 1]) & (unit - 1)};
-    int64_t sum = old.part + next.part, carries = -(int64_t)(sum >= unit);
-    int64_t span = sum + (2 * (unit - sum) & carries);
-    int64_t chance = old.part + ((unit - 2 * old.part) & carries);
-    bool old_stays = (int64_t)dr_random_below(&random, (uint64_t)span) < chance;
+    int64_t sum = old.part + next.part;
+    bool old_stays = dr_old_part_stays(old.part, next.part, unit, &random);
     int64_t swap = (old.crossing ^ next.crossing) & -(int64_t)old_stays;
-    set_part(values, old.crossing ^ swap, unit & carries, unit);
+    set_part(values, old.crossing ^ swap, sum & unit, unit);
     old = (rival){next.crossing ^ swap, sum & (unit - 1)};
   }
   set_part(values, old.crossing, old.part, unit);
@@ -182,7 +180,7 @@ static int64_t pivot_crossings(int64_t *values, const int64_t *crossings, int64_
 static void round_edges(void *context, int64_t task, int worker) {
   (void)worker;
   const absorber self = *(absorber *)context;
-  const dr_edge *edges = self.graph->edges;
+  const int32_t *rows = self.graph->lines[DR_ROW], *cols = self.graph->lines[DR_COL];
   const int32_t *of_rows = self.trees, *of_cols = self.trees + self.graph->rows;
   dr_hubs trees = trees_of_hubs(&self);
   uint64_t random = dr_subkey(dr_subkey(self.draw->key, DR_STAGE_ABSORB), (uint64_t)task + 1);
@@ -191,9 +189,9 @@ static void round_edges(void *context, int64_t task, int worker) {
   for (int64_t first = task * TASK_EDGES; first < end && !dr_job_cancelled(self.draw->job);
        first += BATCH) {
     for (int64_t i = first; i < dr_min(first + BATCH, end); i++) {
-      if (self.pulls_remain && dr_is_pulled(&edges[i]))
+      if (self.pulls_remain && dr_pull_at(self.graph, i))
         continue;
-      int32_t of_row = of_rows[edges[i].row], of_col = of_cols[edges[i].col];
+      int32_t of_row = of_rows[rows[i]], of_col = of_cols[cols[i]];
       int64_t low = (self.unit - 1) & -(int64_t)(of_row == of_col);
       values[i] = (values[i] + ((int64_t)dr_random(&random) & low)) & ~low;
       int sign = crossing(trees, of_row, of_col);
@@ -209,10 +207,10 @@ static void round_edges(void *context, int64_t task, int worker) {
 static void find_excess(void *context, int64_t side, int worker) {
   (void)worker;
   const absorber self = *(absorber *)context;
-  const dr_edge *edges = self.graph->edges;
+  const int32_t *lines = self.graph->lines[side];
   int64_t *restrict excess = self.excess + (side ? self.graph->rows : 0);
   for (int64_t i = 0, count = self.graph->count; i < count; i++)
-    excess[side ? edges[i].col : edges[i].row] += self.values[i] - edges[i].value;
+    excess[lines[i]] += self.values[i] - self.originals[i];
 }
 
 static void round_to_grid(absorber *self, int64_t tasks) {
@@ -227,17 +225,18 @@ static void round_to_grid(absorber *self, int64_t tasks) {
   dr_team_run(self->draw->team, 2, find_excess, self);
 }
 
-int dr_absorb_low_bits(const dr_draw *draw, const dr_part *graph, dr_branch *branches,
-                       int32_t branch_count, int64_t *values) {
+int dr_absorb_by_forest(const dr_draw *draw, const dr_graph *graph, dr_branch *branches,
+                        int32_t branch_count) {
   dr_arena arena = {0};
   int32_t vertices = graph->rows + graph->cols;
   int64_t tasks = dr_round_up(graph->count, TASK_EDGES) / TASK_EDGES;
   absorber self = {
       .draw = draw,
       .graph = graph,
-      .values = values,
+      .values = graph->values,
+      .originals = DR_TAKE(&arena, int64_t, graph->count),
       .vertices = vertices,
-      .hubs = dr_hubs_of(draw, graph),
+      .hubs = dr_hubs_of(graph),
       .branches = branches,
       .branch_count = branch_count,
       .trees = DR_TAKE(&arena, int32_t, vertices),
@@ -247,6 +246,8 @@ int dr_absorb_low_bits(const dr_draw *draw, const dr_part *graph, dr_branch *bra
   uint8_t *bearable = DR_TAKE(&arena, uint8_t, vertices);
   int grid = 0;
   if (dr_needed(draw, arena.failed ? NULL : bearable)) {
+    size_t bytes = (size_t)graph->count * sizeof *graph->values;
+    memcpy(self.originals, graph->values, bytes);
     self.pulls_remain = !settle_pulls(&self);
     grid = choose_grid(&self, bearable);
     self.unit = (int64_t)1 << grid;

@@ -37,6 +37,11 @@ typedef struct {
 
 typedef enum { DR_SPARSE_AUTOMATIC, DR_SPARSE_BLOCKS, DR_SPARSE_BITS } dr_sparse_method;
 
+// Blocks serve few rows, and up to the most if they have enough floating entries each.
+enum { DR_FEW_ROWS = 256, DR_MAX_BLOCK_ROWS = 65536, DR_MIN_EDGES_PER_ROW = 48 };
+// A block has this many entries for each row, and at least the least.
+enum { DR_BLOCK_EDGES_PER_ROW = 64, DR_MIN_BLOCK_EDGES = 65536 };
+
 // How the work is cut up. A zero is replaced by a choice that depends on the input alone; tests
 // set other values to reach every path with a small matrix.
 typedef struct {
@@ -56,7 +61,8 @@ typedef struct {
   const int64_t *level_starts[2]; // depth + 2 of them
   const int32_t *parents[2];
   // A dense matrix has each smallest group's lines together. With R rows, the part of row r in the
-  // q-th of the groups of columns is sum qR + r, and likewise for columns.
+  // q-th of the groups of columns is sum qR + r, and likewise for columns. Where the blocks are
+  // tiny, it comes as a list of all its entries, row by row.
   const int64_t *block_starts[2];
   int64_t block_counts[2];
 } dr_groups;
@@ -220,6 +226,22 @@ typedef struct {
 // A dense problem must have no groups.
 dr_status dr_problem_compare(dr_job *job, const dr_problem *problem, const dr_array *rounded,
                              dr_comparison *comparison);
+
+// Whether stored entries are sorted by their major line and then their minor one.
+bool dr_are_in_order(const int32_t *major, const int32_t *minor, int64_t count, bool strictly);
+
+// An array with an item for each stored entry, and where those of the result go.
+typedef struct {
+  const char *from;
+  char *to;
+  int item_size; // 1, 2, 4 or 8
+} dr_compression;
+
+// Copy the items of each array that are `kept`, out of `count`.
+dr_status dr_compress(dr_job *job, const bool *kept, int64_t count, const dr_compression *arrays,
+                      int array_count);
+// Replace each of these rising places by the number of items kept before it.
+void dr_count_kept(const bool *kept, int64_t *places, int64_t count);
 
 // Find each of `some` among `all`, which are rows and columns of stored entries. Returns false
 // unless they are all there, in the same order.

@@ -1,6 +1,6 @@
 // Dense input with groups. A cycle inside one smallest block changes no kept sum, so each tile of
 // each block is reduced to a forest as in a plain matrix. The forests then join the groups'
-// network.
+// network. Tiny blocks join it as they are.
 #include "round/draw.h"
 #include <string.h>
 
@@ -20,6 +20,8 @@ typedef struct {
 } blocks;
 
 int64_t dr_block_up_bytes(const dr_problem *problem) {
+  if (dr_is_sparse(problem))
+    return dr_up_bytes(problem);
   int64_t bytes = 0;
   for (int64_t index = 0; index < dr_block_count(problem); index++) {
     dr_problem block = dr_block_of(problem, index);
@@ -74,8 +76,10 @@ static void reduce_tile(void *context, int64_t index, int worker) {
   if (dr_draw_stopped(&draw) || !dr_make_tile(&draw, draw.spaces, at->strip, at->tier, &forest) ||
       !dr_cancel_cycles(&draw, draw.spaces, key, &forest))
     return;
-  int64_t row = block.row_flags - whole->row_flags + at->tier * block.plan.tile_rows;
-  int64_t col = block.col_flags - whole->col_flags + at->strip * block.plan.tile_cols;
+  int64_t across = whole->groups.block_counts[1];
+  int64_t row = whole->groups.block_starts[0][at->block / across] + at->tier * block.plan.tile_rows;
+  int64_t col =
+      whole->groups.block_starts[1][at->block % across] + at->strip * block.plan.tile_cols;
   for (int64_t i = 0; i < forest.count; i++) {
     dr_edge edge = forest.edges[i];
     self->edges[at->first_edge + i] =
@@ -83,7 +87,6 @@ static void reduce_tile(void *context, int64_t index, int worker) {
                   edge.entry + 8 * self->first_bytes[at->block]};
   }
   at->edge_count = forest.count;
-  draw.spaces->floating[DR_STAGE_CYCLES] += forest.count;
   dr_lap(draw.spaces, DR_STAGE_CYCLES);
 }
 
@@ -103,19 +106,24 @@ static void write_block(void *context, int64_t index, int worker) {
 
 static void round_forests(const blocks *self, int64_t tile_count, dr_arena *arena) {
   const dr_draw *draw = self->draw;
-  int64_t count = 0;
-  draw->spaces->lap_start = dr_now();
-  for (const tile *at = self->tiles; at < self->tiles + tile_count; count += at++->edge_count)
+  int64_t *starts = dr_needed(draw, DR_TAKE(arena, int64_t, dr_block_count(draw->problem) + 1));
+  if (!starts)
+    return;
+  int64_t count = starts[0] = 0;
+  for (const tile *at = self->tiles; at < self->tiles + tile_count; at++) {
     memmove(self->edges + count, self->edges + at->first_edge,
             (size_t)at->edge_count * sizeof *self->edges);
-  dr_part graph;
-  if (dr_build_network(draw->problem, self->edges, count, arena, &graph, &draw->spaces->miss))
-    dr_round_network(draw, &graph);
-  else
-    dr_needed(draw, NULL);
+    starts[at->block + 1] = count += at->edge_count;
+  }
+  dr_round_regions(draw, &(dr_block_forests){self->edges, starts});
 }
 
 void dr_draw_blocks(const dr_draw *draw, const dr_request *request, char *data) {
+  if (dr_is_sparse(draw->problem)) {
+    dr_round_regions(draw, NULL);
+    dr_write_output(draw, request, data);
+    return;
+  }
   dr_arena arena = {0};
   int64_t block_count = dr_block_count(draw->problem), edge_room;
   blocks self = {.draw = draw, .request = request, .output = data};

@@ -93,69 +93,9 @@ static void tally_block(void *context, int64_t index, int worker) {
   tally_dense(&self);
 }
 
-// A sparse input's values are one row. Its own tallies mean nothing, but its extremes do.
-static void split_run(const dr_problem *problem, int64_t first, dr_extremes *extremes) {
-  dr_window window = {0, first, 1, (int)dr_min(DR_RUN, problem->values.cols - first)};
-  _Alignas(64) double room[DR_PATCH_ROOM(DR_RUN)];
-  const double *run = problem->kernels->fetch(&problem->values, window, room).first;
-  problem->kernels->fractions(run, window.count, &problem->scale, problem->fractions + first);
-  if (extremes) {
-    _Alignas(64) double distance[DR_RUN] = {0};
-    _Alignas(64) uint64_t sum[DR_RUN] = {0};
-    problem->kernels->tally(run, DR_RUN, window.count, &problem->scale, 0,
-                            (dr_tallies){sum, distance, distance}, extremes);
-  }
-}
-
-static void split_task(void *context, int64_t index, int worker) {
-  const pass *self = context;
-  if (!dr_job_cancelled(self->job))
-    split_run(self->problem, index * DR_RUN, &self->found[worker].extremes);
-}
-
-void dr_split_stored(const dr_problem *problem) {
-  for (int64_t first = 0; first < problem->values.cols; first += DR_RUN)
-    split_run(problem, first, NULL);
-}
-
-static inline double stored_fraction(const dr_problem *problem, int64_t entry, bool snapping) {
-  double fraction = problem->fractions[entry];
-  if (snapping && dr_distance_from_whole(fraction) <= problem->tolerance &&
-      problem->row_flags[problem->entry_rows[entry]] &
-          problem->col_flags[problem->entry_cols[entry]] & DR_SUM_SNAPS)
-    return dr_snapped(fraction, problem->tolerance);
-  return fraction;
-}
-
-void dr_snap_stored(const dr_problem *shared) {
-  const dr_problem problem = *shared;
-  for (int64_t entry = 0; entry < problem.values.cols; entry++)
-    problem.fractions[entry] = stored_fraction(&problem, entry, true);
-}
-
-static void tally_stored_side(void *context, int64_t side, int worker) {
-  (void)worker;
-  const pass self = *(pass *)context;
-  const dr_problem problem = *self.problem;
-  const int32_t *lines = side ? problem.entry_cols : problem.entry_rows;
-  dr_tally *tallies = side ? self.census.cols : self.census.rows;
-  for (int64_t entry = 0; entry < problem.values.cols; entry++) {
-    if (dr_job_cancelled_at(self.job, entry))
-      return;
-    double fraction = stored_fraction(&problem, entry, self.census.snapping);
-    double distance = dr_distance_from_whole(fraction), shifted = fraction + 1;
-    dr_tally one = {0, distance, distance <= problem.tolerance ? distance : 0};
-    memcpy(&one.sum, &shifted, sizeof one.sum);
-    dr_tally_add(&tallies[lines[entry]], one);
-  }
-}
-
 static void tally_lines(pass *self) {
   const dr_problem *problem = self->problem;
-  if (dr_is_sparse(problem)) {
-    dr_team_run(self->team, dr_round_up(problem->values.cols, DR_RUN) / DR_RUN, split_task, self);
-    dr_team_run(self->team, 2, tally_stored_side, self);
-  } else if (dr_has_groups(problem)) {
+  if (dr_has_groups(problem)) {
     pass each = *self;
     each.team = dr_team_inside(self->team, dr_block_count(problem));
     dr_team_run(each.team ? NULL : self->team, dr_block_count(problem), tally_block, &each);
@@ -165,6 +105,8 @@ static void tally_lines(pass *self) {
 }
 
 dr_status dr_take_census(dr_job *job, dr_team *team, const dr_problem *problem, dr_census *census) {
+  if (dr_is_sparse(problem))
+    return dr_tally_stored(job, team, problem, census);
   dr_arena arena = {0};
   pass self = {job, problem, team, DR_TAKE_ZEROED(&arena, findings, dr_team_size(team)), *census};
   if (!self.found)

@@ -16,8 +16,11 @@ static inline void dr_census_add_miss(dr_census *census, dr_wide miss) {
   census->miss = miss < DR_ONE - census->miss ? census->miss + (int64_t)miss : DR_ONE;
 }
 
+// stored.c: the census of a sparse problem.
+dr_status dr_tally_stored(const dr_job *job, dr_team *team, const dr_problem *problem,
+                          dr_census *census);
 // Fill in a sparse problem's fractions, and snap the noise among them.
 void dr_split_stored(const dr_problem *problem);
-void dr_snap_stored(const dr_problem *problem);
+void dr_snap_stored(dr_team *team, dr_problem *problem);
 
 #endif

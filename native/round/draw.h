@@ -37,14 +37,6 @@ typedef struct {
   int *out_of_memory; // shared by all draws of a call
 } dr_draw;
 
-// The floating edges of a region, with its rows and columns numbered from 0.
-typedef struct {
-  dr_edge *edges;
-  int64_t count;
-  int32_t rows, cols;
-  bool closed; // the columns have their slack edges, and the last row is the slack row
-} dr_part;
-
 static inline bool dr_draw_stopped(const dr_draw *draw) {
   return dr_job_cancelled(draw->job) || __atomic_load_n(draw->out_of_memory, __ATOMIC_RELAXED);
 }
@@ -104,23 +96,39 @@ void dr_draw_dense(const dr_draw *draw);
 int64_t dr_block_up_bytes(const dr_problem *problem);
 void dr_draw_blocks(const dr_draw *draw, const dr_request *request, char *data);
 
-// network.c: add the groups' slack to edges between their smallest sums, in a graph sorted by
-// column.
-bool dr_build_network(const dr_problem *problem, const dr_edge *edges, int64_t count,
-                      dr_arena *arena, dr_part *graph, dr_wide *miss);
+// regions.c: round the blocks' network. Without forests, the problem lists all its entries.
+typedef struct {
+  const dr_edge *edges;  // between the rows and columns of the matrix
+  const int64_t *starts; // of each block's
+} dr_block_forests;
+void dr_round_regions(const dr_draw *draw, const dr_block_forests *forests);
+
+// network.c: add the slack of the groups' sums from `first_level` up, for which `edges` has room.
+// The graph is sorted by column, and has no empty lines. `sums` are as for dr_group_miss.
+bool dr_close_network(const dr_problem *problem, const uint64_t *sums, int first_level,
+                      dr_part edges, dr_arena *arena, dr_part *graph, dr_wide *miss);
 // Round a graph whose sums are all whole, and whose edges are sorted by column.
 void dr_round_network(const dr_draw *draw, dr_part *graph);
 
 // closest.c: the same, with the least total change.
 void dr_round_closest(const dr_draw *draw, const dr_part *graph);
 
+// order.c
+dr_status dr_order_entries(const dr_job *job, dr_team *team, dr_problem *problem);
+// The first place in the order, from this one on, at which a column begins or the order ends.
+int64_t dr_column_start(const dr_problem *problem, int64_t place);
+
+// short_cycles.c: append what is left of the columns from `first` in the order up to `end`, with
+// their slack. Returns the place at which it stopped, since short cycles were too few.
+int64_t dr_cancel_short_cycles(const dr_draw *draw, dr_workspace *space, uint64_t key,
+                               int64_t first, int64_t end, dr_part *leaf);
+
 // sparse.c
 void dr_plan_sparse(dr_problem *problem);
-dr_status dr_order_entries(const dr_job *job, dr_problem *problem);
 void dr_draw_sparse(const dr_draw *draw, dr_method method);
 // Its two ways: a leaf from a stretch of the order, and all entries as one network.
-bool dr_list_block(const dr_draw *draw, dr_workspace *space, int64_t first, int64_t end,
-                   dr_part *leaf);
+bool dr_list_block(const dr_draw *draw, dr_workspace *space, int64_t block, int64_t first,
+                   int64_t end, dr_part *leaf);
 void dr_round_graph(const dr_draw *draw, dr_method method);
 
 // tree.c: a maker builds its leaf in the workspace's edge buffer, and returns false if the draw
@@ -134,12 +142,11 @@ void dr_merge_tree(const dr_draw *draw, int64_t strips, int64_t tiers, dr_leaf_m
 int64_t dr_add_slack_edge(dr_part *part, int32_t row, int32_t col, uint8_t flags, uint64_t sum);
 dr_wide dr_close_columns(dr_part *part, const uint8_t *flags, uint64_t *sums);
 dr_wide dr_close_rows(dr_part *part, const dr_problem *problem, uint64_t *sums);
+// The same, given the sums of the rows.
+dr_wide dr_add_row_slack(dr_part *part, const dr_problem *problem, const uint64_t *sums);
 
 // forest.c: cancel cycles until the part is a forest. Returns false if the draw stopped.
 bool dr_cancel_cycles(const dr_draw *draw, dr_workspace *space, uint64_t key, dr_part *part);
-
-// bits.c: one way to round a network.
-void dr_round_by_bits(const dr_draw *draw, const dr_part *graph);
 
 // output.c
 static inline bool dr_measures(const dr_problem *problem, const dr_request *request) {

@@ -25,9 +25,8 @@ void dr_flag_groups(dr_problem *problem) {
   flag_family(problem, 1, problem->col_tallies, problem->col_flags);
 }
 
-// What to add to the number of a sum at this level to get its vertex. Each side of the graph has
-// one family's sums at every level, the smallest first.
-static int64_t vertex_shift(const dr_groups *groups, int family, int level) {
+// Each side of the graph has one family's sums at every level, the smallest first.
+int64_t dr_vertex_shift(const dr_groups *groups, int family, int level) {
   int64_t before = 0;
   for (int lower = 0; lower < level; lower++) {
     const int64_t *starts = groups->level_starts[(family + level - lower) % 2];
@@ -41,8 +40,15 @@ typedef struct {
   int family;
   const uint64_t *smallest;
   dr_wide *drifts; // by snapping, of the sums above the smallest
-  dr_edge *slack;
+  dr_part *slack;
+  int first_level;
 } climb;
+
+// As most sums are: snapping has not moved it, and it is far from whole.
+static inline bool is_at_ease(uint64_t original, uint64_t snapped, uint64_t reach) {
+  return !dr_fraction_of(snapped - original) &&
+         (uint64_t)dr_fraction_of(original + reach) > 2 * reach;
+}
 
 static dr_wide climb_level(const climb *self, int level) {
   const dr_groups *groups = &self->problem->groups;
@@ -51,38 +57,47 @@ static dr_wide climb_level(const climb *self, int level) {
   bool is_total = level == groups->depth, on_rows = (self->family + level) % 2 == 0;
   // The total's slack leads to the other family's total.
   int parent_family = is_total ? 1 : self->family, parent_level = level + !is_total;
-  int64_t shift = vertex_shift(groups, self->family, level);
-  int64_t parent_shift = vertex_shift(groups, parent_family, parent_level);
+  int64_t shift = dr_vertex_shift(groups, self->family, level);
+  int64_t parent_shift = dr_vertex_shift(groups, parent_family, parent_level);
+  bool lists = self->slack && level >= self->first_level;
+  uint64_t reach = (uint64_t)dr_on_grid(self->problem->tolerance);
   dr_wide total = 0;
   for (int64_t sum = starts[level]; sum < starts[level + 1]; sum++) {
+    uint64_t given = !level && self->smallest ? self->smallest[sum] : tallies[sum].sum;
+    if (!level && !lists && is_at_ease(tallies[sum].sum, given, reach))
+      continue;
     int64_t parent = is_total ? dr_family_size(groups, 1) - 1 : groups->parents[self->family][sum];
-    dr_wide drift = level ? self->drifts[sum - starts[1]]
-                          : dr_offset_from_whole(self->smallest[sum] - tallies[sum].sum);
+    dr_wide drift =
+        level ? self->drifts[sum - starts[1]] : dr_offset_from_whole(given - tallies[sum].sum);
     if (drift && !is_total)
       self->drifts[parent - starts[1]] += drift;
     dr_wide miss = dr_total_miss(tallies[sum], self->problem->tolerance, drift);
     total += dr_magnitude(miss);
-    if (!self->slack)
+    if (!lists)
       continue;
     uint64_t snapped = tallies[sum].sum + (uint64_t)drift;
     int32_t ends[2] = {(int32_t)(sum + shift), (int32_t)(parent + parent_shift)};
-    self->slack[sum] =
+    dr_edge edge = self->slack->edges[self->slack->count] =
         (dr_edge){ends[!on_rows], ends[on_rows], dr_fraction_of(level % 2 ? snapped : -snapped),
                   dr_slack_code(level % 2 ? -miss : miss)};
+    self->slack->count += edge.value != 0;
   }
   return total;
 }
 
-dr_status dr_group_miss(const dr_problem *problem, const uint64_t *sums, dr_edge *slack,
-                        dr_wide *miss) {
+dr_status dr_group_miss(const dr_problem *problem, const uint64_t *sums, dr_part *slack,
+                        int first_level, dr_wide *miss) {
   const dr_groups *groups = &problem->groups;
   dr_arena arena = {0};
   *miss = 0;
   for (int family = 0; family < 2; family++) {
     int64_t larger = dr_family_size(groups, family) - groups->level_starts[family][1];
-    climb self = {problem, family, sums + family * problem->rows,
+    climb self = {problem,
+                  family,
+                  sums ? sums + family * problem->rows : NULL,
                   DR_TAKE_ZEROED(&arena, dr_wide, larger),
-                  slack ? slack + family * dr_family_size(groups, 0) : NULL};
+                  slack,
+                  first_level};
     for (int level = 0; self.drifts && level <= groups->depth - family; level++)
       *miss += climb_level(&self, level);
   }

@@ -1,24 +1,21 @@
 #include "round/pairing.h"
 #include <string.h>
 
-enum { CHUNK_SLOTS = 8192 };
+enum { CHUNK_SLOTS = 8192, LOOK_AHEAD = 16 };
 
-static void sort_by_row(const dr_pairing *shared, const dr_job *job, const dr_part *graph,
+static void sort_by_row(const dr_pairing *shared, const dr_job *job, const dr_graph *graph,
                         uint32_t *starts) {
   const dr_pairing self = *shared;
-  uint32_t *cols = self.lines[0], *rows = self.places;
-  const dr_edge *edges = graph->edges;
-  for (int64_t i = 0; i < self.count; i++) {
-    const dr_edge *edge = &edges[dr_listed(&self, i)];
-    cols[i] = (uint32_t)edge->col;
-    rows[i] = (uint32_t)edge->row;
+  const int32_t *rows = graph->lines[DR_ROW];
+  for (int64_t i = 0; i < self.count; i++)
     starts[rows[i] + 1]++;
-  }
   for (int32_t row = 0; row < graph->rows; row++)
     starts[row + 1] += starts[row];
+  for (int64_t i = 0; i < self.count && !dr_job_cancelled_at(job, i); i++)
+    self.slots[i] = starts[rows[i]]++;
   for (int64_t i = 0; i < self.count && !dr_job_cancelled_at(job, i); i++) {
-    uint32_t slot = self.slots[i] = starts[rows[i]]++;
-    self.row_slots[slot] = (uint32_t)i;
+    __builtin_prefetch(&self.row_slots[self.slots[dr_min(i + 4 * LOOK_AHEAD, self.count - 1)]], 1);
+    self.row_slots[self.slots[i]] = (uint32_t)i;
   }
   // Each row's number goes to its first slot, and the largest so far to the others.
   memset(self.lines[1], 0, (size_t)self.count * sizeof(uint32_t));
@@ -41,11 +38,12 @@ static void cut_into_chunks(dr_pairing *self, int side) {
   }
 }
 
-void dr_pairing_build(dr_pairing *self, const dr_draw *draw, const dr_part *graph,
-                      const uint32_t *list, int64_t count, dr_arena *arena) {
-  *self = (dr_pairing){.list = list, .count = count};
-  for (int side = 0; side < 2; side++)
-    self->lines[side] = DR_TAKE(arena, uint32_t, count + 1);
+void dr_pairing_build(dr_pairing *self, const dr_draw *draw, const dr_graph *graph,
+                      dr_arena *arena) {
+  int64_t count = graph->count;
+  *self = (dr_pairing){.count = count};
+  self->lines[0] = (uint32_t *)graph->lines[DR_COL];
+  self->lines[1] = DR_TAKE(arena, uint32_t, count + 1);
   self->row_slots = DR_TAKE(arena, uint32_t, count);
   self->slots = DR_TAKE(arena, uint32_t, count);
   self->partners = DR_TAKE(arena, uint32_t, count);

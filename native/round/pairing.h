@@ -2,7 +2,7 @@
 #ifndef DR_ROUND_PAIRING_H
 #define DR_ROUND_PAIRING_H
 
-#include "round/draw.h"
+#include "round/graph.h"
 
 // Chunks start at multiples of this many places.
 enum { DR_PLACE_ALIGNMENT = 64 };
@@ -14,9 +14,8 @@ typedef struct {
 } dr_chunk;
 
 // Each active edge gets a place. Places 2k and 2k + 1 are a pair at a column; `mates` pairs them at
-// the rows. Edges are numbered by their order in the list.
+// the rows.
 typedef struct {
-  const uint32_t *list; // of the graph's edges, or NULL for all
   int64_t count, place_count;
   uint32_t *lines[2];  // the column of each edge, and the row of each slot; both are sorted
   uint32_t *row_slots; // the edges by row
@@ -28,13 +27,9 @@ typedef struct {
   uint32_t *places, *mates;
 } dr_pairing;
 
-static inline int64_t dr_listed(const dr_pairing *pairing, int64_t index) {
-  return pairing->list ? pairing->list[index] : index;
-}
-
 // It stops the draw if the arena fails.
-void dr_pairing_build(dr_pairing *pairing, const dr_draw *draw, const dr_part *graph,
-                      const uint32_t *list, int64_t count, dr_arena *arena);
+void dr_pairing_build(dr_pairing *pairing, const dr_draw *draw, const dr_graph *graph,
+                      dr_arena *arena);
 
 // `active` has a bit for each edge, and an even number of them at every line.
 void dr_pairing_draw(dr_pairing *pairing, dr_team *team, const uint64_t *active, uint64_t key);

@@ -34,6 +34,14 @@ struct dr_problem {
   int64_t order_count;
 };
 
+// The floating edges of a piece of the graph, with its rows and columns numbered from 0.
+typedef struct {
+  dr_edge *edges;
+  int64_t count;
+  int32_t rows, cols;
+  bool closed; // the columns have their slack edges, and the last row is the slack row
+} dr_part;
+
 static inline bool dr_is_sparse(const dr_problem *problem) {
   return problem->sparse;
 }
@@ -89,9 +97,12 @@ dr_scale dr_scale_for(dr_step step, dr_entry_type type, double ulps);
 // Add up the smallest sums' tallies into those above them, and flag them all.
 void dr_flag_groups(dr_problem *problem);
 // The total miss of all sums, given the smallest ones with noise snapped (rows first, modulo
-// DR_ONE). If `slack` is given, it gets each sum's slack edge, in the order of the families.
-dr_status dr_group_miss(const dr_problem *problem, const uint64_t *sums, dr_edge *slack,
-                        dr_wide *miss);
+// DR_ONE), or NULL if none is.
+// If `slack` is given, it gets the slack edges of the sums from `first_level` up.
+dr_status dr_group_miss(const dr_problem *problem, const uint64_t *sums, dr_part *slack,
+                        int first_level, dr_wide *miss);
+// What to add to the number of a sum at this level to get its vertex.
+int64_t dr_vertex_shift(const dr_groups *groups, int family, int level);
 
 // One smallest group of rows by one of columns, as a dense problem of its own.
 dr_problem dr_block_of(const dr_problem *problem, int64_t index);
@@ -102,6 +113,12 @@ static inline int64_t dr_block_count(const dr_problem *problem) {
 
 static inline int64_t dr_family_size(const dr_groups *groups, int family) {
   return groups->level_starts[family][groups->depth + 1];
+}
+
+// How many sums both families have from this level up.
+static inline int64_t dr_sums_from(const dr_groups *groups, int level) {
+  return dr_family_size(groups, 0) - groups->level_starts[0][level] + dr_family_size(groups, 1) -
+         groups->level_starts[1][level];
 }
 
 #endif

@@ -88,7 +88,7 @@ dr_status dr_round_on(dr_team *team, dr_job *job, dr_problem *problem, const dr_
     dr_plan_dense(problem);
   } else if (dr_is_sparse(problem) && keeps_sums(request)) {
     dr_plan_sparse(problem);
-    status = dr_order_entries(job, problem);
+    status = dr_order_entries(job, team, problem);
   }
   if (status != DR_OK)
     return status;

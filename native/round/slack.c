@@ -26,6 +26,10 @@ dr_wide dr_close_rows(dr_part *part, const dr_problem *problem, uint64_t *sums) 
   memset(sums, 0, (size_t)part->rows * sizeof *sums);
   for (int64_t i = 0; i < part->count; i++)
     sums[part->edges[i].row] += (uint64_t)part->edges[i].value;
+  return dr_add_row_slack(part, problem, sums);
+}
+
+dr_wide dr_add_row_slack(dr_part *part, const dr_problem *problem, const uint64_t *sums) {
   int32_t slack_row = part->rows - 1, slack_col = part->cols++;
   dr_wide miss = 0, drift = 0;
   for (int32_t row = 0; row < slack_row; row++) {

@@ -17,15 +17,15 @@ typedef struct {
 
 typedef struct {
   const dr_job *job;
-  dr_part graph;
+  dr_graph graph;
   dr_hubs hubs;  // each is the root of its set
   int32_t *sets; // of each vertex: another in its tree, or at the root minus the tree's size
   incidence *at;
   uint32_t *loads;
 } spanner;
 
-static inline int class_of(const dr_edge *edge) {
-  uint64_t margin = (uint64_t)dr_margin(edge->value) << 2;
+static inline int class_of(int64_t value) {
+  uint64_t margin = (uint64_t)dr_margin(value) << 2;
   int top = 63 - __builtin_clzll(margin);
   return CLASSES - 1 - 4 * (top - 2) - (int)(margin >> (top - 2) & 3);
 }
@@ -45,17 +45,16 @@ static inline bool is_hub(spanner self, int32_t vertex) {
 }
 
 static void join_all(spanner self, const int32_t *order, int64_t count) {
-  const dr_edge *edges = self.graph.edges;
+  const int32_t *rows = self.graph.lines[DR_ROW], *cols = self.graph.lines[DR_COL];
   for (int64_t i = 0; i < count && !dr_job_cancelled_at(self.job, i); i++) {
-    __builtin_prefetch(&edges[order[dr_min(i + 2 * LOOK_AHEAD, count - 1)]]);
-    int32_t coming = edges[order[dr_min(i + LOOK_AHEAD, count - 1)]].row;
+    __builtin_prefetch(&rows[order[dr_min(i + 2 * LOOK_AHEAD, count - 1)]]);
+    int32_t coming = rows[order[dr_min(i + LOOK_AHEAD, count - 1)]];
     __builtin_prefetch(&self.sets[coming]);
     __builtin_prefetch(&self.at[coming]);
-    int32_t ends[2] = {edges[order[i]].row, self.graph.rows + edges[order[i]].col};
+    int32_t ends[2] = {rows[order[i]], self.graph.rows + cols[order[i]]};
     int32_t a = find(self.sets, ends[0]), b = find(self.sets, ends[1]);
     bool a_is_hub = is_hub(self, a), b_is_hub = is_hub(self, b);
-    bool is_pulled = dr_is_pulled(&edges[order[i]]);
-    if ((a == b) | (a_is_hub & b_is_hub) | is_pulled)
+    if ((a == b) | (a_is_hub & b_is_hub) | (dr_pull_at(&self.graph, order[i]) != 0))
       continue;
     bool a_leads = a_is_hub | (!b_is_hub & (self.sets[a] < self.sets[b]));
     int32_t larger = a_leads ? a : b, smaller = a ^ b ^ larger;
@@ -82,12 +81,12 @@ static void list_wide(spanner self, int32_t *lists[2], int64_t counts[2]) {
   int64_t early = self.hubs.row == DR_NO_HUB ? INT64_MIN : DR_SLACK_FREE;
   for (int64_t first = 0; first < self.graph.count && !dr_job_cancelled(self.job); first += BATCH) {
     for (int64_t i = first, end = dr_min(first + BATCH, self.graph.count); i < end; i++) {
-      dr_edge edge = self.graph.edges[i];
-      row_loads[edge.row]++;
-      col_loads[edge.col]++;
+      int64_t value = self.graph.values[i], code = self.graph.codes[i];
+      row_loads[self.graph.lines[DR_ROW][i]]++;
+      col_loads[self.graph.lines[DR_COL][i]]++;
       slack[slack_count] = others[count] = (int32_t)i;
-      slack_count += (edge.entry == early) & has_margin(edge.value, WIDE_SLACK_MARGIN);
-      count += (edge.entry != early) & has_margin(edge.value, WIDE_MARGIN);
+      slack_count += (code == early) & has_margin(value, WIDE_SLACK_MARGIN);
+      count += (code != early) & has_margin(value, WIDE_MARGIN);
     }
   }
   counts[0] = slack_count;
@@ -105,21 +104,22 @@ static int64_t list_joining(spanner self, int32_t *restrict trees, int32_t *rest
   for (int64_t first = 0; first < self.graph.count && !dr_job_cancelled(self.job); first += BATCH) {
     for (int64_t i = first, end = dr_min(first + BATCH, self.graph.count); i < end; i++) {
       list[count] = (int32_t)i;
-      count += trees[self.graph.edges[i].row] != of_cols[self.graph.edges[i].col];
+      count += (trees[self.graph.lines[DR_ROW][i]] != of_cols[self.graph.lines[DR_COL][i]]) &
+               (self.graph.values[i] != 0);
     }
   }
   return count;
 }
 
-static void sort_by_margin(const dr_edge *edges, const int32_t *list, int64_t count,
+static void sort_by_margin(const int64_t *values, const int32_t *list, int64_t count,
                            int32_t *order) {
   int64_t starts[CLASSES + 1] = {0};
   for (int64_t i = 0; i < count; i++)
-    starts[class_of(&edges[list[i]]) + 1]++;
+    starts[class_of(values[list[i]]) + 1]++;
   for (int rank = 0; rank < CLASSES; rank++)
     starts[rank + 1] += starts[rank];
   for (int64_t i = 0; i < count; i++)
-    order[starts[class_of(&edges[list[i]])]++] = list[i];
+    order[starts[class_of(values[list[i]])]++] = list[i];
 }
 
 // Root the forest by taking off leaves, which works inward to the middle of each tree.
@@ -150,12 +150,12 @@ static int32_t peel(spanner self, int32_t *leaves, dr_branch *branches) {
   return count;
 }
 
-int32_t dr_span(const dr_draw *draw, const dr_part *graph, dr_branch *branches) {
+int32_t dr_span(const dr_draw *draw, const dr_graph *graph, dr_branch *branches) {
   dr_arena arena = {0};
   int32_t vertices = graph->rows + graph->cols, branch_count = 0;
   spanner self = {draw->job,
                   *graph,
-                  dr_hubs_of(draw, graph),
+                  dr_hubs_of(graph),
                   DR_TAKE(&arena, int32_t, vertices),
                   DR_TAKE_ZEROED(&arena, incidence, vertices),
                   DR_TAKE_ZEROED(&arena, uint32_t, vertices)};
@@ -169,7 +169,7 @@ int32_t dr_span(const dr_draw *draw, const dr_part *graph, dr_branch *branches) 
     join_all(self, order, counts[0]);
     join_all(self, list, counts[1]);
     int64_t count = list_joining(self, per_vertex, list);
-    sort_by_margin(graph->edges, list, count, order);
+    sort_by_margin(graph->values, list, count, order);
     join_all(self, order, count);
     branch_count = peel(self, per_vertex, branches);
   }

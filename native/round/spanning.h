@@ -2,7 +2,7 @@
 #ifndef DR_ROUND_SPANNING_H
 #define DR_ROUND_SPANNING_H
 
-#include "round/draw.h"
+#include "round/graph.h"
 
 // A vertex, with its edge to its parent. The rows are numbered first.
 typedef struct {
@@ -17,8 +17,8 @@ typedef struct {
 
 enum { DR_NO_HUB = -1 };
 
-static inline dr_hubs dr_hubs_of(const dr_draw *draw, const dr_part *graph) {
-  if (dr_has_groups(draw->problem))
+static inline dr_hubs dr_hubs_of(const dr_graph *graph) {
+  if (!graph->has_hubs)
     return (dr_hubs){DR_NO_HUB, DR_NO_HUB};
   return (dr_hubs){graph->rows - 1, graph->rows + graph->cols - 1};
 }
@@ -28,6 +28,6 @@ static inline int64_t dr_margin(int64_t value) {
 }
 
 // Fill `branches`, children before their parents, and return how many there are.
-int32_t dr_span(const dr_draw *draw, const dr_part *graph, dr_branch *branches);
+int32_t dr_span(const dr_draw *draw, const dr_graph *graph, dr_branch *branches);
 
 #endif

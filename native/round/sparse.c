@@ -1,93 +1,18 @@
-// Sparse input: put the entries in one order whatever their format, and choose a method.
+// Sparse input: choose a method.
 // With few rows, blocks of columns go through the merge tree. Otherwise its cycles would be long,
 // and the whole graph is rounded bit by bit.
-#include "round/draw.h"
-#include <string.h>
+#include "round/graph.h"
 
-enum {
-  FAN_IN = 8,
-  FEW_ROWS = 256,
-  MAX_BLOCK_ROWS = 65536,
-  MIN_EDGES_PER_ROW = 48,
-  BLOCK_EDGES_PER_ROW = 64,
-  MIN_BLOCK = 65536
-};
-
-// A stable counting sort of `from` by line, unless it is sorted already. Returns the sorted list.
-static uint32_t *sort_by_line(const dr_job *job, const int32_t *lines, int64_t line_count,
-                              uint32_t *from, int64_t count, uint32_t *to, uint32_t *starts) {
-  int64_t sorted = 1;
-  while (sorted < count && lines[from[sorted - 1]] <= lines[from[sorted]])
-    sorted++;
-  if (sorted >= count)
-    return from;
-  memset(starts, 0, ((size_t)line_count + 1) * sizeof *starts);
-  for (int64_t i = 0; i < count; i++) {
-    if (dr_job_cancelled_at(job, i))
-      return from;
-    starts[lines[from[i]] + 1]++;
-  }
-  for (int64_t line = 0; line < line_count; line++)
-    starts[line + 1] += starts[line];
-  for (int64_t i = 0; i < count; i++) {
-    if (dr_job_cancelled_at(job, i))
-      return from;
-    to[starts[lines[from[i]]]++] = from[i];
-  }
-  return to;
-}
-
-static bool is_in_order(const dr_problem *problem, const uint32_t *order, int64_t count) {
-  int64_t last = 0;
-  for (int64_t i = 0; i < count; i++) {
-    int64_t place = (int64_t)problem->entry_cols[order[i]] << 32 | problem->entry_rows[order[i]];
-    if (place < last)
-      return false;
-    last = place;
-  }
-  return true;
-}
-
-dr_status dr_order_entries(const dr_job *job, dr_problem *problem) {
-  if (problem->order)
-    return DR_OK;
-  uint32_t *order = DR_TAKE(&problem->arena, uint32_t, problem->floating + 1);
-  if (!order)
-    return DR_NO_MEMORY;
-  int64_t count = 0;
-  for (int64_t entry = 0; entry < problem->values.cols; entry++) {
-    order[count] = (uint32_t)entry;
-    count += dr_distance_from_whole(problem->fractions[entry]) > 0;
-  }
-  if (!is_in_order(problem, order, count)) {
-    dr_arena scratch = {0};
-    uint32_t *spare = DR_TAKE(&scratch, uint32_t, count);
-    uint32_t *starts = DR_TAKE(&scratch, uint32_t, dr_max(problem->rows, problem->cols) + 1);
-    bool failed = scratch.failed;
-    if (!failed) {
-      uint32_t *list =
-          sort_by_line(job, problem->entry_rows, problem->rows, order, count, spare, starts);
-      list = sort_by_line(job, problem->entry_cols, problem->cols, list, count,
-                          list == order ? spare : order, starts);
-      memmove(order, list, (size_t)count * sizeof *order);
-    }
-    dr_arena_release(&scratch);
-    if (failed || dr_job_cancelled(job))
-      return failed ? DR_NO_MEMORY : DR_CANCELLED;
-  }
-  problem->order = order;
-  problem->order_count = count;
-  return DR_OK;
-}
+enum { FAN_IN = 8, TASK_ENTRIES = 65536 };
 
 void dr_plan_sparse(dr_problem *problem) {
   dr_plan *plan = &problem->plan;
   int64_t rows = problem->rows;
-  bool crowded = rows <= MAX_BLOCK_ROWS && problem->floating >= MIN_EDGES_PER_ROW * rows;
+  bool crowded = rows <= DR_MAX_BLOCK_ROWS && problem->floating >= DR_MIN_EDGES_PER_ROW * rows;
   if (!plan->sparse_method && !dr_has_groups(problem))
-    plan->sparse_method = rows <= FEW_ROWS || crowded ? DR_SPARSE_BLOCKS : DR_SPARSE_BITS;
+    plan->sparse_method = rows <= DR_FEW_ROWS || crowded ? DR_SPARSE_BLOCKS : DR_SPARSE_BITS;
   if (!plan->block_entries)
-    plan->block_entries = dr_max(MIN_BLOCK, BLOCK_EDGES_PER_ROW * rows);
+    plan->block_entries = dr_max(DR_MIN_BLOCK_EDGES, DR_BLOCK_EDGES_PER_ROW * rows);
   if (!plan->fan_in)
     plan->fan_in = FAN_IN;
 }
@@ -96,7 +21,7 @@ void dr_plan_sparse(dr_problem *problem) {
 static dr_wide list_columns(const dr_job *job, const dr_problem *shared, int64_t first, int64_t end,
                             dr_part *result) {
   const dr_problem problem = *shared;
-  dr_part part = {result->edges, 0, (int32_t)problem.rows + 1, 0, true};
+  dr_part part = *result;
   dr_wide miss = 0;
   for (int64_t i = first; i < end && !dr_job_cancelled(job); part.cols++) {
     int32_t col = problem.entry_cols[problem.order[i]];
@@ -112,43 +37,45 @@ static dr_wide list_columns(const dr_job *job, const dr_problem *shared, int64_t
   return miss;
 }
 
-static int64_t block_start(const dr_problem *problem, int64_t block) {
-  const uint32_t *order = problem->order;
-  int64_t start = dr_min(block * problem->plan.block_entries, problem->order_count);
-  while (start > 0 && start < problem->order_count &&
-         problem->entry_cols[order[start]] == problem->entry_cols[order[start - 1]])
-    start++;
-  return start;
-}
-
-bool dr_list_block(const dr_draw *draw, dr_workspace *space, int64_t first, int64_t end,
-                   dr_part *leaf) {
+bool dr_list_block(const dr_draw *draw, dr_workspace *space, int64_t block, int64_t first,
+                   int64_t end, dr_part *leaf) {
   int64_t room = end - first + dr_min(end - first, draw->problem->cols) + 1;
-  leaf->edges = DR_SCRATCH(draw, space, EDGES, dr_edge, room);
+  *leaf = (dr_part){DR_SCRATCH(draw, space, EDGES, dr_edge, room), 0,
+                    (int32_t)draw->problem->rows + 1, 0, true};
   if (!leaf->edges)
     return false;
-  space->miss += list_columns(draw->job, draw->problem, first, end, leaf);
+  uint64_t key = dr_subkey(dr_subkey(draw->key, DR_STAGE_BUTTERFLIES), (uint64_t)block);
+  int64_t unread = dr_cancel_short_cycles(draw, space, key, first, end, leaf);
+  space->miss += list_columns(draw->job, draw->problem, unread, end, leaf);
+  space->floating[DR_STAGE_BUTTERFLIES] += leaf->count;
+  dr_lap(space, DR_STAGE_BUTTERFLIES);
   dr_job_advance(draw->job, end - first);
-  return true;
+  return !dr_draw_stopped(draw);
 }
 
 static bool make_block(const dr_draw *draw, dr_workspace *space, int64_t block, int64_t tier,
                        dr_part *leaf) {
   (void)tier;
-  int64_t first = block_start(draw->problem, block), end = block_start(draw->problem, block + 1);
-  return dr_list_block(draw, space, first, end, leaf);
+  int64_t size = draw->problem->plan.block_entries;
+  return dr_list_block(draw, space, block, dr_column_start(draw->problem, block * size),
+                       dr_column_start(draw->problem, (block + 1) * size), leaf);
 }
 
 static bool list_network(const dr_problem *problem, dr_arena *arena, dr_part *graph,
                          dr_wide *miss) {
   dr_arena scratch = {0};
-  dr_edge *edges = DR_TAKE(&scratch, dr_edge, problem->order_count);
-  for (int64_t i = 0; edges && i < problem->order_count; i++) {
+  int64_t count = problem->order_count;
+  dr_edge *edges = DR_TAKE(&scratch, dr_edge, count + dr_sums_from(&problem->groups, 0));
+  uint64_t *sums = DR_TAKE_ZEROED(&scratch, uint64_t, problem->rows + problem->cols);
+  for (int64_t i = 0; sums && i < count; i++) {
     int64_t entry = problem->order[i];
     edges[i] = (dr_edge){problem->entry_rows[entry], problem->entry_cols[entry],
                          dr_on_grid(problem->fractions[entry]), 8 * entry};
+    sums[edges[i].row] += (uint64_t)edges[i].value;
+    sums[problem->rows + edges[i].col] += (uint64_t)edges[i].value;
   }
-  bool built = edges && dr_build_network(problem, edges, problem->order_count, arena, graph, miss);
+  dr_part listed = {.edges = edges, .count = count};
+  bool built = sums && dr_close_network(problem, sums, 0, listed, arena, graph, miss);
   dr_arena_release(&scratch);
   return built;
 }
@@ -158,7 +85,8 @@ static bool list_graph(const dr_job *job, const dr_problem *problem, dr_arena *a
   if (dr_has_groups(problem))
     return list_network(problem, arena, graph, miss);
   int64_t count = problem->order_count;
-  graph->edges = DR_TAKE(arena, dr_edge, count + dr_min(count, problem->cols) + problem->rows + 2);
+  int64_t room = count + dr_min(count, problem->cols) + problem->rows + 2;
+  *graph = (dr_part){DR_TAKE(arena, dr_edge, room), 0, (int32_t)problem->rows + 1, 0, true};
   uint64_t *sums = DR_TAKE(arena, uint64_t, problem->rows + 1);
   if (arena->failed)
     return false;
@@ -168,10 +96,24 @@ static bool list_graph(const dr_job *job, const dr_problem *problem, dr_arena *a
   return true;
 }
 
+static void decide_whole(void *context, int64_t task, int worker) {
+  (void)worker;
+  const dr_draw *draw = context;
+  const double *fractions = draw->problem->fractions;
+  uint8_t *restrict ups = draw->ups;
+  int64_t end = dr_min((task + 1) * TASK_ENTRIES, draw->problem->values.cols);
+  for (int64_t entry = task * TASK_ENTRIES; entry < end; entry++)
+    ups[entry] = (uint8_t)(int32_t)fractions[entry];
+}
+
+static void decide_whole_entries(const dr_draw *draw) {
+  int64_t tasks = dr_round_up(draw->problem->values.cols, TASK_ENTRIES) / TASK_ENTRIES;
+  dr_team_share(draw->team, tasks, decide_whole, (void *)draw);
+}
+
 void dr_draw_sparse(const dr_draw *draw, dr_method method) {
   const dr_problem *problem = draw->problem;
-  for (int64_t entry = 0; entry < problem->values.cols; entry++)
-    draw->ups[entry] = problem->fractions[entry] == 1;
+  decide_whole_entries(draw);
   dr_job_advance(draw->job, problem->values.cols - problem->order_count);
   if (problem->plan.sparse_method == DR_SPARSE_BLOCKS && method == DR_METHOD_DEPENDENT &&
       !dr_has_groups(problem)) {
@@ -184,12 +126,16 @@ void dr_draw_sparse(const dr_draw *draw, dr_method method) {
 
 void dr_round_graph(const dr_draw *draw, dr_method method) {
   const dr_problem *problem = draw->problem;
+  if (method == DR_METHOD_DEPENDENT && !dr_has_groups(problem)) {
+    dr_round_stored_by_bits(draw);
+    return;
+  }
   dr_arena arena = {0};
   dr_part graph;
   draw->spaces->lap_start = dr_now();
   if (!list_graph(draw->job, problem, &arena, &graph, &draw->spaces->miss))
     dr_needed(draw, NULL);
-  else if (!dr_job_cancelled(draw->job) && method == DR_METHOD_CLOSEST)
+  else if (!dr_job_cancelled(draw->job) && graph.count && method == DR_METHOD_CLOSEST)
     dr_round_closest(draw, &graph);
   else if (!dr_job_cancelled(draw->job))
     dr_round_network(draw, &graph);
@@ -198,7 +144,7 @@ void dr_round_graph(const dr_draw *draw, dr_method method) {
 
 dr_status dr_problem_edges(dr_job *job, dr_problem *problem, const dr_edge **edges,
                            int64_t *count) {
-  dr_status status = dr_order_entries(job, problem);
+  dr_status status = dr_order_entries(job, NULL, problem);
   if (status != DR_OK)
     return status;
   dr_part graph;

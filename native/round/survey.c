@@ -37,6 +37,10 @@ static dr_wide miss_of_lines(dr_problem *problem, const dr_census *census) {
 }
 
 static dr_status miss_of_groups(dr_problem *problem, const dr_census *census, dr_wide *miss) {
+  if (!census->snapping) {
+    dr_flag_groups(problem);
+    return dr_group_miss(problem, NULL, NULL, 0, miss);
+  }
   uint64_t *sums = malloc((size_t)(problem->rows + problem->cols + 1) * sizeof *sums);
   if (!sums)
     return DR_NO_MEMORY;
@@ -44,9 +48,7 @@ static dr_status miss_of_groups(dr_problem *problem, const dr_census *census, dr
     sums[row] = census->rows[row].sum;
   for (int64_t col = 0; col < problem->cols; col++)
     sums[problem->rows + col] = census->cols[col].sum;
-  if (!census->snapping)
-    dr_flag_groups(problem);
-  dr_status status = dr_group_miss(problem, sums, NULL, miss);
+  dr_status status = dr_group_miss(problem, sums, NULL, 0, miss);
   free(sums);
   return status;
 }
@@ -181,7 +183,7 @@ dr_status dr_survey_on(dr_team *team, dr_job *job, const dr_input *input, dr_pro
   if (status == DR_OK && survey->needs_snapping)
     status = survey_once(job, team, problem, survey);
   if (status == DR_OK && problem->snaps && sparse)
-    dr_snap_stored(problem);
+    dr_snap_stored(team, problem);
   if (status == DR_OK)
     *result = problem;
   else

@@ -19,12 +19,11 @@ enum { DOWN, UP, UNCOLOURED };
 
 typedef struct {
   const dr_draw *draw;
-  const dr_part *graph;
-  int64_t *values;
+  const dr_graph *graph;
   dr_pairing pairing;
-  int64_t words;
-  int first_bit, end_bit, bit;
-  uint64_t *planes; // the values' bits, one plane for each level
+  int64_t words, floating;
+  int first_bit, bit;
+  uint64_t *planes; // the values' bits, one plane for each level and one for the whole part
   uint64_t *active, *carries;
   uint64_t key;
   uint32_t *labels[2]; // of each pair, in either array: two threads then share no cache line
@@ -32,7 +31,7 @@ typedef struct {
   uint8_t *colours;    // of each end
   uint32_t dummy_end;
   // Only if some edges are pulled.
-  int8_t *edge_pulls, *place_pulls;
+  int8_t *place_pulls;
   int32_t *end_pulls;
 } trails;
 
@@ -75,18 +74,29 @@ static void slice_values(void *context, int64_t task, int worker) {
   const trails self = *(trails *)context;
   for (int64_t word = task * TASK_WORDS; word < dr_min((task + 1) * TASK_WORDS, self.words);
        word++) {
-    for (int first = self.first_bit; first < self.end_bit; first += 8) {
+    for (int first = self.first_bit; first <= DR_GRID_BITS; first += 8) {
       union {
         uint8_t bytes[64];
         uint64_t words[8]; // little-endian, as every supported processor is
       } block = {0};
-      for (int64_t i = 0; i < dr_min(64, self.pairing.count - 64 * word); i++)
-        block.bytes[i] = (uint8_t)(self.values[dr_listed(&self.pairing, 64 * word + i)] >> first);
-      for (int bit = first; bit < dr_min(first + 8, self.end_bit); bit++)
+      const int64_t *values = self.graph->values + 64 * word;
+      for (int64_t i = 0, count = dr_min(64, self.pairing.count - 64 * word); i < count; i++)
+        block.bytes[i] = (uint8_t)((uint64_t)values[i] >> first);
+      for (int bit = first; bit < dr_min(first + 8, DR_GRID_BITS + 1); bit++)
         self.planes[(bit - self.first_bit) * self.words + word] =
             plane_of(block.words, bit - first);
     }
     self.active[word] = self.planes[word];
+    self.carries[word] = 0;
+  }
+}
+
+static void count_floating(trails *self) {
+  for (int64_t word = 0; word < self->words; word++) {
+    uint64_t any = 0;
+    for (int plane = 0; plane < DR_GRID_BITS - self->first_bit; plane++)
+      any |= self->planes[plane * self->words + word];
+    self->floating += __builtin_popcountll(any);
   }
 }
 
@@ -139,9 +149,9 @@ static void gather_pulls(trails *self) {
     for (uint64_t rest = self->active[word]; rest; rest &= rest - 1) {
       int64_t edge = 64 * word + __builtin_ctzll(rest);
       uint32_t place = self->pairing.places[edge], label = label_of(self, place);
-      self->place_pulls[place] = self->edge_pulls[edge];
+      self->place_pulls[place] = (int8_t)dr_pull_at(self->graph, edge);
       if (label != NONE)
-        self->end_pulls[label ^ place % 2] += self->edge_pulls[edge];
+        self->end_pulls[label ^ place % 2] += self->place_pulls[place];
     }
 }
 
@@ -193,6 +203,7 @@ static uint32_t label_short_trail(const trails *self, uint32_t first) {
 }
 
 // The values are added to as in a bit-serial adder: an edge that goes up carries into the next bit.
+// After the last level, the active edges are those that end at 1.
 static void move_edges(void *context, int64_t task, int worker) {
   (void)worker;
   const trails self = *(trails *)context;
@@ -209,19 +220,7 @@ static void move_edges(void *context, int64_t task, int worker) {
       carries |= (uint64_t)self.colours[label ^ place % 2] << edge;
     }
     self.carries[word] = carries;
-    if (self.bit + 1 < self.end_bit)
-      self.active[word] = plane[self.words + word] ^ carries;
-  }
-}
-
-static void add_carries(void *context, int64_t task, int worker) {
-  (void)worker;
-  const trails self = *(trails *)context;
-  int64_t end = dr_min(64 * TASK_WORDS * (task + 1), self.pairing.count);
-  for (int64_t i = 64 * TASK_WORDS * task; i < end; i++) {
-    int64_t *value = &self.values[dr_listed(&self.pairing, i)];
-    int64_t carry = (int64_t)(self.carries[i / 64] >> i % 64 & 1);
-    *value = ((*value >> self.end_bit) + carry) << self.end_bit;
+    self.active[word] = plane[self.words + word] ^ carries;
   }
 }
 
@@ -229,7 +228,8 @@ static void run_levels(trails *self, int64_t work) {
   const dr_draw *draw = self->draw;
   int64_t tasks = dr_round_up(self->words, TASK_WORDS) / TASK_WORDS;
   dr_team_share(draw->team, tasks, slice_values, self);
-  for (self->bit = self->first_bit; self->bit < self->end_bit; self->bit++) {
+  count_floating(self);
+  for (self->bit = self->first_bit; self->bit < DR_GRID_BITS; self->bit++) {
     self->key = dr_subkey(dr_subkey(draw->key, DR_STAGE_BITS), (uint64_t)self->bit);
     dr_pairing_draw(&self->pairing, draw->team, self->active, self->key);
     dr_team_share(draw->team, self->pairing.chunk_counts[0], clear_labels, self);
@@ -238,23 +238,18 @@ static void run_levels(trails *self, int64_t work) {
       return;
     colour_posts(self);
     dr_team_share(draw->team, tasks, move_edges, self);
-    dr_job_advance(draw->job, work / (self->end_bit - self->first_bit));
+    dr_job_advance(draw->job, work / (DR_GRID_BITS - self->first_bit));
   }
-  dr_team_share(draw->team, tasks, add_carries, self);
 }
 
 static void note_pulls(trails *self, dr_arena *arena) {
   bool any = false;
   for (int64_t i = 0; !any && i < self->pairing.count; i++)
-    any = dr_is_pulled(&self->graph->edges[dr_listed(&self->pairing, i)]) &&
-          dr_fraction_of((uint64_t)self->values[dr_listed(&self->pairing, i)]);
+    any = dr_pull_at(self->graph, i) && dr_fraction_of((uint64_t)self->graph->values[i]);
   if (!any)
     return;
   self->place_pulls = DR_TAKE(arena, int8_t, self->pairing.place_count);
   self->end_pulls = DR_TAKE(arena, int32_t, self->dummy_end);
-  self->edge_pulls = DR_TAKE(arena, int8_t, self->pairing.count);
-  for (int64_t i = 0; self->edge_pulls && i < self->pairing.count; i++)
-    self->edge_pulls[i] = (int8_t)dr_pull_of(&self->graph->edges[dr_listed(&self->pairing, i)]);
 }
 
 static void prepare(trails *self, dr_arena *arena) {
@@ -262,9 +257,8 @@ static void prepare(trails *self, dr_arena *arena) {
   self->dummy_end = end_of((uint32_t)self->pairing.place_count);
   if (self->draw->spaces->miss)
     note_pulls(self, arena);
-  self->planes = DR_TAKE(arena, uint64_t, (self->end_bit - self->first_bit) * self->words);
-  self->active = DR_TAKE(arena, uint64_t, self->words);
-  self->carries = DR_TAKE_ZEROED(arena, uint64_t, self->words);
+  self->planes = DR_TAKE(arena, uint64_t, (DR_GRID_BITS + 1 - self->first_bit) * self->words);
+  self->carries = DR_TAKE(arena, uint64_t, self->words);
   self->labels[0] = self->labels[1] = DR_TAKE(arena, uint32_t, self->pairing.place_count / 2);
   if (self->draw->team)
     self->labels[1] = DR_TAKE(arena, uint32_t, self->pairing.place_count / 2);
@@ -276,20 +270,13 @@ static void prepare(trails *self, dr_arena *arena) {
   }
 }
 
-void dr_clear_bits(const dr_draw *draw, const dr_part *graph, const dr_pairing *pairing,
-                   int64_t *values, int end_bit, int64_t work) {
-  if (dr_draw_stopped(draw))
-    return;
-  uint64_t all_bits = (uint64_t)1 << end_bit;
-  for (int64_t i = 0; i < pairing->count; i++)
-    all_bits |= (uint64_t)values[dr_listed(pairing, i)];
-  trails self = {
-      draw, graph, values, *pairing, .first_bit = __builtin_ctzll(all_bits), .end_bit = end_bit};
-  if (self.first_bit == end_bit)
-    return;
+int64_t dr_clear_bits(const dr_draw *draw, const dr_graph *graph, const dr_pairing *pairing,
+                      int first_bit, uint64_t *ups, int64_t work) {
+  trails self = {draw, graph, *pairing, .first_bit = first_bit, .active = ups};
   dr_arena arena = {0};
   prepare(&self, &arena);
   if (!dr_draw_stopped(draw))
     run_levels(&self, work);
   dr_arena_release(&arena);
+  return self.floating;
 }

@@ -58,9 +58,8 @@ static void grow_tiles(dr_tree *tree, const dr_draw *draw, int64_t first_bit) {
 
 static bool make_whole_block(const dr_draw *draw, dr_workspace *space, int64_t block, int64_t tier,
                              dr_part *leaf) {
-  (void)block;
   (void)tier;
-  return dr_list_block(draw, space, 0, draw->problem->order_count, leaf);
+  return dr_list_block(draw, space, block, 0, draw->problem->order_count, leaf);
 }
 
 dr_status dr_tree_grow(dr_job *job, dr_tree *tree, const dr_panel *panel, dr_growth *growth) {
@@ -72,7 +71,7 @@ dr_status dr_tree_grow(dr_job *job, dr_tree *tree, const dr_panel *panel, dr_gro
   view.floating = view.values.cols;
   if (!dr_is_sparse(&view))
     grow_tiles(tree, &draw, growth->first_bit);
-  else if (dr_view_split(job, &view) != DR_OK || dr_order_entries(job, &view) != DR_OK)
+  else if (dr_view_split(job, &view) != DR_OK || dr_order_entries(job, NULL, &view) != DR_OK)
     out_of_memory = !dr_job_cancelled(job);
   else if (view.plan.sparse_method == DR_SPARSE_BLOCKS)
     dr_merger_add_leaf(&tree->merger, &draw, &space, growth->block, 0, make_whole_block,

@@ -27,7 +27,7 @@ dr_status dr_view_split(dr_job *job, dr_problem *view) {
     return DR_NO_MEMORY;
   dr_split_stored(view);
   if (view->snaps)
-    dr_snap_stored(view);
+    dr_snap_stored(NULL, view);
   return dr_job_cancelled(job) ? DR_CANCELLED : DR_OK;
 }
 

@@ -15,6 +15,7 @@ typedef struct {
   dr_plan plan;
   dr_method method;
   int row_groups; // of equal size, for dense input
+  bool lists_blocks;
 } example;
 
 static const example EXAMPLES[] = {
@@ -31,9 +32,13 @@ static const example EXAMPLES[] = {
     {"blocks", 4000, 90, 20000, .draws = 1, .plan = {.block_entries = 3000}},
     {"bits", 5000, 5000, 30000, .draws = 1},
     {"pinned bits", 3000, 2000, 9000, .nearly_whole_rows = true, .draws = 2},
+    {"halved chains", 8000, 8000, 72000, .draws = 1},
+    {"short cycles", 700, 400, 42000, .draws = 1},
     {"closest", 300, 200, 6000, .draws = 1, .method = DR_METHOD_CLOSEST},
     {"few groups", 600, 250, .draws = 1, .row_groups = 2},
     {"many groups", 400, 350, .draws = 1, .row_groups = 10},
+    {"regions", 280, 50, .draws = 1, .row_groups = 70},
+    {"tiny blocks", 280, 9, .draws = 1, .row_groups = 140, .lists_blocks = true},
 };
 
 static void fill(const example *test, int count, double *values, int32_t *rows, int32_t *cols) {
@@ -79,7 +84,7 @@ typedef struct {
 
 // The rows' family is rows, groups, total; the columns' is parts of columns, columns, total.
 static void add_row_groups(dr_input *input, int groups) {
-  static int64_t starts[2][4], blocks[2][16];
+  static int64_t starts[2][4], blocks[2][256];
   static int32_t parents[2][4096];
   int rows = (int)input->rows, cols = (int)input->cols;
   int smallest[2] = {rows, groups * cols}, middle[2] = {groups, cols};
@@ -102,7 +107,8 @@ static void add_row_groups(dr_input *input, int groups) {
 
 static prepared prepare(const example *test) {
   int count = test->stored ? test->stored : test->rows * test->cols;
-  int height = test->stored ? 1 : test->rows, width = count / height;
+  bool is_listed = test->stored || test->lists_blocks;
+  int height = is_listed ? 1 : test->rows, width = count / height;
   double *values = malloc(count * sizeof *values);
   int32_t *rows = malloc(count * sizeof *rows), *cols = malloc(count * sizeof *cols);
   char *output = malloc(count * test->draws * sizeof(int32_t));
@@ -112,7 +118,7 @@ static prepared prepare(const example *test) {
     array = (dr_array){(char *)values, DR_ENTRY_F64, false, height, width, 8, 8 * height};
   dr_step step =
       test->fifths ? (dr_step){5, 0, 0.2, -0x1.999999999999ap-57, 5} : (dr_step){1, 0, 1, 0, 1};
-  if (!test->stored) {
+  if (!is_listed) {
     free(rows);
     free(cols);
     rows = cols = NULL;
@@ -120,6 +126,12 @@ static prepared prepare(const example *test) {
   dr_input input = {array, rows, cols, test->rows, test->cols, step, 1e-5, test->plan, {0}};
   if (test->row_groups)
     add_row_groups(&input, test->row_groups);
+  if (test->lists_blocks) {
+    for (int i = 0; i < count; i++) {
+      rows[i] = i / test->cols;
+      cols[i] = rows[i] * test->row_groups / test->rows * test->cols + i % test->cols;
+    }
+  }
   dr_request request = {.method = test->method,
                         .seed = 7,
                         .draws = test->draws,
@@ -138,7 +150,7 @@ static dr_status run(const prepared *test, dr_job *job, uint64_t *digest) {
   dr_status status = dr_problem_survey(job, &test->input, &problem, &survey);
   if (status == DR_OK)
     status = dr_problem_round(job, problem, &test->request, &outcome);
-  if (status == DR_OK && test->input.groups.depth) {
+  if (status == DR_OK && test->input.groups.depth && !test->input.entry_rows) {
     dr_input plain = test->input;
     plain.cols = plain.values.cols;
     plain.groups = (dr_groups){0};

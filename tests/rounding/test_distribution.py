@@ -41,6 +41,8 @@ def test_every_subset_of_small_matrices(path):
         ("many blocks", (12, 150), 0.3, 4000),
         ("bits", (40, 50), 0.3, 2000),  # trails through several posts
         ("bits", (150, 160), 0.8, 400),  # absorbing in several tasks
+        ("bits", (300, 310), 0.75, 150),  # chains in two halves
+        ("one block", (60, 90), 0.3, 2000),  # cycles of four and eight
     ],
 )
 @pytest.mark.parametrize("values", ["uniform", "halves"])

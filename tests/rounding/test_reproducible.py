@@ -35,8 +35,8 @@ PINNED = {
     "square": "c87df8ff6175ac63",
     "wide": "87de5b0661e80d4c",
     "tall": "8f1f0616568ae573",
-    "blocks": "200f3e936670ab2a",
-    "bits": "3333d1f2d750055a",
+    "blocks": "7402ebfc9ff2adf6",
+    "bits": "e8133dd32570c003",
 }
 
 

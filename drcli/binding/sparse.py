@@ -8,9 +8,11 @@ from drcli._native import ffi, lib
 from drcli.arrays import Array
 from drcli.binding.job import pointer, run
 
-FEW_ROWS, MAX_BLOCK_ROWS = lib.DR_FEW_ROWS, lib.DR_MAX_BLOCK_ROWS
-MIN_EDGES_PER_ROW = lib.DR_MIN_EDGES_PER_ROW
-MIN_BLOCK_EDGES, BLOCK_EDGES_PER_ROW = lib.DR_MIN_BLOCK_EDGES, lib.DR_BLOCK_EDGES_PER_ROW
+FEW_ROWS: int = lib.DR_FEW_ROWS
+MAX_BLOCK_ROWS: int = lib.DR_MAX_BLOCK_ROWS
+MIN_EDGES_PER_ROW: int = lib.DR_MIN_EDGES_PER_ROW
+MIN_BLOCK_EDGES: int = lib.DR_MIN_BLOCK_EDGES
+BLOCK_EDGES_PER_ROW: int = lib.DR_BLOCK_EDGES_PER_ROW
 
 
 def are_in_order(rows: Array, cols: Array) -> bool:

@@ -147,9 +147,10 @@ def _family(
         grouping = crossing[index]
         own_keys = range(grouping.count * count) if keys is None else keys
         levels.append(Level(len(own_keys), grouping, own_keys))
-        wider = np.zeros(grouping.count, np.int64)
+        wider: Array = np.zeros(grouping.count, np.int64)
         if index:
             wider = parents_of(grouping, crossing[index - 1]) * count
+        above: Array
         if keys is None:
             above = (wider.astype(np.int32)[:, None] + np.arange(count, dtype=np.int32)).ravel()
         elif index:

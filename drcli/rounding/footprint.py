@@ -55,10 +55,12 @@ def rounding_bytes(
         work = 0 if stored is None else 16 * entries + 40 * lines
     elif method == "closest":
         work = 84 * entries + 160 * lines + (50 * entries + 220 * parts) * bool(grouped)
+    elif grouped and stored is not None:
+        work = 120 * entries + 220 * parts + 170 * lines
     elif grouped:
-        in_blocks = stored is None and entries >= MIN_BLOCK_ENTRIES * _block_count(grouped)
-        per_entry = 2 * (itemsize + result_itemsize) if in_blocks else 120
-        work = per_entry * entries + 220 * parts + 170 * lines
+        are_tiny = entries < MIN_BLOCK_ENTRIES * _block_count(grouped)
+        work = (2 * (itemsize + result_itemsize) + 30 * are_tiny) * entries + 170 * lines
+        work += (160 if are_tiny else 220) * parts  # regions of many blocks leave little
     elif stored is None:
         work = entries // 8 + min(rows, cols) * (100 + 200 * threads)
     else:
@@ -151,7 +153,7 @@ def _line_parts(rows: int, cols: int, entries: int, grouped: Grouped) -> int:
 
 
 def graph_bytes(rows: int, cols: int, edges: int) -> int:
-    return 74 * edges + 106 * (rows + min(cols, edges)) + min(64 * edges, _ALIGNMENT_BYTES)
+    return 64 * edges + 100 * (rows + min(cols, edges)) + min(48 * edges, _ALIGNMENT_BYTES)
 
 
 def block_edges(rows: int) -> int:

@@ -79,24 +79,28 @@ static band read_row(tile_work *work, int row, int depth) {
   return (band){row, 1, work->heads[depth], work->zeros};
 }
 
-// The start of a row of the tile, if its entries are doubles side by side.
-static inline uintptr_t address_of(const tile_work *work, int row) {
-  const dr_tile *tile = work->tile;
-  if (tile->matrix->col_stride != sizeof(double) || row >= tile->rows)
-    return (uintptr_t)work->heads[0];
-  return (uintptr_t)(tile->matrix->data + (tile->first_row + row) * tile->matrix->row_stride +
-                     tile->first_col * (int64_t)sizeof(double));
+// What to bring into the cache while the two rows from `row` merge: the next two, or where rows lie
+// across memory, a quarter of the next patch.
+static inline prefetches work_ahead(const tile_work *work, int row) {
+  const dr_array *matrix = work->tile->matrix;
+  int64_t down = matrix->row_stride, across = matrix->col_stride,
+          first = work->tile->first_row + row;
+  uintptr_t start = (uintptr_t)matrix->data + (uintptr_t)(work->tile->first_col * across);
+  if (llabs(across) <= llabs(down))
+    return (prefetches){start + (uintptr_t)((first + 2) * down), down, 8 * across};
+  int line = (row - work->band_first) % DR_PATCH_LINES, eighth = work->cols / 8;
+  int64_t offset = (first - line + 2 * DR_PATCH_LINES - 1) * down + line * eighth * across;
+  return (prefetches){start + (uintptr_t)offset, eighth * across, across};
 }
 
 static void pivot_all(tile_work *work, band upper, band lower, wedges *all) {
   if (upper.height == 1 && lower.height == 1) {
-    uintptr_t ahead[2] = {address_of(work, lower.first + 1), address_of(work, lower.first + 2)};
-    pivot_in_lanes(all, NULL, 1, &work->random, ahead);
+    pivot_in_lanes(all, NULL, 1, &work->random, work_ahead(work, upper.first));
   } else if (upper.height == 2 && lower.height <= 2) {
     const uint8_t *second_rows[2] = {
         plane_of(work, work->in_lower, upper.first + 1),
         lower.height == 2 ? plane_of(work, work->in_lower, lower.first + 1) : work->zeros};
-    pivot_in_lanes(all, second_rows, LANE_TYPES, &work->random, NULL);
+    pivot_in_lanes(all, second_rows, LANE_TYPES, &work->random, (prefetches){0});
   } else {
     uint16_t types[DR_MAX_TILE_COLS];
     for (int col = 0, cols = work->cols; col < cols; col++)

@@ -111,7 +111,8 @@ static void number_edges(const dr_tile tile, int free_slack_row) {
 // whole patch.
 static int end_of_band(const dr_tile *tile, int first, bool thins) {
   int usual_end = tile->rows - (thins ? THINNING_LANES : 0);
-  return first == usual_end ? tile->rows : first + (usual_end - first - 1) % tile->band_rows + 1;
+  int height = thins ? tile->thinned_band_rows : tile->band_rows;
+  return first == usual_end ? tile->rows : first + (usual_end - first - 1) % height + 1;
 }
 
 static void butterflies(dr_tile *tile) {

@@ -121,30 +121,24 @@ static void pivot_with_tables(wedges *all, const uint16_t *types, int type_count
   }
 }
 
-// Otherwise one chain for each type goes through all the wedges, in integers. Steps of different
+// Otherwise one chain for each type goes through all the wedges. Steps of different
 // types do not wait for each other.
 
 enum { MAX_TYPES = DR_MAX_BAND_ROWS * DR_MAX_BAND_ROWS / 4, CHUNK = 128 };
 
 typedef struct {
-  int64_t down, up, col;
+  double down, up;
+  int64_t col;
 } waiting_wedge;
 
-ALWAYS_INLINE bits on_grid(vec fraction) {
-  return (bits)(fraction + 1) - (bits)splat(1);
-}
-
-// As `pivot`. Returns twice the column of the wedge that leaves, plus one if it is at its top.
-// Masks stand in for branches, which would be mispredicted half of the time.
-ALWAYS_INLINE uint16_t pivot_one(waiting_wedge *waiting, waiting_wedge next, uint64_t random) {
-  waiting_wedge old = *waiting;
-  uint64_t rise = (uint64_t)dr_min(old.up, next.down), fall = (uint64_t)dr_min(old.down, next.up);
-  int64_t rose = -(int64_t)((uint64_t)((__uint128_t)random * (rise + fall) >> 64) < fall);
-  int64_t lack = ((old.up - next.down) & rose) | ((next.up - old.down) & ~rose), top = lack >> 63;
-  int64_t swap = (old.col ^ next.col) & (rose ^ top);
-  *waiting = (waiting_wedge){((old.down + next.down) & ~top) - (lack & top),
-                             ((old.up + next.up) & top) | (lack & ~top), next.col ^ swap};
-  return (uint16_t)(2 * (old.col ^ swap) - top);
+// Returns twice the column of the wedge that leaves, plus one if it is at its top. All lanes do the
+// same, since scalar code would take more instructions to do without branches.
+ALWAYS_INLINE uint16_t pivot_one(waiting_wedge *waiting, waiting_wedge next, double uniform) {
+  rooms own = {splat(waiting->down), splat(waiting->up)};
+  step taken = pivot(&own, (rooms){splat(next.down), splat(next.up)}, splat(uniform));
+  int64_t swap = (waiting->col ^ next.col) & -(int64_t)(lanes_of(next_stays(taken)) & 1);
+  *waiting = (waiting_wedge){own.down[0], own.up[0], waiting->col ^ swap};
+  return (uint16_t)(2 * (next.col ^ swap) + (lanes_of(taken.top) & 1));
 }
 
 static void run_chains(const wedges *shared, const uint16_t *types, waiting_wedge *waiting,
@@ -153,16 +147,16 @@ static void run_chains(const wedges *shared, const uint16_t *types, waiting_wedg
   generators random = *shared_random;
   for (int first = 0; first < all.count; first += CHUNK) {
     int count = (int)dr_min(CHUNK, all.count - first);
-    _Alignas(64) int64_t chunk[3][CHUNK];
+    _Alignas(64) double chunk[3][CHUNK];
     EACH_VECTOR(i, count) {
       rooms next = take_wedges(&all, first + i);
-      store_bits(chunk[0] + i, on_grid(next.down));
-      store_bits(chunk[1] + i, on_grid(next.up));
-      store_bits(chunk[2] + i, next_bits(&random, group));
+      store(chunk[0] + i, next.down);
+      store(chunk[1] + i, next.up);
+      store(chunk[2] + i, next_uniform(&random, group));
     }
     for (int64_t i = 0; i < count; i++) {
       waiting_wedge next = {chunk[0][i], chunk[1][i], first + i};
-      left[first + i] = pivot_one(&waiting[types[first + i]], next, (uint64_t)chunk[2][i]);
+      left[first + i] = pivot_one(&waiting[types[first + i]], next, chunk[2][i]);
     }
   }
   *shared_random = random;
@@ -182,8 +176,8 @@ static void pivot_in_chains(wedges *all, const uint16_t *types, int type_count,
     tops[left[i] / 2] = left[i] % 2;
   for (const waiting_wedge *last = waiting; last < waiting + type_count; last++) {
     tops[last->col] = last->down > 0;
-    all->leftovers[found] = (leftover){(double)last->down * 0x1p-52, (int)last->col};
-    found += dr_min(last->down, last->up) > 0;
+    all->leftovers[found] = (leftover){last->down, (int)last->col};
+    found += (last->down > 0) & (last->up > 0);
   }
   all->leftover_count = found;
   for (int i = 0; i < count; i += 8)

@@ -1,7 +1,7 @@
 // The leaves of a dense matrix: fixed tiles, of which butterflies round all but a few entries.
 #include "round/draw.h"
 
-enum { MAX_TILE_ROWS = 256, FAN_IN = 8 };
+enum { USUAL_TILE_ROWS = 256, MAX_TILE_ROWS = 512, MAX_TILE_ENTRIES = 1 << 20, FAN_IN = 8 };
 
 // The size of equal pieces of at most `most`, as a multiple of 64 so that no two share a word.
 static int even_piece(int64_t length, int most) {
@@ -9,14 +9,28 @@ static int even_piece(int64_t length, int most) {
   return (int)dr_round_up(dr_round_up(length, pieces) / pieces, 64);
 }
 
+// High tiles leave fewer edges. An even number of them keeps two threads busy to the end.
+static int tile_height(int64_t rows, int width) {
+  int most = (int)dr_min(MAX_TILE_ROWS, MAX_TILE_ENTRIES / width / 64 * 64);
+  return even_piece(rows <= USUAL_TILE_ROWS ? rows : (rows + 1) / 2, most);
+}
+
+// Thinning costs less than the merges that have about as many types as wedges.
+static int thinned_band_rows(const dr_plan *plan, int64_t cols) {
+  int height = plan->band_rows;
+  while (height > DR_PATCH_LINES && 4 * height * height > 5 * dr_min(plan->tile_cols, cols))
+    height /= 2;
+  return height;
+}
+
 void dr_plan_dense(dr_problem *problem) {
   dr_plan *plan = &problem->plan;
   // Wide tiles leave fewer edges, but a single one would leave a second thread idle.
-  bool is_one_tile = problem->rows <= MAX_TILE_ROWS && problem->cols <= DR_MAX_TILE_COLS;
+  bool is_one_tile = problem->rows <= USUAL_TILE_ROWS && problem->cols <= DR_MAX_TILE_COLS;
   if (!plan->tile_cols)
     plan->tile_cols = even_piece(problem->cols, DR_MAX_TILE_COLS >> is_one_tile);
   if (!plan->tile_rows)
-    plan->tile_rows = even_piece(problem->rows, MAX_TILE_ROWS);
+    plan->tile_rows = tile_height(problem->rows, plan->tile_cols);
   if (!plan->fan_in)
     plan->fan_in = FAN_IN;
   if (!plan->band_rows) {
@@ -45,6 +59,7 @@ static dr_tile tile_at(const dr_draw *draw, int64_t strip, int64_t tier) {
       .rows = (int)dr_min(plan->tile_rows, problem->values.rows - first_row),
       .cols = (int)dr_min(plan->tile_cols, problem->cols - first_col),
       .band_rows = plan->band_rows,
+      .thinned_band_rows = thinned_band_rows(plan, dr_whole_cols(problem)),
       .closes_columns = problem->rows <= plan->tile_rows && !dr_has_groups(problem),
       .key = dr_subkey(dr_subkey(key, (uint64_t)strip), (uint64_t)tier),
       .layout = dr_layout_of(problem),

@@ -161,16 +161,23 @@ static bool are_within(const double *steps, int count, double least, double most
 }
 
 ALWAYS_INLINE double round_run(const double *run, int count, dr_scale scale, bool unit,
-                               const uint8_t *ups, double *results, double *errors) {
+                               const uint8_t *ups, double *results, const char *out, int64_t stride,
+                               const dr_run_errors *shared) {
+  const dr_run_errors errors = shared ? *shared : (dr_run_errors){0};
   vec sums = {0};
   EACH_VECTOR(i, count) {
     parts entry = split(load_entries(run, i, count), &scale, unit);
     vec up = one_where(load_mask(ups, i));
     store(results + i, entry.steps + up);
-    if (errors) {
-      sums += up - entry.fraction;
-      store(errors + i, load(errors + i) + (up - entry.fraction));
+    if (!shared)
+      continue;
+    if (group * WIDTH % 8 == 0) {
+      __builtin_prefetch((const char *)((uintptr_t)(run + i) + (uintptr_t)errors.next_run));
+      __builtin_prefetch(
+          (const char *)((uintptr_t)out + (uintptr_t)(errors.next_out + i * stride)));
     }
+    sums += up - entry.fraction;
+    store(errors.positions + i, load(errors.positions + i) + (up - entry.fraction));
   }
   return sum_of(sums);
 }
@@ -180,10 +187,10 @@ static bool finish(const double *run, int count, const dr_scale *shared, const u
                    dr_run_errors *errors) {
   const dr_scale scale = *shared;
   _Alignas(64) double results[DR_RUN];
-  double *positions = errors ? errors->positions : NULL;
-  double sum = !is_unit(&scale) ? round_run(run, count, scale, false, ups, results, positions)
-               : positions      ? round_run(run, count, scale, true, ups, results, positions)
-                                : round_run(run, count, scale, true, ups, results, NULL);
+  double sum = !is_unit(&scale)
+                   ? round_run(run, count, scale, false, ups, results, out, stride, errors)
+               : errors ? round_run(run, count, scale, true, ups, results, out, stride, errors)
+                        : round_run(run, count, scale, true, ups, results, out, stride, NULL);
   if (errors)
     errors->sum = sum;
   if (request->most < INFINITY && !are_within(results, count, request->least, request->most))

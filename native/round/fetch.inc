@@ -56,7 +56,7 @@ ALWAYS_INLINE double read_entry(const char *at, dr_entry_type type, bool swapped
   }
 }
 
-enum { PREFETCH_POSITIONS = 32 };
+enum { PREFETCH_POSITIONS = 16 };
 
 ALWAYS_INLINE void prefetch_ahead(const char *position, int64_t stride, int64_t size) {
   uintptr_t ahead = (uintptr_t)position + (uintptr_t)(PREFETCH_POSITIONS * stride);
@@ -65,7 +65,8 @@ ALWAYS_INLINE void prefetch_ahead(const char *position, int64_t stride, int64_t 
 }
 
 // A patch whose lines lie across memory, as far as whole vectors go. Returns how far that is.
-static int turn_doubles(const char *first, int64_t stride, int count, double *to, int64_t pitch) {
+static int transpose_doubles(const char *first, int64_t stride, int count, double *to,
+                             int64_t pitch) {
   int i = 0;
   for (; i + WIDTH <= count; i += WIDTH) {
 #pragma GCC unroll 4
@@ -94,7 +95,7 @@ ALWAYS_INLINE void convert(const dr_array *array, const char *restrict first, dr
       for (int i = 0; i < window.count; i++)
         to[line * pitch + i] = read_entry(first + line * line_stride + i * size, type, false);
   } else if (!swapped && line_stride == size && window.lines == DR_PATCH_LINES) {
-    int done = type == DR_ENTRY_F64 ? turn_doubles(first, stride, window.count, to, pitch) : 0;
+    int done = type == DR_ENTRY_F64 ? transpose_doubles(first, stride, window.count, to, pitch) : 0;
     for (int i = done; i < window.count; i++) {
       prefetch_ahead(first + i * stride, stride, size);
       for (int line = 0; line < DR_PATCH_LINES; line++)

@@ -5,6 +5,7 @@
 
 #include "round/rules.h"
 #include "runtime/dispatch.h"
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -75,7 +76,8 @@ typedef struct {
 // Each entry's error is added to its position's.
 typedef struct {
   double *positions;
-  double sum; // out
+  int64_t next_run, next_out; // in bytes from these, to prefetch: measuring goes across memory
+  double sum;                 // out
 } dr_run_errors;
 
 // The decisions of a dense matrix go slab by slab. A slab goes by blocks of 64 columns, and a block
@@ -99,8 +101,8 @@ typedef struct {
   double snap_within;                   // negative if nothing is snapped
   int64_t first_row, first_col;
   int rows, cols;
-  int band_rows;
-  bool closes_columns; // it has every row, and so adds the columns' slack, in one more
+  int band_rows, thinned_band_rows; // the second is no higher, and serves if the tile is thinned
+  bool closes_columns;              // it has every row, and so adds the columns' slack, in one more
   uint64_t key;
   dr_decision_layout layout;
   uint64_t *ups;  // of the whole matrix
@@ -112,7 +114,7 @@ typedef struct {
 
 // A band leaves a head in each column, and a wedge of each type from each of its merges.
 static inline int64_t dr_most_edges(const dr_tile *tile) {
-  int64_t height = tile->band_rows, bands = tile->rows / height + 2;
+  int64_t height = tile->band_rows, bands = tile->rows / tile->thinned_band_rows + 2;
   return dr_min(bands * (tile->cols + height * height / 2 + 3 * height),
                 (tile->rows + (int64_t)1) * tile->cols) +
          1;

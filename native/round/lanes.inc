@@ -97,16 +97,25 @@ ALWAYS_INLINE step pivot_by_type(rooms waiting[][GROUPS], int group, mask upper,
   return taken;
 }
 
-// `types` is 1 or LANE_TYPES. The run at `ahead` is brought into the cache meanwhile.
+// For every eight wedges, two addresses `apart`, which then move on by `stride`.
+typedef struct {
+  uintptr_t address;
+  int64_t apart, stride;
+} prefetches;
+
+// `types` is 1 or LANE_TYPES. With one, the steps' wait for each other leaves time to prefetch.
 ALWAYS_INLINE void pivot_in_lanes(wedges *shared, const uint8_t *const *second_rows, int types,
-                                  generators *shared_random, const uintptr_t ahead[2]) {
+                                  generators *shared_random, prefetches ahead) {
   const wedges all = *shared;
   generators random = *shared_random;
   rooms waiting[LANE_TYPES][GROUPS] = {0};
   uint8_t stays[DR_MAX_TILE_COLS / 8];
   EACH_VECTOR(i, all.count) {
-    if (types == 1 && group * WIDTH % 8 == 0)
-      EACH_GROUP(run, 2) __builtin_prefetch((const char *)(ahead[run] + (size_t)i * 8), 0, 2);
+    if (types == 1 && group * WIDTH % 8 == 0) {
+      __builtin_prefetch((const char *)ahead.address, 0, 2);
+      __builtin_prefetch((const char *)(ahead.address + (uintptr_t)ahead.apart), 0, 2);
+      ahead.address += (uintptr_t)ahead.stride;
+    }
     rooms next = take_wedges(&all, i);
     vec uniform = next_uniform(&random, group);
     step taken = types == 1 ? pivot(&waiting[0][group], next, uniform)

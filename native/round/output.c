@@ -69,7 +69,8 @@ static bool write_window(const writer *self, dr_window window, const dr_piece *p
     else
       find_decisions(self, line, window, ups);
     char *out = output->data + line * output->row_stride + window.position * output->col_stride;
-    dr_run_errors errors = {piece ? piece->of_positions.distance : NULL, 0};
+    dr_run_errors errors = {piece ? piece->of_positions.distance : NULL,
+                            patch.pitch * (int64_t)sizeof *run, output->row_stride, 0};
     fits &= problem->kernels->finish(run, window.count, &problem->scale, ups, self->request, out,
                                      output->col_stride, piece ? &errors : NULL);
     if (piece)

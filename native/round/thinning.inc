@@ -99,22 +99,24 @@ static int32_t *sort_departures(const tile_work *work, old_rows *old, double *co
                                 const departures *all, int32_t *risen) {
   const departures *end = all + old->depth;
   clear_layers(old->layers, old->depth, work->cols);
-  for (int lane = 0; lane < THINNING_LANES; lane++) {
-    int64_t first_bit = 8 * (plane_of(work, work->ups, old->first_row + lane) - work->ups);
-    double *row = fresh[lane];
-    layer *kept = old->layers;
-    for (const departures *own = all; own < end; own++) {
+  int64_t first_bit = 8 * (plane_of(work, work->ups, old->first_row) - work->ups);
+  int64_t plane_bits = 8 * work->plane_bytes;
+  layer *layers = old->layers;
+  int64_t counts[THINNING_LANES] = {0};
+  for (const departures *own = all; own < end; own++)
+    EACH_GROUP(lane, THINNING_LANES) {
       int64_t col = own->old.col[lane];
-      row[col] = own->fresh[lane];
-      kept->value[lane] = own->old.value[lane];
-      kept->col[lane] = col;
-      *risen = (int32_t)(first_bit + col);
-      kept += own->floats[lane];
+      fresh[lane][col] = own->fresh[lane];
+      layers[counts[lane]].value[lane] = own->old.value[lane];
+      layers[counts[lane]].col[lane] = col;
+      *risen = (int32_t)(first_bit + lane * plane_bits + col);
+      counts[lane] += own->floats[lane];
       risen += own->is_one[lane];
     }
-    kept->value[lane] = 0;
-    kept->col[lane] = work->cols;
-    old->counts[lane] = (int)(kept - old->layers);
+  EACH_GROUP(lane, THINNING_LANES) {
+    layers[counts[lane]].value[lane] = 0;
+    layers[counts[lane]].col[lane] = work->cols;
+    old->counts[lane] = (int)counts[lane];
   }
   return risen;
 }

@@ -210,6 +210,26 @@ ALWAYS_INLINE vec choose(mask where, vec yes, vec no) {
 #endif
 }
 
+// Unlike a comparison with 0, this holds for -0 too.
+ALWAYS_INLINE mask is_signed(vec value) {
+#if DR_X86_BITS == 512
+  return _mm512_movepi64_mask((__m512i)value);
+#else
+  return 0 - ((bits)value >> 63);
+#endif
+}
+
+// `other` must have no sign, and be no less than `value`.
+ALWAYS_INLINE vec unless_signed(vec value, vec other) {
+#if DR_X86_BITS == 512
+  return (vec)_mm512_min_epu64((__m512i)value, (__m512i)other);
+#elif DR_X86_BITS == 256
+  return _mm256_blendv_pd(value, other, value);
+#else
+  return choose(is_signed(value), other, value);
+#endif
+}
+
 ALWAYS_INLINE vec one_where(mask where) {
   return keep(where, splat(1));
 }

@@ -18,19 +18,14 @@ static void seed_generators(generators *all, uint64_t random) {
       all->state[word][lane / WIDTH][lane % WIDTH] = dr_random(&random);
 }
 
-// Call this for the groups in turn.
-ALWAYS_INLINE bits next_bits(generators *all, int group) {
+// On the grid, from 0 up to but not including 1. Call this for the groups in turn.
+ALWAYS_INLINE vec next_uniform(generators *all, int group) {
   bits *first = &all->state[0][group % GENERATOR_GROUPS];
   bits *second = &all->state[1][group % GENERATOR_GROUPS];
   bits sum = *first + *second, mixed = *first ^ *second;
   *first = (*first << 24 | *first >> 40) ^ mixed ^ mixed << 16;
   *second = mixed << 37 | mixed >> 27;
-  return sum;
-}
-
-// On the grid, from 0 up to but not including 1.
-ALWAYS_INLINE vec next_uniform(generators *all, int group) {
-  return (vec)(next_bits(all, group) >> 12 | (bits)splat(1)) - 1;
+  return (vec)(sum >> 12 | (bits)splat(1)) - 1;
 }
 
 typedef struct {
@@ -54,16 +49,16 @@ ALWAYS_INLINE mask next_stays(step taken) {
   return ~(taken.rose ^ taken.top);
 }
 
-// The one that leaves is at its top if the falling wedge has more room than the rising one. A step
+// The one that leaves is at its top if the falling wedge has as much room as the rising one. A step
 // keeps the sum of the rooms below and that of the rooms above, which gives the survivor's.
 ALWAYS_INLINE step pivot(rooms *waiting, rooms next, vec uniform) {
   rooms old = *waiting;
   vec rise = smaller(old.up, next.down), fall = smaller(old.down, next.up);
   mask rose = less(uniform * rise, (1 - uniform) * fall);
   vec excess = choose(rose, next.down - old.up, old.down - next.up);
-  mask top = less(splat(0), excess);
-  *waiting =
-      (rooms){choose(top, excess, old.down + next.down), choose(top, old.up + next.up, 0 - excess)};
+  mask top = ~is_signed(excess);
+  *waiting = (rooms){unless_signed(excess, old.down + next.down),
+                     unless_signed(-excess, old.up + next.up)};
   return (step){rose, top};
 }
 

@@ -12,21 +12,24 @@ enum { POLLS_BEFORE_SLEEP = 2000, STACK_BYTES = 1 << 20 };
 
 typedef struct {
   atomic_int_fast64_t taken; // of its stretch of a shared loop
-  pthread_t thread;          // unused for the caller
-  char apart[112];           // from the next one's cache line
+  char apart[120];           // from the next one's cache line
 } member;
+
+#define NO_LOOP (INT64_MIN / 2)
 
 struct dr_team {
   pthread_mutex_t lock;
   pthread_cond_t changed;
-  dr_task *task; // NULL tells the helpers to leave
+  dr_task *task;
   void *context;
   int64_t count;
   bool in_stretches;
   atomic_int_fast64_t next_index;
   atomic_int_fast64_t loops_started;
-  atomic_int_fast64_t helper_loops_finished;
-  atomic_int helpers_numbered;
+  atomic_int_fast64_t joined;   // helpers in this loop, or far below 0 once it has no tasks left
+  atomic_int_fast64_t finished; // of those
+  atomic_bool is_ending;
+  atomic_int helpers_numbered, members_left;
   int helper_count;
   member members[];
 };
@@ -69,15 +72,30 @@ static void run_tasks(dr_team *team, int worker) {
     team->task(team->context, index, worker);
 }
 
+// The last to leave frees the team, since waiting for a thread to end takes tens of microseconds.
+static void leave(dr_team *team) {
+  int size = dr_team_size(team);
+  if (atomic_fetch_add(&team->members_left, 1) + 1 < size)
+    return;
+  pthread_cond_destroy(&team->changed);
+  pthread_mutex_destroy(&team->lock);
+  free(team);
+}
+
 static void *help(void *argument) {
   dr_team *team = argument;
   int worker = atomic_fetch_add(&team->helpers_numbered, 1) + 1;
-  for (int64_t loop = 1;; loop++) {
-    await(team, &team->loops_started, loop);
-    if (!team->task)
+  for (int64_t seen = 0;;) {
+    await(team, &team->loops_started, seen + 1);
+    seen = atomic_load(&team->loops_started);
+    if (atomic_load(&team->is_ending)) {
+      leave(team);
       return NULL;
+    }
+    if (atomic_fetch_add(&team->joined, 1) < 0)
+      continue;
     run_tasks(team, worker);
-    announce(team, &team->helper_loops_finished);
+    announce(team, &team->finished);
   }
 }
 
@@ -102,14 +120,16 @@ dr_team *dr_team_start(int threads) {
   dr_team *team = malloc(sizeof *team + (size_t)threads * sizeof(member));
   if (!team)
     return NULL;
-  *team = (dr_team){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+  *team = (dr_team){
+      .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .joined = NO_LOOP};
   pthread_attr_t attributes;
   if (pthread_attr_init(&attributes))
     return team;
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
   avoid_callers_cpu(&attributes, threads);
-  while (team->helper_count < threads - 1 &&
-         !pthread_create(&team->members[team->helper_count + 1].thread, &attributes, help, team))
+  pthread_t thread;
+  while (team->helper_count < threads - 1 && !pthread_create(&thread, &attributes, help, team))
     team->helper_count++;
   pthread_attr_destroy(&attributes);
   return team;
@@ -132,9 +152,12 @@ static void run(dr_team *team, int64_t count, dr_task *task, void *context, bool
   atomic_store(&team->next_index, 0);
   for (int worker = 0; in_stretches && worker < dr_team_size(team); worker++)
     atomic_store(&team->members[worker].taken, 0);
+  atomic_store(&team->finished, 0);
+  atomic_store(&team->joined, 0);
   announce(team, &team->loops_started);
   run_tasks(team, 0);
-  await(team, &team->helper_loops_finished, atomic_load(&team->loops_started) * team->helper_count);
+  // A helper that is still starting or waking up is not waited for.
+  await(team, &team->finished, atomic_exchange(&team->joined, NO_LOOP));
 }
 
 void dr_team_run(dr_team *team, int64_t count, dr_task *task, void *context) {
@@ -148,11 +171,7 @@ void dr_team_share(dr_team *team, int64_t count, dr_task *task, void *context) {
 void dr_team_stop(dr_team *team) {
   if (!team)
     return;
-  team->task = NULL;
+  atomic_store(&team->is_ending, true);
   announce(team, &team->loops_started);
-  for (int helper = 0; helper < team->helper_count; helper++)
-    pthread_join(team->members[helper + 1].thread, NULL);
-  pthread_cond_destroy(&team->changed);
-  pthread_mutex_destroy(&team->lock);
-  free(team);
+  leave(team);
 }

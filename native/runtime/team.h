@@ -23,6 +23,7 @@ void dr_team_run(dr_team *team, int64_t count, dr_task *task, void *context);
 // others. In a series of loops over the same data, that data then stays in its cache.
 void dr_team_share(dr_team *team, int64_t count, dr_task *task, void *context);
 
+// The helpers end soon after this returns, and touch nothing of the caller's.
 void dr_team_stop(dr_team *team);
 
 #endif

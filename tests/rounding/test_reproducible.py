@@ -32,9 +32,9 @@ INPUTS = {
 # A change to these is a change to every user's results, and goes in the changelog.
 PINNED = {
     "small": "14c1a3454ba9968a",
-    "square": "c87df8ff6175ac63",
+    "square": "e4681ccb50ae0a66",
     "wide": "87de5b0661e80d4c",
-    "tall": "8f1f0616568ae573",
+    "tall": "7b936b0e9078b640",
     "blocks": "7402ebfc9ff2adf6",
     "bits": "e8133dd32570c003",
 }

@@ -16,6 +16,7 @@ import h5py
 import numpy as np
 from benching import by, paragraph, parser_for, region, show, table
 
+from drcli.binding.streaming import dense_plan
 from drcli.formats.scratch import scratch_folder
 
 RNG = np.random.default_rng(0)
@@ -30,7 +31,6 @@ start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
-TILE_ROWS, TILE_COLS, FAN_IN = 256, 4096, 8
 
 
 class Run(NamedTuple):
@@ -113,12 +113,13 @@ def streaming_row(name: str, input: Path) -> list[str | float]:
 def predicted_bytes(shape: tuple[int, int], ranks: int) -> int:
     """The formula in docs/streaming.md."""
     rows, cols = sorted(shape)
-    tiers, strips = -(-rows // TILE_ROWS), -(-cols // TILE_COLS)
+    plan = dense_plan(rows, cols, None)
+    tiers, strips = -(-rows // plan.tile_rows), -(-cols // plan.tile_cols)
     width, leaves, edges = cols / strips, tiers * strips, 0.0
     # Each level's nodes by their first leaves: the tiers of every strip, and then the strips.
     for firsts in (np.arange(leaves).reshape(strips, tiers), np.arange(strips)[None] * tiers):
         while (length := firsts.shape[1]) > 1:
-            parents = -(-length // FAN_IN)
+            parents = -(-length // plan.fan_in)
             eldest = np.arange(parents) * length // parents
             homes = firsts[:, np.repeat(eldest, np.diff(eldest, append=length))]
             crossing = np.count_nonzero(firsts * ranks // leaves != homes * ranks // leaves)

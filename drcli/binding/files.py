@@ -1,6 +1,7 @@
 """Many runs of one file in one call."""
 
 import os
+from contextlib import suppress
 
 from drcli._native import lib
 from drcli.arrays import Array
@@ -19,6 +20,14 @@ def transfer(descriptor: int, values: Array, offsets: Array, *, writes: bool) ->
 
 def expect(descriptor: int, run_bytes: int, offsets: Array) -> None:
     lib.dr_file_expect(descriptor, run_bytes, pointer(offsets, "int64_t"), offsets.size)
+
+
+def is_cached(descriptor: int, offset: int) -> bool:
+    """Whether that byte can be read without waiting. False where the system cannot tell."""
+    if without_waiting := getattr(os, "RWF_NOWAIT", 0):
+        with suppress(OSError, NotImplementedError):
+            return os.preadv(descriptor, [bytearray(1)], offset, without_waiting) == 1
+    return False
 
 
 def reserve(descriptor: int, offset: int, size: int) -> None:

@@ -153,7 +153,9 @@ class RawArray(StoredArray):
     def expect(self, block: Block) -> None:
         if size := math.prod(shape_of(block)) * self.dtype.itemsize:
             starts = self._run_starts(block)
-            files.expect(self.file.fileno(), size // starts.size, starts)
+            descriptor, run_bytes = self.file.fileno(), size // starts.size
+            if not files.is_cached(descriptor, int(starts.max()) + run_bytes - 1):
+                files.expect(descriptor, run_bytes, starts)
 
     def _run_starts(self, block: Block) -> Array:
         """Where each stretch of the block that is unbroken in the file begins."""

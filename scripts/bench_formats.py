@@ -105,7 +105,7 @@ def many_arrays_race(folder: Path, count: int) -> Race:
     def rounding(arrays: int) -> Call:
         path = folder / f"{arrays}.npz"
         np.savez(path, *rng.random((arrays, 10, 10)))
-        return lambda: run(["round", f"{path}::*", "--force", "-q"])
+        return lambda: run(["round", f"{path}::*", "--force", "--seed", "1", "-q"])
 
     return rounding(count), rounding(count // 4)
 

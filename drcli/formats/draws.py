@@ -151,7 +151,7 @@ class Destinations:
             needed += 16 * load.entries
         rows, cols = (*load.shape, 1, 1)[:2]
         if self.stacked or (is_sample and from_table and cols == 1):
-            row_bytes = _TABLE_ROW_BYTES + (100 if is_sample else 0)
+            row_bytes = (_TABLE_ROW_BYTES if self.stacked else 0) + (100 if is_sample else 0)
             needed += (
                 row_bytes * (rows if load.stored is None else load.entries) + 16 * load.entries
             )

@@ -103,10 +103,18 @@ def available_memory() -> int:
     limits = [_share(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "node"), *_promised]
     limits += [resource.getrlimit(resource.RLIMIT_AS)[0], _data_ulimit()[0]]
     limits.append(_share(slurm.granted_megabytes() * MIB, "node"))  # no cgroup may enforce it
-    for folder in _cgroup_folders("memory"):
-        for name in _CGROUP_LIMITS:
-            limits += [_share(size, folder) for size in _numbers(folder, name)]
+    limits += [_share(size, folder) for size, folder in _memory_limits()]
     return min(limit for limit in limits if limit > 0)
+
+
+@cache  # as for the CPUs
+def _memory_limits() -> list[tuple[int, Path]]:
+    return [
+        (size, folder)
+        for folder in _cgroup_folders("memory")
+        for name in _CGROUP_LIMITS
+        for size in _numbers(folder, name)
+    ]
 
 
 def require_memory(

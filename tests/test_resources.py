@@ -15,6 +15,7 @@ def cgroups(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr(resources, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(resources, "_memory_limits", resources._memory_limits.__wrapped__)
 
     def lay_out(own, files):
         for name, text in {"own": own, **files}.items():

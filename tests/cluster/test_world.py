@@ -106,6 +106,7 @@ def test_ranks_divide_only_what_they_share(tmp_path, monkeypatch):
     (tmp_path / "job/task/memory.max").write_text(str(2**29))
     monkeypatch.setattr(resources, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(resources, "_memory_limits", resources._memory_limits.__wrapped__)
     monkeypatch.setattr(resources, "_cpus", lambda: range(8))
     monkeypatch.setattr(resources, "_cpu_quotas", lambda: [(64, tmp_path / "job")])
     others = ["node", tmp_path / "job"] * 3 + [*range(8), *range(8, 16), *range(8, 16)]

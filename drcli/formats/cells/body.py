@@ -328,7 +328,7 @@ class _Lines:
         first = self.grid.line_texts(header[0]) if header else None
         starts: list[int] = []
         last_row = len(lines) - 1 - int(is_numbered[::-1].argmax())
-        for at in np.unique(np.concatenate([some[:_EDGE_LINES] for some in candidates])).tolist():
+        for at in sorted({at for some in candidates for at in some[:_EDGE_LINES].tolist()}):
             if not 0 < at < last_row:
                 continue
             line, since = int(lines[at]), np.searchsorted(lines, starts[-1]) + 1 if starts else 0
@@ -381,7 +381,8 @@ def _require_even_lines(table: GridTable) -> None:
         return
     counts = cells.counts[table.body]
     numeric = np.flatnonzero(2 * table.counts[:, Kind.NONFINITE :].sum(axis=1) >= table.height)
-    usual = int(np.median(counts[:1001]))
+    first = np.sort(counts[:1001])  # np.median would import numpy.ma, which takes 8 ms
+    usual = int(first[(len(first) - 1) // 2] + first[len(first) // 2]) // 2
     if table.header:
         named = int(cells.counts[list(table.header)].max()) + table.shift
         # Some exports leave the one column of values unnamed.

@@ -34,7 +34,7 @@ class NumberedLine:
         self.labels_are_numbers = bool((rows[:, left] >= Kind.NONFINITE).mean() > 0.5)
         self.corner_is_word = bool(kinds[left] == Kind.TEXT)
         if kinds[left] >= Kind.NONFINITE:
-            anchors = np.union1d(anchors, [left])
+            anchors = np.array(sorted({left, *anchors.tolist()}))
         self.columns = columns = anchors[kinds[anchors] >= Kind.NONFINITE]
         self.words = grid.texts(line, anchors[kinds[anchors] == Kind.TEXT])
         self.values = grid.cells.values[line, columns]
@@ -57,7 +57,7 @@ class NumberedLine:
             if self.is_padded or len(self.words) > len(self.values):
                 return HEADER
             signs = self._years()
-            if len(np.unique(self.values)) == len(self.values) and self.is_complete:
+            if len({*self.values.tolist()}) == len(self.values) and self.is_complete:
                 signs += self._corner() + self._order()
         return min(signs, HEADER)
 

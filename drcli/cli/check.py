@@ -173,7 +173,7 @@ def command(
                 checker.check(copy.values[number])
         return job.finish("", [], {})
     with prepared.limit():
-        judge = _Judge(job, work, read, prepared, slack)
+        judge = _CopyChecker(job, work, read, prepared, slack)
         verdict = judge.verdict(second, selection, tolerance)
 
     kind = f"rounding of {first.name} to multiples of {step}"
@@ -199,7 +199,7 @@ def command(
         raise Exit(1)
 
 
-class _Judge:
+class _CopyChecker:
     """A checker for each tensor, and their verdict on every draw of a copy."""
 
     def __init__(

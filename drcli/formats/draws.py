@@ -254,9 +254,9 @@ def _write_hdf5(tensors: Sequence[Tensor], draws: Draws, stream: BinaryIO) -> li
                 for count, part in _dense_parts(drawn):
                     if at == 0:
                         shape = (len(draws.numbers), *part.shape[bool(count) :])
-                        packed = math.prod(shape) and not convert.is_dense(tensor.values)
+                        is_compressed = math.prod(shape) and not convert.is_dense(tensor.values)
                         storage = (
-                            {"compression": "gzip", "chunks": _chunks(shape)} if packed else {}
+                            {"compression": "gzip", "chunks": _chunks(shape)} if is_compressed else {}
                         )
                         file.create_dataset(key, shape, part.dtype, **storage)
                         file[key].attrs["first_draw"] = numbers.start

@@ -22,7 +22,7 @@ _BATCH = 2**15
 _LARGEST_REST, _LARGEST_ERROR = 0.25, 0.03
 
 
-class Blocks:
+class BlockFinder:
     """A block is a row of three numbers: its total's place in the list, its start and its end."""
 
     def __init__(self, sample: Sample, namings: Array, known: Sequence[Equation] = ()) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from drcli.arrays import Array
 from drcli.tables import words
-from drcli.tables.blocks import Blocks
+from drcli.tables.blocks import BlockFinder
 from drcli.tables.evidence import MARGIN_BITS, MAX_SEARCHED, Equation, Sample, sampled_cells, spread
 
 _CELLS_FOR_BLOCKS = 64
@@ -31,14 +31,14 @@ def find_equations(
     with np.errstate(all="ignore"):
         cells = sampled_cells(len(matrix))
         sample = Sample(matrix, min(cells, _CELLS_FOR_BLOCKS))
-        blocks = Blocks(sample, namings, known)
+        blocks = BlockFinder(sample, namings, known)
         blocks.add_up()
         if 3 <= len(sample) <= MAX_SEARCHED:
             found = blocks.equations[len(known) :]
             found += _scattered(_telling_sample(matrix, cells), namings, blocks.equations)
             totals = {equation.total for equation in (*known, *found)}
             found = [_as_difference(own, sample, namings, names, totals) for own in found]
-            blocks = Blocks(sample, namings, [*known, *found])
+            blocks = BlockFinder(sample, namings, [*known, *found])
         blocks.follow_names()
     return blocks.equations
 

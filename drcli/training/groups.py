@@ -120,8 +120,8 @@ def lloyd(
     for block in range(ranks.rank, blocks, ranks.size):
         places = deal(count, blocks, block, seed)
         order = (np.arange(parts) + count // blocks * block + min(block, count % blocks)) % parts
-        turned = weights[:, order]
-        found = [_affinities(rows, samples, turned, threads) for samples in rows.gather(places)]
+        rotated = weights[:, order]
+        found = [_affinities(rows, samples, rotated, threads) for samples in rows.gather(places)]
         affinities = found[0] if len(found) == 1 else np.concatenate(found)
         group_of[places] = order[native.balance(affinities, prices[order], AUCTIONS)]
         del found, affinities

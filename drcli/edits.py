@@ -52,28 +52,30 @@ def headings_of(table: Table, edit: Edit) -> list[list[str]]:
     """Added columns need a header, so a table without one gets its columns' positions."""
     kept = kept_columns(table, edit).tolist()
     lines = [[cells[column] for column in kept] for cells in table.headings]
-    before, after = (
-        [n for part in new for n in names_of(part)] for new in (edit.before, edit.after)
-    )
+    before, after = names_of(*edit.before), names_of(*edit.after)
     if not before and not after:
         return lines
-    lines = [
-        [""] * len(before) + cells + [""] * len(after) for cells in lines or [[*map(str, kept)]]
-    ]
+    lines = lines or [[*map(str, kept)]]
+    lines = [[""] * len(before) + cells + [""] * len(after) for cells in lines]
     lines[0][: len(before)] = before
     lines[-1][len(before) + len(kept) :] = after
     return lines
 
 
-def names_of(part: Part) -> list[str]:
-    return [part.name] if isinstance(part, Texts) else list(part.names)
+def names_of(*parts: Part) -> list[str]:
+    names: list[str] = []
+    for part in parts:
+        names.extend([part.name] if isinstance(part, Texts) else part.names)
+    return names
 
 
 def runs_of(table: Table, edit: Edit) -> Iterator[Run]:
     """The columns that are kept. A run lies within one part of a MemoryTable."""
+    # For each column: the change that it belongs to or -1, and its place among that one's columns.
     owners, slots = np.full(table.width, -1), np.arange(table.width)
     for at, change in enumerate(edit.changes):
         owners[change.columns], slots[change.columns] = at, np.arange(len(change.columns))
+    # A changed column that may hold marks, words or units is a run of its own.
     is_alone = table.counts[:, Kind.MARK : Kind.NONFINITE].any(axis=1) if edit.changes else False
     is_alone = (owners >= 0) & (is_alone | table.may_have_units)
     opens = np.r_[True, (np.diff(owners) != 0) | (np.diff(slots) != 1) | is_alone[:-1]] | is_alone
@@ -143,10 +145,8 @@ def parts_of(table: Table, edit: Edit, *, typed: bool) -> list[Part]:
 def _unchanged(table: Table, columns: range, typed: bool) -> Iterator[Part]:
     if isinstance(table, MemoryTable):
         at = int(np.searchsorted(table.starts, columns[0], "right")) - 1
-        part, own = (
-            table.parts[at],
-            slice(*np.array([columns.start, columns.stop]) - table.starts[at]),
-        )
+        part, first = table.parts[at], table.starts[at]
+        own = slice(columns.start - first, columns.stop - first)
         if isinstance(part, Texts):
             yield replace(part, parsed=None)
         else:
@@ -155,12 +155,8 @@ def _unchanged(table: Table, columns: range, typed: bool) -> Iterator[Part]:
     for column in columns:
         counts, name = table.counts[column], table.names[column]
         plain = counts[Kind.INTEGER] + counts[Kind.DECIMAL]
-        if (
-            typed
-            and plain
-            and plain + counts[Kind.BLANK] == table.height
-            and not table.unit(column)
-        ):
+        is_numeric = plain and plain + counts[Kind.BLANK] == table.height
+        if typed and is_numeric and not table.unit(column):
             values = table.numbers([column])
             is_whole = counts[Kind.INTEGER] == table.height
             yield Numbers([name], values.astype(np.int64) if is_whole else values)
@@ -179,7 +175,7 @@ def in_type(values: Array, dtype: np.dtype[np.generic]) -> Array:
         return values
     with np.errstate(all="ignore"):
         converted = values.astype(dtype)
-    return converted if np.array_equal(converted, values, dtype.kind == "f") else values
+    return converted if np.array_equal(converted, values, equal_nan=dtype.kind == "f") else values
 
 
 def distinct_names(headings: list[list[str]], width: int) -> list[str]:

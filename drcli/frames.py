@@ -64,7 +64,7 @@ def _text_of(value: object) -> str:
 
 
 def loses_digits(values: Array) -> bool:
-    """Of integers that became floats because some are missing."""
+    """Whether integers, which became floats because some are missing, are no longer exact."""
     return values.dtype.kind == "f" and bool((np.abs(values) >= LARGEST_EXACT).any())
 
 
@@ -103,9 +103,10 @@ def as_table(frame: Frame, name: str | None = None) -> TypedTable:
 
 
 def _index_width(frame: Frame) -> int:
+    """How many columns of the table a pandas index takes."""
     index = frame.index
-    counts = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
-    return 0 if counts and index.name is None else int(index.nlevels)
+    is_default = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
+    return 0 if is_default and index.name is None else int(index.nlevels)
 
 
 def _pandas_labels(pandas: Any, level: Any) -> tuple[Part, Declared]:
@@ -137,10 +138,8 @@ def _pandas_parts(pandas: Any, frame: Frame) -> Iterator[tuple[Part, Declared | 
                     yield Numbers([names[at]], values[:, None]), None
                     continue
             is_text = column.dtype.kind in "OUiu" and dtype.name != "category"
-            yield (
-                text_column(names[at], *_factorized(pandas, column)),
-                "text" if is_text else "category",
-            )
+            part = text_column(names[at], *_factorized(pandas, column))
+            yield part, "text" if is_text else "category"
 
 
 def _factorized(pandas: Any, column: Any) -> Any:
@@ -169,10 +168,8 @@ def _polars_parts(polars: Any, frame: Frame) -> Iterator[tuple[Part, Declared | 
             if len(levels) < len(texts):
                 codes[:] = texts.cast(polars.Enum(levels)).to_physical().to_numpy()
             is_text = dtype == polars.String or dtype.is_numeric()
-            yield (
-                text_column(column.name, codes, levels.to_list()),
-                "text" if is_text else "category",
-            )
+            part = text_column(column.name, codes, levels.to_list())
+            yield part, "text" if is_text else "category"
 
 
 def as_frame(table: Table, edit: Edit = Edit(), like: Frame = None) -> Frame:  # noqa: B008
@@ -202,8 +199,7 @@ def as_frame(table: Table, edit: Edit = Edit(), like: Frame = None) -> Frame:  #
     kept = kept_columns(table, edit) - skipped
     names = whole.columns[kept[kept >= 0]] if is_pandas else np.array(whole.columns, object)[kept]
     if edit.before or edit.after:
-        first, last = ([n for p in new for n in names_of(p)] for new in (edit.before, edit.after))
-        names = [*first, *names, *last]
+        names = [*names_of(*edit.before), *names, *names_of(*edit.after)]
     result = _joined(library, blocks, names)
     if is_pandas:
         result.index = whole.index[rows]
@@ -237,7 +233,7 @@ def _block(library: Any, part: Part, dtype: Any = None) -> Frame:
 
 
 def by_columns(values: Array) -> Array:
-    """Copied in blocks that stay in the cache, and not by one pass over all for each column."""
+    """The values in Fortran order, copied in blocks that stay in the cache."""
     if values.flags.f_contiguous:
         return values
     copy, height = np.empty_like(values, order="F"), max(_BLOCK_VALUES // values.shape[1], 128)

@@ -21,7 +21,7 @@ BYTES_PER_CELL, BYTES_PER_LINE = 9, 12
 UNCHANGED = np.inf  # as a cell's new value
 CHUNK_BYTES = 1 << 20
 _CELLS_WRITTEN_AT_ONCE = 1 << 17
-_BRIEF_BYTES = 1 << 22
+_BRIEF_BYTES = 1 << 22  # less than this is `brief` work for job.run
 # Lines of very unequal length make a rectangle of cells far larger than the text.
 _MAX_CELLS_PER_BYTE = 16
 _ALWAYS_ALLOWED_CELLS = 1 << 22
@@ -93,7 +93,7 @@ class Cells:
         self.values = np.empty((padded, width), np.float64, order)[:lines]
         cells.line_stride, cells.column_stride = (1, padded) if by_column else (width, 1)
         self.line_starts = np.empty(lines + 1, np.int64)
-        self.counts = np.empty(lines, np.int32)
+        self.counts = np.empty(lines, np.int32)  # of the cells in each line
         cells.kinds, cells.values = pointer(self.kinds, "uint8_t"), pointer(self.values, "double")
         cells.line_starts = _int64s(self.line_starts)
         cells.cell_counts = pointer(self.counts, "int32_t")
@@ -110,7 +110,10 @@ class Cells:
             self.evidence = self.native.evidence  # see dr_cells_evidence
 
     def raw(self, lines: ArrayLike, columns: ArrayLike, *, core: bool = False) -> list[bytes]:
-        """One cell for each pair of a line and a column: as written, or its `core` alone."""
+        """One cell for each pair of a line and a column: as written, or its `core` alone.
+
+        The core is the cell without the blanks and quotes around it.
+        """
         pairs = np.broadcast_arrays(np.array(lines, np.int64, ndmin=1), np.array(columns, np.int64))
         lines, columns = (np.array(part, order="C") for part in pairs)
         ends = np.zeros(len(lines) + 1, np.int64)
@@ -165,7 +168,7 @@ class LineWriter:
         output.delimiter, output.decimal = delimiter.encode(), decimal.encode()
         output.fields, output.field_count, output.leading = self._fields, len(parts), leading
         self._sizes: dict[int, Array] = {}
-        self._alive: list[object] = []
+        self._alive: list[object] = []  # what the C structures point to
         for at, (field, part) in enumerate(zip(self._fields, parts, strict=True)):
             if isinstance(part, Texts):
                 cells = [*map(encode, part.levels)]
@@ -192,7 +195,10 @@ class LineWriter:
         return (slice(first, min(first + size, height)) for first in range(0, height, size))
 
     def old_lines(self, rows: slice, lines: Array, values: Array) -> memoryview:
-        """`values` are the changed columns. With one more of `lines`, those between are copied."""
+        """Write `lines` again, with `values` in the changed columns.
+
+        If `lines` has one entry more than `values` has rows, the lines between them are copied too.
+        """
         lines, values = np.ascontiguousarray(lines, np.int64), np.ascontiguousarray(values, float)
         output, starts = self._output, self._cells.line_starts
         output.lines, output.values = _int64s(lines), pointer(values, "double")
@@ -211,10 +217,8 @@ class LineWriter:
                 room += int(self._sizes[at][alive[-1]].sum())
             elif part.values.dtype.kind in "biu" and not part.decimals:
                 alive.append(part.values[rows].astype(np.int64, order="C"))
-                field.integers, field.is_unsigned = (
-                    _int64s(alive[-1]),
-                    part.values.dtype.kind == "u",
-                )
+                field.integers = _int64s(alive[-1])
+                field.is_unsigned = part.values.dtype.kind == "u"
             else:
                 alive.append(np.ascontiguousarray(as_printed(part.values[rows])))
                 field.values = pointer(alive[-1], "double")

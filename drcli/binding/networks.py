@@ -39,14 +39,29 @@ def quantize_filters(
         (outputs, -(-inputs // group_size), positions if by_position else 1), np.float32
     )
     zero_points = np.empty(scales.shape, np.int16)
-    alike = None if correlation is None else np.ascontiguousarray(correlation, np.float32)
-    strides = (matrix.shape[1], 1) if matrix.flags.c_contiguous else (1, outputs)
-    layer = (*filters.shape, *strides, pointer(matrix, "float"), group_size, by_position)
-    rule = (getattr(lib, f"DR_LEVELS_{levels.upper()}"), top, balance, pointer(alike, "float"))
+    if correlation is not None:
+        correlation = np.ascontiguousarray(correlation, np.float32)
+    output_stride, entry_stride = (
+        (matrix.shape[1], 1) if matrix.flags.c_contiguous else (1, outputs)
+    )
+    layer = {
+        "outputs": outputs,
+        "inputs": inputs,
+        "positions": positions,
+        "output_stride": output_stride,
+        "entry_stride": entry_stride,
+        "weights": pointer(matrix, "float"),
+        "group_size": group_size,
+        "by_position": by_position,
+        "levels": getattr(lib, f"DR_LEVELS_{levels.upper()}"),
+        "top": top,
+        "balance": balance,
+        "correlation": pointer(correlation, "float"),
+    }
     result = map(pointer, (codes, values, scales, zero_points))
     run(
         lib.dr_quantize_filters,
-        ffi.new("dr_filters *", layer + rule),
+        ffi.new("dr_filters *", layer),
         ffi.new("dr_quantized *", list(result)),
         threads=min(threads, 1 + filters.size // _ENTRIES_PER_THREAD),
         brief=filters.size < _BRIEF_ENTRIES,

@@ -17,7 +17,7 @@ _BRIEF_SEARCHES = 16  # a balanced draw searches for milliseconds, however few t
 
 @dataclass(frozen=True)
 class UnitDesign:
-    """Arrays of numbers are aligned float64, and those of groups contiguous int32."""
+    """A dr_sample_design. Its numbers are aligned float64, and its groups contiguous int32."""
 
     weights: Array  # contiguous
     scale: float
@@ -67,6 +67,7 @@ def largest_in_columns(numbers: Array, threads: int) -> Array:
 
 
 def _columns(numbers: Array | None) -> tuple[Any, ...]:
+    """The fields of a dr_unit_columns, which are all zero for None."""
     if numbers is None:
         return ()
     strides = (stride // numbers.itemsize for stride in numbers.strides)

@@ -23,7 +23,7 @@ class Histogram(NamedTuple):
 
 
 def histogram(magnitudes: Array) -> Histogram:
-    size = 1 << 63 - _DROPPED_BITS
+    size = 1 << (63 - _DROPPED_BITS)
     counts, sums = np.zeros(size, np.int64), np.zeros(size)
     for piece in _positive_pieces(magnitudes):
         bins = _bins_of(piece)
@@ -37,7 +37,7 @@ def histogram(magnitudes: Array) -> Histogram:
 
 def cut_bin(histograms: list[Histogram], count: int) -> int:
     """The bin of the count-th largest magnitude."""
-    bins, counts = (np.concatenate([h[field] for h in histograms]) for field in (0, 1))
+    bins, counts, _ = _joined(histograms)
     order = np.argsort(-bins)
     return int(bins[order[np.searchsorted(np.cumsum(counts[order]), count)]])
 
@@ -66,13 +66,18 @@ def proportional_shares(histograms: list[Histogram], count: int) -> Array:
 
     A bin is capped as a whole, which only matters for the one in which the cap falls.
     """
-    counts, sums = (np.concatenate([h[field] for h in histograms]) for field in (1, 2))
+    _, counts, sums = _joined(histograms)
     order = np.argsort(-sums / counts)
     capped = np.cumsum(counts[order]) - counts[order]
     rest = np.cumsum(sums[order][::-1])[::-1]
     # Capping too few bins, or too many, can only make the factor smaller.
     factor = ((count - capped) / rest).max()
     return np.array([np.minimum(h.counts, factor * h.sums).sum() for h in histograms])
+
+
+def _joined(histograms: list[Histogram]) -> Histogram:
+    """One after another, so a bin may occur more than once."""
+    return Histogram(*map(np.concatenate, zip(*histograms, strict=True)))
 
 
 def _positive_pieces(magnitudes: Array) -> Iterable[Array]:

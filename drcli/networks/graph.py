@@ -15,8 +15,8 @@ from drcli.networks import opsets
 from drcli.networks.layers import ChosenLayers, Layer, Patterns, pick
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
-# From these on, DequantizeLinear has a scale for each output; and groups and int4.
-_AXIS_OPSET, _BLOCK_OPSET = 13, 21
+_AXIS_OPSET = 13  # from which DequantizeLinear takes a scale for each output
+_BLOCK_OPSET = 21  # from which it takes groups and int4
 
 
 @dataclass
@@ -47,7 +47,8 @@ class Graph:
             self._scan_model()
 
     def choose(self, include: Patterns, exclude: Patterns) -> ChosenLayers:
-        # What else uses a weight is to compute what it did, and a second copy would save nothing.
+        # A weight that has other uses too is left alone: those must compute what they did, and a
+        # second copy would save nothing.
         layers = {key: c.layer for key, c in self._constants.items() if c.layer}
         uses = {key: self._constants[key].roles for key in layers}
         roles = {key: min(own) if len(own) == 1 else "shared tensor" for key, own in uses.items()}
@@ -69,34 +70,37 @@ class Graph:
         constant = self._constants[layer.name]
         nodes, tensor = constant.nodes, constant.tensor
 
-        def add(suffix: str, part: TensorProto) -> str:
+        def add_tensor(suffix: str, part: TensorProto) -> str:
             part.name = self._new_name(f"{constant.name}_{suffix}")
             constant.graph.initializer.append(part)
             return str(part.name)
 
-        def then(operator: str, *operands: str, **settings: Any) -> None:
+        def add_node(operator: str, *operands: str, **settings: Any) -> None:
             inputs = [*nodes[-1].output, *operands] if nodes else operands
             output = self._new_name(f"{constant.name}_{operator}")
             nodes.append(helper.make_node(operator, inputs, [output], **settings))
 
-        parts, settings = self._arranged(layer, result, _is_split(constant))
-        operands = [add("codes", _integers(parts[0], self._bits))]
-        operands.append(add("scale", numpy_helper.from_array(parts[1])))
-        if parts[2].any():
-            operands.append(add("zero_point", _integers(parts[2], self._bits)))
-        then("DequantizeLinear", *operands, **settings)
+        (codes, scales, zero_points), settings = self._arranged(layer, result, _is_split(constant))
+        operands = [add_tensor("codes", _integers(codes, self._bits))]
+        operands.append(add_tensor("scale", numpy_helper.from_array(scales)))
+        if zero_points.any():
+            operands.append(add_tensor("zero_point", _integers(zero_points, self._bits)))
+        add_node("DequantizeLinear", *operands, **settings)
         if _is_split(constant):
             groups, inputs, outputs = layer.shape[:3]
             by_output = np.array([groups, outputs, inputs, -1], np.int64)
-            then("Reshape", add("by_output", numpy_helper.from_array(by_output)))
-            then("Transpose", perm=[0, 2, 1, 3])
+            add_node("Reshape", add_tensor("by_output", numpy_helper.from_array(by_output)))
+            add_node("Transpose", perm=[0, 2, 1, 3])
         # ONNX Runtime fuses DequantizeLinear with a MatMul that rounds its input to 8 bits too.
         # That loses more than groups of 8-bit weights gain, and a Reshape between them prevents it.
         is_fine = self._bits == 8 and self._group_size and layer.kind == "linear"
         if _is_split(constant) or is_fine:
-            then("Reshape", add("shape", numpy_helper.from_array(np.array(tensor.dims, np.int64))))
+            add_node(
+                "Reshape",
+                add_tensor("shape", numpy_helper.from_array(np.array(tensor.dims, np.int64))),
+            )
         if tensor.data_type != TensorProto.FLOAT:  # scales stay float32, where none underflows
-            then("Cast", to=tensor.data_type)
+            add_node("Cast", to=tensor.data_type)
         nodes[-1].output[0] = constant.name
 
     def finish(self) -> None:

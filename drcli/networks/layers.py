@@ -27,6 +27,7 @@ _BUFFER = re.compile(r"(^|[._])(pe|pos_enc\w*|positional_encoding|freqs_ci?s|cac
 _NORM = re.compile(r"norm|(^|[/._])(ln|bn)\d*($|[/._])")
 _EXPERTS = re.compile(r"(experts|moe)[./](?!\d|.*experts[./]\d)")
 _ROUTER = re.compile(r"(.*[./])?(gate|router)([./](layer|classifier))?[./](weight|kernel)")
+# A part of a weight's name, and what replaces it in the name of its bias.
 _BIAS_NAMES = (
     (r"weight(?=[^./]*$)", "bias"),
     (r"(\w+_)?kernel(?=(:\d+)?$)", "bias"),
@@ -120,7 +121,9 @@ def choose(
 
 
 def pick(roles: Mapping[str, str], include: Patterns, exclude: Patterns) -> list[str]:
-    """A pattern in `include` picks the weights that it matches or, if it matches none, whatever it
+    """The names to work on: by default, the weights.
+
+    A pattern in `include` picks the weights that it matches or, if it matches none, whatever it
     does match: "layer1.*" spares that layer's norms, and "*embed*" reaches the embeddings.
     """
     picked = set() if include else {name for name in roles if roles[name] == "weight"}
@@ -265,6 +268,7 @@ def _layer(
 
 
 def _keras_axes(name: str, shapes: Shapes) -> tuple[Shape, Shape]:
+    """The output axes and the input axes."""
     last, lower = len(shapes[name]) - 1, name.lower()
     separable = "separable" in lower and lower.endswith("/vars/0")
     if last > 1 and ("depthwise" in lower or separable):

@@ -37,7 +37,7 @@ def round_filters(
 
 
 def working_bytes(layer: Layer, method: str, layout: str, threads: int) -> int:
-    """That `round_filters` needs at most. No layout's matrix is larger than the flat one."""
+    """The most that `round_filters` needs. No layout's matrix is larger than the flat one."""
     outputs, inputs, positions = layer.filters_shape
     shape, stored = (outputs, inputs * positions), None
     if positions > 1 and layout == "filter":

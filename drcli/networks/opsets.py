@@ -29,14 +29,14 @@ def graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
 
 
 def remove(items: Any, is_unwanted: Callable[..., object]) -> None:
-    """From a repeated field, without copying the rest."""
+    """Remove items from a repeated field, without copying the rest."""
     for place in reversed(range(len(items))):
         if is_unwanted(items[place]):
             del items[place]
 
 
 def inline_functions(model: ModelProto) -> None:
-    """They would hide the uses of weights, and keep an opset of their own."""
+    """Local functions would hide the uses of weights, and keep an opset of their own."""
     if model.functions:
         try:
             model.CopyFrom(inliner.inline_local_functions(model, convert_version=True))
@@ -46,7 +46,7 @@ def inline_functions(model: ModelProto) -> None:
 
 
 def raise_to(model: ModelProto, version: int) -> bool:
-    """Returns whether it was lower."""
+    """Raise the model's opset to `version`. Returns whether it was lower."""
     graph = model.graph
     imports = [entry for entry in model.opset_import if entry.domain in STANDARD]
     old = max((entry.version for entry in imports), default=version)

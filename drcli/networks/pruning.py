@@ -92,7 +92,7 @@ class Pruner:
         )
 
     def peak_bytes(self, layer: Layer, itemsize: int) -> int:
-        """Of the work on one tensor, the tensor included. Measured, and rounded up."""
+        """The memory for one tensor, the tensor included. Measured, and rounded up."""
         copies = layer.size * (30 if itemsize > 4 else 18)
         applying = layer.size * (20 if self.rescale else 4)
         if self.method != "magnitude":

@@ -19,6 +19,7 @@ from drcli.rounding import StepLike, parse_step
 
 BALANCING_METHODS = ("correlated", "balanced")
 METHODS = (*BALANCING_METHODS, *rounding.METHODS)
+_NATIVE_METHODS = (*BALANCING_METHODS, "nearest")  # those that native/networks does whole
 RANDOM_METHODS = tuple(m for m in rounding.METHODS if m not in rounding.METHODS_WITHOUT_CHANCE)
 DEFAULT_METHODS = {"convolution": "correlated", "linear": "nearest"}
 DEFAULT_BITS, MOST_BITS, MOST_ONNX_BITS = 8, 16, 8
@@ -80,9 +81,8 @@ class Quantizer:
         shape = layer.scale_shape(self.group_size) if self.bits else (1,) * len(layer.shape)
         added = [(f"{layer.name}_scale", shape, np.dtype(np.float32 if self.bits else np.float64))]
         if self.zero_points:  # in a type that also holds a code less its zero point
-            added.append(
-                (f"{layer.name}_zero_point", shape, np.min_scalar_type(-(2 ** (self.bits or 0))))
-            )
+            wide = np.min_scalar_type(-(2 ** (self.bits or 0)))
+            added.append((f"{layer.name}_zero_point", shape, wide))
         for name, _, _ in added:
             if name in taken:
                 cure = f"--exclude {layer.name}, or rename that"
@@ -90,12 +90,12 @@ class Quantizer:
         return [(layer.name, layer.shape, codes), *added]
 
     def peak_bytes(self, layer: Layer, itemsize: int, threads: int) -> int:
-        """Of the work on one tensor, the tensor included."""
+        """The memory for one tensor, the tensor included."""
         method, (outputs, inputs, positions) = self.method_for(layer), layer.filters_shape
         per_weight = 3 * max(itemsize, 4) + 4 + (8 if itemsize != 4 else 0)
         # Each thread holds 16 filters, their errors and their kernels' cheapest flips.
         size = min(threads, outputs // 32 + 1) * 64 * inputs * (2 * positions + 4)
-        if self.step or method not in (*BALANCING_METHODS, "nearest"):
+        if self.step or method not in _NATIVE_METHODS:
             per_weight += 24
             size += levels.working_bytes(layer, method, self.layout, threads)
         return size + layer.size * per_weight + 12 * math.prod(layer.scale_shape(self.group_size))
@@ -122,18 +122,20 @@ class Quantizer:
     ) -> tuple[Quantized, float]:
         assert self.bits
         method, top = self.method_for(layer), 2 ** (self.bits - 1) - 1
-        is_native = method in (*BALANCING_METHODS, "nearest")
+        is_native = method in _NATIVE_METHODS
         rule = "symmetric" if not self.zero_points else "fitted" if is_native else "covering"
         result = self._in_c(layer, filters, rule, top, threads)
         if is_native or not np.isfinite(result.values).all():
             return result, top
         group_of = np.arange(filters.shape[1]) // (self.group_size or filters.shape[1])
-        scales, zeros = (part[:, group_of] if part.shape[1] > 1 else part for part in result[2:])
+        scales, zeros = (
+            part[:, group_of] if part.shape[1] > 1 else part
+            for part in (result.scales, result.zero_points)
+        )
         lowest = -top - 1 if self.zero_points else -top
         in_steps = np.divide(filters, scales, where=scales > 0, out=np.zeros_like(filters))
-        np.clip(
-            in_steps, lowest - zeros.astype(np.float32), top - zeros.astype(np.float32), in_steps
-        )
+        shifts = zeros.astype(np.float32)
+        np.clip(in_steps, lowest - shifts, top - shifts, out=in_steps)
         steps = levels.round_filters(
             in_steps, layer, method=method, layout=self.layout, seed=seed, threads=threads
         )
@@ -173,6 +175,7 @@ class Quantizer:
 
 
 def position_correlation(kernel: Shape) -> Array:
+    """Positions × positions: how alike the values under a kernel are taken to be."""
     places = np.indices(kernel).reshape(len(kernel), -1).T
     distances = np.linalg.norm(places[:, None] - places, axis=2)
     return np.asarray(NEIGHBOUR_CORRELATION**distances)
@@ -264,5 +267,6 @@ def quantize(
 
 
 def coded(parts: list[tuple[str, Shape, np.dtype[Any]]], result: Quantized) -> dict[str, Array]:
+    """The arrays of `Quantizer.parts`, by name."""
     arrays = zip(parts, (result.codes, result.scales, result.zero_points), strict=False)
     return {name: np.asarray(a, dtype, "C").reshape(shape) for (name, shape, dtype), a in arrays}

@@ -33,7 +33,7 @@ def float_shapes(tensors: Mapping[str, Array]) -> Shapes:
 
 
 def replaced(tensors: Mapping[str, Array], new: Mapping[str, Array]) -> dict[str, Array]:
-    """Sharing no memory with `tensors`."""
+    """A copy of `tensors` with the `new` ones put in. It shares no memory with them."""
     return {name: new[name] if name in new else tensors[name].copy() for name in {**tensors, **new}}
 
 

@@ -53,6 +53,7 @@ def require_room(units: int, balance: Tensor | None, spread: Tensor | None) -> N
 
 
 def scaled(numbers: Tensor, factors: Array) -> Tensor:
+    """Each unit's numbers times its factor. A wrong shape is left for `validated` to refuse."""
     if numbers.shape[:1] != factors.shape:
         return numbers
     return replace(numbers, values=numbers.values * factors[:, None])

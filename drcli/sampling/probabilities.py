@@ -52,7 +52,9 @@ def inclusion_probabilities(
         np.sign(weights.values, out=weights.values)
     groups = [own and _of_entries(own, entries) for own in strata]
     chains = [_chain(entries, design, axis, groups[axis]) for axis in (0, 1)]
-    taken_whole = sum(_take_all(sums, weights) for own in chains for sums in own if design.take_all)
+    taken_whole = 0
+    if design.take_all:
+        taken_whole = sum(_take_all(sums, weights) for chain in chains for sums in chain)
     chains = [_without_implied(chain) for chain in chains]
     _refuse_disagreement([sums for chain in chains for sums in chain if sums.targets is not None])
     for own in filter(None, groups):
@@ -80,6 +82,7 @@ def _caps_each_line(design: Design, axis: int) -> bool:
 
 
 def _of_entries(strata: Grouping, entries: Entries) -> Grouping:
+    """The strata of the input's rows or columns, for those that `entries` has kept."""
     codes = (
         strata.of(entries.line_numbers[strata.axis]) if entries.line_numbers else strata.all_codes
     )
@@ -87,7 +90,7 @@ def _of_entries(strata: Grouping, entries: Entries) -> Grouping:
 
 
 def _chain(entries: Entries, design: Design, axis: int, strata: Grouping | None) -> list[Sums]:
-    """The families along one axis, widest first."""
+    """The quotas along one axis, as families of sums, the widest first."""
     chain, quotas = [], design.quotas
     if "count" in quotas and axis == 0:
         if np.ndim(quotas["count"]):

@@ -35,7 +35,7 @@ _ORDERED_BYTES = 440  # for each entry of a matrix, with the sums of all its str
 
 
 class Sampler:
-    """The groupings of `weights` are the strata."""
+    """Draws samples of one design. The groupings of `weights` are the strata."""
 
     def __init__(
         self,
@@ -106,7 +106,7 @@ class Sampler:
         return Checker(self._problem(self.probabilities(), strata))
 
     def balance_errors(self, drawn: Values) -> list[auxiliary.BalanceError]:
-        """Of one draw."""
+        """How far one draw's estimates of the balanced columns are from their totals."""
         if self.design.balance is None:
             return []
         strata = self._unit_strata[-1].all_codes if self._unit_strata else None
@@ -119,7 +119,9 @@ class Sampler:
     def _fitted(self) -> Probabilities:
         if self._scale:
             with np.errstate(over="ignore"):
-                values = np.minimum(self._flat * self._scale, 1).reshape(self._entries.shape)
+                values = np.minimum(self._flat_weights * self._scale, 1).reshape(
+                    self._entries.shape
+                )
             return Probabilities(values, max(2**-46 * self.size, LEAST_TOLERANCE))
         rows, cols = (own[-1] if own else None for own in self.strata)
         return inclusion_probabilities(
@@ -127,7 +129,7 @@ class Sampler:
         )
 
     @cached_property
-    def _flat(self) -> Array:
+    def _flat_weights(self) -> Array:
         weights = np.require(self._entries.values.ravel(), np.float64, ["C", "A"])
         return (
             np.where(weights < np.inf, np.sign(weights), weights) if self.design.equal else weights
@@ -139,7 +141,7 @@ class Sampler:
         design, count = self.design, self.design.quotas.get("count")
         is_plain = self._is_list and len(design.quotas) == 1 and not design.repeats
         if is_plain and isinstance(count, int | np.integer) and 0 < count < MAX_UNITS:
-            return capped_scale(self._flat, int(count), self._threads)
+            return capped_scale(self._flat_weights, int(count), self._threads)
         return 0
 
     @property
@@ -152,7 +154,7 @@ class Sampler:
             raise InputError(f"{count:,} units are over the limit of {MAX_UNITS:,}")
         if self._scale:
             size = int(np.asarray(design.quotas["count"]))
-            units = UnitDesign(self._flat, self._scale, size, LEAST_TOLERANCE)
+            units = UnitDesign(self._flat_weights, self._scale, size, LEAST_TOLERANCE)
         else:
             values = self._fitted.values.ravel()
             weights = values % 1 if design.repeats else values
@@ -164,9 +166,8 @@ class Sampler:
         units = replace(units, groups=codes, ordered=design.ordered)
         auxiliary.require_room(count, design.balance, design.spread)
         if design.spread is not None:
-            units = replace(
-                units, spread=auxiliary.coordinates(design.spread, count, self._threads)
-            )
+            points = auxiliary.coordinates(design.spread, count, self._threads)
+            units = replace(units, spread=points)
         if design.balance is not None:
             numbers = design.balance
             if design.repeats:  # so that what is left to chance is weighed as the whole is

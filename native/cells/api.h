@@ -5,12 +5,12 @@
 
 #include "dr.h"
 
-// As Kind in drcli/table.py.
+// As Kind in drcli/table/base.py.
 typedef enum {
   DR_KIND_BLANK,
   DR_KIND_MARK,
   DR_KIND_TEXT,
-  DR_KIND_NONFINITE, // this kind and those below are numbers
+  DR_KIND_NONFINITE, // this kind and those after it are numbers
   DR_KIND_INTEGER,
   DR_KIND_CODE,
   DR_KIND_LONG,

@@ -57,7 +57,7 @@ static int64_t count_cells(const dr_splitter *split, const char **at) {
   }
 }
 
-// Measure the lines that start from `begin` on and before the chunk's end, and move that end.
+// Measure the lines that start from `begin` on and before `end`. The chunk ends with the last.
 static void measure_from(const dr_cells *cells, dr_cells_chunk *chunk, int64_t begin, int64_t end) {
   const dr_splitter split = dr_splitter_of(cells);
   const char *at = cells->text + begin, *feed = NULL;

@@ -82,6 +82,7 @@ static inline bool is_short_word(uint64_t word, int length) {
          (char)(word >> 8 * (length - 1)) != ' ';
 }
 
+// The NaN that stands for a cell without a number: see cell.h.
 static double carried(dr_span core, const char *line) {
   int64_t length = core.end - core.begin;
   if (length > DR_SHORT_TEXT || memchr(core.begin, 0, (size_t)length)) {

@@ -23,7 +23,7 @@ typedef struct {
   int top;     // from 1 to 32767
   int balance; // 0 takes each weight to its nearest level
   // Positions x positions, with ones on the diagonal: how alike the values under a kernel are.
-  // NULL stands for all but equal.
+  // NULL stands for correlations that are all equal, and just under 1.
   const float *correlation;
 } dr_filters;
 

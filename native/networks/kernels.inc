@@ -20,7 +20,8 @@ typedef struct {
 typedef struct {
   vec step, lowest, highest;
   vec error, move; // now, and what a flip adds to it
-  vec bar, cost;   // of a flip: 0 or infinite, and in all
+  vec bar;         // infinite if the entry may not flip, else 0
+  vec cost;        // what a flip adds to e'Ce (see balance.inc), plus `bar`
 } entry;
 
 typedef struct {

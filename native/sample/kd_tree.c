@@ -43,7 +43,7 @@ static void choose_split(dr_points points, dr_kd_node *at, uint64_t *random) {
   }
 }
 
-// Points on the split go to each side in turn, so each side gets at least two of those few.
+// Points on the split go to each side in turn, so each side gets at least two of the sample.
 SPECIALISED int32_t partition(dr_points points, dr_kd_node at) {
   int32_t middle = at.first, ties = 0;
   for (int32_t i = at.first; i < at.end; i++) {

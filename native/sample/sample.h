@@ -8,7 +8,7 @@
 #include "runtime/team.h"
 #include "sample/api.h"
 
-#define DR_CERTAIN ((int64_t)1 << 61)
+#define DR_CERTAIN ((int64_t)1 << 61) // a probability of 1, in fixed point
 
 // A unit that is still in play. One whose value is 0 has left.
 typedef struct {
@@ -80,7 +80,7 @@ void dr_draw_pivotal(dr_sample *sample, int32_t *drawn);
 bool dr_can_thin(const dr_sample_design *design);
 dr_unit *dr_thin_units(dr_sample *sample, int32_t *drawn, int64_t *count);
 
-// halving.c
+// halving.c: draw a balanced sample.
 void dr_draw_balanced(dr_sample *sample, int32_t *drawn);
 
 #endif

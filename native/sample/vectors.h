@@ -29,8 +29,8 @@ typedef struct {
 } dr_sign_search;
 
 typedef struct {
-  // Add the lower triangle of batch' × batch, of DR_MOMENT_BATCH rows, to columns × width
-  // `moments`.
+  // Add the lower triangle of batch' × batch to `moments`, which is columns × width. The batch has
+  // DR_MOMENT_BATCH rows.
   void (*add_moments)(const dr_unit_rows *batch, double *moments);
   // Multiply some rows by a columns × width upper triangular matrix.
   void (*transform)(const dr_unit_rows *rows, int64_t first, int64_t end, const float *matrix);
@@ -60,7 +60,7 @@ typedef struct {
 } dr_balance;
 
 // whitening.c: fill the rows, so that the differences within `pairs` are uncorrelated and of
-// variance 2. `places` gives each unit's row, or -1.
+// variance 2. `places` gives each unit's row, or a negative number if it has none.
 void dr_whiten(dr_balance *balance, const int32_t *places, const dr_unit_pair *pairs,
                int64_t pair_count);
 

@@ -207,6 +207,5 @@ def test_tied_weights_stay_tied_and_buffers_stay_whole(cli):
     assert cli("prune", "tied.h5", "--keep", 0.25).status == 0
     with h5py.File("tied.pruned.h5") as file:
         assert file["b/kernel"] == file["a/kernel"] and np.count_nonzero(file["b/kernel"]) == 12
-        assert np.array_equal(file["encoder/pe"], values) and np.array_equal(
-            file["attn_mask"], values
-        )
+        assert np.array_equal(file["encoder/pe"], values)
+        assert np.array_equal(file["attn_mask"], values)

@@ -74,6 +74,7 @@ def in_three_groups(filters):
 
 
 # A node; its input's shape; its weights as outputs × inputs × positions; and how it stores them.
+# Keys that differ only by blanks are one node with other shapes.
 LAYERS = {
     "y = Conv(x, w)": ((2, 37, 5, 5), (5, 37, 3, 3), same),
     "y = Conv<group=3>(x, w)": ((2, 111, 5), (9, 37, 3), same),

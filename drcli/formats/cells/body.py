@@ -28,7 +28,7 @@ _NOTE = re.compile(
 
 
 def find_table(grid: Grid, selection: Selection, *, records: bool = False) -> GridTable:
-    """In `records`, every line among the rows is one, however little it holds."""
+    """With `records`, every line of the body is a row, however little it holds."""
     lines = _Lines(grid, _chosen_lines(grid, selection.rows), records=records)
     is_stated = selection.rows is not None
     start = lines.start(skips_numbers=not is_stated)
@@ -47,7 +47,10 @@ def find_table(grid: Grid, selection: Selection, *, records: bool = False) -> Gr
 
 
 def find_copy(grid: Grid, original: Table) -> GridTable:
-    """A rounding of `original`. Guessing afresh would be unsafe: small numbers look like codes."""
+    """The table in a rounding of `original`, whose layout it is taken to have.
+
+    Guessing afresh would be unsafe: small numbers look like codes.
+    """
     filled = grid.filled_lines
     if isinstance(original, GridTable) and original.grid.cells.shape[1] == grid.cells.shape[1]:
         old = original.grid.filled_lines
@@ -91,7 +94,11 @@ def _chosen_lines(grid: Grid, rows: str | None) -> Array:
 
 
 class _Lines:
-    """Judges the `filled` lines by their cells in the `anchors`: the columns of numbers."""
+    """Judges the `filled` lines by their cells in the `anchors`: the columns of numbers.
+
+    A usual row starts at column `left`, ends before column `reach`, and so has `span` cells.
+    A line `is_numbered` if it has a number in an anchor.
+    """
 
     def __init__(self, grid: Grid, filled: Array, *, records: bool) -> None:
         self.grid, self.filled, self.records = grid, filled, records
@@ -116,21 +123,23 @@ class _Lines:
         return self.grid.texts(line, self.left)[0]
 
     def _count(self, line: int, least: Kind = Kind.NONFINITE, most: Kind = Kind.DECIMAL) -> int:
+        """How many anchors hold a kind from `least` to `most`: by default, a number."""
         kinds = self.kinds[line, self.anchors]
         return int(np.count_nonzero((kinds >= least) & (kinds <= most)))
 
-    def _cells(self, line: int) -> int:
+    def _filled_cells(self, line: int) -> int:
         return int(np.count_nonzero(self.kinds[line]))
 
     def _is_short(self, line: int) -> bool:
         return bool(self.counts[line] < self.reach)
 
     def _follows_gap(self, line: int) -> bool:
-        return line > 0 and not self._cells(line - 1)
+        return line > 0 and not self._filled_cells(line - 1)
 
     def _is_heading(self, line: int) -> bool:
+        """Whether it has words where rows have numbers or, without anchors, is nearly full."""
         if not len(self.anchors):
-            return self._cells(line) >= self.span - 1
+            return self._filled_cells(line) >= self.span - 1
         return not self.is_numbered[line] and self._count(line, Kind.TEXT, Kind.TEXT) > 0
 
     def _is_prose(self, line: int) -> bool:
@@ -143,10 +152,10 @@ class _Lines:
         if not _NOTE.match(label):
             return False
         is_plain = ":" not in label and label[0].isalpha() and not self._follows_gap(line)
-        return not is_plain or self._cells(line) < self.span
+        return not is_plain or self._filled_cells(line) < self.span
 
     def _is_title(self, line: int, following: int) -> bool:
-        cells, is_parted = self._cells(line), self._follows_gap(following)
+        cells, is_parted = self._filled_cells(line), self._follows_gap(following)
         if self.is_numbered[line]:
             values = self.grid.cells.values[line, self.anchors]
             is_remark = self._is_note(line) or self._is_prose(line)
@@ -174,21 +183,22 @@ class _Lines:
             if at == start and self._is_title(line, following):
                 start += 1
             elif self._is_heading(line):
-                is_set_off = at > 0 and self._cells(line - 1) <= 1 < self.span
+                is_set_off = at > 0 and self._filled_cells(line - 1) <= 1 < self.span
                 is_set_off |= self._follows_gap(line)
                 has_rows = self.is_numbered[top[at:]].any() or not len(self.anchors)
-                if is_set_off and has_rows and self._cells(line) >= fullest:
+                if is_set_off and has_rows and self._filled_cells(line) >= fullest:
                     start = at
-                fullest = max(fullest, self._cells(line))
-                if not len(self.anchors) and self._cells(line) >= self.span:
+                fullest = max(fullest, self._filled_cells(line))
+                if not len(self.anchors) and self._filled_cells(line) >= self.span:
                     break
             elif is_numbered:
-                details += self._cells(line) >= self.span
+                details += self._filled_cells(line) >= self.span
                 if fullest >= self.span - 1 > 0 or fullest > 1 or details > 3:
                     break
         return start
 
     def header_length(self, start: int, selection: Selection) -> int:
+        """How many lines from `start` on are the header. A column named in an option is a sign."""
         typed = (selection.key, selection.index, selection.columns, selection.keep)
         lists = [*typed, selection.count_by, *selection.reserved]
         names = {end for text in lists for item in split_list(text) for end in item.split("..")}
@@ -198,11 +208,12 @@ class _Lines:
         top = self.filled[start : start + _EDGE_LINES]
         for count, line in enumerate(top[:_MOST_HEADER_LINES].tolist()):
             above, below = top[:count].tolist(), top[count + 1 :]
-            if not self.is_numbered[line]:
-                is_header = self._continues_header(line, above) if above else False
-                is_header = is_header or (not above and self._opens_header(line, below, names))
-            else:
+            if self.is_numbered[line]:
                 is_header = self._is_numeric_header(line, above, below, names, selection)
+            elif above:
+                is_header = self._continues_header(line, above)
+            else:
+                is_header = self._opens_header(line, below, names)
             if not is_header:
                 return count
         return min(len(top), _MOST_HEADER_LINES)
@@ -216,7 +227,7 @@ class _Lines:
         if len(self.anchors) and len(below) and self._is_heading(below[0]):
             return True
         if any(texts[column].lower() in ("x", "s") for column in self.anchors):
-            return True  # marks anywhere else
+            return True  # x and s are marks in a row, but names in a first line
         # Without numbers to tell by, a row shows by cells that recur in columns of categories.
         columns = [self.grid.texts(below, column) for column in range(min(self.reach, 100))]
         recur = [
@@ -238,7 +249,7 @@ class _Lines:
             if self._count(line, Kind.MARK):  # such as dashes for units
                 return is_labelled and not label
             return len(above) > 1 and words.names_lines(label)  # pandas names its index so
-        if self._cells(above[-1]) < self.span or not label or words.names_lines(label):
+        if self._filled_cells(above[-1]) < self.span or not label or words.names_lines(label):
             return True
         # Under a full header, this may be a row with words where numbers belong.
         texts = self.grid.texts(line, self.anchors[:3])
@@ -278,7 +289,11 @@ class _Lines:
             is_odd = self._is_short(line) or self._count(line, Kind.TEXT, Kind.TEXT) > 0
             return not (is_odd and self._is_prose(line))
         enough = 3 if len(self.anchors) else min(2, self.span)
-        return not self._is_short(line) and self._cells(line) >= enough and not self._is_aside(line)
+        return (
+            not self._is_short(line)
+            and self._filled_cells(line) >= enough
+            and not self._is_aside(line)
+        )
 
     def _is_aside(self, line: int) -> bool:
         return len(self.anchors) > 0 and self._follows_gap(line) and self._is_heading(line)
@@ -288,7 +303,7 @@ class _Lines:
         while end > max(1, len(lines) - _EDGE_LINES) and not self._is_row(lines[end - 1]):
             end -= 1
         for line in lines[end:].tolist():
-            is_remark = self._cells(line) == 1 < self.span and " " in self._label(line)
+            is_remark = self._filled_cells(line) == 1 < self.span and " " in self._label(line)
             is_remark |= self._is_note(line) or self._is_prose(line)
             if is_remark or self._follows_gap(line) or self._is_short(line):
                 break
@@ -332,7 +347,7 @@ class _Lines:
             if not 0 < at < last_row:
                 continue
             line, since = int(lines[at]), np.searchsorted(lines, starts[-1]) + 1 if starts else 0
-            is_set_off = self._cells(line - 1) <= min(1, self.span - 1)
+            is_set_off = self._filled_cells(line - 1) <= min(1, self.span - 1)
             if is_numbered[at] and is_set_off:
                 below = lines[at + 1 : at + _EDGE_LINES]
                 is_set_off = NumberedLine(self.grid, line, below, anchors, self.left).has_years()
@@ -346,7 +361,7 @@ class _Lines:
         return starts
 
     def table(self, header: Sequence[int], lines: Array) -> GridTable:
-        """Of `lines` without comments and the headings of sections."""
+        """The table whose body is `lines`, less comments and the headings of sections."""
         first = header[-1] + 1 if header else lines[0]
         if self.records and lines[-1] - first >= len(lines):
             # A line of delimiters alone is a row of missing values.
@@ -381,7 +396,7 @@ def _require_even_lines(table: GridTable) -> None:
         return
     counts = cells.counts[table.body]
     numeric = np.flatnonzero(2 * table.counts[:, Kind.NONFINITE :].sum(axis=1) >= table.height)
-    first = np.sort(counts[:1001])  # np.median would import numpy.ma, which takes 8 ms
+    first = np.sort(counts[:1001])  # np.median would import numpy.ma, which is slow
     usual = int(first[(len(first) - 1) // 2] + first[len(first) // 2]) // 2
     if table.header:
         named = int(cells.counts[list(table.header)].max()) + table.shift

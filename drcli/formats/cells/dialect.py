@@ -40,9 +40,10 @@ def split_text(source: Source, selection: Selection, like: Grid | None = None) -
     text, decimal = text[len(mark) :], stated_decimal(selection)
     top = _first_lines(text)
     try:
-        sample = _split_like(top, like)
         if like is None and selection.delimiter is not None:
-            sample = _split_sample(top, _stated_delimiter(selection.delimiter))
+            sample: Cells | None = _split_sample(top, _stated_delimiter(selection.delimiter))
+        else:
+            sample = _split_like(top, like)
         sample = sample or _find_delimiter(top)
         cells = Cells(
             text,
@@ -56,8 +57,8 @@ def split_text(source: Source, selection: Selection, like: Grid | None = None) -
         raise InputError(f"{source.name}: line {line_number(text, error.offset)} {error}") from None
     if decimal is None:
         usual = like.cells.decimal if like else cells.decimal
-        is_open = like is None and cells.delimiter != ","
-        cells.read_numbers(find_decimal(cells, source.name, usual, is_open=is_open))
+        may_ask = like is None and cells.delimiter != ","
+        cells.read_numbers(find_decimal(cells, source.name, usual, may_ask=may_ask))
     return Grid(source, cells, byte_order_mark=mark)
 
 
@@ -87,7 +88,7 @@ def _whole_text(source: Source) -> memoryview:
 
 
 def _require_room(source: Source) -> None:
-    """By a glance, before the text is read."""
+    """Refuse a table that is too large for memory by an estimate, before its text is read."""
     marks = [mark.encode() for mark in f"\n\r {DELIMITERS}"]
     feeds, returns, blanks, *delimiters = source.estimate_counts(*marks)
     lines = max(feeds, returns, 1)
@@ -166,7 +167,7 @@ def _find_delimiter(sample: memoryview) -> Cells:
 def _has_number(cells: Cells) -> Array:
     """For each line, with either decimal mark."""
     found = np.zeros(cells.shape[0], bool)
-    for _ in OTHER_MARK:
+    for _ in range(2):  # which leaves the cells with the mark that they had
         cells.read_numbers(OTHER_MARK[cells.decimal])
         found |= (cells.kinds >= Kind.NONFINITE).any(axis=1)
     return found
@@ -185,7 +186,7 @@ def _even_lines(cells: Cells) -> int:
 
 
 def _is_read_by_column(sample: Cells) -> bool:
-    """Records are, which have several columns of text. A matrix is read by row."""
+    """Records, which have several columns of text, are read by column, and a matrix by row."""
     worded = 2 * np.count_nonzero(sample.kinds == Kind.TEXT, axis=0) > sample.shape[0]
     return bool(worded.sum() >= 2 and sample.shape[1] <= _WIDEST_BY_COLUMN)
 
@@ -195,16 +196,16 @@ def _likelier_mark(cells: Cells) -> str:
     return OTHER_MARK[cells.decimal] if is_other else cells.decimal
 
 
-def find_decimal(cells: Cells, name: str, usual: str | None, *, is_open: bool = True) -> str:
+def find_decimal(cells: Cells, name: str, usual: str | None, *, may_ask: bool = True) -> str:
     """The decimal mark that the numbers show. Where all look like 1.234, the `usual` one.
 
-    If that `is_open` to doubt, the table must agree: a column with thousands separators has bare
-    small numbers too, and one with three decimals has none.
+    With `may_ask`, the user is asked unless the table agrees: a column with thousands separators
+    has bare small numbers too, and one with three decimals has none.
     """
     evidence = cells.evidence
     if evidence.own_mark or evidence.other_mark:
         return _likelier_mark(cells)
-    if not is_open or evidence.twofold > len(cells.text):
+    if not may_ask or evidence.twofold > len(cells.text):
         return usual or cells.decimal
     found = re.search(r"\d+([.,])\d+", decode(cells.text[evidence.twofold :][:500]))
     assert found

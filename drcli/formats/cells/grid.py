@@ -17,8 +17,10 @@ from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source
 from drcli.table import Coded, Kind, Positions, Table, as_slice, counted, from_inert, listed
 
+# The last three are €, £ and ¥ in Windows-1252, as binding.cells.decode keeps them.
 UNIT = re.compile("[%$€£¥\udc80\udca3\udca5]")
 _WIDEST_LONG_TABLE = 6
+_MOST_DECODED_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class Grid:
     sheet: str | None = None
     may_hold_macros: bool = False
     byte_order_mark: bytes = b""
-    hidden: tuple[frozenset[int], frozenset[int]] = (frozenset(), frozenset())  # lines, columns
+    hidden_lines: frozenset[int] = frozenset()
+    hidden_columns: frozenset[int] = frozenset()
     uncalculated: Sequence[tuple[int, int]] = ()  # formulas without a value: line, column
 
     @property
@@ -88,7 +91,10 @@ class Grid:
 
 
 def require_table_room(name: str, lines: int, width: int, text_bytes: int) -> None:
-    """Before its layout is known. A narrow table may be long, which costs more than a matrix."""
+    """Refuse a table that is too large for memory, before its layout is known.
+
+    A narrow table may be in long format, which costs more than a matrix.
+    """
     kept = text_bytes + lines * (BYTES_PER_CELL * width + BYTES_PER_LINE + 16) + 200 * width
     is_long = 3 <= width <= _WIDEST_LONG_TABLE
     shape, stored = ((lines, lines // 4 + 1), lines) if is_long else ((lines, width), None)
@@ -121,7 +127,10 @@ class GridTable(Table):
         self.headings = [cells[: self.width] for cells in headings]
 
     def _header_shift(self) -> int:
-        """R's `write.table` gives row labels no name, and NumPy's header opens with a `#` cell."""
+        """How many cells the header must move right to stand over its columns.
+
+        R's `write.table` gives row labels no name (1), and NumPy's opens with a `#` cell (-1).
+        """
         if len(self.header) != 1 or not self.height:
             return 0
         cells, line, first = self.grid.cells, self.header[0], self.body[0]
@@ -151,7 +160,7 @@ class GridTable(Table):
 
     @cached_property
     def other_lines(self) -> Array:
-        """All of the grid's but the body's."""
+        """The grid's lines outside the body."""
         is_other = np.ones(self.grid.cells.shape[0], bool)
         is_other[self._lines] = False
         return np.flatnonzero(is_other)
@@ -258,7 +267,7 @@ class _Levels(Sequence[str]):
     @overload
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
-        if len(self) <= 20_000 or "_all" in vars(self):
+        if len(self) <= _MOST_DECODED_AT_ONCE or "_all" in vars(self):
             return self._all[index]
         texts = self._grid.texts(self._lines[index], self._column)
         return texts if isinstance(index, slice) else texts[0]

@@ -163,12 +163,13 @@ def _by_position(table: Table, columns: list[int], wanted: Wanted, *, is_chosen:
         # Without this, a header would stand in for a missing line, and shift all the others.
         has_header |= is_new and (words.names_lines(title) or title.casefold() in _GROUP_TITLES)
         has_header |= bool((kinds[1:] >= Kind.NONFINITE).all())
-    body = table.take(range(has_header, table.height))
+    body = table.take(range(int(has_header), table.height))
     if body.height != wanted.length:
         raise table.error(f"it lists {body.height:,}, and {wanted.shortage}")
     # A first column without repeats only names the rows.
     if not is_chosen and not wanted.numbers and len(columns) > 1:
-        columns = columns[len(body.coded(columns[0]).levels) == body.height :]
+        has_repeats = len(body.coded(columns[0]).levels) < body.height
+        columns = columns if has_repeats else columns[1:]
     names = _names(table, columns, has_header=has_header)
     return Listed(contents_of(body, columns, wanted), names, notes)
 
@@ -188,9 +189,8 @@ def own_columns(
     if positions is None:
         return Listed(contents, names)
     found, firsts = np.unique(positions, return_index=True)
-    once = contents[
-        firsts[np.minimum(np.searchsorted(found, range(wanted.length)), len(found) - 1)]
-    ]
+    places = np.minimum(np.searchsorted(found, range(wanted.length)), len(found) - 1)
+    once = contents[firsts[places]]
     table.refuse(
         once[positions] != contents, columns, f"an earlier line gives its {wanted.noun} another"
     )

@@ -24,7 +24,10 @@ def are_years(values: Array) -> bool:
 
 
 class NumberedLine:
-    """A line with numbers in the `anchors`, the columns that mostly hold some, and rows `below`."""
+    """A line with numbers in the `anchors`, the columns that mostly hold some, and rows `below`.
+
+    Its `corner` is its cell in column `left`, and the `labels` are the cells under that.
+    """
 
     def __init__(self, grid: Grid, line: int, below: Array, anchors: Array, left: int) -> None:
         self.grid, self.left = grid, left
@@ -46,7 +49,7 @@ class NumberedLine:
         self.rows_have_decimals = bool((rows[:, columns] == Kind.DECIMAL).any(axis=0).all())
 
     def judge(self, above: int | None) -> int:
-        """`above` is the header line over it, if there is one."""
+        """DATA, DOUBT or HEADER. `above` is the header line over it, if there is one."""
         with np.errstate(all="ignore"):
             if above is not None:
                 names = self.grid.texts(above, self.columns[self.columns != self.left])

@@ -88,14 +88,8 @@ def _edited(table: Table, edit: Edit, *, narrows: bool) -> Any:
             array = _narrowed(array, field.type) if part and narrows else array
             if array.type == field.type:
                 same.add(field.name)
-            pairs.append(
-                (
-                    field.with_type(array.type).with_nullable(
-                        field.nullable or array.null_count > 0
-                    ),
-                    array,
-                )
-            )
+            is_nullable = field.nullable or array.null_count > 0
+            pairs.append((field.with_type(array.type).with_nullable(is_nullable), array))
     pairs += [pair for part in edit.after for pair in _added(part)]
     schema = pa.schema([field for field, _ in pairs], _metadata(old.schema, same))
     return pa.table([array for _, array in pairs], schema=schema)

@@ -9,7 +9,7 @@ import numpy as np
 
 from drcli.arrays import Array
 from drcli.binding.cells import UNCHANGED, LineWriter, encode, quoted
-from drcli.edits import changed_cells, headings_of, kept_columns, kept_rows, parts_of
+from drcli.edits import changed_cells, headings_of, kept_columns, kept_rows, names_of, parts_of
 from drcli.formats.cells.grid import GridTable
 from drcli.table import Edit, Part, Table, Texts, as_printed, inert
 
@@ -20,14 +20,15 @@ def write(pieces: Iterable[tuple[Table, Edit]], format: str, stream: BinaryIO) -
     """The first piece gives the header."""
     is_open = False  # whether the last line lacks its end
     for at, (table, edit) in enumerate(pieces):
-        grid = table.grid if isinstance(table, GridTable) else None
         encoding = None
         if isinstance(table, GridTable) and table.format == format:
             encoding = table.grid.source.wide_encoding
             text = _own_lines(table, edit, has_header=not at)
         else:
             text = _fresh_lines(table, edit, "\t" if format == "tsv" else ",", has_header=not at)
-        opening = b"\n" if is_open else grid.byte_order_mark if grid and not at else b""
+        opening = b"\n" if is_open else b""
+        if isinstance(table, GridTable) and not at:
+            opening = table.grid.byte_order_mark
         for chunks in ([opening], text):
             for chunk in filter(len, chunks):
                 stream.write(str(chunk, "utf-8").encode(encoding) if encoding else chunk)
@@ -51,9 +52,8 @@ def _fresh_lines(table: Table, edit: Edit, delimiter: str, *, has_header: bool) 
         yield encode(delimiter.join(_cells(cells, delimiter)) + "\n")
     parts = _quoted_parts(parts_of(table, edit, typed=False), delimiter)
     writer = LineWriter(parts, delimiter, table.decimal)
-    yield from map(
-        writer.lines, writer.chunks(table.height if edit.rows is None else len(edit.rows))
-    )
+    height = table.height if edit.rows is None else len(edit.rows)
+    yield from map(writer.lines, writer.chunks(height))
 
 
 def _own_lines(table: GridTable, edit: Edit, *, has_header: bool) -> _Text:
@@ -73,16 +73,17 @@ def _own_lines(table: GridTable, edit: Edit, *, has_header: bool) -> _Text:
         yield cells.text[starts[table.body[-1] + 1] :]
 
 
-def _header_lines(table: GridTable, edit: Edit) -> Iterator[bytes | memoryview]:
+def _header_lines(table: GridTable, edit: Edit) -> _Text:
     cells, starts = table.grid.cells, table.grid.cells.line_starts
     kept, delimiter = kept_columns(table, edit), cells.delimiter
     old_lines = [cells.text[starts[line] : starts[line + 1]] for line in table.header]
     if len(kept) == table.width and not edit.before and not edit.after:
         yield from old_lines
         return
-    model = bytes(cells.text[starts[table.body[0] + 1] - 2 : starts[table.body[0] + 1]])
-    ending = model[len(model.rstrip(b"\r\n")) :] if model == b"\r\n" else model[-1:]
-    lead = sum(1 if isinstance(part, Texts) else len(part.names) for part in edit.before)
+    end = starts[table.body[0] + 1]  # the header's lines end as the first row does
+    tail = bytes(cells.text[end - 2 : end])
+    ending = tail if tail == b"\r\n" else tail[-1:]
+    lead = len(names_of(*edit.before))
     for depth, names in enumerate(headings_of(table, edit)):
         texts = [*map(encode, _cells(names, delimiter))]
         if table.header:  # names stay as they were written

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import cached_property, partial
-from itertools import islice
 from typing import NamedTuple
 from urllib.parse import unquote
 from xml.etree.ElementTree import Element, iterparse, parse
@@ -31,7 +30,7 @@ from drcli.selection import Selection
 from drcli.table import Kind, listed
 
 MAX_ROWS, MAX_COLUMNS = 1_048_576, 16_384
-GLANCE_ROWS = 200
+GLANCE_ROWS = 200  # read to tell what a sheet holds
 TYPES_PART = "[Content_Types].xml"
 # A spreadsheet program refuses a workbook whose type is not that of its extension.
 CONTENT_TYPES = {
@@ -40,6 +39,7 @@ CONTENT_TYPES = {
 }
 _MEMORY_PER_XML_BYTE = 4
 _TRUE = ("1", "true")
+# A number with a point or a comma, stored as text.
 _MARKED_TEXT = re.compile(r"\W{0,3}\d[\d ']*[.,][\d.,]*\d\W{0,2}")
 
 
@@ -120,9 +120,8 @@ class Workbook:
         """How a number of this format is spelled: in full, but with what the format says it is."""
         if is_date_format(code):
             epoch = MAC_EPOCH if self._is_set("workbookPr", "date1904") else WINDOWS_EPOCH
-            return partial(
-                _date, partial(from_excel, epoch=epoch, timedelta=is_timedelta_format(code))
-            )
+            convert = partial(from_excel, epoch=epoch, timedelta=is_timedelta_format(code))
+            return partial(_date, convert)
         if is_percent_format(code):
             return lambda text: _Stored(f"{Decimal(_number(text)).scaleb(2):f}%")
         if re.fullmatch("00+", code):
@@ -139,11 +138,12 @@ class Workbook:
         reader = _SheetReader(
             self._strings, {at: self._speller(code) for at, code in self.number_formats.items()}
         )
+        rows_read = 0
         with self.archive.open(part) as stream:
-            for _ in islice(
-                filter(reader.take, (pair[1] for pair in iterparse(stream))), most_rows
-            ):
-                pass
+            for _, element in iterparse(stream):
+                rows_read += reader.take(element)
+                if rows_read == most_rows:
+                    break
         # Programs that cannot calculate store 0 for every formula, and ask for a calculation.
         if self._is_set("calcPr", "fullCalcOnLoad") and not reader.has_calculated:
             reader.uncalculated += reader.zero_formulas
@@ -152,16 +152,16 @@ class Workbook:
             type(c) is str and _MARKED_TEXT.fullmatch(c) for row in rows for c in row
         ):
             whole = _cells(name, rows, lambda number: "" if "." in number else number, ".")
-            decimal = find_decimal(whole, name, None, is_open=most_rows is None)
+            decimal = find_decimal(whole, name, None, may_ask=most_rows is None)
         mark = decimal or "."
         cells = _cells(name, rows, lambda number: number.replace(".", mark), mark)
-        hidden = frozenset(reader.hidden_lines), frozenset(reader.hidden_columns)
         return Grid(
             self.source,
             cells,
             title,
             may_hold_macros=CONTENT_TYPES["xlsm"].encode() in self.archive.read(TYPES_PART),
-            hidden=hidden,
+            hidden_lines=frozenset(reader.hidden_lines),
+            hidden_columns=frozenset(reader.hidden_columns),
             uncalculated=reader.uncalculated,
         )
 
@@ -219,8 +219,8 @@ class _SheetReader:
         return True
 
     def _row(self, element: Element, line: int) -> list[str]:
-        space, column = element.tag.removesuffix("row"), -1
-        value_tag, formula_tag = space + "v", space + "f"
+        namespace, column = element.tag.removesuffix("row"), -1
+        value_tag, formula_tag = namespace + "v", namespace + "f"
         texts: list[str] = []
         for cell in element:
             reference, kind = cell.get("r"), cell.get("t", "n")
@@ -234,7 +234,7 @@ class _SheetReader:
                 else:
                     self.uncalculated.append((line, column))
             if kind == "inlineStr":
-                text = "".join(map(_text_in, cell.iterfind(space + "is")))
+                text = "".join(map(_text_in, cell.iterfind(namespace + "is")))
             elif text and kind == "n":
                 text = self._spellers.get(cell.get("s", "0"), _number)(text)
             elif text and kind == "s":

@@ -41,6 +41,7 @@ def _element(name: str) -> re.Pattern[str]:
 _ROW, _CELL, _FORMULA = map(_element, ("row", "c", "f"))
 _NUMBER_ITEM = re.compile(r'(<(?:\w+:)?[ns]\s+v=)"\W{0,3}\d[\d.,eE+-]*\W{0,2}"')
 _DROPPED = r"[^\"']*(?:calcChain\.xml|docProps/thumbnail\.\w+)"
+# Folders of the zip that can hold old values, and what users call them.
 _UNSEEN = {
     "externalLinks/": "links to other workbooks",
     "embeddings/": "embedded objects",
@@ -53,6 +54,10 @@ _ONLY = [Reading("the table alone will do", {"only": True})]
 def _attribute(attributes: str, name: str) -> str:
     found = re.search(rf"""\s{name}\s*=\s*["']([^"']*)""", attributes)
     return found[1] if found else ""
+
+
+def _is_number(attributes: str) -> bool:
+    return _attribute(attributes, "t") in ("", "n")
 
 
 def _without(attributes: str, names: str) -> str:
@@ -109,7 +114,7 @@ def _require_nothing_unseen(book: Workbook) -> None:
 
 
 def _other_sheets(book: Workbook, table: GridTable) -> list[str]:
-    """Those that hold numbers."""
+    """Name the other sheets that hold numbers, for the summary. Hidden ones are a question."""
     titles = [
         title
         for title in book.sheets
@@ -145,6 +150,7 @@ class _Patcher:
         self.keeps_formulas = False
 
     def sheet(self, title: str) -> str:
+        """A sheet's new XML."""
         part, is_own = self._book.sheets[title].part, title == self._table.grid.sheet
         text, pivots = _text(self._book, part), list(self._pivot_ranges(part))
         if not is_own and not pivots and not _FORMULA.search(text):
@@ -155,7 +161,11 @@ class _Patcher:
         def patched(row: re.Match[str]) -> str:
             nonlocal line
             line = int(_attribute(row[2], "r") or line + 2) - 1
-            cleared = [range(a - 1, c) for a, b, c, d in pivots if b - 1 <= line < d]
+            cleared = [
+                range(left - 1, right)
+                for left, top, right, bottom in pivots
+                if top - 1 <= line < bottom
+            ]
             cells = self._cells(row, line, cleared, is_own=is_own)
             return f"<{row[1]}row{_without(row[2], 'spans')}>{cells}</{row[1]}row>"
 
@@ -182,10 +192,7 @@ class _Patcher:
                     attributes, content = _without(attributes, "cm"), _FORMULA.sub("", content)
                 else:
                     attributes, content = _without(attributes, "t|vm"), self._kept(formula, place)
-            elif any(column in span for span in cleared) and _attribute(attributes, "t") in (
-                "",
-                "n",
-            ):
+            elif any(column in span for span in cleared) and _is_number(attributes):
                 content = ""
             cells[column] = attributes, f">{content}</{prefix}c>" if content else "/>"
         if at is not None:
@@ -200,7 +207,7 @@ class _Patcher:
 
     def _new_cell(self, row: int, column: int, attributes: str) -> str:
         value, table = float(self._values[row, column]), self._table
-        if _attribute(attributes, "t") not in ("", "n") and value == value:
+        if not _is_number(attributes) and value == value:
             text = table.text(row, column)
             if UNIT.search(text):
                 return text_cell(
@@ -222,7 +229,7 @@ class _Patcher:
 
 
 def _without_unused(strings: str, sheets: str) -> str:
-    """Numbers may be stored as text. The other texts keep their places."""
+    """Blank the shared strings that no cell uses: they may be old numbers stored as text."""
     cells = re.finditer(r"""\st\s*=\s*["']s["'][^>]*>\s*<(?:\w+:)?v[^>]*>\s*(\d+)""", sheets)
     used, places = {int(cell[1]) for cell in cells}, count()
     return _element("si").sub(

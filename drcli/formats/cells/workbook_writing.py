@@ -1,5 +1,6 @@
 """Write a fresh workbook of one sheet, straight into its zip: no part of it waits in TMPDIR."""
 
+import math
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -49,9 +50,11 @@ def text_cell(text: str) -> str:
 
 
 def number_cell(value: float, *, is_percent: bool = False) -> str:
-    if value - value != 0:
-        return "/>" if value != value else text_cell(str(value))
-    text = f"{Decimal(repr(value + 0)).scaleb(-2):f}" if is_percent else repr(value + 0)
+    """As `text_cell`, for a number. NaN is a blank."""
+    if not math.isfinite(value):
+        return "/>" if math.isnan(value) else text_cell(str(value))
+    value += 0  # turns -0.0 into 0.0
+    text = f"{Decimal(repr(value)).scaleb(-2):f}" if is_percent else repr(value)
     return f"><v>{text.removesuffix('.0')}</v></c>"
 
 
@@ -69,7 +72,7 @@ class _Sheet:
 
     def lines(self, table: Table, edit: Edit, *, has_header: bool) -> Iterator[str]:
         parts = parts_of(table, edit, typed=True)
-        width = sum(len(names_of(part)) for part in parts)
+        width = len(names_of(*parts))
         headings = headings_of(table, edit) if has_header else []
         height = table.height if edit.rows is None else len(edit.rows)
         if self.height + len(headings) + height > MAX_ROWS or width > MAX_COLUMNS:
@@ -79,7 +82,7 @@ class _Sheet:
             )
         is_hidden = np.zeros(height, bool)
         if isinstance(table, GridTable):
-            is_hidden = np.isin(table.body[kept_rows(edit)], list(table.grid.hidden[0]))
+            is_hidden = np.isin(table.body[kept_rows(edit)], list(table.grid.hidden_lines))
         if has_header:
             yield f"<worksheet {_MAIN}>{_hidden_columns(table, edit)}<sheetData>"
         letters = [get_column_letter(column + 1) for column in range(width)]
@@ -134,8 +137,8 @@ def _columns(part: Part, levels: Sequence[str]) -> list[list[str]]:
 
 
 def _hidden_columns(table: Table, edit: Edit) -> str:
-    hidden = table.grid.hidden[1] if isinstance(table, GridTable) else frozenset()
-    first = 1 + sum(len(names_of(part)) for part in edit.before)
+    hidden = table.grid.hidden_columns if isinstance(table, GridTable) else frozenset()
+    first = 1 + len(names_of(*edit.before))
     kept = enumerate(kept_columns(table, edit).tolist(), first)
     cols = [f'<col min="{at}" max="{at}" width="9" hidden="1"/>' for at, c in kept if c in hidden]
     return f"<cols>{''.join(cols)}</cols>" if cols else ""

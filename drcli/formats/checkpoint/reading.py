@@ -29,7 +29,7 @@ _PICKLE_CURE = "load it in PyTorch and save it with safetensors.torch.save_file"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """In a folder, files go by their paths within it."""
+    """Files go by their paths within `folder`. A lone file is the shard with an empty name."""
 
     shards: Mapping[str, Archive]
     folder: Path | None = None

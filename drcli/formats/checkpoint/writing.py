@@ -57,7 +57,7 @@ class CheckpointOutput:
                 own = {name: changes[name] for name in shard.entries if name in changes}
                 shard.rewrite(own, stream := create(file))
                 size += stream.seek(0, os.SEEK_END)
-                if checkpoint.index:
+                if checkpoint.index:  # its total_size leaves out each safetensors header
                     stream.seek(0)
                     headers += 8 + int.from_bytes(stream.read(8), "little")
             if checkpoint.index:

@@ -1,1 +1,1 @@
-"""CSV, TSV and xlsx tables: find the data among labels, titles and totals, and put it back."""
+"""Open and write CSV, TSV, workbooks and Parquet, as Tables and as Documents."""

@@ -31,7 +31,7 @@ from drcli.tensor import Tensor
 
 @dataclass(frozen=True)
 class TableTensor(Tensor):
-    """It knows its table, so that another table format keeps its shape and its totals."""
+    """A tensor with its table's layout, so that another table format keeps its shape and totals."""
 
     layout: Layout | None = None
     rounded: Values | None = None  # if these are published values: those of the layout's tensor
@@ -41,7 +41,7 @@ def layout_of(tensor: Tensor) -> Layout | None:
     return tensor.layout if isinstance(tensor, TableTensor) else None
 
 
-def _knowing(tensor: Tensor, layout: Layout, rounded: Values | None = None) -> TableTensor:
+def _with_layout(tensor: Tensor, layout: Layout, rounded: Values | None = None) -> TableTensor:
     own = {field.name: getattr(tensor, field.name) for field in fields(Tensor)}
     return TableTensor(**own, layout=layout, rounded=rounded)
 
@@ -65,7 +65,7 @@ def read(source: Source, selection: Selection) -> Document:
     return Document(
         source.name,
         table.format,
-        [_knowing(layout.tensor, layout)],
+        [_with_layout(layout.tensor, layout)],
         layout.notes,
         partial(_rewrite, layout),
         published=partial(_published, layout) if layout.arithmetic else None,
@@ -84,7 +84,7 @@ def _tabulated(source: Source, selection: Selection) -> Document:
 
 
 def _published(layout: Layout, values: Sequence[Values]) -> list[Tensor]:
-    return [_knowing(layout.published(values[0]), layout, values[0])]
+    return [_with_layout(layout.published(values[0]), layout, values[0])]
 
 
 def read_own_columns(tensor: Tensor, key: str, wanted: Wanted) -> Listed | None:
@@ -182,7 +182,7 @@ def read_rounded(
 
 def split_draws(table: Table, original: Table | None) -> Iterator[tuple[int | None, Table]]:
     """Each draw's number and rows, still with their first column; or None and the whole table."""
-    top = int(not table.headings)
+    top = 0 if table.headings else 1  # without headings, the first row is the header
     names = [table.text(0, column) for column in range(min(2, table.width))] if top else table.names
     is_own = original is not None and original.names[0] == output.DRAW and names[1:2] != names[:1]
     if names[0] != output.DRAW or is_own:
@@ -194,8 +194,7 @@ def split_draws(table: Table, original: Table | None) -> Iterator[tuple[int | No
     numbers = table.column(0)[top:].astype(np.int64)
     codes, firsts = by_appearance(numbers)
     order = np.argsort(codes, kind="stable") + top
-    for first, rows in zip(
-        firsts, np.split(order, np.cumsum(np.bincount(codes))[:-1]), strict=True
-    ):
+    draws = np.split(order, np.cumsum(np.bincount(codes))[:-1])
+    for first, rows in zip(firsts, draws, strict=True):
         # A header that was read as a row goes with each draw, if it names anything.
         yield int(numbers[first]), table.take(np.r_[:top, rows] if original is None else rows)

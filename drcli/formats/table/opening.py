@@ -28,8 +28,8 @@ def open_table(
 ) -> tuple[Table, str | None]:
     """Also returns what is left of the selection's key once it has named a sheet: a column.
 
-    `like` is the table that this one is a rounding of. In `records`, such as training data, every
-    line among the rows is one, however little it holds.
+    `like` is the table that this one is a rounding of. With `records`, as for training data,
+    every line of the body is a row, however little it holds.
     """
     if is_parquet(source):
         from drcli.formats.cells import parquet

@@ -71,12 +71,13 @@ def _write(
 
 
 def _left_out(table: GridTable, edit: Edit, format: str) -> list[str]:
+    """Notes on what a table that is written afresh loses."""
     notes = []
     if not edit.only and table.format in _WORKBOOKS and format in _WORKBOOKS:
         notes.append("this is a new workbook, without the input's styles, notes and other sheets")
     elif not edit.only and len(table.lines_around()):
         notes.append("titles and notes are kept only in the input's own format")
-    lines, columns = table.grid.hidden
+    lines, columns = table.grid.hidden_lines, table.grid.hidden_columns
     rows = table.body if edit.rows is None else table.body[edit.rows]
     names = [table.title(c) for c in kept_columns(table, edit).tolist() if c in columns]
     names += [

@@ -14,7 +14,7 @@ from drcli.tables.roles import ALL_TEXT
 _MOST_LINES = 2000
 _COUNT = r"(\d{1,3}(?:[,. ]\d{3}){1,4}|\d{1,15})(?![\w%]|[.,]\d)"
 _IN_LABEL = re.compile(rf"\b[nN] ?= ?{_COUNT}")
-# Not a year, a part of a date, or the number of a table, all of which may match by chance.
+# Not a year, a part of a date, or the number after `Table`, all of which may match by chance.
 _IN_NOTE = re.compile(
     rf"(?<![\w.,:/-])(?<!able )(?!(?:19|20)\d\d\b|\d\d?(?:[/:.-]\d| [A-Z]|\b(?<!\d\d))){_COUNT}"
 )
@@ -46,6 +46,7 @@ def require_none_quoted(layout: Layout, *, has_notes: bool) -> None:
 
 
 def _quoting(layout: Layout, pattern: re.Pattern[str], texts: Iterable[str]) -> str | None:
+    """A text in which `pattern` finds a sum of the data that is no multiple of the step."""
     counts = {int(re.sub(r"\D", "", own)): text for text in texts for own in pattern.findall(text)}
     if not (counts := {n: text for n, text in counts.items() if n % layout.selection.step}):
         return None

@@ -72,9 +72,8 @@ REFUSED = {
 
 
 def places(table):
-    return [table.grid.line_number(n) for n in table.header], [
-        *map(table.row_number, range(table.height))
-    ]
+    header = [table.grid.line_number(line) for line in table.header]
+    return header, [table.row_number(row) for row in range(table.height)]
 
 
 @pytest.mark.parametrize("text", FOUND)

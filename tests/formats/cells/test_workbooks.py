@@ -117,9 +117,8 @@ def test_macros_are_kept_or_asked_about(opened, written):
     )
     table = opened(before)
     after = written(table, "2-3")[0]
-    assert parts(after)["xl/vbaProject.bin"] == "\0\xff macros" and "macroEnabled" in everything(
-        after
-    )
+    assert parts(after)["xl/vbaProject.bin"] == "\0\xff macros"
+    assert "macroEnabled" in everything(after)
     with pytest.raises(QuestionError, match="has macros"):
         written(table, "2-3", "xlsx")
     assert "macroEnabled" not in everything(written(table, "2-3", "xlsx", only=True)[0])

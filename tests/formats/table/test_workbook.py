@@ -5,6 +5,10 @@ import openpyxl
 import pytest
 from openpyxl.styles import Font
 
+from drcli.formats.reading import read_source
+from drcli.formats.source import Source
+from drcli.selection import Selection
+
 ROWS = [
     ["Trips"],
     [],
@@ -71,13 +75,14 @@ def test_several_tables_need_a_choice(cli):
     assert result.out == b"z,a\nA,1.3\n"
 
 
-def test_a_number_shown_with_leading_zeros_is_a_code(cli, read_table):
+def test_a_number_shown_with_leading_zeros_is_a_code(cli):
     book = openpyxl.Workbook()
     for row in (["place", "a"], [6037, 15], [1001, 25]):
         book.active.append(row)
     book.active["A2"].number_format = book.active["A3"].number_format = "00000"
     book.save("a.xlsx")
-    assert read_table(Path("a.xlsx").read_bytes()).rows == ["06037", "01001"]
+    (tensor,) = read_source(Source("a.xlsx", Path("a.xlsx").read_bytes()), Selection()).tensors
+    assert list(tensor.labels[0]) == ["06037", "01001"]
 
 
 @pytest.mark.filterwarnings("error")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-MAX_NAMED = 5
+MAX_NAMED = 5  # rows, columns or groups in one message
 
 
 class InputError(ValueError):
@@ -68,14 +68,14 @@ class Lines(NamedTuple):
 
 
 class LinesError(InputError):
-    """Some lines are at fault. They count from 0, and `describe` can name them by their labels."""
+    """Rows, columns or groups are at fault. They count from 0; `describe` can give their labels."""
 
     def __init__(self, *parts: str | Lines) -> None:
         super().__init__(*parts)
         self.parts = parts
 
     def describe(self, name: Callable[[int, int], str]) -> str:
-        """`name` takes an axis and a line."""
+        """`name` takes an axis and a position along it."""
         return "".join(p if isinstance(p, str) else _listed(p, name) for p in self.parts)
 
     def __str__(self) -> str:

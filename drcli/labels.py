@@ -9,7 +9,7 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.errors import InputError
 
-_MOST_SHOWN = 80
+_MOST_SHOWN = 80  # characters of a label in a message
 
 
 def readable(label: str) -> str:

@@ -105,7 +105,7 @@ class Members:
             )
             numbers = numbers.reshape(shape)
         self.count = len(self.groups[0]) if self.groups else 1
-        self._bins = numbers - NO_GROUP
+        self._bins = numbers - NO_GROUP  # bin 0 takes the entries that are in no sum
 
     def add_up(self, data: Array) -> Array:
         """`data` is shaped like the values, or has a leading axis of draws, which stays."""

@@ -90,7 +90,7 @@ def main() -> None:
     if root and not (root / "README.md").is_file():
         parser.error(f"--into {root}: no README.md there; name a copy of the checkout")
     options.figures = options.figures or (root and root / "docs" / "figures")
-    arguments = ["--quick"] * options.quick
+    arguments = ["--quick"] if options.quick else []
     for name in ("data", "fashion", "model", "figures"):
         if path := getattr(options, name):
             if not path.exists():

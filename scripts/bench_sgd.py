@@ -78,7 +78,10 @@ def in_fresh_processes(x, y, options, turns):
     with tempfile.TemporaryDirectory() as folder:
         np.save(f"{folder}/y.npy", y)
         data = "x.npz" if sparse.issparse(x) else "x.npy"
-        (sparse.save_npz if sparse.issparse(x) else np.save)(f"{folder}/{data}", x, False)
+        if sparse.issparse(x):
+            sparse.save_npz(f"{folder}/{data}", x, compressed=False)
+        else:
+            np.save(f"{folder}/{data}", x)
         command = [sys.executable, "-m", "drcli", "sgd", data, "--labels", "y.npy", "--force", "-q"]
         for name, value in options.items():
             if isinstance(value, np.ndarray):
@@ -124,10 +127,8 @@ def numpy_trainer(x, y, test, test_labels, accuracy, seed, rate, batch=64, epoch
                 average += np.float32(4 / (step + 4)) * (weights - average)
                 step += 1
             seconds += time.perf_counter() - start
-            if (
-                np.mean((test @ average[:-1] + average[-1]).argmax(axis=1) == test_labels)
-                >= accuracy
-            ):
+            predicted = (test @ average[:-1] + average[-1]).argmax(axis=1)
+            if np.mean(predicted == test_labels) >= accuracy:
                 return seconds
     return math.inf
 

@@ -142,11 +142,11 @@ def traffic_row(input: Path, shape: tuple[int, int], ranks: int) -> list[str | f
 
 
 def streaming(folder: Path, scale: int) -> None:
-    wide, packed = (2000, 100_000), (10_000, 10_000)
+    wide, compressed = (2000, 100_000), (10_000, 10_000)
     cells, few_cells = (400_000, 30_000), (200_000, 30_000)
     cases = [
         ("npy, {}, float64", "x.npy", save_npy, wide),
-        ("HDF5, {}, float32, gzip", "x.h5", save_chunked, packed),
+        ("HDF5, {}, float32, gzip", "x.h5", save_chunked, compressed),
         ("AnnData, {}, 1 in 150 stored, by rows", "x.h5ad", save_cells, cells),
         ("AnnData, {}, the same by columns", "x.h5ad", lambda *a: save_cells(*a, "csc"), few_cells),
     ]

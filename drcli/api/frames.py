@@ -85,7 +85,7 @@ class FrameData(ArrayData):
         has_draws = DRAW_AXIS in getattr(rounded, "columns", ())
         has_draws &= DRAW_AXIS not in getattr(self._frame, "columns", ())
         for part in _each_draw(rounded) if has_draws else [rounded]:
-            if _counts_rows(part) and (self._linked or not _has_index(self._frame)):
+            if _has_row_numbers(part) and (self._linked or not _has_index(self._frame)):
                 part = part.sort_index().reset_index(drop=True)
             table = as_table(part, "the rounding")
             if self._linked:
@@ -146,7 +146,7 @@ class FrameData(ArrayData):
         if index.nlevels != own.nlevels or not (index.equals(own) or own.isin(index).all()):
             return True
         # Labels such as 2, 0, 1 can be taken for the numbers of the rows.
-        if _counts_rows(given) and not set(_columns_of(given)) <= columns:
+        if _has_row_numbers(given) and not set(_columns_of(given)) <= columns:
             labels = wanted.comparable_labels
             if set(labels) == set(map(str, index)) and labels != [*map(str, own)]:
                 raise InputError(
@@ -179,6 +179,7 @@ def _has_levels(frame: Any) -> bool:
 
 
 def _has_index(frame: Any) -> bool:
+    """Whether it has a pandas index that counts as labels."""
     return hasattr(frame, "index") and "index" in as_table(frame[:1]).declared.values()
 
 
@@ -188,7 +189,7 @@ def _each_draw(frame: Any) -> list[Any]:
     return [own.drop(columns=DRAW_AXIS) for _, own in frame.groupby(DRAW_AXIS, sort=False)]
 
 
-def _counts_rows(frame: Any) -> bool:
+def _has_row_numbers(frame: Any) -> bool:
     index = getattr(frame, "index", None)
     return index is not None and index.name is None and index.dtype.kind == "i"
 

@@ -51,7 +51,7 @@ class ArrayData:
         """One for each draw that `rounded` holds."""
         shape = self.tensor.shape
         if isinstance(rounded, list):
-            has_draws = len(rounded) > 0 and getattr(rounded[0], "shape", ()) == shape != ()
+            has_draws = bool(rounded and shape) and getattr(rounded[0], "shape", ()) == shape
         else:
             own = getattr(rounded, "shape", ())
             has_draws = type(rounded) is np.ndarray and own[1:] == shape and own[:1] > (0,)

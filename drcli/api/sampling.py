@@ -240,15 +240,17 @@ def sample(
     drawn = sampler.draws(first_draw, 1 if draws is None else draws)
     probabilities = data.restore(sampler.probabilities()) if return_probabilities else None
     if isinstance(data, UnitsData):
-        data.state(sampler.probabilities())
+        data.add_probabilities(sampler.probabilities())
     result = data.restore(drawn[0]) if draws is None else data.restore_draws(drawn, first_draw)
     return (result, probabilities) if return_probabilities else result
 
 
 def _as_names(given: object, weights: Any) -> object:
     """A list of a frame's column names becomes a text, as in the options."""
-    names = getattr(weights, "columns", ()) if isinstance(given, list | tuple) else ()
-    if isinstance(given, list | tuple) and 0 < len(given) <= len(names):
+    if not isinstance(given, list | tuple):
+        return given
+    names = getattr(weights, "columns", ())
+    if 0 < len(given) <= len(names):
         is_text = all(isinstance(name, str) for name in given)
         if is_text and (len(given) != len(weights) or all(name in names for name in given)):
             return column_list(given)

@@ -36,7 +36,7 @@ class UnitsData(ArrayData):
         units = find_units(table, selection)
         return UnitsData(frame, units) if units else None
 
-    def state(self, probabilities: Values) -> None:
+    def add_probabilities(self, probabilities: Values) -> None:
         """From now on, a frame's results have columns for the probabilities."""
         if len(self._frame.shape) == 2:
             self.tensor = replace(self.tensor, probabilities=np.asarray(probabilities))
@@ -88,15 +88,10 @@ class UnitsData(ArrayData):
             return find_labels(labels, index, noun="unit", source=what)
         if has_label_column(given, Wanted.of(self.tensor, 0, numbers=False)):
             return None
-        if (
-            index is not None
-            and own is not None
-            and (
-                not self.tensor.labels[0]
-                or (own.nlevels == index.nlevels and own.isin(index).all())
-            )
-        ):
-            return find_labels(own[rows], index, noun="unit", source=what)
+        if index is not None and own is not None:
+            is_unlabelled = not self.tensor.labels[0]
+            if is_unlabelled or (own.nlevels == index.nlevels and own.isin(index).all()):
+                return find_labels(own[rows], index, noun="unit", source=what)
         is_by_position = index is None or (own is None and index.dtype.kind == "i")
         return rows if is_by_position and len(given) == len(self._frame) else None
 
@@ -104,5 +99,6 @@ class UnitsData(ArrayData):
 def columns_of(frame: Any, what: str, rows: Array | None = None) -> tuple[Table, list[int]]:
     table = as_table(frame, what)
     columns = [at for at in range(table.width) if table.declared.get(at) != "index"]
-    is_whole = rows is None or np.array_equal(rows, np.arange(table.height))
-    return (table if rows is None or is_whole else table.take(rows)), columns
+    if rows is None or np.array_equal(rows, np.arange(table.height)):
+        return table, columns
+    return table.take(rows), columns

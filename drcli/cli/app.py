@@ -80,7 +80,8 @@ def run(arguments: Sequence[str], on_start: Callable[[], None] | None = None) ->
             if "--mpi" not in arguments:
                 console.question(error.problem, error.details, commands)
                 return status
-            message = "; ".join([error.problem, *(f"if {a}: {b}" for a, b in commands)])
+            choices = [f"if {meaning}: {command}" for meaning, command in commands]
+            message = "; ".join([error.problem, *choices])
     if "--mpi" in arguments:  # even if the rest of the line could not be parsed
         ranks.fail(status, message)
     elif message:
@@ -89,6 +90,7 @@ def run(arguments: Sequence[str], on_start: Callable[[], None] | None = None) ->
 
 
 def _hide_keyed_stream(word: str) -> str:
+    """The parser would take `-::KEY` for an option."""
     keyed = word.startswith(KEYED_STREAM)
     return KEYED_STREAM_STAND_IN + word.removeprefix(KEYED_STREAM) if keyed else word
 

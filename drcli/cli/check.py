@@ -144,7 +144,7 @@ def command(
         quiet=quiet,
     )
     work = Work(sums, job.threads, copy=second, is_sample=is_sample)
-    named = registry.for_extension(split_name(second.file)[1].lower())
+    copy_format = registry.for_extension(split_name(second.file)[1].lower())
     selection = Selection(
         index=index,
         columns=columns,
@@ -157,8 +157,8 @@ def command(
         delimiter=delimiter,
         decimal=decimal,
         step=exact_step,
-        as_matrix=bool(named and named.matrices_only),
-        bare=bool(named and not named.is_table),
+        as_matrix=bool(copy_format and copy_format.matrices_only),
+        bare=bool(copy_format and not copy_format.is_table),
     )
     selection = sums.selection(selection)
 
@@ -167,22 +167,21 @@ def command(
         return job.finish("", [], {})
     prepared = flow.prepare(job, work, read, exact_step, tolerance)
     if job.world.rank > 0:
-        checkers = _streamed_checkers(prepared)
-        for copy in read_copies(second, prepared.document, selection) if checkers else ():
-            for number, checker in checkers.items():
-                checker.check(copy.values[number])
+        _help_first_rank(prepared, second, selection)
         return job.finish("", [], {})
     with prepared.limit():
-        judge = _CopyChecker(job, work, read, prepared, slack)
-        verdict = judge.verdict(second, selection, tolerance)
+        checker = _CopyChecker(job, work, read, prepared, slack)
+        verdict = checker.verdict(second, selection, tolerance)
 
-    kind = f"rounding of {first.name} to multiples of {step}"
-    kind = f"sample of {first.name}" if is_sample else kind
+    if is_sample:
+        kind = f"sample of {first.name}"
+    else:
+        kind = f"rounding of {first.name} to multiples of {step}"
     title = f"{second.name} {'is not' if verdict.count else 'is'} a valid {kind}"
     if verdict.count and quiet:
         console.summary(title, verdict.violation_rows())
     document = prepared.document
-    summary = [*describe.data_rows(document), *sums.rows(read), *judge.balanced, *verdict.rows()]
+    summary = [*describe.data_rows(document), *sums.rows(read), *checker.balanced, *verdict.rows()]
     if not is_sample and not all(problem.is_matrix for problem in prepared.held.values()):
         summary.append(verdict.sums_row())
     job.finish(
@@ -247,6 +246,14 @@ def _streamed_checkers(prepared: flow.Prepared) -> "Checkers":
     from drcli.streaming import StreamedChecker
 
     return {number: StreamedChecker(problem) for number, problem in prepared.streamed.items()}
+
+
+def _help_first_rank(prepared: flow.Prepared, location: Location, selection: Selection) -> None:
+    """Check this rank's part of each streamed tensor. Rank 0 gives the verdict."""
+    if checkers := _streamed_checkers(prepared):
+        for copy in read_copies(location, prepared.document, selection):
+            for number, checker in checkers.items():
+                checker.check(copy.values[number])
 
 
 def _check(

@@ -58,6 +58,7 @@ class Prepared:
 def read(job: Job, work: Work, selection: Selection) -> Input | None:
     """Leaves on disk the values that can stay there. None at a rank with nothing to do."""
     options = work.options
+    # Rank 0 reads first, and tells the others below whether anything can be streamed.
     if job.world.rank > 0 and not job.world.broadcast(False):
         return None
     with job.phase("read", f"Reading {options.input.name}"), enforced_limit():
@@ -80,6 +81,7 @@ def read(job: Job, work: Work, selection: Selection) -> Input | None:
 
 
 def _as_long_table(input: Input, selection: Selection) -> Input:
+    """For --count-by and --with-totals, whose output is a new table and no copy of the input."""
     from drcli.formats.table.document import layout_of
     from drcli.tables.linked import LinkedTables
 
@@ -183,6 +185,7 @@ def _stream(
 
 @contextmanager
 def computing(job: Job, document: Document, tensor: Tensor) -> Iterator[Progress]:
+    """A timed phase of work on one tensor, whose errors name their place in the file."""
     with (
         job.phase("compute", f"Preparing {describe.full_name(document, tensor)}") as progress,
         describe.errors_located(document, tensor),

@@ -77,7 +77,6 @@ Totals = Annotated[
         rich_help_panel=TABLE_PANEL,
     ),
 ]
-
 Keep = Annotated[
     str | None,
     Option(

@@ -21,8 +21,8 @@ from drcli.rounding.footprint import Grouped
 from drcli.rounding.problem import is_matrix_problem
 from drcli.tensor import Tensor
 
-_SURELY_FITS = 2**23
-_LARGE_BYTES = 2**27
+_SURELY_FITS = 2**23  # bytes, which are held however little memory is spare
+_LARGE_BYTES = 2**27  # from here on, an array may be streamed even if it fits
 _WRITING_COPIES = 3  # of a result, that a writer which does not stream may hold
 _METHODS_IN_MEMORY = ("closest", "gandhi")
 
@@ -60,6 +60,7 @@ class Work:
         ]
 
     def obstacle(self, tensor: Tensor, constraints: Constraints) -> str | None:
+        """Why it cannot be streamed, or None if it can."""
         if not isinstance(tensor.values, Stored):
             return "only npy and HDF5 files are streamed"
         if self.method in _METHODS_IN_MEMORY:
@@ -193,5 +194,9 @@ def _reading_bytes(location: Location) -> int:
     """A generous guess from a file's name and size, for one that is read later."""
     status, (_, suffix, compression) = location.status(), split_name(location.file)
     format = registry.for_extension(suffix.lower())
-    factor = 25 if format is None or format.is_table else 1 if format.name == "npy" else 4
-    return status.st_size * factor * (4 if compression else 1) if status else 0
+    if not status:
+        return 0
+    size = status.st_size * (4 if compression else 1)
+    if format is None or format.is_table:
+        return 25 * size
+    return size if format.name == "npy" else 4 * size

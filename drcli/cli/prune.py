@@ -131,8 +131,8 @@ class _Pruning:
     pruner: Pruner
     shares: dict[str, int]
     mask_file: Output | None
-    found: dict[str, Any] = field(default_factory=dict)
-    packed_masks: dict[str, Array] = field(default_factory=dict)
+    found: dict[str, Any] = field(default_factory=dict)  # for the report, by layer
+    mask_bits: dict[str, Array] = field(default_factory=dict)
 
     def write(self) -> None:
         def changes(make: Any, dtype: np.dtype[Any] | None) -> dict[str, Change]:
@@ -156,7 +156,7 @@ class _Pruning:
                 layer, tensor, self.shares[layer.name], job.seed, job.threads
             )
         if self.mask_file:
-            self.packed_masks[layer.name] = np.packbits(pruned.mask)
+            self.mask_bits[layer.name] = np.packbits(pruned.mask)
         self.found[layer.name] = {
             "kept": int(np.count_nonzero(pruned.mask)),
             "dead_outputs": pruned.dead_outputs,
@@ -165,7 +165,7 @@ class _Pruning:
         return [pruned.values]
 
     def _mask(self, layer: Layer) -> list[Array]:
-        bits = np.unpackbits(self.packed_masks[layer.name], count=layer.size)
+        bits = np.unpackbits(self.mask_bits[layer.name], count=layer.size)
         return [bits.view(bool).reshape(layer.shape)]
 
     def finish(self) -> None:

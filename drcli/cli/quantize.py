@@ -144,7 +144,7 @@ def command(
 class _Quantizing:
     net: network.Network
     quantizer: Quantizer
-    found: dict[str, Any] = field(default_factory=dict)
+    found: dict[str, Any] = field(default_factory=dict)  # for the report, by layer
 
     def write_checkpoint(self, checkpoint: Checkpoint, choice: ChosenLayers, codes: bool) -> int:
         net, quantizer = self.net, self.quantizer
@@ -234,6 +234,7 @@ class _Quantizing:
 
 
 def _norm(array: Array) -> float:
+    """In the array's own type, or in doubles where that would overflow or underflow."""
     flat = array.ravel("K")
     with np.errstate(all="ignore"):
         quick = float(np.dot(flat, flat)) if flat.itemsize >= 4 else math.inf

@@ -18,7 +18,7 @@ from drcli.formats.source import STANDARD_STREAM, Location
 if TYPE_CHECKING:
     from drcli.cluster.session import Failure, Session
 
-SPEAKER_SECONDS = 2.0
+SPEAKER_SECONDS = 2.0  # for the first rank on a node to print the error that all have
 
 
 def join() -> "Session | None":

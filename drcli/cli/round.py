@@ -152,14 +152,14 @@ def command(
         report=report,
         quiet=quiet,
     )
-    itemsize = wanted.itemsize if wanted else 4 if exact_step.denominator == 1 else 8
+    usual_itemsize = 4 if exact_step.denominator == 1 else 8  # int32, or float64
     work = Work(
         sums,
         job.threads,
         destinations,
         method=method,
         draws=len(numbers),
-        result_itemsize=itemsize,
+        result_itemsize=wanted.itemsize if wanted else usual_itemsize,
         only=only,
     )
     selection = Selection(
@@ -200,6 +200,10 @@ def command(
         notes.append(f"{method} keeps no sums, so subtotals and totals may be off")
     if not quiet and not symmetric and any(map(_could_be_symmetric, prepared.held.values())):
         notes.append("the input is symmetric; --symmetric keeps it so, as an undirected graph")
+    fields = {"method": method, "step": step, "draws": len(numbers), "first_draw": first_draw}
+    fields |= {"streamed": bool(prepared.streamed), **_report(document.tensors, results)}
+    if prepared.streamed and not settings.keeps_sums:
+        fields["missed_sums"] = None  # streaming does not count them
     job.finish(
         f"Rounded {document.name} to multiples of {step} ({method})",
         [
@@ -209,10 +213,7 @@ def command(
             *_crossing_rows(prepared, results),
             *describe.output_rows(destinations.name, numbers),
         ],
-        {"method": method, "step": step, "draws": len(numbers), "first_draw": first_draw}
-        | {"streamed": bool(prepared.streamed)}
-        | _report(document.tensors, results)
-        | ({"missed_sums": None} if prepared.streamed and not settings.keeps_sums else {}),
+        fields,
     )
     for tensor, result in zip(document.tensors, results, strict=True):
         if settings.keeps_sums and result.warning:

@@ -139,7 +139,7 @@ def command(
         if chances:
             chances.format_for(document)
         if not only:
-            _keep_other_sheets(document, destinations)
+            _require_no_sheet_lost(document, destinations)
         samplers = prepare(job, document, read)
         written = document if only else stating_probabilities(document, samplers)
         notes = flow.write_draws(job, work, written, samplers, numbers, Fraction(1))
@@ -148,9 +148,8 @@ def command(
                 values = [sampler.probabilities() for sampler in samplers]
                 chances.write(document, Replacement(values, _UNROUNDED, only=True))
         with job.phase("score", "Measuring the balance"):
-            errors = (
-                samplers[0].balance_errors(samplers[0].draws(first_draw, 1)[0]) if balance else []
-            )
+            first = samplers[0]
+            errors = first.balance_errors(first.draws(first_draw, 1)[0]) if balance else []
         counts = {
             name: sum(getattr(sampler, name) for sampler in samplers)
             for name in ("size", "certain", "taken_whole")
@@ -182,7 +181,7 @@ def _plan_probabilities(
     return chances
 
 
-def _keep_other_sheets(document: Document, destinations: Destinations) -> None:
+def _require_no_sheet_lost(document: Document, destinations: Destinations) -> None:
     """A list's sample is a new table, which must not pass for a copy of a larger workbook."""
     tensor, workbooks = document.tensors[0], ("xlsx", "xlsm")
     if not isinstance(tensor, UnitsTensor) or document.format not in workbooks:
@@ -205,7 +204,7 @@ def prepare(job: Job, document: Document, input: Input) -> list[Sampler]:
     samplers = []
     for tensor, design in zip(document.tensors, input.designs, strict=True):
         with flow.computing(job, document, tensor) as progress:
-            settings = DrawSettings(job.seed or 0, stream=flow.stream_of(document, tensor))
+            settings = DrawSettings(job.seed, stream=flow.stream_of(document, tensor))
             samplers.append(Sampler(tensor, design, settings, job.threads, progress))
     return samplers
 
@@ -220,7 +219,7 @@ def stating_probabilities(document: Document, samplers: Sequence[Sampler]) -> Do
 
 
 def balance_rows(errors: Sequence[BalanceError]) -> list[tuple[str, str]]:
-    """Of many, those that gain least."""
+    """A summary row for each balanced column, or of many, for those that gain least."""
     shown, more = errors, len(errors) - _MOST_BALANCE_ROWS
     if more > 0:
         shown = sorted(errors, key=lambda own: -abs(own.error) / (own.unbalanced or math.inf))

@@ -24,20 +24,21 @@ from drcli.table import Table, near_matches
 from drcli.tables.units import columns_in, numbers_in, quotas_in, strata_in
 from drcli.tensor import Tensor
 
-_HOW_MANY, _WHICH = "How many to sample", "How to sample"
+_QUOTA_PANEL, _DESIGN_PANEL = "How many to sample", "How to sample"
 _AUXILIARY = ("balance", "spread")
 
 
 def _quota(name: str, text: str) -> Any:
-    return Option(name, metavar="K", help=text, rich_help_panel=_HOW_MANY)
+    return Option(name, metavar="K", help=text, rich_help_panel=_QUOTA_PANEL)
 
 
-def _way(name: str, text: str, metavar: str | None = None) -> Any:
-    return Option(name, metavar=metavar, help=text, rich_help_panel=_WHICH)
+def _design(name: str, text: str, metavar: str | None = None) -> Any:
+    return Option(name, metavar=metavar, help=text, rich_help_panel=_DESIGN_PANEL)
 
 
 Count = Annotated[
-    int | None, Option("--count", metavar="M", help="Exactly M in all.", rich_help_panel=_HOW_MANY)
+    int | None,
+    Option("--count", metavar="M", help="Exactly M in all.", rich_help_panel=_QUOTA_PANEL),
 ]
 PerRow = Annotated[
     str | None, _quota("--per-row", "Exactly K in each row: a number, or a file with one for each.")
@@ -57,23 +58,25 @@ MaxPerGroup = Annotated[
         "and likewise with --per-col.",
     ),
 ]
-TakeAll = Annotated[bool, _way("--take-all", "Take whole a stratum with fewer units than asked.")]
-Repeats = Annotated[bool, _way("--repeats", "Let a heavy unit count more than once.")]
-Equal = Annotated[bool, _way("--equal", "Equal chances: a list needs no column of weights.")]
-Ordered = Annotated[bool, _way("--ordered", "Spread the sample along the order of the file.")]
+TakeAll = Annotated[
+    bool, _design("--take-all", "Take whole a stratum with fewer units than asked.")
+]
+Repeats = Annotated[bool, _design("--repeats", "Let a heavy unit count more than once.")]
+Equal = Annotated[bool, _design("--equal", "Equal chances: a list needs no column of weights.")]
+Ordered = Annotated[bool, _design("--ordered", "Spread the sample along the order of the file.")]
 Strata = Annotated[
     str | None,
-    _way(
+    _design(
         "--row-groups",
         "Strata: columns of the input, or a file with each row's groups. Each combination of "
         "several columns is a stratum.",
         "COLS|FILE",
     ),
 ]
-ColGroups = Annotated[str | None, _way("--col-groups", "Groups of the columns.", "FILE")]
+ColGroups = Annotated[str | None, _design("--col-groups", "Groups of the columns.", "FILE")]
 Balance = Annotated[
     str | None,
-    _way(
+    _design(
         "--balance",
         "Make the sample's estimates of these columns' totals match the list's. Text balances its "
         "categories. FILE::COLS takes numbers from another file.",
@@ -82,7 +85,7 @@ Balance = Annotated[
 ]
 Spread = Annotated[
     str | None,
-    _way("--spread", "Seldom draw units together that are near in these columns.", "COLS"),
+    _design("--spread", "Seldom draw units together that are near in these columns.", "COLS"),
 ]
 
 
@@ -155,7 +158,7 @@ class SampleOptions(SumOptions):
             tensor = replace(tensor, sums=(), groupings=() if self.has_groups else tensor.groupings)
             if own := self._own_table(tensor, "row_groups"):
                 tensor = replace(tensor, groupings=tuple(strata_in(*own)))
-                notes += [slip for g in tensor.groupings for slip in near_matches(g.labels or ())]
+                notes += [note for g in tensor.groupings for note in near_matches(g.labels or ())]
             else:
                 tensor = self._with_groups(document, tensor, notes)
             names = [name for name in self.given if name == "count" or "per_" in name]

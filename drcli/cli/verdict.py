@@ -10,7 +10,7 @@ from drcli.labels import readable
 from drcli.rounding import CheckResult, Violation
 from drcli.tensor import Tensor
 
-_KEPT = 10
+_MOST_SHOWN = 10
 
 
 class _Finding(NamedTuple):
@@ -22,7 +22,7 @@ class _Finding(NamedTuple):
 class Verdict:
     def __init__(self) -> None:
         self.count = self._kept_sums = self._missed_sums = 0
-        self._several = False
+        self._has_several_tensors = False
         self._draws = self._wrong_draws = 0
         self._findings: list[_Finding] = []
         self._wrong_totals: list[str] = []
@@ -31,7 +31,7 @@ class Verdict:
     def add(
         self, copy: RoundedCopy, tensors: Sequence[Tensor], results: Sequence[CheckResult]
     ) -> None:
-        self._several = len(tensors) > 1
+        self._has_several_tensors = len(tensors) > 1
         self._kept_sums = sum(result.kept_sums for result in results)
         self._missed_sums += sum(result.missed_sums for result in results)
         count = sum(result.violation_count for result in results) + copy.wrong_total_count
@@ -46,14 +46,14 @@ class Verdict:
             self._findings += [_Finding(copy.draw, tensor, found) for found in result.violations]
         if copy.draw is not None:
             self._findings.sort(key=lambda f: -abs(f.violation.rounded - f.violation.original))
-            del self._findings[_KEPT:]
+            del self._findings[_MOST_SHOWN:]
         self._wrong_totals += [_in_draw(copy.draw) + line for line in copy.wrong_totals]
-        del self._wrong_totals[_KEPT:]
+        del self._wrong_totals[_MOST_SHOWN:]
 
     def violation_rows(self) -> list[tuple[str, str]]:
         lines = [
             _in_draw(draw)
-            + (f"{tensor.key}: " if self._several else "")
+            + (f"{tensor.key}: " if self._has_several_tensors else "")
             + _explain(tensor, violation)
             for draw, tensor, violation in self._findings
         ]
@@ -86,8 +86,8 @@ def _in_draw(draw: int | None) -> str:
 
 
 def _explain(tensor: Tensor, violation: Violation) -> str:
-    allowed = " or ".join(f"{_in_full(value)}" for value in violation.allowed)
-    original = _told_from(violation.original, violation.rounded)
+    allowed = " or ".join(map(_in_full, violation.allowed))
+    original = _distinct_from(violation.original, violation.rounded)
     change = f"was {original} and is {_in_full(violation.rounded)}"
     return f"{_place(tensor, violation)} {change}, not {allowed}"
 
@@ -96,14 +96,12 @@ def _in_full(number: float) -> str:
     return repr(number).removesuffix(".0")
 
 
-def _told_from(number: float, other: float) -> str:
+def _distinct_from(number: float, other: float) -> str:
     """Twelve digits hide the noise of adding doubles, unless they would hide the difference too."""
     short = f"{number:.12g}"
-    return (
-        short
-        if number == other or (float(short) != other and "e" not in short)
-        else _in_full(number)
-    )
+    if number == other or (float(short) != other and "e" not in short):
+        return short
+    return _in_full(number)
 
 
 def _place(tensor: Tensor, violation: Violation) -> str:

@@ -49,7 +49,8 @@ def resnet(weights):
 
     x = node("Relu", unit("x", "conv1", "bn1", 2))
     x = node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for block in sorted(name[:-13] for name in weights if name.endswith(".conv1.weight")):
+    suffix = ".conv1.weight"
+    for block in sorted(name.removesuffix(suffix) for name in weights if name.endswith(suffix)):
         stride = 2 if block.endswith(".0") and block != "layer1.0" else 1
         depth = 3 if f"{block}.conv3.weight" in weights else 2
         y = x
@@ -118,7 +119,11 @@ def text_task(options, folder):
     ends = vocabulary["[CLS]"], vocabulary["[SEP]"]
     ids = np.array([[ends[0], *passage, ends[1]] for passage in passages[: options.count]])
     batches = [
-        {"input_ids": row, "attention_mask": row * 0 + 1, "token_type_ids": row * 0}
+        {
+            "input_ids": row,
+            "attention_mask": np.ones_like(row),
+            "token_type_ids": np.zeros_like(row),
+        }
         for row in np.split(ids, range(BATCH, len(ids), BATCH))
     ]
 

@@ -12,6 +12,7 @@ import common
 import numpy as np
 
 import drcli
+from drcli.table import counted
 from drcli.training.groups import correlation
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
@@ -25,7 +26,7 @@ GOAL = 1e-20  # of the first loss
 
 def by_threads(title, cell, threads=THREADS):
     """`cell` takes the settings of one trainer, partition and number of threads."""
-    common.heading(title, "Trainer", "Partition", *(f"{n} thread{'s' * (n > 1)}" for n in threads))
+    common.heading(title, "Trainer", "Partition", *(counted(n, "thread") for n in threads))
     for trainer, partition in itertools.product(TRAINERS, PARTITIONS):
         settings = TRAINERS[trainer] | {"partition": partition}
         common.row(trainer, partition, *(cell(settings | {"threads": n}) for n in threads))

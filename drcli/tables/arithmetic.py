@@ -10,7 +10,7 @@ import numpy as np
 from drcli.arrays import Array, Coordinates, Values
 from drcli.sums import Grouping, Sums
 from drcli.tables.axes import Axis, Labels, block
-from drcli.tables.evidence import NOISE, printed_unit, printing_error, spread
+from drcli.tables.evidence import FLOAT32_NOISE, NOISE, printed_unit, printing_error, spread
 from drcli.tables.relations import AxisSums, Relations, axis_sums
 from drcli.tensor import Tensor
 
@@ -31,9 +31,11 @@ class Arithmetic:
 
     @cached_property
     def heights(self) -> Array:
+        """For each cell: 0 for a leaf, and for a total more than for any of its parts."""
         return np.asarray(self.down.heights.astype(np.int16)[:, None] + self.across.heights)
 
     def stated(self, cells: Array, signed: bool = True) -> Array:
+        """With the totals added up. Unless `signed`, a difference adds its terms too."""
         values = np.array(cells, np.float64)
         self.across.add_up(values.T, signed)
         self.down.add_up(values, signed)
@@ -60,7 +62,8 @@ class Arithmetic:
         unit = printed_unit(np.nan_to_num(stated[spread(len(stated), 256)]))
         drift = np.nan_to_num(np.abs(stated - self.stated(self.leaves(cells))))
         terms = self.stated(self.heights == 0, signed=False)
-        allowed = np.maximum(unit * printing_error(terms), 2e-7 * np.abs(np.nan_to_num(stated)))
+        noise = FLOAT32_NOISE * np.abs(np.nan_to_num(stated))
+        allowed = np.maximum(unit * printing_error(terms), noise)
         return bool(unit < 1 and (drift <= 1.001 * allowed).all() and drift.max() < 0.999 * step)
 
 
@@ -74,6 +77,7 @@ class Arrangement:
     signs: Sequence[Array] = ()  # factors of the block of those rows and columns
 
     def values(self, cells: Array) -> Values:
+        """The tensor's values, taken from a table's `cells`."""
         data = block(cells, self.rows, self.columns)
         for signs in self.signs:
             data = data * signs
@@ -83,6 +87,7 @@ class Arrangement:
         return data if data.flags.f_contiguous else np.ascontiguousarray(data)
 
     def cells(self, values: Values, shape: tuple[int, ...]) -> Array:
+        """The inverse of `values`, with 0 in the cells that the tensor lacks."""
         data = entries(values).reshape(len(self.rows), len(self.columns))
         for signs in self.signs:
             data = data * signs
@@ -119,7 +124,7 @@ class WideShape:
         if self.axis and not sides[0].nested:
             sides[0].labelled = self.axis.groupings(0, self.axis.codes[rows])
         labels = [
-            _Chosen(own, side) if is_labelled else None
+            _SideLabels(own, side) if is_labelled else None
             for own, side, is_labelled in zip(self.labels, sides, self.is_labelled, strict=True)
         ]
         signs = [
@@ -166,14 +171,14 @@ class LongShape:
             side.labelled = [] if side.nested else axis.groupings(number, side.positions)
             sides.append(side)
             coords.append(codes)
-            labels.append(_Chosen(axis.labels, side))
-            signs += [] if side.signs is None else [side.signs[codes, None]]
+            labels.append(_SideLabels(axis.labels, side))
+            if side.signs is not None:
+                signs.append(side.signs[codes, None])
         shape = tuple(len(side.positions) for side in sides)
         values = Coordinates(tuple(coords), np.zeros(0), shape)
         names = tuple(axis.name for axis in self.axes)
-        return Arrangement(_tensor(values, names, labels, sides), rows, column, signs).holding(
-            cells
-        )
+        tensor = _tensor(values, names, labels, sides)
+        return Arrangement(tensor, rows, column, signs).holding(cells)
 
 
 def _tensor(
@@ -184,16 +189,11 @@ def _tensor(
 ) -> Tensor:
     groupings = [own for side in sides for own in (*side.labelled, *side.nested)]
     for axis, side in enumerate(sides):
-        if (
-            side.hidden == 1
-            and side.has_total
-            and not (side.nested or side.crossing or side.labelled)
-        ):
-            is_rest = np.arange(len(side.positions)) == len(side.positions) - 1
-            if len(is_rest) > 2:
-                groupings.append(
-                    Grouping(axis, "group", 2, is_rest.astype(int), ["listed", "rest"])
-                )
+        # Beside a total's remainder, the sum of its listed parts is worth keeping too.
+        count, is_grouped = len(side.positions), side.nested or side.crossing or side.labelled
+        if side.hidden == 1 and side.has_total and not is_grouped and count > 2:
+            is_rest = np.arange(count) == count - 1
+            groupings.append(Grouping(axis, "group", 2, is_rest.astype(int), ["listed", "rest"]))
     hidden = tuple(side.hidden for side in sides)
     tensor = Tensor(values, None, names, tuple(labels), tuple(groupings), hidden=hidden)
     choices = [
@@ -212,7 +212,7 @@ def _tensor(
     return replace(tensor, sums=tuple(sums))
 
 
-class _Chosen(Labels):
+class _SideLabels(Labels):
     """The labels of an axis's positions, which say if one is hidden or negated."""
 
     def __init__(self, labels: Labels, side: AxisSums) -> None:
@@ -224,6 +224,7 @@ class _Chosen(Labels):
         texts = self._labels.take(side.positions[rows])
         for at in np.flatnonzero(rows >= len(side.positions) - side.hidden).tolist():
             texts[at] = f"the rest of {texts[at]}"
-        for at in np.flatnonzero(side.signs[rows] < 0).tolist() if side.signs is not None else ():
-            texts[at] = f"minus {texts[at]}"
+        if side.signs is not None:
+            for at in np.flatnonzero(side.signs[rows] < 0).tolist():
+                texts[at] = f"minus {texts[at]}"
         return [texts]

@@ -14,7 +14,7 @@ from drcli.arrays import Array
 from drcli.sums import Grouping
 from drcli.table import Kind, Table, as_slice, by_appearance
 
-_KEPT_LABELS = 20_000
+_KEPT_LABELS = 20_000  # up to so many are decoded at once, and cached
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ class Axis:
         """What the wider keys make of all the positions, or of some."""
         rows = self.firsts if positions is None else self.firsts[positions]
         found = []
-        for key in () if self.is_joint else self.keys[1:]:
+        for key in self.keys[len(self._naming) :]:
             codes, firsts = by_appearance(key.codes[rows])
             if 1 < len(firsts) < len(rows):
                 labels = KeyLabels([key], rows[firsts])
@@ -98,7 +98,8 @@ class Labels(Sequence[str]):
         return self._read(self._rows[positions])
 
     @abstractmethod
-    def _parts(self, rows: Array) -> list[list[str]]: ...
+    def _parts(self, rows: Array) -> list[list[str]]:
+        """The texts of these rows, in a list for each column of labels."""
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -176,17 +177,18 @@ def count_distinct(codes: Sequence[Array]) -> int:
 
 def read_keys(table: Table, columns: Sequence[int], rows: Array | None = None) -> list[Key]:
     """A wider label that is written once for its block holds for the rows below it."""
-    keys, is_open = [], np.ones(table.height, bool)
+    keys = []
+    inherits = np.ones(table.height, bool)  # the rows that are blank in every column so far
     for column in columns:
         codes, levels = _composed(*table.coded(column))
         blanks = table.counts[column, Kind.BLANK]
-        is_blank = table.kinds([column])[:, 0] == Kind.BLANK if blanks else np.zeros_like(is_open)
-        is_open &= is_blank & (column != columns[-1] and 4 * blanks >= table.height)
-        if is_open.any():
-            sources = np.maximum.accumulate(np.where(is_open, 0, np.arange(table.height)))
+        is_blank = table.kinds([column])[:, 0] == Kind.BLANK if blanks else np.zeros_like(inherits)
+        inherits &= is_blank & (column != columns[-1] and 4 * blanks >= table.height)
+        if inherits.any():
+            sources = np.maximum.accumulate(np.where(inherits, 0, np.arange(table.height)))
             codes, is_blank = codes[sources], is_blank[sources]
         key = Key(table.title(column), codes, levels, column)
-        if rows is not None or is_open.any():
+        if rows is not None or inherits.any():
             own = np.arange(table.height) if rows is None else rows
             (codes, firsts), is_blank = by_appearance(codes[own]), is_blank[own]
             key = replace(key, codes=codes, levels=KeyLabels([key], own[firsts]))

@@ -27,7 +27,7 @@ class BlockFinder:
 
     def __init__(self, sample: Sample, namings: Array, known: Sequence[Equation] = ()) -> None:
         self._sample, self._namings = sample, namings.copy()
-        self._listed = np.arange(len(sample))
+        self._listed = np.arange(len(sample))  # the positions that may still be parts
         self._is_total = np.zeros(len(sample), bool)
         self._is_gone = np.zeros(len(sample), bool)
         self.equations: list[Equation] = []
@@ -67,7 +67,8 @@ class BlockFinder:
             self.add_up()
 
     def _pending(self) -> Array:
-        return np.flatnonzero(self._list((self._namings >= Naming.LIKELY) & ~self._is_total))
+        """The places in the list that are named as totals, but have no parts yet."""
+        return np.flatnonzero(self._of_listed((self._namings >= Naming.LIKELY) & ~self._is_total))
 
     def _take(self, blocks: Array) -> bool:
         """Accept the blocks in their order, unless they overlap."""
@@ -80,13 +81,14 @@ class BlockFinder:
         self.add(equations)
         return bool(equations)
 
-    def _list(self, array: Array) -> Array:
+    def _of_listed(self, array: Array) -> Array:
         return array if len(self._listed) == len(array) else array[self._listed]
 
     def _proven(self) -> Array:
-        values, digest = self._list(self._sample.values), self._list(self._sample.digest)
+        """The innermost blocks whose numbers add up, in the order in which to take them."""
+        values, digest = self._of_listed(self._sample.values), self._of_listed(self._sample.digest)
         sizes, probes = np.abs(digest), [_Running(digest)]
-        named = np.flatnonzero(self._list(self._namings))
+        named = np.flatnonzero(self._of_listed(self._namings))
         if len(sizes) > 8 * _FIRST_LOOK and not len(named):
             few = np.union1d(peaks(sizes, _FIRST_LOOK), spread(len(sizes), _FIRST_LOOK))
             if not len(found := self._tried(few, probes, named, sizes)):
@@ -98,7 +100,7 @@ class BlockFinder:
 
     def _tried(self, places: Array, probes: list["_Running"], named: Array, sizes: Array) -> Array:
         """The blocks that hold, of those that the probes propose for totals at `places`."""
-        count, namings = len(sizes), self._list(self._namings)
+        count, namings = len(sizes), self._of_listed(self._namings)
         pending = self._pending()
         starts, ends = _between(pending, places, count)
         # A total of all the others may stand anywhere, once no subtotal among them is pending.
@@ -108,8 +110,10 @@ class BlockFinder:
             blocks.append(np.c_[places, np.maximum(probe.start(places), starts), places + 1])
             blocks.append(np.c_[places, places, np.minimum(probe.end(places), ends)])
         tried = np.concatenate(blocks)
-        tried = tried[(tried[:, 2] - tried[:, 1] > 1) & ~self._list(self._is_total)[tried[:, 0]]]
-        tried = tried[~self._list(self._sample.blank)[tried[:, 0]].all(axis=1)]
+        tried = tried[
+            (tried[:, 2] - tried[:, 1] > 1) & ~self._of_listed(self._is_total)[tried[:, 0]]
+        ]
+        tried = tried[~self._of_listed(self._sample.blank)[tried[:, 0]].all(axis=1)]
         tried = tried[np.unique(combined([*tried.T]), return_index=True)[1]]
         bits = self._weigh(tried)
         tried, bits = tried[bits > -np.inf], bits[bits > -np.inf]
@@ -118,7 +122,7 @@ class BlockFinder:
         surplus = bits - np.log2(parts) - MARGIN_BITS
         good = (naming >= Naming.LIKELY) | ((naming == Naming.HINTED) & (surplus >= 0))
         good |= is_all & (parts > 1) & (bits >= np.where(naming, 2, MARGIN_BITS))
-        good |= (parts > 1) & (surplus >= _price(surplus[parts > 1], count))
+        good |= (parts > 1) & (surplus >= _threshold(surplus[parts > 1], count))
         if (others := good & (parts > 1)).any():
             # Beside real blocks, a position that repeats its neighbour is a block of one.
             opens = tried[:, 0] == tried[:, 1]
@@ -130,12 +134,11 @@ class BlockFinder:
         return np.asarray(tried[order[~_are_outdone(tried[order], bits[order], count)]])
 
     def _weigh(self, blocks: Array) -> Array:
+        """The evidence for each block, in bits."""
         sample, bits = self._sample, np.full(len(blocks), -np.inf)
-        values, blank = self._list(sample.values), self._list(sample.blank)
-        add_values, add_blanks = (
-            _adder(values, blocks),
-            _adder(blank, blocks) if blank.any() else None,
-        )
+        values, blank = self._of_listed(sample.values), self._of_listed(sample.blank)
+        add_values = _adder(values, blocks)
+        add_blanks = _adder(blank, blocks) if blank.any() else None
         for first in range(0, len(blocks), _BATCH):
             at, start, end = blocks[first : first + _BATCH].T
             totals, terms = self._listed[at], end - start - 1
@@ -143,25 +146,26 @@ class BlockFinder:
             has_gap = add_blanks(start, end) > 0 if add_blanks else np.zeros(sums.shape, bool)
             own = np.flatnonzero(sample.may_hold(totals, sums, terms, has_gap))
             # Weighed as if no one part were large, and with that part only if worth the search.
-            rival = np.zeros(sums.shape)
-            hope = sample.bits(totals[own], sums[own], rival[own], terms[own], has_gap[own])
+            largest = np.zeros(sums.shape)
+            hope = sample.bits(totals[own], sums[own], largest[own], terms[own], has_gap[own])
             own = own[(hope >= MARGIN_BITS) | (self._namings[totals[own]] > 0)]
             for block in own[terms[own] > 1].tolist():
                 parts = np.abs(values[start[block] : end[block]])
                 parts[at[block] - start[block]] = 0
-                rival[block] = parts.max(axis=0)
-            evidence = sums[own], rival[own], terms[own], has_gap[own]
+                largest[block] = parts.max(axis=0)
+            evidence = sums[own], largest[own], terms[own], has_gap[own]
             bits[first + own] = sample.bits(totals[own], *evidence)
         return bits
 
     def _nearest(self, pending: Array) -> tuple[Array, Array]:
         """Each pending total's best block, best first, and whether that is near it."""
-        count, values = len(self._listed), self._list(self._sample.values)
-        fences = np.union1d(pending, np.flatnonzero(self._list(self._is_total)))
+        count, values = len(self._listed), self._of_listed(self._sample.values)
+        fences = np.union1d(pending, np.flatnonzero(self._of_listed(self._is_total)))
         (near_start, near_end), (start, end) = (
             _between(own, pending, count) for own in (fences, pending)
         )
         everything = np.zeros_like(pending), np.full_like(pending, count)
+        # The candidates: back and on to the next total, the same to the next pending one, and all.
         starts = np.stack([near_start, pending, start, pending, everything[0]])
         ends = np.stack([pending + 1, near_end, pending + 1, end, everything[1]])
         running, stated = _cumulative(values), values[pending]
@@ -170,7 +174,9 @@ class BlockFinder:
         # The root favours a block that is exact in some cells.
         misses = (np.sqrt(shares).sum(axis=2) / np.maximum((stated != 0).sum(axis=1), 1)) ** 2
         misses[ends - starts < 2] = np.inf
-        misses[2:, self._list(self._is_gone)[pending]] = np.inf  # or it might hold its own total
+        misses[2:, self._of_listed(self._is_gone)[pending]] = (
+            np.inf
+        )  # or it might hold its own total
         misses[-1] += _LARGEST_ERROR / 2 if len(pending) > 1 else 0  # subtotals go first
         best = misses.argmin(axis=0), np.arange(len(pending))
         blocks, misses = np.c_[pending, starts[best], ends[best]], misses[best]
@@ -233,8 +239,8 @@ def _are_outdone(blocks: Array, bits: Array, count: int) -> Array:
     return np.asarray(is_inside & (bits[around] > bits))
 
 
-def _price(surplus: Array, tries: int) -> float:
+def _threshold(surplus: Array, tries: int) -> float:
     """The bits that so many tries explain. Many blocks support each other (Benjamini-Hochberg)."""
-    prices = np.log2(tries / np.arange(1, len(surplus) + 1))
-    passed = np.flatnonzero(np.sort(surplus)[::-1] >= prices)
-    return max(float(prices[passed[-1]]), 0) if len(passed) else np.inf
+    thresholds = np.log2(tries / np.arange(1, len(surplus) + 1))
+    passed = np.flatnonzero(np.sort(surplus)[::-1] >= thresholds)
+    return max(float(thresholds[passed[-1]]), 0) if len(passed) else np.inf

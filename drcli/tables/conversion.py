@@ -14,8 +14,8 @@ from drcli.tables.layout import decimals_of, exact_multiples
 from drcli.tables.rounded import require_numbers
 from drcli.tensor import Labels, Tensor
 
-LONG_HEADER = ("row", "column", "value")
-_NAME = "the result"
+_LONG_HEADER = ("row", "column", "value")
+_NAME = "the result"  # in messages
 
 
 class LongTensor(Tensor):
@@ -26,9 +26,9 @@ def as_table(tensor: Tensor, step: Fraction = Fraction(1)) -> MemoryTable:
     """A dense matrix is wide, and all else long."""
     values = tensor.values
     if isinstance(tensor, LongTensor):
-        return long_table(tensor, step, (*tensor.axes, tensor.key or LONG_HEADER[-1]))
+        return long_table(tensor, step, (*tensor.axes, tensor.key or _LONG_HEADER[-1]))
     if not isinstance(values, np.ndarray) or values.ndim > 2:
-        return long_table(tensor, step, LONG_HEADER if len(tensor.shape) <= 2 else None)
+        return long_table(tensor, step, _LONG_HEADER if len(tensor.shape) <= 2 else None)
     data = exact_multiples(values.reshape((*values.shape, 1, 1)[:2]), step)
     rows, columns = (*tensor.labels, None, None)[:2]
     names = [*map(str, range(data.shape[1]) if columns is None else columns)]
@@ -50,7 +50,7 @@ def long_table(
         listed: SparseArray = values
         listed = (listed.reshape(-1, 1) if listed.ndim == 1 else listed).tocoo()
         values = Coordinates(listed.coords, listed.data, listed.shape)
-    *names, last = header or (*tensor.axes, LONG_HEADER[-1])
+    *names, last = header or (*tensor.axes, _LONG_HEADER[-1])
     parts: list[Part] = [
         _label_column(name, codes, labels, isinstance(tensor, LongTensor))
         for name, codes, labels in zip(names, values.coords, (*tensor.labels, None), strict=False)
@@ -76,7 +76,7 @@ def as_tensor(table: Table, original: Tensor, skipped: int = 0) -> Tensor:
     columns, axes = np.arange(skipped, table.width), max(len(original.shape), 2)
     names = table.names[skipped:]
     is_worded = bool(table.kinds(columns[-1:])[0, 0] == Kind.TEXT)
-    fits = len(columns) - width in (0, 1) and axes == 2
+    fits = len(columns) - width in (0, 1) and axes == 2  # as a matrix, with or without labels
     if not table.headings and (is_worded or (fits and table.height == height + 1)):
         names = table.row_texts(0)[skipped:]
         table = table.take(np.arange(1, table.height))
@@ -84,14 +84,15 @@ def as_tensor(table: Table, original: Tensor, skipped: int = 0) -> Tensor:
         if len(columns) != len(original.shape) + 1:
             raise table.error(f"it needs the columns {', '.join(original.axes)} and one of values")
         return _from_long(table, original, columns, names)
-    is_wide = fits and table.height == height and tuple(names) != LONG_HEADER
+    is_wide = fits and table.height == height and tuple(names) != _LONG_HEADER
     if len(columns) == axes + 1 and (not is_wide or table.counts[columns[1], Kind.TEXT]):
         return _from_long(table, original, columns, names)
     has_labels = len(columns) == width + 1 or bool(table.counts[columns[0], Kind.TEXT])
-    require_numbers(table, columns[has_labels:])
+    first = int(has_labels)
+    require_numbers(table, columns[first:])
     rows = table.texts(int(columns[0]), np.arange(table.height)) if has_labels else None
-    labels = rows, names[has_labels:] if any(names) else None
-    return Tensor(_numbers(table, columns[has_labels:]), None, original.axes, labels)
+    labels = rows, names[first:] if any(names) else None
+    return Tensor(_numbers(table, columns[first:]), None, original.axes, labels)
 
 
 def _numbers(table: Table, columns: Array) -> Array:

@@ -15,8 +15,9 @@ from drcli.table import as_slice
 
 MARGIN_BITS = 5  # beyond what the number of tries explains
 MAX_SEARCHED = 400  # positions, for sums whose parts do not lie together
-NOISE = 1e-12
-_MISS_BITS = 2
+NOISE = 1e-12  # the relative error of a sum of doubles
+FLOAT32_NOISE = 2e-7
+_MISS_BITS = 2  # what each cell that disagrees costs
 _MAX_CELL_BITS = 24
 _MAX_DECIMALS = 6
 _SAMPLED_VALUES = 2**19
@@ -35,7 +36,7 @@ class Equation(NamedTuple):
 
     @property
     def is_difference(self) -> bool:
-        """With two terms on each side, none would be more derived than the others."""
+        """One part less the others. In `a = b + c - d` no term is more derived than the rest."""
         return bool(self.signs.min() < 0 and np.count_nonzero(self.signs > 0) == 1)
 
     def solved_for(self, part: int) -> "Equation":
@@ -141,10 +142,10 @@ class Sample:
         is_fine = (np.abs(stated - sums) <= allowed) | gaps | self.blank[totals]
         return np.asarray(3 * is_fine.sum(axis=1) >= is_fine.shape[1])
 
-    def bits(self, totals: Array, sums: Array, rival: Array, terms: Array, gaps: Array) -> Array:
+    def bits(self, totals: Array, sums: Array, largest: Array, terms: Array, gaps: Array) -> Array:
         """The evidence that positions `totals` are `sums`, or -inf if most cells disagree.
 
-        `sums` has so many `terms`, of which `rival` is the largest: a copy of that says nothing.
+        `sums` has so many `terms`, and a mere copy of the `largest` of them says nothing.
         `gaps` marks the cells in which a term is blank, and which need not add up.
         """
         if not len(totals):
@@ -152,31 +153,31 @@ class Sample:
         stated = self.values[totals]
         unit = np.maximum(self.unit, printed_unit(stated, 1)[:, None])
         grain = np.maximum(self._grain, unit)
-        miss, noise = np.abs(stated - sums), 1e3 * NOISE * (np.abs(stated) + rival)
+        miss, noise = np.abs(stated - sums), 1e3 * NOISE * (np.abs(stated) + largest)
         allowed = unit * printing_error(terms)[:, None] + noise
         live = ~self.blank[totals] & ((stated != 0) | (miss > noise))
-        exact, close = live & (miss <= np.minimum(noise, unit / 2 + noise / 1e3)), miss <= allowed
-        close &= live
-        rest = np.abs(np.abs(stated) - rival)
+        exact = live & (miss <= np.minimum(noise, unit / 2 + noise / 1e3))
+        close = live & (miss <= allowed)
+        rest = np.abs(np.abs(stated) - largest)
         bits = np.where(
             exact, np.log2(1 + rest / grain), np.log2(0.5 + rest / (4 * allowed + grain))
         )
         bits = np.where(close, np.minimum(bits, self._most_bits), 0)
         # Cells that repeat one pattern are one piece of evidence.
-        patterns = np.where(close, stated + np.pi * rival, np.nan)
+        patterns = np.where(close, stated + np.pi * largest, np.nan)
         order = np.argsort(patterns, axis=1)
         repeats = np.diff(np.take_along_axis(patterns, order, 1), axis=1, prepend=np.nan) == 0
         gains = np.where(repeats, 0, np.take_along_axis(bits, order, 1)).sum(axis=1)
         wrong, excused = (live & ~close & ~gaps).sum(axis=1), (live & ~close & gaps).sum(axis=1)
-        gains = np.where(self._are_in_proportion(stated, rival, close), 0, gains)
+        gains = np.where(self._are_in_proportion(stated, largest, close), 0, gains)
         if self.has_whole_sums:
             gains = np.where((stated != np.rint(stated)).any(axis=1), 0, gains)
         holds = (close.sum(axis=1) >= wrong) & (close.any(axis=1) | ~live.any(axis=1))
         return np.where(holds, gains - _MISS_BITS * wrong - excused, -np.inf)
 
     @staticmethod
-    def _are_in_proportion(stated: Array, rival: Array, cells: Array) -> Array:
+    def _are_in_proportion(stated: Array, largest: Array, cells: Array) -> Array:
         cells = cells & (stated != 0)
-        shares = rival / np.where(cells, np.abs(stated), 1)
+        shares = largest / np.where(cells, np.abs(stated), 1)
         low, high = np.where(cells, shares, np.inf).min(1), np.where(cells, shares, 0).max(1)
         return np.asarray((cells.sum(axis=1) > 1) & (high - low <= 1e-9) & (low > 0))

@@ -25,7 +25,7 @@ from drcli.tables.totals import TotalNames, across_columns, column_labels
 class _Across(NamedTuple):
     columns: Array  # those that are rounded, and those that follow from them
     relations: Relations
-    copied_parts: Array | None
+    copied_parts: Array | None  # see Layout
 
 
 def find_layout(table: Table, selection: Selection) -> Layout:
@@ -57,8 +57,8 @@ class _Finder:
         if not len(self.rows):
             raise table.error("--keep leaves no row to round; name fewer")
         # A method that keeps no sums rounds each published total by itself.
-        own = self.selection
-        self.keeps_totals = own.keeps_sums or own.scaled or own.only or own.bare
+        job = self.selection
+        self.keeps_totals = job.keeps_sums or job.scaled or job.only or job.bare
 
     def _is_data(self) -> Array:
         return np.asarray(self.roles.of[self.numeric] == Role.DATA)
@@ -73,10 +73,8 @@ class _Finder:
         of_rows, doubtful_rows = row_shares(roles, every_row, numeric[counts])
         if others := [*(share.column for share in of_rows), *doubtful_rows]:
             self.rows = np.setdiff1d(every_row, others)
-        rows, values = (
-            self._read_rows(counts),
-            block(self.values, self.rows, np.arange(len(numeric))),
-        )
+        rows = self._read_rows(counts)
+        values = block(self.values, self.rows, np.arange(len(numeric)))
         of_columns = column_shares(roles, numeric, self.rows, values, rows.relations, rows.axes)
         _doubt_other_values(roles, rows.keys)
         if not np.array_equal(rounded := np.flatnonzero(self._is_data()), counts):
@@ -96,10 +94,8 @@ class _Finder:
         return self._assemble(rows, across, Shares(self.table, numeric, following, of_rows))
 
     def _assemble(self, rows: Rows, across: _Across, shares: Shares) -> Layout:
-        columns, stated = (
-            self.numeric[across.columns],
-            block(self.values, self.rows, across.columns),
-        )
+        columns = self.numeric[across.columns]
+        stated = block(self.values, self.rows, across.columns)
         if across.copied_parts is not None:
             stated = stated - across.copied_parts
         down, long = rows.relations, rows.long
@@ -134,6 +130,7 @@ class _Finder:
         )
 
     def _across(self, shares: Sequence[int]) -> _Across:
+        """The totals and differences among the columns, other than the `shares`."""
         roles = self.roles
         searched = np.setdiff1d(np.flatnonzero(self._is_data() | ~self.is_ratio), shares)
         values, columns = block(self.values, self.rows, searched), self.numeric[searched]
@@ -146,18 +143,23 @@ class _Finder:
                         roles.doubts.pop(int(columns[term]), None)
         if self.selection.scaled_alike == 1 or not self.keeps_totals:
             equations = [own for own in equations if not is_rounded[own.total]]
-        is_live, equations = _following(equations, is_rounded, roles.of[columns] == Role.KEPT)
-        places, count, copied, among_live = np.cumsum(is_live) - 1, int(is_live.sum()), None, []
+        is_changed, equations = _following(equations, is_rounded, roles.of[columns] == Role.KEPT)
+        places, count = np.cumsum(is_changed) - 1, int(is_changed.sum())
+        copied, among_changed = None, []
         for total, parts, signs in equations:
-            live = is_live[parts]
-            among_live.append(Equation(int(places[total]), places[parts[live]], signs[live]))
-            if not live.all():
+            changed = is_changed[parts]
+            among_changed.append(
+                Equation(int(places[total]), places[parts[changed]], signs[changed])
+            )
+            if not changed.all():
                 copied = np.zeros((len(values), count)) if copied is None else copied
-                copied[:, places[total]] = np.nan_to_num(values[:, parts[~live]]) @ signs[~live]
-        relations = relations_of(roles, count, among_live)
+                copied[:, places[total]] = (
+                    np.nan_to_num(values[:, parts[~changed]]) @ signs[~changed]
+                )
+        relations = relations_of(roles, count, among_changed)
         if copied is not None:
             relations.add_up(copied.T)
-        return _Across(searched[is_live], relations, copied)
+        return _Across(searched[is_changed], relations, copied)
 
 
 def _require_data(table: Table, columns: Array) -> None:
@@ -188,18 +190,18 @@ def _following(
     equations: Sequence[Equation], is_rounded: Array, is_kept: Array
 ) -> tuple[Array, list[Equation]]:
     """The columns that are rounded or follow from such, and the equations that concern them."""
-    is_live, found, waiting = is_rounded.copy(), [], list(equations)
+    is_changed, found, waiting = is_rounded.copy(), [], list(equations)
     while waiting:
         rest = []
         for equation in waiting:
-            copied = equation.parts[~is_live[equation.parts]]
-            if is_live[equation.total] and len(copied) == 1 and len(equation.parts) > 1:
+            copied = equation.parts[~is_changed[equation.parts]]
+            if is_changed[equation.total] and len(copied) == 1 and len(equation.parts) > 1:
                 equation = equation.solved_for(int(copied[0]))
-            elif len(copied) == len(equation.parts) or (len(copied) and is_live[equation.total]):
+            elif len(copied) == len(equation.parts) or (len(copied) and is_changed[equation.total]):
                 rest.append(equation)
                 continue
             if not is_kept[equation.total]:
-                is_live[equation.total] = True
+                is_changed[equation.total] = True
                 found.append(equation)
         waiting = rest if len(rest) < len(waiting) else []
-    return is_live, found
+    return is_changed, found

@@ -74,9 +74,9 @@ def find_derived(block: Array, names: Sequence[str]) -> dict[int, dict[int, int]
         flat[total] = 0
         derived[total] = {int(leaf): -pivot * int(flat[leaf]) for leaf in np.flatnonzero(flat)}
         for other in derived.values():
-            sign = other.pop(total, 0)
-            for leaf, own in derived[total].items() if sign else ():
-                other[leaf] = other.get(leaf, 0) + sign * own
+            if sign := other.pop(total, 0):
+                for leaf, own in derived[total].items():
+                    other[leaf] = other.get(leaf, 0) + sign * own
     return derived
 
 
@@ -116,12 +116,14 @@ def _scattered(sample: Sample, namings: Array, known: Sequence[Equation]) -> lis
     if len(distinct) < 3:
         return []
     views = [sample.values[distinct]]
-    views += [views[0][:, complete]] if 2 <= complete.sum() < complete.size else []
+    if 2 <= complete.sum() < complete.size:
+        views.append(views[0][:, complete])
     found = np.concatenate(
         [own for view in views for own in (_equal_digests(view), _null_space(view, sample))]
     )
     lengths = np.count_nonzero(found, axis=1)
     found = found[(lengths >= 3) & (np.abs(found).max(axis=1, initial=0) == 1)]
+    # With its first sign made positive, an identity and its negation are one.
     found = np.unique(found * found[np.arange(len(found)), (found != 0).argmax(1), None], axis=0)
     # Of equally short ones, a sum comes before a difference of sums.
     order = np.lexsort((-np.abs(found.sum(axis=1)), np.count_nonzero(found, axis=1)))
@@ -132,6 +134,7 @@ def _scattered(sample: Sample, namings: Array, known: Sequence[Equation]) -> lis
         row[parts], row[total] = signs, -1
     # What follows from two positions being equal is no identity either.
     merged = spanned @ (firsts[copies.ravel(), None] == np.arange(len(sample)))
+    # What is left of each proposal beyond the span of the equations so far.
     new = proposals - proposals @ np.linalg.pinv(merged, 1e-9) @ merged
     equations = []
     for number, proposal in enumerate(proposals):
@@ -169,9 +172,10 @@ def _as_equation(coefficients: Array, sample: Sample) -> Equation:
 def _is_proven(equation: Equation, sample: Sample, is_named: bool, positions: int) -> bool:
     total, parts, signs = equation
     terms = sample.values[parts]
-    rival = np.abs(terms[signs > 0]).max(axis=0, initial=0)
+    largest = np.abs(terms[signs > 0]).max(axis=0, initial=0)
     gaps = np.asarray(sample.blank[parts].any(axis=0))
-    evidence = [(signs @ terms)[None], rival[None], np.array([len(parts)]), gaps[None]]
+    evidence = [(signs @ terms)[None], largest[None], np.array([len(parts)]), gaps[None]]
+    # In bits: the ways to choose the parts, the total and the signs.
     tries = math.log2(math.comb(positions - 1, len(parts)))
     tries += 0 if is_named else math.log2(positions)
     tries += 0 if (signs > 0).all() else len(parts)
@@ -189,9 +193,8 @@ def _signed_sets(count: int) -> tuple[Array, Array]:
         sizes.append(size)
     members, signs = [], []
     for size in sizes:
-        sets = np.fromiter(chain.from_iterable(combinations(range(count), size)), np.int16).reshape(
-            -1, size
-        )
+        flat = chain.from_iterable(combinations(range(count), size))
+        sets = np.fromiter(flat, np.int16).reshape(-1, size)
         choices = np.array([(1, *rest) for rest in product((1, -1), repeat=size - 1)], np.int8)
         padding = ((0, 0), (0, sizes[-1] - size))
         members.append(np.pad(np.repeat(sets, len(choices), axis=0), padding))
@@ -200,6 +203,7 @@ def _signed_sets(count: int) -> tuple[Array, Array]:
 
 
 def _equal_digests(values: Array) -> Array:
+    """A row of coefficients for each pair of signed sets whose weighted sums agree."""
     members, signs = _signed_sets(len(values))
     weights = np.random.default_rng(0).uniform(1, 2, values.shape[1])
     terms = (values * weights).sum(axis=1)[members] * signs

@@ -11,9 +11,9 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.labels import comparable
 from drcli.selection import Selection
-from drcli.table import NO_COLUMNS, Kind, Table, by_appearance, join_list, listed, shown, split_list
+from drcli.table import NO_COLUMNS, Kind, Table, join_list, listed, shown, split_list
 from drcli.tables import words
-from drcli.tables.axes import combined, read_keys
+from drcli.tables.axes import count_distinct, read_keys
 from drcli.tables.roles import ALL_TEXT, SAMPLED_ROWS, Doubt, Role, Roles
 
 _NOT_ROUNDED = (Role.OTHER, Role.KEPT)
@@ -37,12 +37,14 @@ def find_roles(table: Table, selection: Selection) -> Roles:
     for text in selection.reserved:
         for column in table.select(text.rpartition("::")[2]):
             is_text = table.counts[column, Kind.TEXT]
-            is_last = np.count_nonzero(table.counts[roles.of == 0, Kind.NONFINITE :].any(1)) < 2
+            numbers_left = table.counts[roles.of == Role.EMPTY, Kind.NONFINITE :].any(axis=1)
+            is_last = np.count_nonzero(numbers_left) < 2
             if not (roles.of[column] or is_text or (is_last and chosen is None)):
                 roles.of[column] = Role.KEPT
     _Judge(roles, is_used).judge_all()
     if Role.DATA not in roles.of and not any(Role.DATA in d.roles for d in roles.doubts.values()):
-        for doubt in roles.doubts.values():
+        if roles.doubts:
+            doubt = next(iter(roles.doubts.values()))
             raise table.error(f"{doubt.problem}; leave only a number or a mark such as - there")
         labels = listed([table.title(column) for column in roles.labels])
         seen = f" (labels: {labels})" if labels else ""
@@ -59,15 +61,16 @@ def _kept(table: Table, text: str | None) -> tuple[list[int], list[int]]:
         return _kept(table, join_list([item for item in items if item != ALL_TEXT]) or None)
     places = {comparable(item) for item in items if item.startswith("row:")}
     numbers = {f"row:{table.row_number(row)}": row for row in range(table.height if places else 0)}
-    for place in sorted(places - set(numbers)):
-        raise table.error(f"--keep has {shown(place)}, which is no row of the table")
+    if unknown := places - set(numbers):
+        raise table.error(f"--keep has {shown(min(unknown))}, which is no row of the table")
     columns = join_list([item for item in items if item not in places])
-    return table.select(columns) if columns or not places else [], sorted(
-        map(numbers.__getitem__, places)
-    )
+    rows = sorted(numbers[place] for place in places)
+    return (table.select(columns) if columns or not places else []), rows
 
 
 class _Judge:
+    """Goes through the columns from the left. One is *leading* until data has been met."""
+
     def __init__(self, roles: Roles, is_used: Array) -> None:
         table = self._table = roles.table
         self._roles, self._used = roles, np.flatnonzero(is_used)
@@ -97,7 +100,7 @@ class _Judge:
         numbers = Role.OTHER if self._has_columns else Role.DATA
         for column in self._used.tolist():
             if roles.of[column]:
-                pass
+                pass  # an option has named it
             elif is_plain[column] and not self._is_leading:
                 roles.of[column] = numbers
             elif isinstance(verdict := self._judge(column), Doubt):
@@ -108,7 +111,8 @@ class _Judge:
                 roles.of[column] = numbers
             if self._is_leading:
                 self._is_leading = roles.of[column] not in (Role.DATA, Role.OTHER)
-                self._labels += [column] if roles.of[column] == Role.LABEL else []
+                if roles.of[column] == Role.LABEL:
+                    self._labels.append(column)
 
     def _weigh(self, column: int, doubt: Doubt) -> None:
         """An option that lists the labels, or the data, settles most doubts about the rest."""
@@ -154,20 +158,21 @@ class _Judge:
         patterns = [words.COUNT_WITH_NUMBER]
         if not (is_first or self._is_label[column]):
             patterns.append(words.COUNT_WITH_NOTE)
-            if words.COUNT_OF_COUNT.fullmatch(texts[0]):
-                patterns += [] if self._is_leading and self._repeat() else [words.COUNT_OF_COUNT]
-            patterns += [words.COUNT_WITH_UNIT] if numbers or not self._is_leading else []
+            is_fraction = words.COUNT_OF_COUNT.fullmatch(texts[0])
+            if is_fraction and not (self._is_leading and self._labels_repeat()):
+                patterns.append(words.COUNT_OF_COUNT)
+            if numbers or not self._is_leading:
+                patterns.append(words.COUNT_WITH_UNIT)
         noted = [any(pattern.fullmatch(text) for pattern in patterns) for text in texts]
         if 2 * sum(noted) < len(texts) or (self._is_leading and self._is_label[column]):
-            is_key = self._is_label[column] or (self._is_leading and (is_first or self._repeat()))
+            is_key = self._is_label[column] or (
+                self._is_leading and (is_first or self._labels_repeat())
+            )
             are_bands = all(words.BAND.fullmatch(text) or words.naming(text) for text in texts)
             are_names = self._is_leading and len(set(texts)) > min(numbers, 100)
             is_worded = self._texts[column] > numbers or self._is_label[column]
-            if (
-                not numbers
-                or (is_key and (are_bands or (self._is_leading and is_worded)))
-                or are_names
-            ):
+            are_classes = are_bands or (self._is_leading and is_worded)
+            if not numbers or (is_key and are_classes) or are_names:
                 return Role.LABEL
         at = noted.index(True) if any(noted) else 0
         found = f"{table.place(int(rows[at]), column)} has {shown(texts[at])!r}"
@@ -189,9 +194,7 @@ class _Judge:
         if (values < 0).any() or words.naming(name) or name.isdigit():
             return Role.DATA
         verdict: Role | Doubt = Role.DATA
-        is_series = words.are_alike(name, self._names[beside]) or words.are_alike(
-            name, self._names[column - 1]
-        )
+        is_series = any(words.are_alike(name, self._names[at]) for at in (beside, column - 1))
         is_series &= not (self._is_leading and self._are_keys)
         if self._is_leading and not (words.names_value(name) or is_series):
             verdict = self._judge_unnamed(column, values, beside)
@@ -214,15 +217,14 @@ class _Judge:
         if is_scale and (is_first or _is_counting(values, 4)):
             return True
         keys = np.union1d(self._roles.having(Role.LABEL), np.flatnonzero(self._texts)).tolist()
-        if (
-            not keys
-            or counts.max() < 2
-            or 4 * (count := self._count(keys)) > 3 * self._table.height
-        ):
+        if not keys or counts.max() < 2:
+            return False
+        if 4 * (count := self._count(keys)) > 3 * self._table.height:
             return False
         return bool(is_scale or count < self._table.height == self._count([*keys, column]))
 
     def _is_dwarfed(self, column: int, largest: float) -> bool:
+        """Whether one of the last columns of numbers is typically far above `largest`."""
         others = [c for c in np.flatnonzero(self._is_numeric)[-4:].tolist() if c != column]
         sizes = (np.median(np.nan_to_num(self._table.column(c)[:256])) for c in others)
         return any(size > 5 * largest for size in sizes)
@@ -231,7 +233,7 @@ class _Judge:
         """Whole numbers whose name says labels. It takes their values to confirm it."""
         name, is_leading = self._names[column], self._is_leading
         # Rows that have labels already need no more, so then it takes more to believe in them.
-        is_needed = is_leading and (not self._labels or self._repeat())
+        is_needed = is_leading and (not self._labels or self._labels_repeat())
         is_coded = (
             self._table.counts[column, Kind.CODE] > 0
             or (words.names_year(name) and _are_years(values))
@@ -280,7 +282,7 @@ class _Judge:
             return self._doubt(
                 column, "is first, and alone in having whole numbers", is_likely=True
             )
-        if self._repeat() and self._tells_apart(column):
+        if self._labels_repeat() and self._tells_apart(column):
             has_sections = table.row_number(table.height - 1) - table.row_number(0) >= table.height
             has_sections |= bool(table.counts[self._is_numeric, Kind.BLANK].all())
             if _repeats(values) or not has_sections:
@@ -298,10 +300,9 @@ class _Judge:
 
     def _count(self, columns: Sequence[int]) -> int:
         """How many different rows these columns have."""
-        keys = read_keys(self._table, columns)
-        return len(by_appearance(combined([key.codes for key in keys]))[1])
+        return count_distinct([key.codes for key in read_keys(self._table, columns)])
 
-    def _repeat(self) -> bool:
+    def _labels_repeat(self) -> bool:
         """Whether the labels so far leave many rows alike."""
         return bool(self._labels) and 4 * self._count(self._labels) <= 3 * self._table.height
 
@@ -312,21 +313,20 @@ class _Judge:
         count = self._count([*self._labels, column])
         if count < self._table.height and following and 2 * count <= self._table.height + before:
             count = self._count([*self._labels, column, *following])
-        return (
-            bool(self._labels) or count > self._count([column])
-        ) and 10 * count >= 9 * self._table.height
+        is_joint = bool(self._labels) or count > self._count([column])
+        return is_joint and 10 * count >= 9 * self._table.height
 
     def _precedes_text(self, column: int) -> bool:
         """A code often stands before its name. A count may stand before its flag."""
         later = self._used[(self._used > column) & (self._used < self._last)][:2]
-        for other in later[(self._texts > 4 * self._numbers)[later]][:1].tolist():
-            texts = self._table.texts(other, self._rows[:200])
-            are_names = 2 * sum(
-                text[:1].isalpha() or bool(words.BAND.match(text)) for text in texts
-            ) > len(texts)
-            is_needed = not self._labels or self._repeat()
-            return are_names and (is_needed or 4 * len(set(texts)) > 3 * len(texts) > 9)
-        return False
+        worded = later[(self._texts > 4 * self._numbers)[later]]
+        if not len(worded):
+            return False
+        texts = self._table.texts(int(worded[0]), self._rows[:200])
+        names = [text for text in texts if text[:1].isalpha() or words.BAND.match(text)]
+        is_needed = not self._labels or self._labels_repeat()
+        are_varied = len(texts) > 3 and 4 * len(set(texts)) > 3 * len(texts)
+        return 2 * len(names) > len(texts) and (is_needed or are_varied)
 
     def _is_paired(self, column: int, beside: int) -> bool:
         """Named like one end of an edge, and next to the other; or first, as `paper` may be."""
@@ -344,10 +344,8 @@ class _Judge:
         keys = self._used[self._used < self._last][int(self._is_numbered) :]
         # pandas calls a column of sizes 0.
         is_value = (words.names_value(name) and not words.naming(name)) or name == "0"
-        if (
-            not 2 <= len(keys) <= (8 if table.headings else 2)
-            or table.counts[keys, Kind.DECIMAL].any()
-        ):
+        most = 8 if table.headings else 2
+        if not 2 <= len(keys) <= most or table.counts[keys, Kind.DECIMAL].any():
             return False
         if not (is_value or (len(keys) == 2 and table.counts[self._last, Kind.DECIMAL])):
             return False

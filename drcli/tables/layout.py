@@ -69,6 +69,7 @@ class Layout:
 
     @cached_property
     def exact_cells(self) -> Array:
+        """The leaves, and every remainder, even one that printing explains."""
         if not self.arithmetic and not self.table.counts[self.columns, : Kind.TEXT].any():
             return self.stated
         return self.arithmetic.cells(self.stated)
@@ -135,12 +136,12 @@ class Layout:
         new = entries(tensor.values)
         narrow = new.astype(entries(values).dtype)
         new = narrow if np.array_equal(narrow, new) else new
-        listed = tensor.values
-        return replace(
-            tensor, values=replace(listed, data=new) if isinstance(listed, Coordinates) else new
-        )
+        if isinstance(tensor.values, Coordinates):
+            return replace(tensor, values=replace(tensor.values, data=new))
+        return replace(tensor, values=new)
 
     def _restated(self, values: Values) -> Array:
+        """The counterpart of `stated` for rounded values of `tensor`."""
         cells, step = self.arrangement.cells(values, self.stated.shape), self.selection.step
         if not self.arithmetic:
             return exact_multiples(cells, step)
@@ -158,9 +159,9 @@ class Layout:
             self._verify(new, has_totals=not only)
         if self.copied_parts is not None:
             new = np.round(new + self.copied_parts, 10)
-        shares = (
-            self.shares.changes(self.rows, self.columns, new) if self.shares and not only else []
-        )
+        shares = []
+        if self.shares and not only:
+            shares = self.shares.changes(self.rows, self.columns, new)
         where = None
         if len(self.rows) < self.table.height:
             whole = np.full((self.table.height, len(self.columns)), np.nan)
@@ -198,11 +199,13 @@ class Layout:
         old, step = self.stated, float(self.selection.step)
         if self.arithmetic:
             crosses = bool(self.tensor.sums) or len(self.tensor.shape) > 2
-            is_firm = has_totals and self.selection.keeps_sums and not crosses
+            keeps_totals = has_totals and self.selection.keeps_sums and not crosses
             old = self.arithmetic.stated(self.cells)
-            old = old if is_firm else np.where(self.arithmetic.heights == 0, old, np.nan)
-            for fault in self.broken_identities(new)[:1] if is_firm else ():
-                raise self.table.error(f"{fault}; nothing was written, since that must not happen")
+            old = old if keeps_totals else np.where(self.arithmetic.heights == 0, old, np.nan)
+            if keeps_totals and (faults := self.broken_identities(new)):
+                raise self.table.error(
+                    f"{faults[0]}; nothing was written, since that must not happen"
+                )
         height = max(_VERIFIED_AT_ONCE // old.shape[1], 1)
         for top in range(0, len(old), height):
             some = slice(top, top + height)
@@ -252,8 +255,10 @@ class Layout:
             notes.append(f"totals, not data: {totals}{drift}{fate}")
         if shares := self._positions(self.shares.rows, self.shares.columns):
             notes.append(f"recomputed from the rounded numbers: {shares}")
-        for axis in self.shape.axes if isinstance(self.shape, LongShape) else ():
-            notes += near_matches(axis.labels) if axis.count <= SAMPLED_ROWS // 4 else []
+        if isinstance(self.shape, LongShape):
+            for axis in self.shape.axes:
+                if axis.count <= SAMPLED_ROWS // 4:
+                    notes += near_matches(axis.labels)
         if table.counts[self.columns, : Kind.TEXT].any():
             leaves = np.flatnonzero(down.heights == 0), np.flatnonzero(across.heights == 0)
             if blanks := int(np.isnan(block(self.stated, *leaves)).sum()):
@@ -276,7 +281,8 @@ class Layout:
         first, last = self.rows[self.arithmetic.down.heights == 0][[0, -1]].tolist()
         span = table.row_place(first)
         if last > first:
-            span = f"{span.replace(' ', 's ')} to {table.row_number(last)}"
+            noun = span.split()[0]  # "line" or "row"
+            span = f"{noun}s {table.row_number(first)} to {table.row_number(last)}"
         data = self._titles(self.columns[self.arithmetic.across.heights == 0])
         parts = [f"taken as data: {data} on {span}"]
         if isinstance(self.shape, LongShape):

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
-from drcli.arrays import Array, Coordinates, Values, is_sparse
+from drcli.arrays import Array, Coordinates, SparseArray, Values, is_sparse
 from drcli.errors import InputError
 from drcli.labels import comparable
 from drcli.resources import require_memory
@@ -28,7 +27,10 @@ _CELL_BYTES, _LABEL_BYTES = 60, 24  # for each row of the long table, and each l
 
 
 def tabulate(table: Table, selection: Selection) -> Tensor:
-    """Every combination of the levels, or a published 0 would show that someone is there."""
+    """Count every combination of the levels, even empty ones.
+
+    If only those that occur were listed, a published 0 would show that someone is there.
+    """
     assert selection.count_by is not None
     for name in ("index", "totals", "keep"):
         if getattr(selection, name) is not None:
@@ -113,7 +115,7 @@ class LinkedTables:
         return LongTensor(listed, self._name, tuple(c.name for c in self._columns), self._labels)
 
     def restored(self, copy: Values) -> tuple[Values, list[str]]:
-        """From a copy of what is published: its cells, and a line for each total that is wrong."""
+        """From a copy of what is published: its cells, and a message for each wrong total."""
         data, entries = self._in_order(copy), self._entries
         cells = np.nan_to_num(data[: entries.values.size])
         expected = np.concatenate([cells, *(np.bincount(own, cells) for own in self._members)])
@@ -131,18 +133,18 @@ class LinkedTables:
 
     def _in_order(self, copy: Values) -> Array:
         """The copy's number for each row, or NaN."""
-        listed = copy if isinstance(copy, Coordinates) else None
-        if listed is None:
-            dense: Any = copy
-            return np.asarray((dense.toarray() if is_sparse(copy) else dense)[self._coords], float)
-        if all(map(np.array_equal, listed.coords, self._coords)):
-            return listed.data.astype(float)
-        both = [np.concatenate(pair) for pair in zip(self._coords, listed.coords, strict=False)]
+        if not isinstance(copy, Coordinates):
+            matrix: SparseArray = copy
+            dense = matrix.toarray() if is_sparse(matrix) else matrix
+            return np.asarray(dense[self._coords], float)
+        if all(map(np.array_equal, copy.coords, self._coords)):
+            return copy.data.astype(float)
+        both = [np.concatenate(pair) for pair in zip(self._coords, copy.coords, strict=False)]
         own, theirs = np.split(np.unique_inverse(combined(both))[1], [len(self._coords[0])])
         if len(np.setdiff1d(theirs, own)) or len(np.unique(theirs)) < len(theirs):
             raise InputError("the rounding has rows that the input lacks; give a matching pair")
         data = np.full(len(own), np.nan)
-        data[theirs] = listed.data
+        data[theirs] = copy.data
         return data[own]
 
 

@@ -15,7 +15,7 @@ from drcli.tables.shares import Share, ShareFinder, row_maps
 from drcli.tables.totals import TotalNames, across_columns
 
 _MAX_UNNAMED = 16  # suspects; a table with more is a plain matrix
-_PLAIN_NAMES = ("%", "percent", "mean", "average")
+_PLAIN_NAMES = ("%", "percent", "mean", "average")  # of rows that can be nothing else
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,8 @@ def column_shares(
     table, selection, is_ratio = roles.table, roles.selection, ratio_columns(roles, numeric)
     names, few = [table.names[column] for column in numeric.tolist()], values[:256]
     is_open = roles.of[numeric] == (Role.DATA if selection.columns is None else Role.OTHER)
-    is_whole, largest = (
-        np.count_nonzero(few % 1 > 0, axis=0) == 0,
-        np.nan_to_num(np.abs(few)).max(axis=0),
-    )
+    is_whole = np.count_nonzero(few % 1 > 0, axis=0) == 0
+    largest = np.nan_to_num(np.abs(few)).max(axis=0)
     is_average = words.which(words.names_average, names)
     is_difference = words.which(words.names_difference, names)
     is_named = is_ratio | is_average | is_difference
@@ -114,6 +112,7 @@ def column_shares(
     is_companion = is_ratio.any() & (largest <= 2 * largest[is_ratio].max(initial=50))
     is_rate = is_ratio | (is_count.any() & ~is_whole & (is_average | is_fraction | is_companion))
     unexplained = []
+    # Differences go first, since a share may be one of a difference, and unnamed columns last.
     for place in np.lexsort((~is_named[suspects], ~is_difference[suspects] | is_ratio[suspects])):
         at, column = int(suspects[place]), int(numeric[suspects[place]])
         is_likely = bool(is_small[at] and not is_whole[at] and is_count.any() and len(few) > 2)

@@ -33,6 +33,7 @@ def equation_matrix(equations: Sequence[Equation], count: int) -> SparseArray:
 
 
 def _picking(positions: Array, count: int) -> SparseArray:
+    """These rows of the identity matrix."""
     rows = np.arange(len(positions))
     return _sparse(np.ones(len(rows)), rows, positions, (len(rows), count))
 
@@ -44,7 +45,7 @@ class Relations:
     heights: Array  # 0 for a leaf, and for a total more than for any of its parts
     is_shown: Array  # leaves and differences: the data of an output without totals
     under: SparseArray = None  # positions × positions: the leaves and remainders in each
-    # Further equations, such as a total's second breakdown, and the sign of each position in them.
+    # The equations that define no total, such as a total's second breakdown.
     identities: Sequence[Equation] = ()
     parents: Array | None = None  # the total that each position is a part of, or itself
     may_negate: bool = True  # which scaling does not allow
@@ -65,9 +66,9 @@ class Relations:
         under = itself = _picking(np.arange(count), count)
         if defining:
             totals = np.array(list(defining))
-            parts = _picking(totals, count).T @ equation_matrix(list(defining.values()), count)
+            direct = _picking(totals, count).T @ equation_matrix(list(defining.values()), count)
             for _ in range(heights.max()):
-                under = (itself + parts @ under).tocsr()
+                under = (itself + direct @ under).tocsr()
         for total, parts, signs in defining.values():
             is_shown[total] = signs.min() < 0
             parents[parts] = parents[parts] if is_shown[total] else total
@@ -176,10 +177,10 @@ def axis_sums(relations: Relations, used: Array, axis: int, labels: Labels) -> A
 
 
 def _negations(sums: SparseArray, first_identity: int) -> Array:
-    """Negate `imports` in `exports - imports`, or one side of `men + women = young + old`, and it
-    is a plain sum that nests.
+    """A sign for each position, chosen so that differences become plain sums that nest.
 
-    In the second case each row's sum would otherwise count everyone twice, which few roundings can
+    That negates `imports` in `exports - imports`, and one side of `men + women = young + old`. In
+    the second case each row's sum would otherwise count everyone twice, which few roundings can
     keep. So of many breakdowns of one total, every second is negated.
     """
     signs, is_paired = np.ones(sums.shape[1]), np.zeros(sums.shape[1], bool)
@@ -198,7 +199,8 @@ def _negations(sums: SparseArray, first_identity: int) -> Array:
                 signs[sides[0]], is_paired[own != 0] = -1, True
                 break
         else:
-            unpaired += [mixed] if is_identity else []
+            if is_identity:
+                unpaired.append(mixed)
     return signs
 
 
@@ -214,11 +216,8 @@ def _arrange(result: AxisSums, sums: SparseArray, axis: int, names: Labels) -> N
     for number in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > 1)].tolist():
         span = slice(sums.indptr[number], sums.indptr[number + 1])
         members, factors = sums.indices[span], sums.data[span]
-        parent, is_plain = (
-            int(innermost[members[0]]),
-            abs(factors.sum()) == np.abs(factors).max() * len(members),
-        )
-        is_plain = is_plain and abs(factors[0]) == 1
+        parent = int(innermost[members[0]])
+        is_plain = abs(factors[0]) == 1 and (factors == factors[0]).all()
         if is_plain and len(members) == count:
             result.has_total = True
         elif is_plain and (innermost[members] == parent).all():

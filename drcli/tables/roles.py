@@ -19,7 +19,7 @@ _OTHER_READINGS = 4
 
 
 class Role(IntEnum):
-    EMPTY = 0
+    EMPTY = 0  # or not judged yet
     LABEL = 1
     DATA = 2
     KEPT = 3  # copied on the user's word
@@ -109,6 +109,7 @@ class Roles:
                 yield meaning.format(_each(titles))
 
     def _options(self, change: dict[int, Role], rows: Sequence[int]) -> dict[str, str | bool]:
+        """Those that give the likeliest roles, but for `change`, and that keep these `rows`."""
         table, roles, options = self.table, self.of.copy(), dict[str, str | bool]()
         roles[list(change)] = list(change.values())
         chosen = [(roles[column], doubt) for column, doubt in self.doubts.items()]
@@ -124,10 +125,12 @@ class Roles:
                 np.flatnonzero(roles == Role.DATA)
             )
         kept = [f"row:{table.row_number(row)}" for row in [*self.kept_rows, *rows]]
-        kept += [ALL_TEXT] if self.keeps_text else []
+        if self.keeps_text:
+            kept.append(ALL_TEXT)
         if rows or any(role == Role.KEPT for role, _ in chosen):
-            columns = np.flatnonzero(roles == Role.KEPT)
-            options["keep"] = ",".join([table.spell(columns)] * bool(len(columns)) + kept)
+            if len(columns := np.flatnonzero(roles == Role.KEPT)):
+                kept.insert(0, table.spell(columns))
+            options["keep"] = ",".join(kept)
         return options | {"only": True} if leaves_out else options
 
 

@@ -17,7 +17,7 @@ from drcli.tables.layout import Layout
 from drcli.tensor import Tensor
 
 ABSENT = -1
-_SHOWN = 10
+_SHOWN = 10  # violations that are put into words
 
 T = TypeVar("T")
 
@@ -51,10 +51,8 @@ def read_table(layout: Layout, copy: Table, skipped: int = 0) -> Rounded | None:
 def read_tensor(layout: Layout, values: Values) -> Rounded:
     """`values` are in the order of what `layout.published` gives."""
     shown, bare = layout.shown, layout.without_remainders
-    if not bare.signs and (len(shown.rows), len(shown.columns)) == (
-        len(bare.rows),
-        len(bare.columns),
-    ):
+    is_same_size = len(shown.rows) == len(bare.rows) and len(shown.columns) == len(bare.columns)
+    if is_same_size and not bare.signs:
         return Rounded(values, bare.tensor)
     old = shown.tensor.values
     if isinstance(values, Coordinates):
@@ -77,6 +75,7 @@ def require_numbers(table: Table, columns: Array) -> None:
 
 
 def _gathered(copy: Table, rows: Array, columns: Array) -> Array:
+    """The numbers in these rows and columns, with NaN where one is ABSENT."""
     values = copy.numbers(np.maximum(columns, 0))
     if len(rows) != len(values) or (rows != np.arange(len(rows))).any():
         values = np.where(rows[:, None] == ABSENT, np.nan, values[rows])
@@ -177,21 +176,21 @@ def _match_rows(layout: Layout, copy: Table, columns: Array) -> Array:
             f"it has {copy.height:,} rows and the original {table.height:,}; "
             "check that they belong together"
         )
-    theirs, own_rows = _label_rows(table, labels), _label_rows(copy, columns[labels].tolist())
-    found[:] = [own_rows.pop(label, ABSENT) for label in theirs]
+    originals, unmatched = _label_rows(table, labels), _label_rows(copy, columns[labels].tolist())
+    found[:] = [unmatched.pop(label, ABSENT) for label in originals]
     data = layout.rows[layout.shown.rows]
     if not isinstance(layout.shape, LongShape):  # which need not list its zeros
-        for row in data[found[data] == ABSENT][:1].tolist():
-            label = shown(" ".join(list(theirs)[row][0]))
+        if len(missing := data[found[data] == ABSENT]):
+            label = shown(" ".join(list(originals)[missing[0]][0]))
             raise copy.error(
                 f"it has no row labelled {label!r}, which the original has; "
                 "check that they belong together"
             )
-    extra = np.array(list(own_rows.values()), int)
+    extra = np.array(list(unmatched.values()), int)
     numbers = np.nan_to_num(copy.numbers(columns[layout.columns[layout.shown.columns]])[extra])
-    for row in extra[numbers.any(axis=1)][:1].tolist():
+    if len(added := extra[numbers.any(axis=1)]):
         raise copy.error(
-            f"the original has no row labelled like {copy.row_place(row)}; "
+            f"the original has no row labelled like {copy.row_place(int(added[0]))}; "
             "check that they belong together"
         )
     return found

@@ -17,6 +17,7 @@ from drcli.tables.totals import TotalNames, along_axis, among_labels, crossing_a
 
 
 def relations_of(roles: Roles, count: int, equations: Sequence[Equation]) -> Relations:
+    """Scaling negates nothing, and cannot keep two breakdowns of one total."""
     relations = Relations.of(count, equations)
     if not (roles.selection.scaled and relations):
         return relations
@@ -37,7 +38,8 @@ class Rows:
         self, roles: Roles, rows: Array, is_heading: Array, values: Array, names: TotalNames
     ) -> None:
         self._roles, self._rows, self._is_heading = roles, rows, is_heading
-        self._values, self._names, self._is_single = values, names, values.shape[1] == 1
+        self._values, self._names = values, names
+        self._is_single = values.shape[1] == 1
         first = roles.having(Role.DATA)[0]
         self._leading = [column for column in roles.labels if column < first]
         self.keys, self.labels = self._keys(), self._labels()
@@ -84,7 +86,8 @@ class Rows:
     def _keys(self) -> list[Key]:
         """The columns of labels that may be axes."""
         table, columns, rows = self._table, self._roles.labels, self._rows
-        if self._roles.index is None and len(self._leading) > self._is_single:
+        needed = 2 if self._is_single else 1
+        if self._roles.index is None and len(self._leading) >= needed:
             columns = self._leading
         # A large matrix's own row labels are not worth reading.
         may_be_long = self._is_single and len(columns) > 1
@@ -134,6 +137,7 @@ class Rows:
         return []
 
     def _equations(self, crossing: Sequence[Axis]) -> list[Equation]:
+        """Among the rows of a matrix."""
         roles, names = self._roles, self._names
         namings = names.placed("row", self._rows)
         if roles.labels:

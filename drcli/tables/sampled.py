@@ -65,11 +65,14 @@ class UnitsTensor(Tensor):
         for name, right in zip(
             (PROBABILITY, SAMPLING_WEIGHT), stated(self.probabilities).T, strict=True
         ):
-            for column in copy.named(name)[:1] if not self.units.table.named(name) else ():
-                found = copy.column(column)[order]
-                for unit in np.flatnonzero(~np.isclose(found, right, _AGREEING, 0))[:1]:
-                    place = copy.place(order[unit], column)
-                    faults.append(f"{place} is {found[unit]:.12g}, not {right[unit]:.12g}")
+            if self.units.table.named(name) or not copy.named(name):
+                continue
+            column = copy.named(name)[0]
+            found = copy.column(column)[order]
+            if (is_wrong := ~np.isclose(found, right, _AGREEING, 0)).any():
+                unit = is_wrong.argmax()
+                place = copy.place(order[unit], column)
+                faults.append(f"{place} is {found[unit]:.12g}, not {right[unit]:.12g}")
         return faults
 
 
@@ -78,6 +81,5 @@ def read_sample(layout: Layout, copy: Table) -> Rounded | None:
     table = layout.table
     if len(layout.columns) != 1 or table.named(SELECTED) or not copy.named(SELECTED):
         return None
-    return UnitsTensor.of(Units(table, layout.rows, layout.columns[0], layout.roles.labels)).read(
-        copy
-    )
+    units = Units(table, layout.rows, layout.columns[0], layout.roles.labels)
+    return UnitsTensor.of(units).read(copy)

@@ -12,14 +12,13 @@ import numpy as np
 from drcli.arrays import Array
 from drcli.table import by_appearance
 from drcli.tables.axes import Axis, combined
-from drcli.tables.evidence import MARGIN_BITS, spread
+from drcli.tables.evidence import FLOAT32_NOISE, MARGIN_BITS, spread
 from drcli.tables.relations import Relations
 
 # Rows × columns of counts in, the same shape out: each column's total, say, on every row.
 RowMap = Callable[[Array], Array]
 
 _FACTORS = (1, 100, 1_000, 10_000, 100_000, 1_000_000)
-_FLOAT32_NOISE = 2e-7
 _SAMPLED_ROWS = 256
 _NEAR_COLUMNS = 100
 _LONGEST_RUN = 8
@@ -62,8 +61,10 @@ class Share(NamedTuple):
     def recomputed(self, old: Array, new: Array) -> Array:
         """NaN where the base became 0, or where the share would give away a suppressed count."""
         stated = old[:, self.column]
-        is_foreign = np.isnan(self.of(old)) & ~np.isnan(old[:, self.top.columns]).all(axis=1)
-        return np.where(is_foreign | (np.isnan(self.of(old)) & (stated == 0)), stated, self.of(new))
+        has_top = ~np.isnan(old[:, self.top.columns]).all(axis=1)
+        # Where the formula gave nothing before either, the cell came from elsewhere and stays.
+        stays = np.isnan(self.of(old)) & (has_top | (stated == 0))
+        return np.where(stays, stated, self.of(new))
 
 
 def _previous(values: Array) -> Array:
@@ -155,10 +156,11 @@ class ShareFinder:
         """
         if column in self._used:
             return False
+        # Neighbouring columns get the same middle, and so the same cached terms.
         middle = int(np.searchsorted(self._counts, column)) // 25 * 25
         tops, bases = self._terms(middle if len(self._counts) > _NEAR_COLUMNS else 0)
         stated = self._values[self.rows, column]
-        slack = np.maximum(10.0 ** -decimals.astype(np.float64), _FLOAT32_NOISE * np.abs(stated))
+        slack = np.maximum(10.0 ** -decimals.astype(np.float64), FLOAT32_NOISE * np.abs(stated))
         # Columns that hardly vary are in some ratio anyway, so without a name only variety counts.
         sizes = np.abs(stated - (0 if is_named else np.nanmedian(stated)))
         digits = np.nan_to_num(np.log2(1 + sizes / slack))
@@ -167,18 +169,17 @@ class ShareFinder:
         if digits[np.unique(stated, return_index=True)[1]].sum() < needed:
             return False
         is_whole = not (is_named or decimals.any())
-        for _, top, base, factor, shift in _fits(
-            stated, slack, digits, tops.sampled, bases.sampled
-        ):
+        fits = _fits(stated, slack, digits, tops.sampled, bases.sampled)
+        for _, top, base, factor, shift in fits:
             share = Share(column, tops.terms[top], bases.terms[base], factor, shift)
             is_copy = not share.top.over and share.base == Term(())
             if not (is_named or share.top.over):
                 is_copy |= np.allclose(tops.sampled[top], stated, equal_nan=True)
             # A quantity is an amount over a price, but is no share for that.
             is_factor = is_whole and factor == 1 and not share.top.over
-            if not (is_copy or is_factor or column in share.sources) and self._holds(
-                share, decimals
-            ):
+            if is_copy or is_factor or column in share.sources:
+                continue
+            if self._holds(share, decimals):
                 self.found.append(share)
                 self._used.update(share.sources)
                 return True
@@ -187,7 +188,7 @@ class ShareFinder:
     def _holds(self, share: Share, decimals: Array) -> bool:
         stated = self._values[:, share.column]
         misses = np.abs(share.of(self._values) - stated)
-        slack = np.maximum(10.0 ** -float(decimals.min()), _FLOAT32_NOISE * np.abs(stated))
+        slack = np.maximum(10.0 ** -float(decimals.min()), FLOAT32_NOISE * np.abs(stated))
         judged = np.count_nonzero(~np.isnan(misses))
         return bool(not (misses > slack).any() and 2 * judged >= np.count_nonzero(stated > 0))
 

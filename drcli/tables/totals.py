@@ -53,6 +53,7 @@ class TotalNames:
         return np.maximum(namings, self.given(labels)) if self._given else namings
 
     def given(self, texts: Sequence[str]) -> Array:
+        """The Naming of each text by `--totals` alone."""
         namings = np.zeros(len(texts), np.int8)
         for at, text in enumerate(texts if self._given else ()):
             if (label := comparable(text).casefold()) in self._given:
@@ -68,9 +69,10 @@ class TotalNames:
         return self.given([f"{noun}:{number_of(number)}" for number in numbers.tolist()])
 
     def require_used(self) -> None:
-        for item in sorted(self._unused):
+        if self._unused:
+            label = shown(self._given[min(self._unused)])
             raise self._table.error(
-                f"no row or column is called {shown(self._given[item])!r}; give --totals its "
+                f"no row or column is called {label!r}; give --totals its "
                 "label, row:LINE or column:POSITION"
             )
 
@@ -107,9 +109,8 @@ def among_labels(values: Array, axes: Sequence[Axis], names: TotalNames) -> list
     """For each axis, the equations among its positions: `Total` is `male` plus `female`."""
     if names.are_off:
         return [[] for _ in axes]
-    values = (
-        values if values.shape[1] == 1 else values[:, spread(values.shape[1], _PIVOTED_COLUMNS)]
-    )
+    if values.shape[1] > 1:
+        values = values[:, spread(values.shape[1], _PIVOTED_COLUMNS)]
     pivots = [_pivot(values, axes, at) for at in range(len(axes))]
     labels = [KeyLabels(axis.keys, axis.firsts) for axis in axes]
     namings = [names.of(own, pivot.sum(axis=1)) for own, pivot in zip(labels, pivots, strict=True)]
@@ -126,6 +127,7 @@ def among_labels(values: Array, axes: Sequence[Axis], names: TotalNames) -> list
 
 
 def _others(axes: Sequence[Axis], at: int) -> Array:
+    """For each row, a code for its labels on all axes but this one."""
     rest = [axis.codes for number, axis in enumerate(axes) if number != at]
     return rest[0] if len(rest) == 1 else by_appearance(combined(rest))[0]
 

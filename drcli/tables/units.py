@@ -23,9 +23,9 @@ from drcli.table import (
     listed,
     shown,
 )
-from drcli.tables import total_rows, words
+from drcli.tables import words
 from drcli.tables.axes import RowLabels, count_distinct
-from drcli.tables.totals import TotalNames
+from drcli.tables.totals import TotalNames, total_rows
 from drcli.tensor import Tensor
 
 SELECTED, PROBABILITY, SAMPLING_WEIGHT = "selected", "probability", "sampling_weight"
@@ -86,9 +86,10 @@ class Units:
     def edit(self, drawn: Array, probabilities: Array | None) -> Edit:
         """With three more columns; or, without `probabilities`, just the labels and `drawn`."""
         if probabilities is not None:
-            for name in {SELECTED, PROBABILITY, SAMPLING_WEIGHT}.intersection(self.table.names):
-                cure = "rename it, or add --only for the labels and 0 or 1 alone"
-                raise self.table.error(f"it has a column named {name} already; {cure}")
+            for name in (SELECTED, PROBABILITY, SAMPLING_WEIGHT):
+                if name in self.table.names:
+                    cure = "rename it, or add --only for the labels and 0 or 1 alone"
+                    raise self.table.error(f"it has a column named {name} already; {cure}")
             chances = Numbers([PROBABILITY, SAMPLING_WEIGHT], stated(probabilities))
             return Edit(rows=self.rows, after=[Numbers([SELECTED], drawn), chances], only=True)
         if self.weight is None:

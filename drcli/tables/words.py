@@ -37,7 +37,9 @@ END_WORDS = _set(
     household gene cell sample subject participant patient respondent unit product customer
     von nach no number #"""
 )
+# Of those, the ones that name the second end.
 _FAR_ENDS = _set("to target dst destination dest d col column j v node2 nach reviewer")
+# What may stand before a label's word, as in `home zone`.
 _QUALIFIERS = (
     LABEL_WORDS
     | END_WORDS
@@ -49,7 +51,8 @@ VALUE_WORDS = _set(
     male female males females persons people estimate anzahl wert personen"""
 )
 _COORDINATES = _set("lat lon lng latitude longitude coordinate")
-_CLASSES = _set("band bracket category decile quartile quintile")  # whatever of
+_CLASSES = _set("band bracket category decile quartile quintile")  # after any word
+# A name that starts with one of these may be that of a count, though it ends like a code's.
 _COUNTED = _set("cd key index no with without missing invalid valid")
 _RATIO = re.compile(
     r"[%‰]|\b(percent(age)?s?|per ?cent|pct|perc|shares?|rates?|ratio|proportion|prop|fraction"

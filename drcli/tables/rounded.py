@@ -27,7 +27,7 @@ class Rounded(NamedTuple):
     # What to check them against: the layout's tensor, or, where the copy lacks the totals that
     # would show the hidden remainders, one without those.
     original: Tensor
-    violation_count: int = 0  # among the totals and shares
+    violation_count: int = 0  # among the totals, shares and added columns
     violations: Sequence[str] = ()  # the first few, in words
 
 
@@ -44,6 +44,7 @@ def read_table(layout: Layout, copy: Table, skipped: int = 0) -> Rounded | None:
         new = new - layout.copied_parts
     result = _read(layout, new, (rows[layout.rows] != ABSENT, own != ABSENT))
     faults = [*_wrong_shares(layout, copy, rows, columns)] if layout.shares else []
+    faults += _leaking_columns(layout, copy, rows, columns, skipped)
     violations = [*result.violations, *faults][:_SHOWN]
     return Rounded(result.values, result.original, result.violation_count + len(faults), violations)
 
@@ -129,6 +130,26 @@ def _wrong_shares(layout: Layout, copy: Table, rows: Array, columns: Array) -> I
             yield f"{place} is {stated[row, at]:.15g}, but the rounded numbers give {right}"
 
 
+def _leaking_columns(
+    layout: Layout, copy: Table, rows: Array, columns: Array, skipped: int
+) -> Iterator[str]:
+    """Columns that the copy has added, and that hold the old values of one that was rounded."""
+    added = np.setdiff1d(np.arange(skipped, copy.width), columns)
+    added = added[copy.counts[added, Kind.INTEGER :].any(axis=1)]
+    if not len(added):
+        return
+    listed = layout.rows[rows[layout.rows] != ABSENT]
+    old = np.nan_to_num(layout.table.numbers(layout.columns)[listed]).astype(np.float64)
+    steps = old / float(layout.selection.step)
+    is_off_step = (np.abs(steps - np.rint(steps)) > 1e-6).any(axis=0)
+    originals = {old[:, at].tobytes(): layout.columns[at] for at in np.flatnonzero(is_off_step)}
+    new = np.nan_to_num(_gathered(copy, rows[listed], added)).astype(np.float64)
+    for column, values in zip(added.tolist(), new.T, strict=True):
+        if (original := originals.get(values.tobytes())) is not None:
+            title = layout.table.title(original)
+            yield f"column {copy.title(column)} holds the unrounded values of {title}"
+
+
 def _numbered(items: Iterable[T]) -> dict[tuple[T, int], int]:
     """Each item's position. Equal ones are told apart by their order."""
     seen: Counter[T] = Counter()
@@ -179,13 +200,13 @@ def _match_rows(layout: Layout, copy: Table, columns: Array) -> Array:
     originals, unmatched = _label_rows(table, labels), _label_rows(copy, columns[labels].tolist())
     found[:] = [unmatched.pop(label, ABSENT) for label in originals]
     data = layout.rows[layout.shown.rows]
-    if not isinstance(layout.shape, LongShape):  # which need not list its zeros
-        if len(missing := data[found[data] == ABSENT]):
-            label = shown(" ".join(list(originals)[missing[0]][0]))
-            raise copy.error(
-                f"it has no row labelled {label!r}, which the original has; "
-                "check that they belong together"
-            )
+    missing = data[found[data] == ABSENT]
+    if len(missing) and not isinstance(layout.shape, LongShape):  # which need not list its zeros
+        label = shown(" ".join(list(originals)[missing[0]][0]))
+        raise copy.error(
+            f"it has no row labelled {label!r}, which the original has; "
+            "check that they belong together"
+        )
     extra = np.array(list(unmatched.values()), int)
     numbers = np.nan_to_num(copy.numbers(columns[layout.columns[layout.shown.columns]])[extra])
     if len(added := extra[numbers.any(axis=1)]):

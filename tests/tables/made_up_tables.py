@@ -23,9 +23,9 @@ class Side:
 
     def leaf(self, *labels):
         self.leaves += 1
-        return self.line(labels, {self.leaves - 1: 1})
+        return self.add(labels, {self.leaves - 1: 1})
 
-    def line(self, labels, formula):
+    def add(self, labels, formula):
         self.labels.append(labels)
         self.formulas.append(formula)
         return len(self.labels) - 1
@@ -36,7 +36,7 @@ class Side:
         for part, sign in parts.items():
             for leaf, factor in self.formulas[part].items():
                 formula[leaf] = formula.get(leaf, 0) + sign * factor
-        total = self.line(labels, formula)
+        total = self.add(labels, formula)
         self.equations.append((total, parts))
         self.named += [total] if is_named else []
         return total
@@ -154,10 +154,8 @@ def crossed_rows(random, named):
 
 
 def columns(random, named):
-    side, kind = (
-        Side(),
-        _pick(random, ["one", "plain", "total", "total", "nested", "twice", "change", "levels"]),
-    )
+    side = Side()
+    kind = _pick(random, ["one", "plain", "total", "total", "nested", "twice", "change", "levels"])
     total, first = ("Total",) if named else ("Residents",), random.random() < 0.4
     if kind == "levels":
         axes = [("", ["Urban", "Rural"], "Country"), ("", ["Men", "Women"], "Persons")]
@@ -183,8 +181,8 @@ def columns(random, named):
         whole, order = _block(side, order, order, total, named and kind == "total", first)
         if kind == "twice":
             side.leaves += 1
-            young = side.line(("young",), {side.leaves - 1: 1})
-            order += [young, side.line(("old",), side.formulas[whole] | {side.leaves - 1: -1})]
+            young = side.add(("young",), {side.leaves - 1: 1})
+            order += [young, side.add(("old",), side.formulas[whole] | {side.leaves - 1: -1})]
             side.equations.append((whole, dict.fromkeys(order[-2:], 1)))
     return side.arranged(order)
 
@@ -261,11 +259,8 @@ def made_up(seed):
     if any(labels == ("young",) for labels in across.labels):
         leaves[:, -1] //= 20
     values = (down.matrix() @ leaves @ across.matrix().T).astype(float)
-    spoiler, marks, shares = (
-        _pick(random, ["", "", "rest", "perturbed", "marks", "decimals"]),
-        {},
-        [],
-    )
+    spoiler = _pick(random, ["", "", "rest", "perturbed", "marks", "decimals"])
+    marks, shares = {}, []
     is_leaf = [[len(own) == 1 for own in side.formulas] for side in (down, across)]
     if spoiler == "rest" and len(across.equations) == len(across.named):
         values[:, across.named] += (down.matrix() @ random.integers(0, 9, down.leaves))[:, None]

@@ -26,8 +26,8 @@ MIB = 2**20
 _ALWAYS_FITS = MIB
 _RESERVE = 16 * MIB  # for buffers that nobody counts, and for code that is yet to be paged in
 _LIBRARIES = 48 * MIB  # SciPy, h5py and openpyxl, which a job may come to load
-_LEAST_SPARE = 24 * MIB
-_CODE_RESERVE = 10 * MIB
+_LEAST_SPARE = 24 * MIB  # that --memory must leave for the work itself
+_CODE_RESERVE = 10 * MIB  # kept out of an enforced limit, which does not count code
 
 # Under --mpi: how many ranks of this node have each of the `holdings`.
 sharers: Counter[int | Path | str] = Counter()
@@ -46,9 +46,9 @@ def available_cpus() -> int:
 
 
 def _cpus() -> Collection[int]:
-    return (
-        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    )
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return range(os.cpu_count() or 1)
 
 
 def _share(amount: int, holding: Path | str) -> int:
@@ -59,9 +59,8 @@ def _share(amount: int, holding: Path | str) -> int:
 def _cpu_quotas() -> list[tuple[int, Path]]:
     limits = []
     for folder in _cgroup_folders("cpu"):
-        match _numbers(folder, "cpu.max") or _numbers(
-            folder, "cpu.cfs_quota_us", "cpu.cfs_period_us"
-        ):
+        version_2 = _numbers(folder, "cpu.max")
+        match version_2 or _numbers(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us"):
             case [quota, period] if quota > 0 and period > 0:
                 limits.append((math.ceil(quota / period), folder))
     return limits
@@ -74,8 +73,10 @@ _data_ulimits: list[tuple[int, int]] = []  # the process's own, while `enforced_
 def limit_memory(size: str | None) -> None:
     """Promise to stay under `--memory`, for the rest of the process."""
     _promised[:] = [] if size is None else [parse_size(size)]
-    least = _promised and _status("VmRSS") + _RESERVE + _LEAST_SPARE
-    if least and _promised[0] < least:
+    if not _promised:
+        return
+    least = _status("VmRSS") + _RESERVE + _LEAST_SPARE
+    if _promised[0] < least:
         raise InputError(
             f"--memory {size} is less than drcli needs to start; "
             f"give at least --memory {_as_option(least + 2 * MIB)}"

@@ -13,10 +13,10 @@ def granted_megabytes() -> int:
 
 
 def _own_components(components: range) -> list[int]:
-    """Of a heterogeneous job. Its plain variables are the first component's, wherever a task runs.
+    """The components of a heterogeneous job in which this process may be running.
 
-    Nothing tells apart components that share a node, so the largest grant is taken, lest a job
-    that fits be refused.
+    The job's plain variables are the first component's, wherever a task runs. Nothing tells apart
+    components that share a node, so the largest grant is taken, lest a job that fits be refused.
     """
     job = _text("JOB_ID")
     by_job = [n for n in components[1:] if job and _text(f"JOB_ID_HET_GROUP_{n}") == job]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class Launcher(NamedTuple):
-    """The names of the environment variables that it sets."""
+    """A launcher's name for messages, and the names of the environment variables that it sets."""
 
     name: str
     size: str
@@ -36,7 +36,8 @@ class Launch(NamedTuple):
         return os.environ.get(self.launcher.rank_on_node, "0") == "0"
 
     def merges_standard_output(self) -> bool:
-        """Whether it leads to the launcher, and not to a file or a pipe of this task's own."""
+        """Whether standard output leads to the launcher, not to this task's own file or pipe."""
+        # The task's first process is the oldest ancestor that has its rank in the environment.
         mark = f"{self.launcher.rank}={os.environ[self.launcher.rank]}".encode()
         first = Path("/proc/self")
         with suppress(OSError):  # the launcher's daemon may belong to another user
@@ -53,13 +54,13 @@ def current_launch() -> Launch | None:
     """None for a process that was started by itself, as the tasks of a job array are."""
     # An mpiexec inside a Slurm job starts its own daemons through srun, so it comes first.
     # srun --mpi=pmi2 sets PMI's variables too, but for the rank on the node.
-    own = [OPEN_MPI, _HYDRA] if _HYDRA.rank_on_node in os.environ else [OPEN_MPI]
-    for launcher in (*own, _SRUN, _OTHER):
+    mpiexecs = [OPEN_MPI, _HYDRA] if _HYDRA.rank_on_node in os.environ else [OPEN_MPI]
+    for launcher in (*mpiexecs, _SRUN, _OTHER):
         size = os.environ.get(launcher.size, "")
         if size.isdecimal() and launcher.rank in os.environ:
             # srun --pty gives its terminal to task 0 alone, whose commands run once.
             has_terminal = "SLURM_PTY_PORT" in os.environ and os.environ[launcher.rank] == "0"
-            is_alone = int(size) <= 1 or (has_terminal and launcher not in own)
+            is_alone = int(size) <= 1 or (has_terminal and launcher not in mpiexecs)
             return None if is_alone else Launch(launcher, int(size))
     return None
 

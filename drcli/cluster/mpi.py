@@ -57,10 +57,8 @@ class MpiWorld(World):
         share = max(PIECE_BYTES // self.size, 1)
         for start in range(0, lengths.max(), share):
             counts = np.clip(lengths - start, 0, share)
-            own, joined = (
-                memoryview(payload)[start : start + share],
-                np.empty(counts.sum(), np.uint8),
-            )
+            own = memoryview(payload)[start : start + share]
+            joined = np.empty(counts.sum(), np.uint8)
             gather = partial(self._comm.Iallgatherv, [own, MPI.BYTE], [joined, counts, MPI.BYTE])
             self._transfer(gather, joined.size)
             for pieces, piece in zip(arrived, np.split(joined, counts.cumsum()[:-1]), strict=True):

@@ -24,7 +24,7 @@ from drcli.cluster.mpi import MPI, MpiWorld
 from drcli.cluster.waiting import CALLING
 
 WATCH_SECONDS = 0.05
-SAME_FAILURE_SECONDS = 0.3
+SAME_FAILURE_SECONDS = 0.3  # for rank 0 to meet an error that another rank has reported
 # How long to wait for ranks that cannot answer, being dead or in a call that holds Python's lock.
 PATIENCE_SECONDS = 5.0
 LONGEST_MESSAGE = 2000  # short enough for MPI to deliver without the sender's help
@@ -50,7 +50,7 @@ class Session:
     def __init__(self, announce: Callable[[Failure], None], clean_up: Callable[[], None]) -> None:
         everyone = MPI.COMM_WORLD
         self.world = MpiWorld(everyone.Dup())
-        self._closing = MpiWorld(everyone.Dup())
+        self._closing = MpiWorld(everyone.Dup())  # whose bytes do not count as the work's
         self._alarms = everyone.Dup()
         self._announce, self._clean_up = announce, clean_up
         self._place = f"rank {everyone.rank} on {MPI.Get_processor_name()}"
@@ -99,6 +99,7 @@ class Session:
                     self._end(self._stop_all() if self.world.rank == 0 else self._await_stop())
 
     def _stop_all(self) -> int:
+        """At rank 0: announce the failure and tell the others to stop. Returns the exit status."""
         failure = self._failure or self._hear(PATIENCE_SECONDS)
         assert failure
         if not self._failure:
@@ -112,6 +113,7 @@ class Session:
         return failure.status
 
     def _await_stop(self) -> int:
+        """At any other rank: report its failure, if any, and wait for rank 0's exit status."""
         own = self._failure and self._failure._replace(where=self._place)
         if own and not self._alarms.Iprobe():
             self._alarms.send(own, 0)
@@ -132,7 +134,7 @@ class Session:
         return failure
 
     def _end(self, status: int) -> NoReturn:
-        """A launcher complains of a rank that exits before all have left MPI."""
+        """Exit together: a launcher complains of a rank that exits before all have left MPI."""
         with suppress(MPI.Exception):
             deadline = time.monotonic() + PATIENCE_SECONDS
             all_stopped = self._alarms.Ibarrier()

@@ -1,4 +1,4 @@
-"""What an algorithm may ask of its ranks. This class is the job of one process; see mpi.py."""
+"""What an algorithm may ask of its ranks. `World` is a job of one rank; mpi.py has several."""
 
 from collections.abc import Mapping
 from typing import TypeVar

@@ -1,1 +1,1 @@
-"""Files to matrices and back, one module a format. This package knows no algorithm."""
+"""Files to arrays and back. Start at reading.py and writing.py; registry.py lists the formats."""

@@ -65,7 +65,7 @@ class Archive(ABC):
     format: str
     entries: Mapping[str, Entry]
     main_key: str | None = None  # what the format's own tools take for the data
-    rewriting_bytes = 0  # that copying the other arrays takes
+    rewriting_bytes = 0  # of memory, for copying the other arrays
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -105,6 +105,7 @@ class Archive(ABC):
         return ()
 
     def find(self, key: str) -> str:
+        """The entry that the user means by `key`, which may leave out its groups."""
         for spelling in (key, key.lstrip("/")):
             if spelling in self.entries:
                 return spelling
@@ -194,10 +195,10 @@ class Archive(ABC):
         # MATLAB gives even a scalar two axes.
         arrays = [key for key in numbers if math.prod(self.entries[key].shape) != 1]
         matrices = [key for key in arrays if len(self.entries[key].shape) >= 2]
-        return matrices or arrays or numbers or list(self.entries)
+        return matrices or arrays or list(numbers or self.entries)
 
     def _default_key(self) -> str:
-        candidates = list(self._candidates())
+        candidates = self._candidates()
         name = self.source.name
         if not candidates:
             raise InputError(f"{name} holds no array; check the step that made it")
@@ -220,6 +221,7 @@ class Archive(ABC):
 
 
 def _plain_name(key: str) -> str:
+    """Without what formats change: OMX's and AnnData's groups, and punctuation."""
     return re.sub(r"^(data|layers)_", "", re.sub("[^A-Za-z0-9]", "_", key))
 
 

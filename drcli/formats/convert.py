@@ -24,7 +24,7 @@ def is_dense(values: Values) -> bool:
 
 
 def stored_count(values: Any) -> int | None:
-    """Of a sparse matrix's entries."""
+    """How many entries a sparse array stores. None for a dense one."""
     if is_dense(values):
         return None
     return len(values.data) if isinstance(values, Coordinates) else int(values.nnz)
@@ -53,7 +53,7 @@ def require_sparse_shape(shape: Sequence[int], name: str) -> None:
 
 
 def sparse_data(data: Array) -> Array:
-    """SciPy refuses float16 and foreign byte orders."""
+    """In a type that SciPy takes: it refuses float16 and foreign byte orders."""
     native = data.dtype.newbyteorder("=")
     return data.astype(np.float32 if native == np.float16 else native, copy=False)
 
@@ -143,7 +143,7 @@ def to_dense(values: Values) -> Array:
 
 
 def storable(values: Values) -> "Array | SparseArray":
-    """For formats that hold dense arrays, and sparse ones only as matrices."""
+    """As a dense array or a SciPy matrix, since formats hold sparse arrays only of two axes."""
     if len(values.shape) > 2:
         return to_dense(values)
     return to_sparse(values) if isinstance(values, Coordinates) else values
@@ -155,7 +155,7 @@ def text_of(value: object) -> str:
 
 
 def texts(values: Iterable[object]) -> Array:
-    """Unlike in an array of `str`, each takes only its own length."""
+    """An array of text in which each item takes only its own length, not that of the longest."""
     return np.array([text_of(value) for value in values], np.dtypes.StringDType())
 
 

@@ -27,8 +27,8 @@ MAX_FILES = 100_000
 _BATCH_ENTRIES = 2**22
 _DENSE_FORMATS = ("npy", "omx", "safetensors")
 _TABLE_ROW_BYTES = 300  # of a table that is put together row by row
-_WORKBOOK_CELL_BYTES = 520
-_BEST_COMPRESSION = 1000
+_WORKBOOK_CELL_BYTES = 520  # of a workbook that is loaded to be rewritten
+_BEST_COMPRESSION = 1000  # about the most that deflate shrinks anything
 
 # Given the first draw and how many: for each of a document's matrices, those draws.
 Maker = Callable[[int, int], Sequence[Any]]
@@ -80,7 +80,10 @@ class Destinations:
         if file is None and not location.is_anonymous:
             format = registry.for_option(to) if to is not None else None
             usual = format or registry.for_extension(split_name(location.file)[1].lower())
-            if usual and not _stacks(usual) if many else numbers.start:
+            holds_one_draw = usual is not None and not _stacks(usual)
+            # A single draw has its number in its name, unless it is the first.
+            is_numbered = holds_one_draw if many else numbers.start != 0
+            if is_numbered:
                 suffix = format.extensions[0] if format else None
                 file = name_beside(location, f"{tag}.{PLACEHOLDER}", suffix)
         files = [file]
@@ -116,7 +119,7 @@ class Destinations:
         return first if len(self.all) == 1 else f"{first} to {last}"
 
     def require_writable(self, document: Document, itemsize: int) -> None:
-        """`itemsize` is that of a result's entries."""
+        """Refuse a format or a disk that cannot hold the draws, of `itemsize` bytes an entry."""
         format, output = self.all[0].format_for(document), self.all[0].output
         if self.stacked:
             _require_stacking(format, output)
@@ -152,9 +155,8 @@ class Destinations:
         rows, cols = (*load.shape, 1, 1)[:2]
         if self.stacked or (is_sample and from_table and cols == 1):
             row_bytes = (_TABLE_ROW_BYTES if self.stacked else 0) + (100 if is_sample else 0)
-            needed += (
-                row_bytes * (rows if load.stored is None else load.entries) + 16 * load.entries
-            )
+            table_rows = rows if load.stored is None else load.entries
+            needed += row_bytes * table_rows + 16 * load.entries
         if format.name == "xlsx" and self.stacked:
             needed += 40 * self.count * load.entries
         elif format.name == "xlsx" and format == own and not only:
@@ -194,6 +196,7 @@ def _published_draws(document: Document, make: Maker, first: int, count: int) ->
 
 
 def _stacks(format: registry.Format) -> bool:
+    """Whether one file of this format can hold many draws."""
     return format.is_table or format.name in ("npy", "hdf5")
 
 
@@ -216,17 +219,24 @@ def _least_bytes(values: Values, format: registry.Format, itemsize: int) -> floa
 
 
 def _stored(values: Values) -> int:
+    """How many numbers it takes to hold: a sparse array has a pointer for each row too."""
     count = convert.stored_count(values)
     return math.prod(values.shape) if count is None else count + values.shape[0]
 
 
 def _dense_parts(drawn: Any) -> Iterator[tuple[int | None, Array]]:
-    """A batch as one array with a leading axis, and its length; or else draw by draw."""
+    """A dense batch whole, with its count of draws; any other draw by draw, with None."""
     if isinstance(drawn, np.ndarray):
         yield len(drawn), drawn
         return
     for values in drawn:
         yield None, values if convert.is_dense(values) else convert.to_dense(convert.loaded(values))
+
+
+def _stack_shape(draws: Draws, count: int | None, part: Array) -> tuple[int, ...]:
+    """Of all the draws together, from an item of `_dense_parts`."""
+    one_draw = part.shape[1:] if count else part.shape
+    return (len(draws.numbers), *one_draw)
 
 
 def _write_npy(tensors: Sequence[Tensor], draws: Draws, stream: BinaryIO) -> list[str]:
@@ -236,7 +246,7 @@ def _write_npy(tensors: Sequence[Tensor], draws: Draws, stream: BinaryIO) -> lis
         for count, part in _dense_parts(drawn):
             if dtype is None:
                 dtype = part.dtype
-                npy.write_header(dtype, (len(draws.numbers), *part.shape[bool(count) :]), stream)
+                npy.write_header(dtype, _stack_shape(draws, count, part), stream)
             same = part if part.dtype == dtype else part.astype(dtype, casting="safe")
             npy.write_values(same, stream)
     labelled = tensor.is_labelled
@@ -253,12 +263,8 @@ def _write_hdf5(tensors: Sequence[Tensor], draws: Draws, stream: BinaryIO) -> li
                 key, at = plain.key_of(tensor), numbers.start - draws.numbers.start
                 for count, part in _dense_parts(drawn):
                     if at == 0:
-                        shape = (len(draws.numbers), *part.shape[bool(count) :])
-                        is_compressed = math.prod(shape) and not convert.is_dense(tensor.values)
-                        storage = (
-                            {"compression": "gzip", "chunks": _chunks(shape)} if is_compressed else {}
-                        )
-                        file.create_dataset(key, shape, part.dtype, **storage)
+                        shape = _stack_shape(draws, count, part)
+                        file.create_dataset(key, shape, part.dtype, **_storage(tensor, shape))
                         file[key].attrs["first_draw"] = numbers.start
                         plain.write_labels(file, tensor)
                         plain.mark_missing(file[key], part)
@@ -270,5 +276,8 @@ def _write_hdf5(tensors: Sequence[Tensor], draws: Draws, stream: BinaryIO) -> li
     return []
 
 
-def _chunks(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (1, *(min(length, 512) for length in shape[1:]))
+def _storage(tensor: Tensor, shape: tuple[int, ...]) -> dict[str, Any]:
+    """The draws of a sparse array are stored densely, so they are compressed."""
+    if convert.is_dense(tensor.values) or 0 in shape:
+        return {}
+    return {"compression": "gzip", "chunks": (1, *(min(length, 512) for length in shape[1:]))}

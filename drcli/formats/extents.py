@@ -14,7 +14,7 @@ _PAGE = 4096
 
 
 class Extent:
-    """A file from `offset` on. `name` is for messages, and `release` is called at its end."""
+    """A file from `offset` on. `name` is for messages; `release` is called once it is unused."""
 
     def __init__(
         self,

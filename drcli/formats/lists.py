@@ -12,7 +12,7 @@ from drcli.selection import Selection
 from drcli.table import near_matches
 from drcli.tensor import Tensor
 
-_FRAMES = {"cells": "obs", "genes": "var"}
+_FRAMES = {"cells": "obs", "genes": "var"}  # AnnData's groups of columns about each axis
 
 
 def read_listed(location: Location, wanted: Wanted, input: Location, tensor: Tensor) -> Listed:
@@ -49,10 +49,9 @@ def _from_archive(archive: Archive, keys: str | None, wanted: Wanted) -> Listed:
         keys = ",".join(f"{frame}/{p}" if f"{frame}/{p}" in archive.entries else p for p in parts)
     blocks, names = [], []
     for key in archive.choose(keys):
-        blocks.append(_from_array(archive.open(key), wanted, f"{archive.source.name}::{key}"))
-        names += (
-            [key.rpartition("/")[2]] if blocks[-1].shape[1] == 1 else [""] * blocks[-1].shape[1]
-        )
+        blocks.append(_from_array(archive.open(key), wanted, archive.full_name(key)))
+        width = blocks[-1].shape[1]
+        names += [key.rpartition("/")[2]] if width == 1 else [""] * width
     if len(blocks) > 1 and not wanted.numbers:
         blocks = [block.astype(object) for block in blocks]
     return Listed(np.hstack(blocks), names)
@@ -65,7 +64,8 @@ def _from_array(found: Tensor, wanted: Wanted, name: str) -> Array:
         what = "a number" if wanted.numbers else "a group"
         raise InputError(f"{name} is no list; give {what} for each {wanted.noun}")
     array = convert.as_two_axes(array.astype(object) if is_text else array)
-    array = array.T if len(array) == 1 != wanted.length else array
+    if len(array) == 1 and wanted.length != 1:  # a list that was saved as one row
+        array = array.T
     labels = next(iter(found.labels), None)
     if labels is not None and wanted.labels is not None and len(labels) == len(array):
         array = wanted.arrange(array, labels, name)

@@ -84,7 +84,8 @@ class Npz(Archive):
                 raise ValueError(f"{part} is too short for its shape {header.shape}")
         size, is_sparse = sum(self._headers[part].nbytes for part in parts), key == self.main_key
         data = self._headers["data" if is_sparse else key]
-        stored, listed = math.prod(data.shape) if is_sparse else None, "indptr" not in self._parts
+        stored = math.prod(data.shape) if is_sparse else None
+        listed = "indptr" not in self._parts
         share = size / max(self._total_bytes, 1)
         load = Load(self.format, shape, stored, data.dtype.itemsize, listed, share=share)
         require_room(self.full_name(key), load, size)
@@ -168,8 +169,8 @@ def _sparse_parts(matrix: SparseArray, is_array: bool) -> dict[str, Array]:
         parts = {"indices": matrix.indices, "indptr": matrix.indptr}
     else:
         matrix = matrix.tocoo()
-        flat = matrix.ndim != 2
-        parts = {"coords": matrix.coords} if flat else {"row": matrix.row, "col": matrix.col}
+        is_matrix = matrix.ndim == 2
+        parts = {"row": matrix.row, "col": matrix.col} if is_matrix else {"coords": matrix.coords}
     parts |= {"format": matrix.format.encode(), "shape": matrix.shape, "data": matrix.data}
     if is_array:
         parts["_is_array"] = True

@@ -81,11 +81,9 @@ class Output:
             raise InputError(f"{self.name or '.'} is a folder; name a file to write")
         if self._status and stat.S_ISREG(self._status.st_mode):
             for status in filter(None, (location.status() for location in inputs)):
-                is_member = os.path.samestat(status, self._path.parent.stat()) and self.suffix in (
-                    ".mtx",
-                    ".tsv",
-                )
-                if is_member or os.path.samestat(status, self._status):
+                in_input_folder = os.path.samestat(status, self._path.parent.stat())
+                is_10x_member = in_input_folder and self.suffix in (".mtx", ".tsv")
+                if is_10x_member or os.path.samestat(status, self._status):
                     raise InputError(f"{self.name} is also an input; write to another file")
         if self.is_stream:
             return

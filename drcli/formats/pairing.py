@@ -13,11 +13,12 @@ from drcli.arrays import Array, Coordinates, SparseArray, Stored, Values, is_spa
 from drcli.errors import InputError
 from drcli.formats import convert, draws, reading, registry
 from drcli.formats.archive import Archive
-from drcli.formats.document import Document, Selection
+from drcli.formats.document import Document
 from drcli.formats.source import Location, Source, open_source
 from drcli.formats.stored import StoredArray
 from drcli.labels import comparable, find_labels
 from drcli.resources import require_memory
+from drcli.selection import Selection
 from drcli.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -38,10 +39,7 @@ class RoundedCopy:
 
 
 def read_copies(
-    location: Location,
-    original: Document,
-    selection: Selection,
-    threads: int = 1,
+    location: Location, original: Document, selection: Selection, threads: int = 1
 ) -> Iterator[RoundedCopy]:
     """Every draw in a file, or in the files that `{draw}` in its name stands for."""
     for number, file in _numbered_files(location):
@@ -152,6 +150,7 @@ def _counterparts(archive: Archive, original: Document) -> list[str]:
 
 
 def _aligned(copy: Tensor, original: Tensor, name: str) -> Values:
+    """The copy's values, with its axes and labels in the original's order."""
     convert.require_real(copy.values, name)
     if copy.axes != original.axes and sorted(copy.axes) == sorted(set(original.axes)):
         if len(copy.axes) > 2:

@@ -5,14 +5,30 @@ from dataclasses import replace
 from drcli.errors import InputError
 from drcli.formats import registry
 from drcli.formats.convert import require_real
-from drcli.formats.document import Document, Selection
+from drcli.formats.document import Document
 from drcli.formats.source import Location, Source, open_source
+from drcli.selection import Selection
+
+_TABLE_OPTIONS = (
+    "index",
+    "columns",
+    "totals",
+    "keep",
+    "header",
+    "rows",
+    "delimiter",
+    "decimal",
+    "count_by",
+)
 
 
 def read(location: Location, selection: Selection | None = None, threads: int = 1) -> Document:
     """The arrays of real numbers that `FILE::KEY` names."""
     selection = replace(selection or Selection(), key=location.key)
-    return require_matrices(read_source(open_source(location, threads), selection))
+    document = read_source(open_source(location, threads), selection)
+    for tensor in document.tensors:
+        require_real(tensor.values, document.name)
+    return document
 
 
 def read_source(source: Source, selection: Selection) -> Document:
@@ -31,15 +47,8 @@ def read_source(source: Source, selection: Selection) -> Document:
     return document
 
 
-def require_matrices(document: Document) -> Document:
-    for tensor in document.tensors:
-        require_real(tensor.values, document.name)
-    return document
-
-
 def _refuse_table_options(source: Source, format: registry.Format, selection: Selection) -> None:
-    options = ("index", "columns", "totals", "keep", "header", "rows", "delimiter", "decimal")
-    for name in (*options, "count_by"):
+    for name in _TABLE_OPTIONS:
         value = getattr(selection, name)
         if value is not None and (name, value) != ("totals", "none"):
             raise InputError(

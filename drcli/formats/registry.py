@@ -21,7 +21,7 @@ class Format:
     extensions: tuple[str, ...] = ()
     # Given the first bytes, decompressed. The first format that says yes reads the file.
     recognise: Callable[[bytes], object] | None = None
-    # (Source, Selection) -> Document. A format has either this or `archive`.
+    # (Source, Selection) -> Document. A format that is recognised has either this or `archive`.
     reader: str | None = None
     # (Source) -> Archive
     archive: str | None = None
@@ -32,11 +32,11 @@ class Format:
     is_table: bool = False  # it understands --index, --columns, --totals and FILE::COLUMN
     keeps_labels: bool = False
     seeks: bool = False  # its writers need to seek in the output
-    streams: tuple[str, ...] = ()  # the kinds of stored matrix that they take without loading it
+    streams: tuple[str, ...] = ()  # "dense", "sparse": what its writers take straight from disk
     matrices_only: bool = False  # it holds no more than two axes
 
 
-def magic(pattern: bytes) -> Callable[[bytes], object]:
+def _magic(pattern: bytes) -> Callable[[bytes], object]:
     return lambda head: re.match(pattern, head, re.DOTALL)
 
 
@@ -101,13 +101,13 @@ FORMATS = (
     Format(
         "npy",
         (".npy",),
-        magic(rb"\x93NUMPY"),
+        _magic(rb"\x93NUMPY"),
         reader="npy:read",
         writer="npy:write",
         streams=_DENSE,
     ),
     Format("npz", (".npz",), _is_npz, archive="npz:Npz", writer="npz:write", seeks=True),
-    Format("idx", (".idx",), magic(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x08]"), reader="idx:read"),
+    Format("idx", (".idx",), _magic(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x08]"), reader="idx:read"),
     Format(
         "svmlight",
         (".svm", ".svmlight", ".libsvm"),
@@ -127,7 +127,7 @@ FORMATS = (
     Format(
         "hdf5",
         (".h5", ".hdf5", ".hdf", ".he5"),
-        magic(rb"\x89HDF\r\n\x1a\n|MATLAB 7\.3"),
+        _magic(rb"\x89HDF\r\n\x1a\n|MATLAB 7\.3"),
         archive="hdf5.dialects:open_archive",
         writer="hdf5.plain:write",
         variants=("h5ad", "omx", "netcdf", "10x"),
@@ -158,7 +158,7 @@ FORMATS = (
     Format(
         "mat",
         (".mat",),
-        magic(rb".{124}(\x00\x01IM|\x01\x00MI)"),
+        _magic(rb".{124}(\x00\x01IM|\x01\x00MI)"),
         archive="matlab5.file:Matlab5",
         writer="matlab5.file:write",
         seeks=True,
@@ -166,13 +166,13 @@ FORMATS = (
     Format(
         "safetensors",
         (".safetensors",),
-        magic(rb'.{4}\0{4}\{\s*["}]'),
+        _magic(rb'.{4}\0{4}\{\s*["}]'),
         archive="safetensors:Safetensors",
         writer="safetensors:write",
     ),
-    _table("xlsx", magic(rb"PK\x03\x04")),
+    _table("xlsx", _magic(rb"PK\x03\x04")),
     _table("xlsm", None),
-    _table("parquet", magic(rb"PAR1.*[\0-\x08\x15]")),
+    _table("parquet", _magic(rb"PAR1.*[\0-\x08\x15]")),
     _table("tsv", None),
     # Any other text is taken for a table, so this comes last.
     _table("csv", _is_text),

@@ -71,13 +71,13 @@ class Safetensors(Archive):
         tensor = self._tensors[key]
         if tensor.type not in _STORED_AS:
             raise InputError(
-                f"{self.source.name}::{key} has the type {tensor.type}, which cannot be read; "
+                f"{self.full_name(key)} has the type {tensor.type}, which cannot be read; "
                 "save it as F32, F16 or BF16"
             )
         widened = tensor.type == "BF16"
-        itemsize, share = tensor.itemsize * (1 + widened), tensor.size / self.source.size
-        load = Load(self.format, tensor.shape, None, itemsize, share=share)
-        require_room(self.full_name(key), load, tensor.size * (1 + 2 * widened))
+        itemsize = 2 * tensor.itemsize if widened else tensor.itemsize
+        load = Load(self.format, tensor.shape, None, itemsize, share=tensor.size / self.source.size)
+        require_room(self.full_name(key), load, 3 * tensor.size if widened else tensor.size)
         with damage_reported(self.source.name, "safetensors file"):
             array = self.source.read_array(tensor.offset, _STORED_AS[tensor.type], tensor.shape)
         if widened:  # the upper half of a float32
@@ -162,7 +162,8 @@ def _write_header(
     tensors: Mapping[str, _Slot], metadata: Any, stream: BinaryIO
 ) -> dict[str, _Slot]:
     """Returns each tensor's place in the new file, in the file's order."""
-    header, offset, starts = {} if metadata is None else {_METADATA: metadata}, 0, {}
+    header = {} if metadata is None else {_METADATA: metadata}
+    offset, starts = 0, {}
     # No gaps are allowed, so the widest types go first to keep every tensor aligned.
     for key, tensor in sorted(tensors.items(), key=lambda item: -item[1].itemsize):
         starts[key], offset = offset, offset + tensor.size

@@ -17,7 +17,7 @@ from drcli.formats import unfinished
 from drcli.resources import show_size, spare_memory
 
 _CURE = "set TMPDIR to a folder with more room"
-_ALWAYS_HELD, _MOST_HELD = 2**20, 2**26
+_ALWAYS_HELD, _MOST_HELD = 2**20, 2**26  # bytes that `spool` keeps in memory
 _SHARE = 32  # of the spare memory: what is made from these bytes takes many times as much
 
 

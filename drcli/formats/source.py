@@ -93,8 +93,9 @@ def is_descriptor(file: str) -> bool:
 
 @dataclass(frozen=True)
 class Source:
-    """Decompressed bytes, to read any number of times. A plain file stays on disk,
-    and a large pipe or compressed file goes there.
+    """Decompressed bytes, to read any number of times.
+
+    A plain file stays on disk, and a large pipe or compressed file goes there.
     """
 
     name: str  # as messages show it
@@ -200,7 +201,7 @@ def open_source(location: Location, threads: int = 1) -> Source:
 
 
 def member(folder: Path, *endings: str) -> Path:
-    """The file of a 10x folder whose name ends so, but for `.gz`. Archives put more in front."""
+    """The file of a 10x folder whose name ends so, but for `.gz`. GEO's names have a prefix."""
     files = [file for ending in endings for file in sorted(folder.glob(f"*{ending}*"))]
     files = [file for file in files if file.name[0] != "." and file.is_file()]
     plain = {file.name.removesuffix(".gz"): file for file in files}

@@ -41,17 +41,18 @@ class _Cells:
     def __init__(self, arrays: Sequence[Values]) -> None:
         self.shape, self.coords = tuple(arrays[0].shape), None
         if len(self.shape) == 2 and not any(map(convert.is_dense, arrays)):
-            self.coords = reduce(
-                add, (convert.to_sparse(own).astype(bool) for own in arrays)
-            ).nonzero()
+            patterns = (convert.to_sparse(own).astype(bool) for own in arrays)
+            self.coords = reduce(add, patterns).nonzero()
 
     def column(self, values: Values) -> Array:
+        """An array's value in each of the cells. `array` is the reverse."""
         if self.coords is None:
             return convert.to_dense(values).reshape(-1)
         rows: Any = values if convert.is_dense(values) else convert.to_sparse(values).tocsr()
         return np.asarray(rows[self.coords]).reshape(-1) if self.coords[0].size else np.zeros(0)
 
     def block(self, arrays: Sequence[Values]) -> Array:
+        """A row for each cell, and a column for each array."""
         return np.stack([self.column(values) for values in arrays], axis=1)
 
     def array(self, column: Array) -> Values:
@@ -205,7 +206,7 @@ def _find_identities(
     step: Fraction,
     name: str,
 ) -> Identities:
-    """Loads `tensors` in place, unless a sample shows that they can stay on disk."""
+    """Among those of `numbers`. It loads them in place, unless a sample shows no identity."""
     arrays = [tensors[number].values for number in numbers]
     keys = [str(tensors[number].key).rpartition("/")[2] for number in numbers]
     masks = [(at, cells) for at, number in enumerate(numbers) if (cells := missing[number])]

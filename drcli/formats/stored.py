@@ -20,7 +20,7 @@ from drcli.resources import require_memory
 
 Block: TypeAlias = tuple[slice, ...]  # a start and a stop on each axis
 BLOCK_BYTES = 2**23
-MOST_CHUNKS = 512  # in one call to HDF5, which takes several kilobytes for each
+_MOST_CHUNKS = 512  # in one call to HDF5, which takes several kilobytes for each
 
 
 class StoredArray(Stored):
@@ -109,7 +109,7 @@ def block_shape(
 ) -> tuple[int, ...]:
     """Whole chunks that make about BLOCK_BYTES, taken along the last axis first."""
     lengths = list(map(min, chunk or [1] * len(shape), shape))
-    most = min(BLOCK_BYTES, MOST_CHUNKS * math.prod(lengths) * itemsize) if chunk else BLOCK_BYTES
+    most = min(BLOCK_BYTES, _MOST_CHUNKS * math.prod(lengths) * itemsize) if chunk else BLOCK_BYTES
     for axis in reversed(range(len(shape))):
         count = max(most // (math.prod(lengths) * itemsize), 1)
         lengths[axis] = min(lengths[axis] * count, shape[axis])
@@ -170,8 +170,9 @@ class RawArray(StoredArray):
 
 
 class Cached(StoredArray):
-    """An array that can only be read in whole chunks, and slowly. Each is read once, when first
-    needed, and kept in scratch space.
+    """An array that can only be read in whole chunks, and slowly.
+
+    Each chunk is read once, when first needed, and kept in scratch space.
     """
 
     def __init__(self, base: StoredArray, chunk: Sequence[int]) -> None:
@@ -180,9 +181,11 @@ class Cached(StoredArray):
         self._lengths = block_shape(self.shape, chunk, self.dtype.itemsize)
         self._cached: set[tuple[int, ...]] = set()
         self._cache: StoredArray | None = None
-        self.fortran_order = self._lengths[0] > self._lengths[-1] < self.shape[-1]
+        height, width = self._lengths[0], self._lengths[-1]
+        self.fortran_order = height > width and width < self.shape[-1]  # blocks are tall strips
         block_bytes = math.prod(self._lengths) * self.dtype.itemsize
-        self.working_bytes = (1 + self.fortran_order) * block_bytes + base.working_bytes
+        copies = 2 if self.fortran_order else 1
+        self.working_bytes = copies * block_bytes + base.working_bytes
 
     def load(self) -> Array:
         return self._base.load()
@@ -243,9 +246,8 @@ class Joined(StoredArray):
     def fill(self, block: Block, out: Array) -> None:
         at, done = bisect_right(self._starts, block[0].start) - 1, 0
         while done < len(out):
-            wanted = self._stretches[at][block[0].start + done - self._starts[at] :][
-                : len(out) - done
-            ]
+            skipped = block[0].start + done - self._starts[at]
+            wanted = self._stretches[at][skipped : skipped + len(out) - done]
             self._whole.read(slice(wanted.start, wanted.stop), out[done : done + len(wanted)])
             at, done = at + 1, done + len(wanted)
 

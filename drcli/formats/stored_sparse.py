@@ -30,7 +30,7 @@ class StoredSparse(Stored):
         self.format, self.shape, self.name = format, tuple(shape), name
         self.data, self.indices, self._pointers = parts
         self.dtype = convert.sparse_data(np.empty(0, self.data.dtype)).dtype
-        self.major_length, self.minor_length = self.shape[:: 1 if format == "csr" else -1]
+        self.major_length, self.minor_length = self.shape if format == "csr" else self.shape[::-1]
         self.working_bytes = max(self.data.working_bytes, self.indices.working_bytes)
 
     @cached_property
@@ -85,11 +85,8 @@ class StoredSparse(Stored):
         filled = [int(pointers[bucket.start]) for bucket in buckets]
         for span in spans_of(self.indptr, batch):
             piece = self.major_slice(span).tocsc()
-            own = (
-                piece.data,
-                piece.indices.astype(index_type) + span.start,
-                piece.tocoo(False).col,
-            )
+            piece_majors = piece.indices.astype(index_type) + span.start
+            own = (piece.data, piece_majors, piece.tocoo(copy=False).col)
             for at, bucket in enumerate(buckets):
                 first, end = map(int, piece.indptr[[bucket.start, bucket.stop]])
                 for room, part in zip((data, majors, minors), own, strict=True):

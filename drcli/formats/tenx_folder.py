@@ -29,11 +29,14 @@ def read(source: Source, selection: Selection) -> Document:
     def rewrite(replacement: Replacement, stream: BinaryIO) -> list[str]:
         """As Cell Ranger's HDF5, which holds the same in one file."""
         values = convert.to_sparse(replacement.values[0]).tocsc()
+        # An older genes.tsv has no types, and perhaps no names.
+        names = [fields[1] if len(fields) > 1 else fields[0] for fields in features]
+        types = [fields[2] if len(fields) > 2 else "Gene Expression" for fields in features]
         columns = {
             "barcodes": cells,
             "features/id": ids,
-            "features/name": [fields[:2][-1] for fields in features],
-            "features/feature_type": [[*fields[2:], "Gene Expression"][0] for fields in features],
+            "features/name": names,
+            "features/feature_type": types,
             "features/genome": [""] * len(ids),
         }
         with open_to_write(stream) as file:

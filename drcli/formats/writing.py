@@ -89,9 +89,8 @@ class Destination:
 
     def streams(self, document: Document, values: Values) -> bool:
         """Whether a result of this kind can be written from disk."""
-        return ("dense" if convert.is_dense(values) else "sparse") in self.format_for(
-            document
-        ).streams
+        kind = "dense" if convert.is_dense(values) else "sparse"
+        return kind in self.format_for(document).streams
 
     def write(self, document: Document, replacement: Replacement) -> Sequence[str]:
         """Returns notes for the summary."""
@@ -105,12 +104,12 @@ class Destination:
         with self.output.open(seekable=format.seeks) as stream:
             if document.rewrite and self._rewrites(document, format):
                 return document.rewrite(replacement, stream)
-            matrices = document.with_values(replacement.values)
+            tensors = document.with_values(replacement.values)
             assert format.writer
-            notes = list(registry.load(format.writer)(matrices, replacement.step, stream))
-        labelled = any(matrix.is_labelled for matrix in matrices)
+            notes = list(registry.load(format.writer)(tensors, replacement.step, stream))
+        labelled = any(tensor.is_labelled for tensor in tensors)
         if labelled and not format.keeps_labels:
-            notes.append(f"{format.name} holds no labels; the lines are in the input's order")
+            notes.append(f"{format.name} holds no labels; the values are in the input's order")
         if not format.is_table and format.name != "mtx" and convert.repeats_a_pair(pruned[0]):
             notes.append(f"{format.name} holds each pair once, so repeated pairs were added up")
         return notes

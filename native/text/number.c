@@ -107,19 +107,19 @@ static inline const char *read_many_digits(const char *at, const char *end, uint
 
 // Add the exponent that follows, if one does, to `power`.
 static inline const char *read_exponent(const char *start, const char *end, bool fortran,
-                                        bool pointed, int64_t *power) {
+                                        bool has_point, int64_t *power) {
   if (start == end)
     return start;
   char letter = *start | 0x20;
-  bool lettered = letter == 'e' || (fortran && (letter == 'd' || letter == 'q')), negative;
-  if (!lettered && !(fortran && pointed && (*start == '-' || *start == '+')))
+  bool has_letter = letter == 'e' || (fortran && (letter == 'd' || letter == 'q')), negative;
+  if (!has_letter && !(fortran && has_point && (*start == '-' || *start == '+')))
     return start;
-  const char *first = read_sign(start + lettered, end, &negative), *at = first;
+  const char *first = read_sign(start + has_letter, end, &negative), *at = first;
   int64_t size = 0;
   for (; at < end && is_digit(*at); at++)
     size = size < INT64_MAX / 100 ? size * 10 + (*at - '0') : size;
   // Fortran drops the letter only to make room for a third digit.
-  if (lettered ? at == first : at - first != 3)
+  if (has_letter ? at == first : at - first != 3)
     return start;
   *power += negative ? -size : size;
   return at;
@@ -137,16 +137,16 @@ read_decimal(const char *at, const char *end, bool fortran, double *value) {
   uint64_t digits = 0;
   int64_t power = 0;
   const char *first = read_sign(at, end, &negative), *last = read_digits(first, end, &digits);
-  bool pointed = last < end && *last == '.';
-  if (pointed) {
+  bool has_point = last < end && *last == '.';
+  if (has_point) {
     const char *fraction = last + 1;
     last = read_many_digits(fraction, end, &digits);
     power = fraction - last;
   }
-  int64_t count = last - first - pointed;
+  int64_t count = last - first - has_point;
   if (count == 0)
     return NULL;
-  const char *stop = read_exponent(last, end, fortran, pointed, &power);
+  const char *stop = read_exponent(last, end, fortran, has_point, &power);
   double size;
   if (significant_digits(first, last, count) > MAX_DIGITS || llabs(power) > MAX_FIVE)
     size = compose_slowly(first, last, power);

@@ -48,12 +48,8 @@ def test_coordinates_become_dense(cli, suffix):
     )
     save(f"a.{suffix}", Tensor(listed))
     values = read(Location(f"a.{suffix}")).tensors[0].values
-    assert (values.shape, values[0, 1, 1], values[3, 2, 0], values.sum()) == (
-        CUBE.shape,
-        198,
-        2,
-        200,
-    )
+    assert values.shape == CUBE.shape
+    assert (values[0, 1, 1], values[3, 2, 0], values.sum()) == (198, 2, 200)
 
 
 def test_xarray_opens_a_new_file_and_netcdf4_appends_to_it(cli):

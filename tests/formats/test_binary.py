@@ -13,10 +13,10 @@ from scipy import sparse
 
 from drcli.errors import InputError
 from drcli.formats.convert import to_dense
-from drcli.formats.document import Selection
 from drcli.formats.reading import read, read_source
 from drcli.formats.registry import open_archive
 from drcli.formats.source import Location, Source, open_source
+from drcli.selection import Selection
 
 X = np.array([[0.25, 1.75, 0], [2.25, 0, -3.625]])
 ROUNDED = [[0, 2, 0], [2, 0, -4]]
@@ -35,7 +35,10 @@ def values(file):
 
 def save(cli, store, suffix):
     """X in any format: eighths pass through a rounding to eighths unchanged."""
-    np.savez("x.npz", X) if store is np.array else sparse.save_npz("x.npz", store(X))
+    if store is np.array:
+        np.savez("x.npz", X)
+    else:
+        sparse.save_npz("x.npz", store(X))
     nearest(cli, "x.npz", "--step", "1/8", "-o", f"a.{suffix}")
     return Path(f"a.{suffix}").read_bytes()
 

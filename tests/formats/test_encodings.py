@@ -91,7 +91,8 @@ def test_netcdf_keeps_its_structure(cli, xarray, model, only):
 
     with netCDF4.Dataset("a.nc", "w", format=model) as file:
         file.title = "kept"
-        file.createDimension("time", None), file.createDimension("x", 5)
+        file.createDimension("time", None)
+        file.createDimension("x", 5)
         time = file.createVariable("time", "f8", ("time",))
         time.units, time[:] = "days since 2020-01-01", np.arange(6)
         file.createVariable("height", "f4", ("x",))[:] = 1.5

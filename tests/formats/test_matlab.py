@@ -1,3 +1,5 @@
+"""MAT-files of version 5 and 7.3."""
+
 from pathlib import Path
 
 import h5py
@@ -17,8 +19,8 @@ def archive(file):
     return open_archive(open_source(Location(str(file))))
 
 
-@pytest.mark.parametrize("packed", [False, True])
-def test_version_5_keeps_every_other_variable(cli, packed):
+@pytest.mark.parametrize("compressed", [False, True])
+def test_version_5_keeps_every_other_variable(cli, compressed):
     variables = {
         "A": X,
         "S": sparse.csc_array(X),
@@ -26,7 +28,7 @@ def test_version_5_keeps_every_other_variable(cli, packed):
         "Problem": {"title": "kept", "A": X, "inner": {"B": X, "n": 0.5}},
         "z": X * 1j,
     }
-    scipy.io.savemat("a.mat", variables, do_compression=packed)
+    scipy.io.savemat("a.mat", variables, do_compression=compressed)
     assert archive("a.mat").load("names").tolist() == ["één", "two"]
     assert "complex" in cli("round", "a.mat::z", "--method", "nearest").err
     assert cli("round", "a.mat::A,S,B", "--method", "nearest").status == 0

@@ -10,10 +10,10 @@ from scipy import sparse
 
 from drcli.errors import InputError
 from drcli.formats.convert import to_dense
-from drcli.formats.document import Selection
 from drcli.formats.mtx import reader
 from drcli.formats.reading import read_source
 from drcli.formats.source import Source
+from drcli.selection import Selection
 
 CLEAN = "%%MatrixMarket matrix coordinate real general\n% é\n2 3 3\n1 1 250\n2 1 -1.5\n2 3 0.25\n"
 VALUES = [[250, 0, 0], [-1.5, 0, 0.25]]
@@ -134,12 +134,13 @@ def test_a_file_of_many_blocks(tmp_path, threads):
     text = (tmp_path / "a.mtx").read_bytes()
     assert len(text) > 2**22
     assert (read(text, threads).tensors[0].values != matrix).nnz == 0
-    with pytest.raises(InputError, match=f"line {text.count(10)}: .* is not a number"):
+    last_line = text.count(b"\n")
+    with pytest.raises(InputError, match=f"line {last_line}: .* is not a number"):
         read(text[:-1] + b"x", threads)
 
 
 @pytest.mark.parametrize(("suffix", "unpack"), [(".gz", gzip.decompress), (".bz2", bz2.decompress)])
-def test_a_packed_file_comes_back_packed_with_its_comments(cli, tmp_path, suffix, unpack):
+def test_a_compressed_file_comes_back_compressed_with_its_comments(cli, tmp_path, suffix, unpack):
     pack = gzip.compress if suffix == ".gz" else bz2.compress
     (tmp_path / f"a.mtx{suffix}").write_bytes(pack(CLEAN.replace("-1.5", "0.01").encode()))
     assert cli("round", f"a.mtx{suffix}", "--method", "nearest", "--step", "0.3").status == 0
@@ -164,7 +165,7 @@ def test_tenths_are_written_as_tenths(cli, dtype):
 def test_a_body_is_refused_or_read_as_python_reads_it(layout, field, lines):
     sparse_file = layout == "coordinate"
     size = f"9 9 {len(lines)}" if sparse_file else f"{len(lines)} 1"
-    body = [f"1 {at + 1} " * sparse_file + line for at, line in enumerate(lines)]
+    body = [f"1 {at + 1} {line}" if sparse_file else line for at, line in enumerate(lines)]
     source = Source("a", mtx(f"{layout} {field} general", size, *body).encode())
     try:
         data = reader.read(source, Selection()).tensors[0].values

@@ -1,1 +1,1 @@
-"""HDF5 as its users see it: plain datasets, AnnData, 10x, OMX and MATLAB 7.3."""
+"""HDF5 as its users see it: plain datasets, AnnData, 10x, OMX, netCDF-4 and MATLAB 7.3."""

@@ -105,6 +105,7 @@ def _frames(key: str) -> tuple[str | None, str | None]:
 
 
 def _column_part(group: Node) -> Node:
+    """The codes or values of a categorical or nullable column. None for any other group."""
     encoding = text_attribute(group, "encoding-type")
     if encoding == "categorical":
         return group["codes"]
@@ -112,7 +113,7 @@ def _column_part(group: Node) -> Node:
 
 
 def write(tensors: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[str]:
-    _write([m.transposed() if m.axes == tenx.AXES else m for m in tensors], stream)
+    _write([own.transposed() if own.axes == tenx.AXES else own for own in tensors], stream)
     if any(tensor.axes == tenx.AXES for tensor in tensors):
         return ["the output is cells × genes, as AnnData expects"]
     return []
@@ -121,7 +122,9 @@ def write(tensors: Sequence[Tensor], step: Fraction, stream: BinaryIO) -> list[s
 def _write(tensors: Sequence[Tensor], stream: BinaryIO) -> None:
     """Layers stay layers. Of the others, the first is X and the rest become layers."""
     convert.require_matrices(tensors, "h5ad with --only")
-    tensors = [replace(m, values=convert.as_two_axes(convert.storable(m.values))) for m in tensors]
+    tensors = [
+        replace(own, values=convert.as_two_axes(convert.storable(own.values))) for own in tensors
+    ]
     first = tensors[0]
     if any(tensor.values.shape != first.values.shape for tensor in tensors):
         raise InputError("the layers of an h5ad file have one shape; choose fewer, or write h5")

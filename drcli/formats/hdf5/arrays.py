@@ -67,7 +67,7 @@ def chunk_bytes(dataset: Node) -> int:
 
 
 def cache_bytes(dataset: Node) -> int:
-    """That HDF5 comes to hold of a dataset's chunks and of their index, or of those of its copy."""
+    """The memory that HDF5 fills with chunks and their index, to read or to copy a dataset."""
     if not dataset.chunks:
         return _CHUNK_CACHE_BYTES if dataset.is_virtual else 0
     count = dataset.size // math.prod(dataset.chunks) + 1
@@ -94,7 +94,7 @@ def require_readable(dataset: Node, name: str) -> None:
 
 
 def missing_source(dataset: Node) -> str | None:
-    """HDF5 would quietly read zeros in place of what it cannot find."""
+    """A source of its values that cannot be found, for which HDF5 would quietly read zeros."""
     for name, source in sources(dataset):
         if source is None:
             return name
@@ -170,9 +170,8 @@ def fill(dataset: Node, array: Array, draw: tuple[int, ...] = ()) -> None:
     """In whole chunks, and in the same order whether or not the array is in memory."""
     if array.size:
         chunk = dataset.chunks and dataset.chunks[len(draw) :]
-        for block in blocks_of(
-            array.shape, block_shape(array.shape, chunk, dataset.dtype.itemsize)
-        ):
+        lengths = block_shape(array.shape, chunk, dataset.dtype.itemsize)
+        for block in blocks_of(array.shape, lengths):
             dataset[(*draw, *block)] = np.asarray(array[block], dataset.dtype)
 
 
@@ -180,7 +179,8 @@ def write_sparse_parts(group: Node, matrix: SparseArray, like: Node = None) -> N
     index_type = convert.index_type(matrix.shape, matrix.nnz)
     for part in SPARSE_PARTS:
         old = None if like is None else like[part]
-        dtype = None if part == "data" else index_type if old is None else old.dtype
+        part_index_type = index_type if old is None else old.dtype
+        dtype = None if part == "data" else part_index_type
         write_dense(group, part, getattr(matrix, part), old, dtype)
 
 
@@ -234,7 +234,7 @@ class _LazyLabels(Sequence[str]):
         return self._looked_up[number][at]
 
     def __iter__(self) -> Iterator[str]:
-        for number in range(-(-len(self) // _LABELS_AT_ONCE)):
+        for number in range(math.ceil(len(self) / _LABELS_AT_ONCE)):
             yield from self._texts(number)
 
 

@@ -29,7 +29,7 @@ def copy_file(
     `folder` is where the new file will be, if that is known.
     """
     makers_at = {address(old[path]): maker for path, maker in makers.items()}
-    homes = {address(old): "/"}
+    homes = {address(old): "/"}  # the path to which each old object was copied
     _copy_attributes(old, new)
     for path, node, link in walk(old):
         if not wanted(path):

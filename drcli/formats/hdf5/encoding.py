@@ -23,7 +23,10 @@ ATTRIBUTES = (*MARKERS, *_PACKING, *_RANGES)
 
 
 class ValueAttributes:
-    """`unwritten` is what the format reads where nothing was written, absent a `_FillValue`."""
+    """Decodes a dataset's values, and writes new ones with the same cells missing.
+
+    `unwritten` is what the format reads where nothing was written, absent a `_FillValue`.
+    """
 
     def __init__(self, dataset: Node, name: str, unwritten: float | None = None) -> None:
         self._dataset, self._name = dataset, name
@@ -37,10 +40,11 @@ class ValueAttributes:
         self._scale, self._offset = self._factor("scale_factor", 1), self._factor("add_offset", 0)
         self._is_packed = self._scale != 1 or self._offset != 0
         self._bounds = self._valid_range()
-        # As the conventions have it, and xarray shows it.
+        # The decoded type, as the conventions have it and xarray shows it.
         is_single = self._is_packed and stored.itemsize <= 2
         factors = np.result_type(self._scale, self._offset, np.float32)
-        own = stored if stored.kind == "f" else np.float32 if is_single else np.float64
+        for_integers = np.float32 if is_single else np.float64
+        own = stored if stored.kind == "f" else for_integers
         self.dtype = np.result_type(own, factors) if self._is_packed else np.dtype(own)
 
     def decode(self, stored: Array) -> Array:
@@ -86,9 +90,8 @@ class ValueAttributes:
         """The result's own type if it can hold the markers, or else the stored one."""
         if not _is_altered(values.dtype, markers).any():
             return cast(np.dtype[Any], values.dtype)
-        if self._raw_type.kind == "f" and not any_entry(
-            partial(_is_altered, self._raw_type), values
-        ):
+        is_altered = partial(_is_altered, self._raw_type)
+        if self._raw_type.kind == "f" and not any_entry(is_altered, values):
             return self._raw_type
         return np.dtype(np.float64)
 
@@ -137,6 +140,7 @@ class ValueAttributes:
 
     def _valid_range(self) -> tuple[Any, Any]:
         both, least, most = map(self._numbers, _RANGES)
+        # valid_min and valid_max come before valid_range.
         bounds = [[*least, *both[:1], -np.inf][0], [*most, *both[1:], np.inf][0]]
         for end, bound in enumerate(bounds):
             if np.asarray(bound).dtype == self._stored_type or self._stored_type.kind == "f":

@@ -62,7 +62,7 @@ class NetCdf(Hdf5):
             return None
         # A variable may stop short of the end of an unlimited dimension.
         if scale.ndim == 2 and scale.dtype == "S1":  # text, as the classic model stores it
-            return [convert.text_of(b"".join(letters)).rstrip() for letters in scale[:length]]
+            return [convert.text_of(b"".join(chars)).rstrip() for chars in scale[:length]]
         if " since " in text_attribute(scale, "units"):
             return _times(scale)[:length]
         labels = arrays.labels(scale, len(scale), self.source.name)
@@ -143,6 +143,6 @@ def _valid_name(name: str) -> str:
 
 def _coordinate(labels: list[str]) -> Any:
     whole = arrays.as_whole_numbers(labels)
-    return (
-        np.array([label.replace("\0", "") for label in labels], object) if whole is None else whole
-    )
+    if whole is not None:
+        return whole
+    return np.array([label.replace("\0", "") for label in labels], object)

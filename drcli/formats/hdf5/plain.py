@@ -74,6 +74,7 @@ class Hdf5(Archive):
         )
 
     def encode(self, values: Values, parent: Node, name: str, old: Node) -> Node:
+        """Write `values` in the place of `old`, laid out as it was."""
         if isinstance(old, h5py.Dataset):
             return arrays.write_dense(parent, name, convert.to_dense(values), old, **self.storage)
         group, layout = parent.create_group(name), arrays.sparse_layout(old)
@@ -175,8 +176,8 @@ class Hdf5(Archive):
         node = self.file[key]
         if self._bytes is None or not self.entries[key].is_real or not stored.can_stay(node):
             return None
-        kind = stored.dense if isinstance(node, h5py.Dataset) else stored.sparse
-        return kind(node, self.file, self._bytes, self.full_name(key))
+        opener = stored.dense if isinstance(node, h5py.Dataset) else stored.sparse
+        return opener(node, self.file, self._bytes, self.full_name(key))
 
     @cached_property
     def _bytes(self) -> Extent | None:
@@ -185,6 +186,7 @@ class Hdf5(Archive):
 
     def rewrite(self, changes: Mapping[str, Change], stream: BinaryIO, only: bool = False) -> None:
         kept = {*changes, *self.label_keys()}
+        # Every group on the way to what is kept.
         folders = {key[:at] for key in kept for at, mark in enumerate(key) if mark == "/"}
 
         def wanted(path: str) -> bool:
@@ -235,14 +237,14 @@ def key_of(tensor: Tensor) -> str:
 
 
 def write_labels(file: Node, tensor: Tensor) -> None:
-    """And the names of the axes. What was written may have a leading axis of draws."""
+    """Add labels and axis names to values that are written, perhaps with an axis of draws."""
     key, count = key_of(tensor), len(tensor.shape)
     has_draws = isinstance(file[key], h5py.Dataset) and file[key].ndim > count
-    first = int(has_draws and count > 2)
+    first = 1 if has_draws and count > 2 else 0  # axes go by number only beyond two
     for axis, labels in enumerate(tensor.labels, first):
         if labels is not None:
             arrays.write_texts(file, _label_key(key, axis, count), labels, len(labels))
-    if tensor.axes != Tensor(tensor.values).axes:
+    if tensor.axes != Tensor(tensor.values).axes:  # not the default names
         names = (_DRAW_AXIS, *tensor.axes) if has_draws else tensor.axes
         file[key].attrs[_AXIS_NAMES] = [readable(name) for name in names]
 

@@ -59,6 +59,7 @@ class Variable:
         self.shape: tuple[int, ...] = (0, 0)
         if not data:  # as an empty field is stored
             return
+        # Then come the shape and the name, but an opaque object has no shape.
         flags, second, third = islice(split(data, order), 3)
         bits = int(flags.numbers()[0])
         opaque = bits & 0xFF == _OPAQUE

@@ -77,7 +77,8 @@ class Matlab5(Archive):
                     start = self._variable(place, _START_BYTES)
                     variable = self._variable(place) if start.is_single_struct else start
                     pieces = self._replaced(name, variable, new)
-                (self._emit_compressed if place.compressed else _emit)(pieces, stream)
+                emit = self._emit_compressed if place.compressed else _emit
+                emit(pieces, stream)
             else:
                 self.source.copy_to(stream, place.offset, 8 + place.size)
         stream.seek(0)
@@ -87,6 +88,7 @@ class Matlab5(Archive):
         if key in new:
             return encode(variable.name, new[key], self._order)
         elements = variable.elements()
+        # A struct's fields follow its flags, shape, name, width of field names, and field names.
         pieces: Pieces = [element.whole for element in elements[:5]]
         for (field, child), element in zip(variable.fields().items(), elements[5:], strict=True):
             changed = any(f"{other}/".startswith(f"{key}/{field}/") for other in new)
@@ -114,8 +116,9 @@ class Matlab5(Archive):
         stored = size // 12 if is_sparse else None
         itemsize = 8 if is_sparse else min(size // max(count, 1), 8)
         share = place.size / self.source.size
-        load = Load(self.format, shape, stored, itemsize, kept=2 * size * is_field, share=share)
-        reading = size + place.size * place.compressed
+        kept = 2 * size if is_field else 0
+        load = Load(self.format, shape, stored, itemsize, kept=kept, share=share)
+        reading = size + place.size if place.compressed else size
         require_room(self.full_name(key), load, reading, guessed=is_field)
 
     def _reading(self) -> AbstractContextManager[None]:

@@ -16,7 +16,8 @@ from drcli.formats.source import Source
 
 def read_body(source: Source, header: MtxHeader) -> tuple[list[Array], Array]:
     """Indices and values. The values are int64 only if they are all whole, as the banner says."""
-    if 2 * header.field_count * header.count - 1 > source.size - header.length:
+    fewest_bytes = 2 * header.field_count * header.count - 1  # a digit and a blank for each field
+    if fewest_bytes > source.size - header.length:
         raise InputError(
             f"{source.name} is too short for the {header.count:,} entries that its size line "
             "promises; copy it again, or correct that line"
@@ -43,14 +44,14 @@ def read_body(source: Source, header: MtxHeader) -> tuple[list[Array], Array]:
 def _require_room(name: str, header: MtxHeader, index_bytes: int) -> None:
     listed = header.count * (header.index_count * index_bytes + 8)
     mirrored = header.symmetry != "general"
-    stored = header.count * (1 + mirrored) if header.is_sparse else None
+    stored = header.count * (2 if mirrored else 1) if header.is_sparse else None
     load = Load("mtx", header.shape, stored, listed=header.is_sparse)
     # The same pair may be listed in both triangles, so a mirrored count is only a guess.
-    require_room(name, load, listed * (1 + 3 * mirrored), guessed=mirrored)
+    require_room(name, load, 4 * listed if mirrored else listed, guessed=mirrored)
 
 
 def _fill(source: Source, header: MtxHeader, indices: list[Array], values: Array | None) -> bool:
-    """False if the values are int64, and one in the file is not."""
+    """Parse the entries into the arrays. False if `values` is int64 and an entry is not."""
     found = 0
     for offset, block in _blocks(source, header.length):
         rest = None if values is None else values[found:]

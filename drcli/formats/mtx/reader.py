@@ -58,7 +58,7 @@ def _dense(header: MtxHeader, data: Array) -> Array:
         return data.reshape(header.shape, order="F")
     matrix, sign, start = np.zeros(header.shape, data.dtype), _mirror_sign(header), 0
     for col in range(len(matrix)):
-        first_row = col + (sign < 0)
+        first_row = col + 1 if sign < 0 else col  # a skew-symmetric file lists no diagonal
         column = data[start : start + len(matrix) - first_row]
         matrix[first_row:, col] = column
         matrix[col, first_row:] = sign * column

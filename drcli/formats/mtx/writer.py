@@ -31,9 +31,8 @@ def write_matrix(
         layout, sizes, blocks = "array", dense.shape, _dense_blocks(dense)
     elif isinstance(values, Coordinates):  # a repeated pair stays two lines
         layout, sizes = "coordinate", (*values.shape, len(values.data))
-        blocks = _sparse_blocks(
-            values.coords[0].astype(int), values.coords[1].astype(int), values.data
-        )
+        rows, cols = values.coords[0].astype(int), values.coords[1].astype(int)
+        blocks = _sparse_blocks(rows, cols, values.data)
     else:
         listed = convert.as_two_axes(convert.to_sparse(values)).tocoo()
         layout, sizes = "coordinate", (*listed.shape, listed.nnz)

@@ -1,4 +1,4 @@
-// Skip most of the bits: round the edges independently to a coarse grid, and let a spanning forest
+// Absorbing by a forest: round the edges independently to a coarse grid, and let a spanning forest
 // take up the differences. Each such move is an unbiased step round one cycle.
 //
 // The forest prefers edges with a wide margin from 0 and 1. By Hoeffding's inequality, one that n
@@ -96,7 +96,7 @@ static void bridge_hubs(absorber *self) {
   }
 }
 
-// Send every pulled edge to its end, which is all downhill. Returns whether that worked.
+// Send every pulled edge to the end that it should have. Returns whether that worked.
 static bool settle_pulls(absorber *self) {
   const dr_graph *graph = self->graph;
   if (self->draw->spaces->miss == 0)
@@ -146,7 +146,7 @@ static int choose_grid(absorber *self, uint8_t *bearable) {
 // part is the low bits of what it carries forwards.
 typedef struct {
   int64_t crossing, part;
-} rival;
+} crossing_part;
 
 enum { NO_CROSSING = -1 };
 
@@ -164,14 +164,15 @@ static int64_t pivot_crossings(int64_t *values, const int64_t *crossings, int64_
                                int64_t unit, uint64_t random) {
   if (!count)
     return NO_CROSSING;
-  rival old = {*crossings, forwards(*crossings, values[*crossings >> 1]) & (unit - 1)};
+  crossing_part old = {*crossings, forwards(*crossings, values[*crossings >> 1]) & (unit - 1)};
   for (int64_t i = 1; i < count; i++) {
-    rival next = {crossings[i], forwards(crossings[i], values[crossings[i] >> 1]) & (unit - 1)};
+    crossing_part next = {crossings[i],
+                          forwards(crossings[i], values[crossings[i] >> 1]) & (unit - 1)};
     int64_t sum = old.part + next.part;
     bool old_stays = dr_old_part_stays(old.part, next.part, unit, &random);
     int64_t swap = (old.crossing ^ next.crossing) & -(int64_t)old_stays;
     set_part(values, old.crossing ^ swap, sum & unit, unit);
-    old = (rival){next.crossing ^ swap, sum & (unit - 1)};
+    old = (crossing_part){next.crossing ^ swap, sum & (unit - 1)};
   }
   set_part(values, old.crossing, old.part, unit);
   return old.crossing;

@@ -37,9 +37,10 @@ typedef struct {
 
 typedef enum { DR_SPARSE_AUTOMATIC, DR_SPARSE_BLOCKS, DR_SPARSE_BITS } dr_sparse_method;
 
-// Blocks serve few rows, and up to the most if they have enough floating entries each.
+// A sparse matrix goes by blocks if its rows are few, or if they are at most DR_MAX_BLOCK_ROWS and
+// have DR_MIN_EDGES_PER_ROW floating entries on average.
 enum { DR_FEW_ROWS = 256, DR_MAX_BLOCK_ROWS = 65536, DR_MIN_EDGES_PER_ROW = 48 };
-// A block has this many entries for each row, and at least the least.
+// A block has this many floating entries for each row, or DR_MIN_BLOCK_EDGES if that is more.
 enum { DR_BLOCK_EDGES_PER_ROW = 64, DR_MIN_BLOCK_EDGES = 65536 };
 
 // How the work is cut up. A zero is replaced by a choice that depends on the input alone; tests
@@ -135,7 +136,7 @@ typedef enum {
   DR_METHOD_CLOSEST, // for stored entries only
   DR_METHOD_STOCHASTIC,
   DR_METHOD_NEAREST,
-  DR_METHOD_GIVEN
+  DR_METHOD_GIVEN // the caller has made the decisions, and only the output is written
 } dr_method;
 
 typedef struct {
@@ -162,7 +163,7 @@ typedef enum {
   DR_STAGE_COUNT
 } dr_stage;
 
-// The largest sizes that they have in any draw, in steps.
+// The largest error of a row, of a column and of the total in any draw, in steps.
 typedef struct {
   double row, col, total;
 } dr_errors;
@@ -193,7 +194,8 @@ typedef struct {
   int64_t entry; // the index of its decision bit, or for a slack edge one of the codes below
 } dr_edge;
 
-enum { DR_SLACK_DOWN = -3, DR_SLACK_FREE = -2, DR_SLACK_UP = -1 }; // where it should end
+// Where a slack edge should end. One that is not free is pulled: its sum is outside its range.
+enum { DR_SLACK_DOWN = -3, DR_SLACK_FREE = -2, DR_SLACK_UP = -1 };
 
 // A node of the merge tree that is done, and waits for its siblings.
 typedef struct {
@@ -248,7 +250,7 @@ void dr_count_kept(const bool *kept, int64_t *places, int64_t count);
 bool dr_find_entries(const int32_t *all_rows, const int32_t *all_cols, int64_t all,
                      const int32_t *rows, const int32_t *cols, int64_t some, int64_t *places);
 
-// Raise the three errors in `worst` to the largest sizes that any of a request's draws has.
+// Raise the three errors in `worst` to the largest magnitudes in any of a request's draws.
 dr_status dr_problem_measure(dr_job *job, const dr_problem *problem, const dr_request *request,
                              dr_comparison *worst);
 

@@ -5,7 +5,7 @@
 
 // The columns' slack is a band of three rows past the last, one for each slack code.
 enum { SLACK_ROWS = 3, BAND_DEPTH = 7 };
-// With fewer, joining the lanes' tables costs more than they save.
+// With fewer wedges, joining the lanes' tables costs more than they save.
 enum { MIN_WEDGES_PER_TYPE = 4 };
 
 typedef struct {
@@ -40,7 +40,7 @@ static inline bool take_bit(uint8_t *plane, int col) {
   return was_set;
 }
 
-// Its entry is numbered when the tile is done.
+// Keeps the edge only if it floats, and returns where the next goes. Entries are numbered later.
 static inline dr_edge *emit(dr_edge *edge, int row, int col, double value) {
   *edge = (dr_edge){row, col, dr_on_grid(value), 0};
   return edge + ((uint64_t)edge->value - 1 < DR_ONE - 1);
@@ -114,7 +114,7 @@ static void pivot_all(tile_work *work, band upper, band lower, wedges *all) {
   }
 }
 
-// A wedge that has no rival left gives up its lower entry, and is then at its top.
+// The last wedge of a type gives up its lower entry, and is then at its top.
 static void break_up(const tile_work *work, const wedges all, band lower) {
   dr_tile *tile = work->tile;
   dr_edge *edge = tile->edges + tile->edge_count;
@@ -196,7 +196,7 @@ static void undo_merges(const tile_work *work, int first, int height) {
   }
 }
 
-// Those that float become edges, and those that are 1 go up.
+// The heads that float become edges, and those that are 1 go up.
 static void emit_heads(const tile_work *work, band done) {
   dr_tile *tile = work->tile;
   dr_edge *edge = tile->edges + tile->edge_count;

@@ -8,7 +8,7 @@
 // The ways to absorb, cheapest first.
 typedef enum { BY_SLACK, BY_FOREST, NOT_AT_ALL } absorbing;
 
-// It pays only with more bits than these.
+// A way to absorb pays only if more bits than these are left to clear.
 static const int FEW_BITS[] = {[BY_SLACK] = 7, [BY_FOREST] = 14};
 
 typedef struct {
@@ -102,11 +102,11 @@ static void round_remainder(const rounder *self) {
   dr_arena_release(&arena);
 }
 
-// Two jobs that each run on one thread, and need nothing of each other.
-static void prepare(void *context, int64_t job, int worker) {
+// Two tasks that each run on one thread, and need nothing of each other.
+static void prepare(void *context, int64_t task, int worker) {
   (void)worker;
   rounder *self = context;
-  if (job == 1)
+  if (task == 1)
     dr_pairing_build(&self->pairing, self->draw, self->graph, &self->arena);
   else if (self->way == BY_SLACK)
     round_remainder(self);

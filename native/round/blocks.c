@@ -30,8 +30,7 @@ int64_t dr_block_up_bytes(const dr_problem *problem) {
   return bytes;
 }
 
-// Returns the number of tiles and the room for their forests. It lists them too, if it has the
-// room.
+// Returns the number of tiles and the room for their forests. If `tiles` is set, it is filled.
 static int64_t list_tiles(blocks *self, int64_t *edge_room) {
   int64_t count = 0, bytes = 0;
   *edge_room = 0;

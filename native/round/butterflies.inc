@@ -78,8 +78,9 @@ static int close_columns(tile_work *work, band *last) {
     tile->miss = sort_slack_by_code(tile, sums, rows);
     slack = (band){tile->rows, SLACK_ROWS, sums, rows};
   }
-  EACH_VECTOR(i, work->cols)
-  store(sums + i, keep(less(splat(0), load(sums + i)), 1 - load(sums + i)));
+  EACH_VECTOR(i, work->cols) {
+    store(sums + i, keep(less(splat(0), load(sums + i)), 1 - load(sums + i)));
+  }
   *last = merge(work, *last, slack, 0);
   return any_flags ? tile->rows + DR_SLACK_FREE - DR_SLACK_DOWN : tile->rows;
 }

@@ -1,4 +1,4 @@
-// Bring most entries onto a coarse grid by chains of pivotal steps, which the slack takes up.
+// Absorbing by slack: bring most entries onto a coarse grid by chains of pivotal steps.
 //
 // Two entries of one column, with the slack edges of their rows, are a cycle through the slack
 // column. So a chain runs along each column, over the entries whose rows have room for them to go
@@ -10,7 +10,7 @@
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
 enum { BATCH = 256, LOOK_AHEAD = 32, BOTH_SIDES = 2 };
-// A line's whole room, in units of the grid and squared, is this many times its share of the edges.
+// The grid is so fine that (1 / its unit)² is this many times the edges for each line with slack.
 enum { SPREAD = 32 };
 // From this many edges on, two threads take half of the columns each, and half of every row's room.
 enum { WORTH_HALVING = 65536 };
@@ -31,7 +31,7 @@ typedef struct {
   int64_t place, part;
 } link;
 
-// For some of the columns. It has their rooms to itself, and its own share of every row's.
+// The chains of one half of the columns. It has their rooms to itself, and a share of every row's.
 typedef struct {
   _Alignas(64) const dr_job *job;
   dr_graph graph;
@@ -52,8 +52,8 @@ typedef struct {
 ALWAYS_INLINE bool reserve(chainer *self, int along, entry own, int64_t is_entry) {
   int64_t part = own.value & (self->unit - 1), lack = is_entry - 1;
   EACH_MOVING_SIDE(side, along) {
-    room free = self->rooms[side][own.lines[side]];
-    lack |= (free.down - part) | (free.up - self->unit + part);
+    room spare = self->rooms[side][own.lines[side]];
+    lack |= (spare.down - part) | (spare.up - self->unit + part);
   }
   int64_t fits = ~(lack >> 63);
   EACH_MOVING_SIDE(side, along) {

@@ -33,7 +33,7 @@ static void keep_if_worst(dr_comparison *found, dr_bad_entry entry) {
 static void compare_window(const comparer *self, bool down_columns, dr_window window,
                            double errors[][DR_RUN], dr_comparison *found) {
   const dr_problem *problem = self->problem;
-  bool turned = down_columns != (problem->transposed && !dr_is_sparse(problem));
+  bool transposed = down_columns != (problem->transposed && !dr_is_sparse(problem));
   dr_array views[2] = {problem->values, self->rounded};
   _Alignas(64) double room[2][DR_PATCH_ROOM(DR_RUN)], faults[DR_RUN];
   dr_patch patches[2];
@@ -50,7 +50,7 @@ static void compare_window(const comparer *self, bool down_columns, dr_window wi
       int64_t at[2] = {window.line + line, window.position + i};
       found->bad_entries += faults[i] > 0;
       if (faults[i] > 0)
-        keep_if_worst(found, (dr_bad_entry){at[turned], at[!turned], faults[i]});
+        keep_if_worst(found, (dr_bad_entry){at[transposed], at[!transposed], faults[i]});
     }
   }
 }
@@ -68,7 +68,7 @@ static void compare_piece(void *context, const dr_piece *piece, int worker) {
 static void close_columns(void *context, int64_t first, int count, dr_tallies tallies, int worker) {
   const comparer *self = context;
   double *worst = &self->found[worker].max_col_error;
-  *worst = dr_largest_size(tallies.distance, count, *worst);
+  *worst = dr_largest_magnitude(tallies.distance, count, *worst);
   if (self->col_errors)
     memcpy(self->col_errors + first, tallies.distance, (size_t)count * sizeof(double));
 }

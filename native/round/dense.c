@@ -71,7 +71,7 @@ bool dr_make_tile(const dr_draw *draw, dr_workspace *space, int64_t strip, int64
                   dr_part *leaf) {
   const dr_round_kernels *kernels = draw->problem->kernels;
   dr_tile tile = tile_at(draw, strip, tier);
-  tile.room = DR_SCRATCH(draw, space, TILE, char, kernels->tile_bytes(&tile));
+  tile.room = DR_SCRATCH(draw, space, LEAF, char, kernels->tile_bytes(&tile));
   tile.edges = DR_SCRATCH(draw, space, EDGES, dr_edge, dr_most_edges(&tile));
   if (!tile.room || !tile.edges)
     return false;

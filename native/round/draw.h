@@ -9,7 +9,7 @@
 
 enum {
   DR_BUFFER_EDGES,
-  DR_BUFFER_TILE,
+  DR_BUFFER_LEAF, // for whatever makes a leaf: a tile, a sparse block or a region
   DR_BUFFER_RISEN,
   DR_BUFFER_VERTICES,
   DR_BUFFER_PER_EDGE,
@@ -21,7 +21,7 @@ typedef struct {
   _Alignas(64) dr_buffer buffers[DR_BUFFER_COUNT];
   double seconds[DR_STAGE_COUNT], lap_start;
   int64_t floating[DR_STAGE_COUNT];
-  int64_t risen_count; // entries in the buffer of that name
+  int64_t risen_count; // of the entries in DR_BUFFER_RISEN
   dr_wide miss;
   bool overflowed;
   dr_errors worst;
@@ -126,10 +126,10 @@ int64_t dr_cancel_short_cycles(const dr_draw *draw, dr_workspace *space, uint64_
 // sparse.c
 void dr_plan_sparse(dr_problem *problem);
 void dr_draw_sparse(const dr_draw *draw, dr_method method);
-// Its two ways: a leaf from a stretch of the order, and all entries as one network.
+// Its two ways: a leaf from a stretch of the order, and all entries as one graph.
 bool dr_list_block(const dr_draw *draw, dr_workspace *space, int64_t block, int64_t first,
                    int64_t end, dr_part *leaf);
-void dr_round_graph(const dr_draw *draw, dr_method method);
+void dr_round_as_one_graph(const dr_draw *draw, dr_method method);
 
 // tree.c: a maker builds its leaf in the workspace's edge buffer, and returns false if the draw
 // stopped.
@@ -148,7 +148,7 @@ dr_wide dr_add_row_slack(dr_part *part, const dr_problem *problem, const uint64_
 // forest.c: cancel cycles until the part is a forest. Returns false if the draw stopped.
 bool dr_cancel_cycles(const dr_draw *draw, dr_workspace *space, uint64_t key, dr_part *part);
 
-// output.c
+// output.c: a dense matrix without groups can have its errors measured as it is written.
 static inline bool dr_measures(const dr_problem *problem, const dr_request *request) {
   return request->measures && !dr_is_sparse(problem) && !dr_has_groups(problem);
 }

@@ -94,7 +94,7 @@ ALWAYS_INLINE dr_tally tally_run(const double *run, int64_t pitch, int count, dr
   EACH_VECTOR(i, count) {
     if (group * WIDTH % 8 == 0)
       __builtin_prefetch((const void *)((uintptr_t)(run + i) + (uintptr_t)pitch * sizeof *run));
-    // Its mantissa is the fraction on the grid; the exponent only adds whole steps.
+    // The mantissa of `shifted` is the fraction on the grid; the exponent only adds whole steps.
     vec entries = load_entries(run, i, count),
         shifted = split_roughly(entries, &scale, unit).fraction + 1;
     vec distance = smaller(shifted - 1, 2 - shifted);

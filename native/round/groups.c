@@ -45,7 +45,7 @@ typedef struct {
 } climb;
 
 // As most sums are: snapping has not moved it, and it is far from whole.
-static inline bool is_at_ease(uint64_t original, uint64_t snapped, uint64_t reach) {
+static inline bool cannot_miss(uint64_t original, uint64_t snapped, uint64_t reach) {
   return !dr_fraction_of(snapped - original) &&
          (uint64_t)dr_fraction_of(original + reach) > 2 * reach;
 }
@@ -64,7 +64,7 @@ static dr_wide climb_level(const climb *self, int level) {
   dr_wide total = 0;
   for (int64_t sum = starts[level]; sum < starts[level + 1]; sum++) {
     uint64_t given = !level && self->smallest ? self->smallest[sum] : tallies[sum].sum;
-    if (!level && !lists && is_at_ease(tallies[sum].sum, given, reach))
+    if (!level && !lists && cannot_miss(tallies[sum].sum, given, reach))
       continue;
     int64_t parent = is_total ? dr_family_size(groups, 1) - 1 : groups->parents[self->family][sum];
     dr_wide drift =

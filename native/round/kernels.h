@@ -63,6 +63,7 @@ static inline int64_t dr_patch_pitch(int count) {
 // Doubles that a patch needs.
 #define DR_PATCH_ROOM(count) (DR_PATCH_LINES * ((count) + DR_LANES + 8))
 
+// The fields of dr_tally, each as an array.
 typedef struct {
   uint64_t *sum;
   double *distance, *noise;
@@ -102,7 +103,7 @@ typedef struct {
   int64_t first_row, first_col;
   int rows, cols;
   int band_rows, thinned_band_rows; // the second is no higher, and serves if the tile is thinned
-  bool closes_columns;              // it has every row, and so adds the columns' slack, in one more
+  bool closes_columns;              // it has every row, so it adds a row of the columns' slack
   uint64_t key;
   dr_decision_layout layout;
   uint64_t *ups;  // of the whole matrix
@@ -137,8 +138,8 @@ typedef struct {
   void (*pick_bits)(const uint64_t *words, int count, int bit, uint8_t *ups);
   // Set the bits of the entries whose nearest multiple, or the even one of two, is the ceiling.
   void (*nearest)(const double *run, int count, const dr_scale *scale, uint8_t *ups);
-  // Errors in steps. `faults` gets 0 for a valid entry, else its size; returns whether any is not
-  // 0.
+  // Errors in steps. `faults` gets 0 for a valid entry, and else the magnitude of its error.
+  // Returns whether any entry is not valid.
   bool (*compare)(const double *run, const double *rounded, int count, const dr_scale scales[2],
                   double *errors, double *faults);
   // Add each error to its position's, and return their sum.

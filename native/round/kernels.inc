@@ -12,7 +12,7 @@
 
 #include "round/lanes.inc"
 
-#include "round/chains.inc"
+#include "round/many_types.inc"
 
 #include "round/bands.inc"
 

@@ -123,7 +123,7 @@ dr_status dr_order_entries(const dr_job *job, dr_team *team, dr_problem *problem
   return DR_OK;
 }
 
-// It gallops, and then bisects.
+// The leap doubles until it leaves the column, and then halves.
 int64_t dr_column_start(const dr_problem *problem, int64_t place) {
   const uint32_t *order = problem->order;
   if (place <= 0 || place >= problem->order_count)

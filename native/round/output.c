@@ -125,7 +125,7 @@ static void write_piece(void *context, const dr_piece *piece, int worker) {
 static void close_columns(void *context, int64_t first, int count, dr_tallies errors, int worker) {
   const writer *self = context;
   dr_workspace *space = &self->draw->spaces[worker];
-  space->worst.col = dr_largest_size(errors.distance, count, space->worst.col);
+  space->worst.col = dr_largest_magnitude(errors.distance, count, space->worst.col);
   if (self->request->col_errors)
     memcpy(self->request->col_errors + first, errors.distance, (size_t)count * sizeof(double));
   dr_lap(space, DR_STAGE_OUTPUT);
@@ -147,12 +147,12 @@ static void write_and_measure(writer *self, const dr_array *output) {
     dr_needed(draw, NULL);
   dr_errors *worst = &draw->spaces->worst;
   for (int64_t row = 0; row < output->rows; row++) {
-    worst->row = dr_largest_size(&rows[row].distance, 1, worst->row);
+    worst->row = dr_largest_magnitude(&rows[row].distance, 1, worst->row);
     total += rows[row].distance;
     if (self->request->row_errors)
       self->request->row_errors[row] = rows[row].distance;
   }
-  worst->total = dr_largest_size(&total, 1, worst->total);
+  worst->total = dr_largest_magnitude(&total, 1, worst->total);
   free(rows);
 }
 

@@ -63,7 +63,7 @@ static inline dr_array dr_transpose(dr_array array) {
                     array.rows, array.col_stride, array.row_stride};
 }
 
-// Turn an array of the input's shape the way that the problem's values are turned.
+// Transpose an array of the input's shape if the problem's values are transposed.
 static inline dr_array dr_orient(const dr_problem *problem, dr_array array) {
   return problem->transposed && !dr_is_sparse(problem) ? dr_transpose(array) : array;
 }

@@ -167,7 +167,7 @@ static bool give_room(region *self, dr_workspace *space) {
     edges += starts[cols.groups] - starts[0];
   }
   self->graph.edges = DR_SCRATCH(whole->draw, space, EDGES, dr_edge, edges + parts + 1);
-  self->sums[0] = DR_SCRATCH(whole->draw, space, TILE, uint64_t, 2 * parts);
+  self->sums[0] = DR_SCRATCH(whole->draw, space, LEAF, uint64_t, 2 * parts);
   if (!self->graph.edges || !self->sums[0])
     return false;
   memset(self->sums[0], 0, (size_t)parts * sizeof(uint64_t));

@@ -221,7 +221,7 @@ static void *carve(char **rest, int64_t count, size_t size) {
 static bool give_room(canceller *self, const dr_draw *draw, dr_workspace *space, int64_t entries) {
   int64_t rows = draw->problem->rows, paths = dr_min(rows, entries) + 2, slots = self->mask + 1;
   int64_t bytes = rows * (int64_t)sizeof(head) + (slots + paths) * 80 + 256;
-  char *rest = DR_SCRATCH(draw, space, TILE, char, bytes);
+  char *rest = DR_SCRATCH(draw, space, LEAF, char, bytes);
   if (!rest)
     return false;
   self->heads = memset(carve(&rest, rows, sizeof(head)), NO_HEAD, (size_t)rows * sizeof(head));

@@ -1,6 +1,6 @@
-// Sparse input: choose a method.
-// With few rows, blocks of columns go through the merge tree. Otherwise its cycles would be long,
-// and the whole graph is rounded bit by bit.
+// Sparse input: choose a method. With few or well-filled rows, blocks of columns go through the
+// merge tree. Otherwise its cycles would be long, and the whole graph is rounded bit by bit. With
+// groups or for `closest`, the whole graph is listed as edges.
 #include "round/graph.h"
 
 enum { FAN_IN = 8, TASK_ENTRIES = 65536 };
@@ -120,11 +120,11 @@ void dr_draw_sparse(const dr_draw *draw, dr_method method) {
     int64_t size = problem->plan.block_entries;
     dr_merge_tree(draw, dr_max(dr_round_up(problem->order_count, size) / size, 1), 1, make_block);
   } else {
-    dr_round_graph(draw, method);
+    dr_round_as_one_graph(draw, method);
   }
 }
 
-void dr_round_graph(const dr_draw *draw, dr_method method) {
+void dr_round_as_one_graph(const dr_draw *draw, dr_method method) {
   const dr_problem *problem = draw->problem;
   if (method == DR_METHOD_DEPENDENT && !dr_has_groups(problem)) {
     dr_round_stored_by_bits(draw);

@@ -120,9 +120,10 @@ bool dr_is_transposed(int64_t rows, int64_t cols, bool sparse) {
 }
 
 // With all that the rows need, and nothing for the columns or the entries.
-static dr_problem *new_problem(const dr_job *job, const dr_input *input, bool sparse, bool turned) {
+static dr_problem *new_problem(const dr_job *job, const dr_input *input, bool sparse,
+                               bool transposed) {
   dr_arena arena = {0};
-  int64_t rows = turned ? input->cols : input->rows;
+  int64_t rows = transposed ? input->cols : input->rows;
   int64_t row_sums = input->groups.depth ? dr_family_size(&input->groups, 0) : rows;
   int64_t entries = input->values.rows * input->values.cols;
   dr_problem *problem = DR_TAKE(&arena, dr_problem, 1);
@@ -131,9 +132,9 @@ static dr_problem *new_problem(const dr_job *job, const dr_input *input, bool sp
   *problem = (dr_problem){
       .kernels = DR_FOR_ISA(dr_round_kernels, job->isa),
       .sparse = sparse,
-      .transposed = turned,
+      .transposed = transposed,
       .rows = rows,
-      .cols = turned ? input->rows : input->cols,
+      .cols = transposed ? input->rows : input->cols,
       .scale = dr_scale_for(input->step, input->values.type, 0.5),
       .plan = input->plan,
       .groups = input->groups,
@@ -141,8 +142,8 @@ static dr_problem *new_problem(const dr_job *job, const dr_input *input, bool sp
       .tolerance = fmax(input->tolerance, (double)entries * 0x1p-52),
       .row_flags = DR_TAKE_ZEROED(&arena, uint8_t, row_sums),
       .row_tallies = DR_TAKE_ZEROED(&arena, dr_tally, row_sums),
-      .entry_rows = turned ? input->entry_cols : input->entry_rows,
-      .entry_cols = turned ? input->entry_rows : input->entry_cols,
+      .entry_rows = transposed ? input->entry_cols : input->entry_rows,
+      .entry_cols = transposed ? input->entry_rows : input->entry_cols,
   };
   problem->values = dr_orient(problem, input->values);
   problem->arena = arena;
@@ -173,8 +174,8 @@ dr_status dr_survey_on(dr_team *team, dr_job *job, const dr_input *input, dr_pro
                        dr_survey *survey) {
   double start = dr_now();
   bool sparse = input->entry_rows != NULL;
-  bool turned = !input->groups.depth && dr_is_transposed(input->rows, input->cols, sparse);
-  dr_problem *problem = new_problem(job, input, sparse, turned);
+  bool transposed = !input->groups.depth && dr_is_transposed(input->rows, input->cols, sparse);
+  dr_problem *problem = new_problem(job, input, sparse, transposed);
   if (!problem)
     return DR_NO_MEMORY;
   dr_job_expect(job, dr_entry_count(problem));

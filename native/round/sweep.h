@@ -23,11 +23,11 @@ static inline dr_tally dr_tally_at(dr_tallies tallies, int64_t index) {
   return (dr_tally){tallies.sum[index], tallies.distance[index], tallies.noise[index]};
 }
 
-// Of the values and `size`.
-static inline double dr_largest_size(const double *values, int count, double size) {
+// Of the values, or `largest` if that is more.
+static inline double dr_largest_magnitude(const double *values, int count, double largest) {
   for (int i = 0; i < count; i++)
-    size = fabs(values[i]) > size ? fabs(values[i]) : size;
-  return size;
+    largest = fabs(values[i]) > largest ? fabs(values[i]) : largest;
+  return largest;
 }
 
 dr_status dr_sweep(dr_job *job, dr_team *team, const dr_array *matrix, const dr_sweeper *sweeper);

@@ -169,12 +169,12 @@ ALWAYS_INLINE void load_pairs(char *const *pairs, vec *firsts, vec *seconds) {
   *firsts = X86(unpacklo_pd)(even, odd);
   *seconds = X86(unpackhi_pd)(even, odd);
 #else
-  double turned[2][WIDTH];
+  double transposed[2][WIDTH];
   for (int lane = 0; lane < WIDTH; lane++)
     for (int side = 0; side < 2; side++)
-      memcpy(&turned[side][lane], pairs[lane] + side * sizeof(double), sizeof(double));
-  *firsts = load(turned[0]);
-  *seconds = load(turned[1]);
+      memcpy(&transposed[side][lane], pairs[lane] + side * sizeof(double), sizeof(double));
+  *firsts = load(transposed[0]);
+  *seconds = load(transposed[1]);
 #endif
 }
 
@@ -292,6 +292,7 @@ ALWAYS_INLINE uint64_t sum_of_bits(bits value) {
 
 // A loop takes this many vectors at a time.
 enum { GROUPS = DR_LANES / WIDTH };
+// Unrolled loops. The second gives its body `i`, the vector's first entry, and `group`.
 #define EACH_GROUP(group, count)                                                                   \
   _Pragma("GCC unroll 8") for (int group = 0; group < (count); group++)
 #define EACH_VECTOR(i, count)                                                                      \

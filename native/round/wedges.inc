@@ -62,7 +62,7 @@ ALWAYS_INLINE step pivot(rooms *waiting, rooms next, vec uniform) {
   return (step){rose, top};
 }
 
-// The last wedge of a type, which has no rival left.
+// The last wedge of a type, which has no other to pivot against.
 typedef struct {
   double position;
   int col;

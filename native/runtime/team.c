@@ -29,7 +29,7 @@ struct dr_team {
   atomic_int_fast64_t joined;   // helpers in this loop, or far below 0 once it has no tasks left
   atomic_int_fast64_t finished; // of those
   atomic_bool is_ending;
-  atomic_int helpers_numbered, members_left;
+  atomic_int helpers_numbered, members_gone;
   int helper_count;
   member members[];
 };
@@ -56,10 +56,9 @@ static void announce(dr_team *team, atomic_int_fast64_t *counter) {
 static void run_stretches(dr_team *team, int worker) {
   for (int turn = 0, size = dr_team_size(team); turn < size; turn++) {
     int owner = (worker + turn) % size;
-    int64_t first = team->count * owner / size, index = team->count * (owner + 1) / size - 1;
-    for (int64_t taken;
-         (taken = atomic_fetch_add(&team->members[owner].taken, 1)) <= index - first;)
-      team->task(team->context, index - taken, worker);
+    int64_t first = team->count * owner / size, last = team->count * (owner + 1) / size - 1;
+    for (int64_t taken; (taken = atomic_fetch_add(&team->members[owner].taken, 1)) <= last - first;)
+      team->task(team->context, last - taken, worker);
   }
 }
 
@@ -75,7 +74,7 @@ static void run_tasks(dr_team *team, int worker) {
 // The last to leave frees the team, since waiting for a thread to end takes tens of microseconds.
 static void leave(dr_team *team) {
   int size = dr_team_size(team);
-  if (atomic_fetch_add(&team->members_left, 1) + 1 < size)
+  if (atomic_fetch_add(&team->members_gone, 1) + 1 < size)
     return;
   pthread_cond_destroy(&team->changed);
   pthread_mutex_destroy(&team->lock);

@@ -77,7 +77,7 @@ dr_status dr_tree_grow(dr_job *job, dr_tree *tree, const dr_panel *panel, dr_gro
     dr_merger_add_leaf(&tree->merger, &draw, &space, growth->block, 0, make_whole_block,
                        growth->first_bit);
   else
-    dr_round_graph(&draw, DR_METHOD_DEPENDENT);
+    dr_round_as_one_graph(&draw, DR_METHOD_DEPENDENT);
   dr_arena_release(&view.arena);
   return finish(&draw, start, growth);
 }

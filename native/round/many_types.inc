@@ -1,6 +1,6 @@
-// Pivot wedges of many types, which wait in a table.
-
-// With enough wedges of each type, each lane has a table of its own, as in lanes.inc. What the
+// Pivot wedges of more types than lanes.inc keeps in registers. They wait in a table.
+//
+// With enough wedges of each type, each lane runs chains of its own, in its own table. What the
 // lanes are left with then pivots lane by lane, with a vector of types at a time.
 
 enum { TABLE_TYPES = 64 };
@@ -15,8 +15,9 @@ static void run_lanes_with_tables(const wedges *shared, const uint16_t *types, l
   generators random = *shared_random;
   EACH_VECTOR(i, all.count) {
     char *pairs[WIDTH];
-    EACH_GROUP(lane, WIDTH)
-    pairs[lane] = (char *)tables->rooms[group * WIDTH + lane][types[i + lane]];
+    EACH_GROUP(lane, WIDTH) {
+      pairs[lane] = (char *)tables->rooms[group * WIDTH + lane][types[i + lane]];
+    }
     rooms waiting;
     load_pairs(pairs, &waiting.down, &waiting.up);
     step taken = pivot(&waiting, take_wedges(&all, i), next_uniform(&random, group));
@@ -35,8 +36,7 @@ ALWAYS_INLINE rooms rooms_in_table(lane_tables *tables, int lane, int first_type
   return found;
 }
 
-// For each lane, a bit for each type: whether its wedge ends at its top, and whether it is left
-// over.
+// For each lane, a bit for each type: whether its wedge ends at its top, or is left over.
 typedef struct {
   uint64_t tops[DR_LANES], left_over[DR_LANES];
 } lane_ends;
@@ -104,8 +104,9 @@ static void pivot_with_tables(wedges *all, const uint16_t *types, int type_count
                               generators *random) {
   lane_tables tables;
   for (int lane = 0; lane < DR_LANES; lane++)
-    EACH_VECTOR(i, 2 * (int)dr_round_up(type_count, DR_LANES))
-  store((char *)tables.rooms[lane] + i * sizeof(double), splat(0));
+    EACH_VECTOR(i, 2 * (int)dr_round_up(type_count, DR_LANES)) {
+      store((char *)tables.rooms[lane] + i * sizeof(double), splat(0));
+    }
   uint8_t stays[DR_MAX_TILE_COLS / 8];
   memset(stays + (all->count - 1) / 64 * 8, 0, 8);
   run_lanes_with_tables(all, types, &tables, random, stays);
@@ -121,8 +122,8 @@ static void pivot_with_tables(wedges *all, const uint16_t *types, int type_count
   }
 }
 
-// Otherwise one chain for each type goes through all the wedges. Steps of different
-// types do not wait for each other.
+// With too few wedges for a table in each lane, one chain for each type goes through them all.
+// Steps of different types do not wait for each other.
 
 enum { MAX_TYPES = DR_MAX_BAND_ROWS * DR_MAX_BAND_ROWS / 4, CHUNK = 128 };
 

@@ -11,6 +11,7 @@ from drcli.binding.job import Progress, pointer, run
 from drcli.binding.rounding import METHOD_CODES, describe_array, describe_step
 
 _BRIEF_SURVEY = 2**22  # slots
+_BRIEF_DRAW = 512  # entries
 
 
 class Membership(NamedTuple):
@@ -20,9 +21,13 @@ class Membership(NamedTuple):
     sums: Array
     coefficients: Array | None
 
+    @property
+    def families(self) -> int:
+        return len(self.starts) - 1
+
     def describe(self) -> tuple[Any, ...]:
         arrays = (pointer(self.starts, "int32_t"), pointer(self.sums, "int32_t"))
-        return (self.sums.shape[1], len(self.starts) - 1, *arrays)
+        return (self.sums.shape[1], self.families, *arrays)
 
 
 class DrawCounts(NamedTuple):
@@ -48,7 +53,8 @@ class CrossingProblem:
         tolerance: float,
     ) -> None:
         self._handle = ffi.new("dr_crossing **")
-        self._arrays = (values, counted, balanced)  # the C side reads them until it is released
+        # The C side reads these until it is released.
+        self._values, self._counted, self._balanced = values, counted, balanced
         array = ffi.new("dr_array *", describe_array(values))
         exact_step = ffi.new("dr_step *", describe_step(step.numerator, step.denominator))
         fields = {
@@ -70,7 +76,7 @@ class CrossingProblem:
 
     def allowed_errors(self) -> tuple[Array, Array]:
         """The least and the greatest error that each counted sum may end with, in steps."""
-        count = int(self._arrays[1].starts[-1])
+        count = int(self._counted.starts[-1])
         totals = np.frombuffer(ffi.buffer(self.survey.totals, 8 * count), np.float64)
         lows = np.frombuffer(ffi.buffer(self.survey.lows, 4 * count), np.int32)
         highs = np.frombuffer(ffi.buffer(self.survey.highs, 4 * count), np.int32)
@@ -94,10 +100,10 @@ class CrossingProblem:
             (METHOD_CODES[method], *key, draws, ffi.NULL, first, output.strides[0], *limits),
         )
         missed, mended, work = np.zeros((3, draws), np.int64)
-        worst = np.zeros((draws, sum(len(own.starts) - 1 for own in self._arrays[1:])))
+        worst = np.zeros((draws, self._counted.families + self._balanced.families))
         counts = [pointer(count, "int64_t") for count in (missed, mended, work)]
         outcome = ffi.new("dr_crossing_outcome *", (*counts, pointer(worst, "double")))
         arguments = (self._handle[0], request, mend, outcome)
-        brief = draws == 1 and output.size < 512
+        brief = draws == 1 and output.size < _BRIEF_DRAW
         run(lib.dr_crossing_round, *arguments, threads=threads, brief=brief, progress=progress)
         return DrawCounts(missed, mended, work, worst, outcome.overflowed)

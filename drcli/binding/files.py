@@ -13,12 +13,12 @@ def transfer(descriptor: int, values: Array, offsets: Array, *, writes: bool) ->
     runs = (values.nbytes // offsets.size, pointer(offsets, "int64_t"), offsets.size)
     failure = lib.dr_file_transfer(descriptor, writes, pointer(values, "char"), *runs)
     if failure:
-        raise OSError(
-            failure, os.strerror(failure) if failure > 0 else "it was cut short meanwhile"
-        )
+        reason = os.strerror(failure) if failure > 0 else "it was cut short meanwhile"
+        raise OSError(failure, reason)
 
 
 def expect(descriptor: int, run_bytes: int, offsets: Array) -> None:
+    """A hint that these runs will soon be read."""
     lib.dr_file_expect(descriptor, run_bytes, pointer(offsets, "int64_t"), offsets.size)
 
 

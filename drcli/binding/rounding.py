@@ -28,6 +28,7 @@ METHOD_CODES = {
     "nearest": lib.DR_METHOD_NEAREST,
     "given": lib.DR_METHOD_GIVEN,
 }
+# Each type's code, and whether its bytes are swapped.
 ENTRY_TYPES = {
     np.dtype(f"{order}{kind}{size}"): (
         getattr(lib, f"DR_ENTRY_{kind.upper()}{8 * size}"),
@@ -104,7 +105,7 @@ def _step_struct(numerator: int, denominator: int) -> Any:
 def round_small(
     x: Array, step: Fraction, tolerance: float, seed: int, threads: int
 ) -> Array | None:
-    """What a SurveyedMatrix gives with the default type, or None if it takes one to tell."""
+    """The draw that a SurveyedMatrix gives with the default type, or None where one is needed."""
     numerator, denominator = step.as_integer_ratio()
     if x.dtype not in _PLAIN_FLOATS or numerator >= 2**31:
         return None
@@ -179,10 +180,8 @@ class SurveyedMatrix:
         place = (first, output.strides[0], *limits)
         request = ffi.new(_REQUEST, (METHOD_CODES[method], *key, draws, ups, *place, measures))
         outcome = ffi.new(_OUTCOME)
-        work = (
-            self._work * draws * (_SPARSE_ENTRY_WORK if self._groups or method == "closest" else 1)
-        )
-        brief = work < BRIEF_WORK
+        slowdown = _SPARSE_ENTRY_WORK if self._groups or method == "closest" else 1
+        brief = self._work * draws * slowdown < BRIEF_WORK
         arguments = (self._handle[0], request, outcome)
         run(lib.dr_problem_round, *arguments, threads=self.threads, brief=brief, progress=progress)
         return outcome

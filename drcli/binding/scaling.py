@@ -27,7 +27,7 @@ class Weights:
     threads: int = 1
 
     def sums(self, axis: int, slopes: tuple[Array, Array] | None = None) -> Array:
-        """Of each row (axis 0) or column. With `slopes`, how fast each grows (see api.h)."""
+        """Of each row (axis 0) or column. With `slopes`, how fast each grows (dr_weights_add)."""
         sums = np.empty(self.shape[axis])
         given = (pointer(array, "double") for array in (*(slopes or (None, None)), sums))
         self._run(lib.dr_weights_add, axis, *given)

@@ -110,7 +110,7 @@ class OpenProblem:
         return rows, cols, Extremes(census.least, census.most, census.floating)
 
     def close_columns(self, tallies: Array, flags: Array) -> int:
-        """Returns their miss."""
+        """Fill in the columns' `flags` from their complete tallies. Returns their miss."""
         census = ffi.new("dr_census *", (self.survey.needs_snapping,))
         columns = (pointer(tallies, "dr_tally"), pointer(flags, "uint8_t"), len(flags))
         lib.dr_census_close(self.handle[0], census, *columns)

@@ -81,12 +81,13 @@ def _mirrored(sums: Sums, rows: Array, cols: Array) -> LaidOut:
 def identity(sums: Sums, symmetric: bool) -> Hashable:
     """Equal for two families that hold the same sums."""
 
-    def seen_from(mirror: int) -> Hashable:
+    def key(mirrored: bool) -> Hashable:
         return frozenset(
-            (g.axis ^ mirror, g.count, _content(g.codes), _content(g.coefficients)) for g in sums.by
+            (1 - g.axis if mirrored else g.axis, g.count, *map(_content, (g.codes, g.coefficients)))
+            for g in sums.by
         )
 
-    return frozenset([seen_from(0), seen_from(symmetric)])
+    return frozenset([key(mirrored=False), key(mirrored=symmetric)])
 
 
 def _content(array: Array | None) -> bytes | None:
@@ -134,6 +135,7 @@ def order_chains(membership: Membership, widths: tuple[int, int]) -> None:
 
 
 def _share_slots(layers: Sequence[Array]) -> list[int]:
+    """For each layer, the first slot that none of its entries uses yet."""
     slots: list[int] = []
     taken: list[Array] = []
     for numbers in layers:

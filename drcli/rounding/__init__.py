@@ -8,8 +8,6 @@ from drcli.rounding.settings import METHODS, METHODS_WITHOUT_CHANCE, DrawSetting
 from drcli.rounding.step import StepLike, parse_step
 from drcli.rounding.summary import Stage, Summary
 
-round = round_values
-
 __all__ = [
     "METHODS",
     "METHODS_WITHOUT_CHANCE",

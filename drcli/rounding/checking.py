@@ -37,7 +37,8 @@ class Checker:
     """For any number of roundings. Sums that cross may be `slack` steps further off."""
 
     def __init__(self, problem: Problem, progress: Progress | None = None, slack: int = 0) -> None:
-        self.problem, slack = problem, whole_number("the slack", slack, 0, 2**20)
+        self.problem = problem
+        slack = whole_number("the slack", slack, 0, 2**20)
         self._sums: MatrixChecker | MarginChecker
         if problem.is_matrix or not problem.entries.values.size:
             self._sums = MatrixChecker(problem, progress)

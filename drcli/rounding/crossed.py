@@ -27,8 +27,8 @@ class _Crossing:
     """A problem's sums over `entries`, which a rounding that is checked may have added to."""
 
     def __init__(self, problem: Problem, entries: Entries) -> None:
-        self.entries, self.triangle, self.tensor = entries, None, problem.tensor
-        self._problem = problem
+        self._problem, self.entries, self.tensor = problem, entries, problem.tensor
+        self.triangle: Triangle | None = None
         if not np.isfinite(entries.values).all():
             raise not_finite_in(entries)
         values, sums = along_axes(entries), problem.sums
@@ -60,6 +60,8 @@ class _Crossing:
 
 
 class CrossingSolver:
+    """Like NestedSolver, for any sums."""
+
     def __init__(self, problem: Problem, settings: DrawSettings) -> None:
         if settings.method == "gandhi":
             raise InputError(
@@ -69,7 +71,8 @@ class CrossingSolver:
         self._crossing = crossing = _Crossing(problem, problem.entries)
         self.survey, data = crossing.sums.survey, crossing.data
         least, most = self.survey.least, self.survey.most
-        if long_integers := crossing.set_aside is not None:
+        long_integers = crossing.set_aside is not None
+        if long_integers:
             least, most = int(data.min()), int(data.max())
         self.type: OutputType = choose(
             settings.dtype, problem.step, least, most, data.dtype, long_integers
@@ -105,7 +108,8 @@ class MarginChecker:
         entries, results = align(self._problem.entries, rounded)
         if entries is not self._crossing.entries:
             self._crossing = _Crossing(self._problem, entries)
-        crossing, findings, results = self._crossing, Findings(), results.ravel()
+        crossing, findings = self._crossing, Findings()
+        results = results.ravel()
         places = crossing.triangle.firsts if crossing.triangle else None
         if crossing.triangle:
             expected = crossing.triangle.mirrored(results[None, places], results.size)[0]

@@ -66,6 +66,7 @@ def arrange(entries: Entries, hierarchies: Hierarchies, *, listed: bool) -> Arra
 
 
 def _taken(hierarchy: list[Grouping], positions: Array) -> list[Grouping]:
+    """The groupings of just these positions, in their order."""
     return [replace(grouping, codes=grouping.of(positions)) for grouping in hierarchy]
 
 
@@ -85,8 +86,8 @@ def _in_families(entries: Entries, hierarchies: Hierarchies) -> Arranged:
     assert entries.lines
     families, leaves = [], []
     for side in (0, 1):
-        count, crossing, keys = entries.shape[side], hierarchies[1 - side], None
-        leaf = entries.lines[side]
+        count, crossing = entries.shape[side], hierarchies[1 - side]
+        leaf, keys = entries.lines[side], None
         if crossing:
             offsets = crossing[-1].all_codes.astype(np.int64) * count
             leaf = offsets[entries.lines[1 - side]] + leaf
@@ -101,7 +102,8 @@ def _in_families(entries: Entries, hierarchies: Hierarchies) -> Arranged:
 
 def _in_blocks(entries: Entries, hierarchies: Hierarchies) -> Arranged:
     """Bring each smallest group together, with the longer side of large blocks along the rows."""
-    values, starts, in_order, inverses = entries.values, [], [], {}
+    values = entries.values
+    starts, in_order, inverses = [], [], {}
     down, across = (own[-1].count if own else 1 for own in hierarchies)
     are_tiny = values.size < MIN_BLOCK_ENTRIES * down * across
     transpose = not are_tiny and values.shape[0] * across > values.shape[1] * down
@@ -141,7 +143,10 @@ def _parts_of_entries(starts: list[Array]) -> tuple[Array, Array]:
 def _family(
     count: int, own: list[Grouping], crossing: list[Grouping], keys: Array | None = None
 ) -> Family:
-    """`keys` lists the smallest parts of rows, if only some of them hold entries."""
+    """Of `count` rows, from the groupings of the rows (`own`) and of the columns (`crossing`).
+
+    `keys` lists the smallest parts of rows, if only some of them hold entries.
+    """
     levels, parents = [], []
     for index in reversed(range(len(crossing))):
         grouping = crossing[index]

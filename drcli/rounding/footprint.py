@@ -54,12 +54,12 @@ def rounding_bytes(
     elif method in ("stochastic", "nearest"):
         work = 0 if stored is None else 16 * entries + 40 * lines
     elif method == "closest":
-        work = 84 * entries + 160 * lines + (50 * entries + 220 * parts) * bool(grouped)
+        work = 84 * entries + 160 * lines + (50 * entries + 220 * parts if grouped else 0)
     elif grouped and stored is not None:
         work = 120 * entries + 220 * parts + 170 * lines
     elif grouped:
         are_tiny = entries < MIN_BLOCK_ENTRIES * _block_count(grouped)
-        work = (2 * (itemsize + result_itemsize) + 30 * are_tiny) * entries + 170 * lines
+        work = (2 * (itemsize + result_itemsize) + (30 if are_tiny else 0)) * entries + 170 * lines
         work += (160 if are_tiny else 220) * parts  # regions of many blocks leave little
     elif stored is None:
         work = entries // 8 + min(rows, cols) * (100 + 200 * threads)
@@ -99,10 +99,8 @@ def margins_bytes(
     if is_matrix_problem(tensor, constraints):
         return 0
     entries = math.prod(tensor.shape) if stored is None else stored
-    sums, needed = (
-        kept_sums(tensor, constraints),
-        _RAKING_BYTES * entries if constraints.scales else 0,
-    )
+    sums = kept_sums(tensor, constraints)
+    needed = _RAKING_BYTES * entries if constraints.scales else 0
     if two_chains(sums) and not constraints.symmetric and not constraints.balance:
         return needed + _LISTING_BYTES * entries
     from drcli.crossing import bytes_needed
@@ -116,7 +114,7 @@ def margins_bytes(
 def chances_bytes(shape: Sequence[int], stored: int | None, per_line: bool, grouped: bool) -> int:
     """What a sample adds to a rounding. With `per_line`, it has numbers or caps for lines."""
     rows, cols, entries = _sizes(shape, stored)
-    per_entry = (16 if stored is None else 32) + 24 * (per_line and grouped)
+    per_entry = (16 if stored is None else 32) + (24 if per_line and grouped else 0)
     return per_entry * entries + (80 * (rows + cols) if per_line else 32 * rows)
 
 
@@ -135,7 +133,8 @@ def _shared_bytes(
 ) -> int:
     rows, cols, entries = _sizes(shape, stored)
     team = min(threads * _THREAD_BYTES, 16 * entries)
-    return input_bytes(shape, stored, itemsize) + team + (8 * entries + 80 * (rows + cols)) * scaled
+    scaling = 8 * entries + 80 * (rows + cols) if scaled else 0
+    return input_bytes(shape, stored, itemsize) + team + scaling
 
 
 def _block_count(grouped: Grouped) -> int:
@@ -143,7 +142,9 @@ def _block_count(grouped: Grouped) -> int:
 
 
 def _group_counts(grouped: Grouped) -> tuple[int, int]:
-    return grouped if isinstance(grouped, tuple) else _USUAL_GROUPS if grouped else (0, 0)
+    if isinstance(grouped, tuple):
+        return grouped
+    return _USUAL_GROUPS if grouped else (0, 0)
 
 
 def _line_parts(rows: int, cols: int, entries: int, grouped: Grouped) -> int:
@@ -153,6 +154,7 @@ def _line_parts(rows: int, cols: int, entries: int, grouped: Grouped) -> int:
 
 
 def graph_bytes(rows: int, cols: int, edges: int) -> int:
+    """For rounding bit by bit."""
     return 64 * edges + 100 * (rows + min(cols, edges)) + min(48 * edges, _ALIGNMENT_BYTES)
 
 
@@ -161,8 +163,8 @@ def block_edges(rows: int) -> int:
 
 
 def most_graph_edges(rows: int) -> int:
-    """With more, rows that are few enough for blocks go by blocks."""
-    return sparse.MIN_EDGES_PER_ROW * rows * (rows > sparse.FEW_ROWS)
+    """The most that are rounded as one graph, where the rows are few enough for blocks."""
+    return sparse.MIN_EDGES_PER_ROW * rows if rows > sparse.FEW_ROWS else 0
 
 
 def _sparse_work(rows: int, cols: int, entries: int, threads: int) -> int:

@@ -27,11 +27,12 @@ def round_problem(
 ) -> Any:
     """Stands in for SurveyedMatrix.round. C only lists the graph and writes the result."""
     start, edges = time.perf_counter(), problem.edges()
+    seed, stream, first = key
     stored = edges["entry"] >= 0
     ups = np.zeros(problem.values.size, bool)
     for index in range(len(output)):
-        chance = random.Random(key[0] << 128 | key[1] << 64 | key[2] + index)
-        ups[edges["entry"][stored] // 8] = _round_edges(edges, chance, progress)[stored]
+        generator = random.Random((seed << 128) | (stream << 64) | (first + index))
+        ups[edges["entry"][stored] // 8] = _round_edges(edges, generator, progress)[stored]
         outcome = problem.round(output[index : index + 1], limits, "given", key, given=ups)
         if outcome.overflowed:
             break
@@ -41,7 +42,7 @@ def round_problem(
     return outcome
 
 
-def _round_edges(edges: Array, chance: random.Random, progress: Progress | None = None) -> Array:
+def _round_edges(edges: Array, generator: random.Random, progress: Progress | None) -> Array:
     """Return which edges go up, given a graph whose sums are all whole."""
     values = edges["value"].tolist()
     pulls = np.where(edges["entry"] < 0, edges["entry"] - SLACK_FREE, 0).tolist()
@@ -54,7 +55,7 @@ def _round_edges(edges: Array, chance: random.Random, progress: Progress | None 
     for start in range(len(floating)):
         while floating[start]:
             cycle = _find_cycle(floating, start)
-            _step(cycle, values, pulls, chance)
+            _step(cycle, values, pulls, generator)
             for edge in cycle:
                 if values[edge] in (0, ONE):
                     del floating[ends[edge][0]][edge], floating[ends[edge][1]][edge]
@@ -75,11 +76,12 @@ def _find_cycle(floating: Floating, vertex: int) -> list[int]:
     return path[reached[vertex] :]
 
 
-def _step(cycle: list[int], values: list[int], pulls: list[int], chance: random.Random) -> None:
+def _step(cycle: list[int], values: list[int], pulls: list[int], generator: random.Random) -> None:
     even, odd = cycle[::2], cycle[1::2]
     rise = min([ONE - values[edge] for edge in even] + [values[edge] for edge in odd])
     fall = min([values[edge] for edge in even] + [ONE - values[edge] for edge in odd])
     slope = sum(pulls[edge] for edge in even) - sum(pulls[edge] for edge in odd)
-    rises = slope > 0 if slope else chance.randrange(rise + fall) < fall
+    rises = slope > 0 if slope else generator.randrange(rise + fall) < fall
+    move = rise if rises else -fall
     for place, edge in enumerate(cycle):
-        values[edge] += (rise if rises else -fall) * (-1) ** place
+        values[edge] += -move if place % 2 else move

@@ -54,12 +54,10 @@ def groupings_of(
     groupings = []
     for number, column in enumerate(columns):
         name = f"{noun} group" if len(columns) == 1 else f"{noun} group {number + 1}"
+        if names and names[number]:
+            name = names[number]
         codes, labels = _number(column, noun)
-        groupings.append(
-            Grouping(
-                side, names[number] if names and names[number] else name, len(labels), codes, labels
-            )
-        )
+        groupings.append(Grouping(side, name, len(labels), codes, labels))
     return sorted(groupings, key=lambda grouping: grouping.count)
 
 
@@ -95,6 +93,7 @@ def is_hierarchy(groupings: Sequence[Grouping]) -> bool:
 
 
 def _number(labels: Array, noun: str) -> tuple[Array, list[Any]]:
+    """Each label's code, and the distinct labels in the order in which they appear."""
     if labels.dtype == object:
         seen: dict[Any, int] = {}
         try:

@@ -45,7 +45,9 @@ def without_repeats(families: Sequence[Sums]) -> list[Sums]:
     found: dict[frozenset[object], Sums] = {}
     for sums in families:
         # Positions are the same grouping, whichever copy of the tensor gave them.
-        key = frozenset(g.axis if g.codes is g.coefficients is None else g for g in sums.by)
+        key = frozenset(
+            g.axis if g.codes is None and g.coefficients is None else g for g in sums.by
+        )
         found.setdefault(key, sums)
     return list(found.values())
 
@@ -173,6 +175,7 @@ def _under(top: Sequence[Grouping], levels: list[Grouping]) -> list[tuple[Groupi
 
 
 def _is_single(by: tuple[Grouping, ...], entries: Sequence[Grouping]) -> bool:
+    """Whether each sum would be one entry. `entries` are the axes that tell entries apart."""
     return all(own in by for own in entries)
 
 

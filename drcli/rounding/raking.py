@@ -61,17 +61,17 @@ def rake(
     for first, second in combinations(families, 2):
         _require_agreement(first, second, values, data, groupings, enough)
     errors: list[float] = []
-    for turn in range(_SWEEPS + _NEWTON_STEPS):
-        if turn >= _SWEEPS:
+    for iteration in range(_SWEEPS + _NEWTON_STEPS):
+        if iteration >= _SWEEPS:
             data = _newton_step(families, data)
         for family in families:
             data = family.scaled(data)
         errors.append(max(_largest(family.shortfall(data)) for family in families))
-        has_stalled = turn > _SWEEPS + 10 and errors[-1] > 0.99 * errors[-10]
+        has_stalled = iteration > _SWEEPS + 10 and errors[-1] > 0.99 * errors[-10]
         if errors[-1] <= goal or has_stalled:
             break
         if progress:
-            progress(turn / (_SWEEPS + _NEWTON_STEPS))
+            progress(iteration / (_SWEEPS + _NEWTON_STEPS))
     if not errors[-1] <= enough:
         raise _impossible(families, data, enough)
     return data, errors[-1] / step

@@ -44,7 +44,8 @@ class Rounder:
         stopwatch: Stopwatch | None = None,
         plan: Mapping[str, int] | None = None,
     ) -> None:
-        self.problem, self.settings, self._stopwatch = problem, settings, stopwatch or Stopwatch()
+        self.problem, self.settings = problem, settings
+        self._stopwatch = stopwatch or Stopwatch()
         self._solver: NestedSolver | CrossingSolver
         if problem.constraints.symmetric and not settings.keeps_sums:
             raise InputError(f"{settings.method} keeps no symmetry; use dependent or closest")
@@ -96,7 +97,8 @@ class Rounder:
         return self._ledger.summary(self.problem.step)
 
     def _measure(self, results: Array, outcome: Any, progress: Progress | None) -> None:
-        problem, (surveyed, set_aside) = self.problem, self._matrix
+        problem = self.problem
+        surveyed, set_aside = self._matrix
         compared = results if set_aside is None else subtract(results, set_aside)
         is_nested = isinstance(self._solver, NestedSolver)
         if is_nested and outcome.measured:

@@ -69,10 +69,10 @@ class Ledger:
     def __init__(self, survey: Stage, scaled_up: int = 0) -> None:
         self._survey, self._scaled_up = survey, scaled_up
         self.outcomes: list[tuple[int, Any]] = []  # a number of draws, and their dr_outcome
-        self._errors = [0.0, 0.0, 0.0]
-        self._kept, self.missed, self._worst, self._mended = 0, 0, 0.0, 0
-        self._searching, self._balance = 0.0, list[float]()
-        self._crossing_draws = 0
+        self._errors = [0.0, 0.0, 0.0]  # of a row, of a column and of the total
+        self._kept = self.missed = self._mended = self._crossing_draws = 0
+        self._worst = self._crossing_seconds = 0.0
+        self._balance: list[float] = []
 
     def add_errors(self, errors: Sequence[float]) -> None:
         """Of a row, of a column and of the total, in steps."""
@@ -87,7 +87,7 @@ class Ledger:
         self.add_sums(outcome.kept_sums, float(outcome.worst_errors.max(initial=0)))
         self.missed += int(outcome.missed_sums.sum())
         self._mended += int(outcome.mended.sum())
-        self._searching += outcome.seconds
+        self._crossing_seconds += outcome.seconds
         self._crossing_draws += len(outcome.missed_sums)
         worst = outcome.balance_errors.max(axis=0).tolist()
         self._balance = list(map(max, worst, self._balance or worst))
@@ -98,8 +98,8 @@ class Ledger:
             if seconds := sum(outcome.seconds[index] for _, outcome in self.outcomes):
                 floating = sum(outcome.floating[index] for _, outcome in self.outcomes)
                 stages.append(Stage(name, seconds, floating // draws))
-        if self._searching:
-            stages.append(Stage("halving", self._searching, 0))
+        if self._crossing_seconds:
+            stages.append(Stage("halving", self._crossing_seconds, 0))
         miss = max((outcome.miss for _, outcome in self.outcomes), default=0.0)
         row, col, total = (error_in_units(error, step) for error in self._errors)
         return Summary(

@@ -34,17 +34,15 @@ class Blocks:
             for first, end in pairwise(cuts[self.own.start : self.own.stop + 1])
         ]
         self.cols = range(cuts[self.own.start], cuts[self.own.stop])
-        sizes = [len(self.decisions_of(window.cols)) for window in self.windows]
-        needs = [
-            stream.graph_bytes(size)
-            if is_graph
-            else stream.block_bytes(size, min(size, len(w.cols)))
-            for size, w in zip(sizes, self.windows, strict=True)
-        ]
-        fixed = DECIDING_BYTES + merge_bytes(stream.rows, self.count, 0)
-        fixed, each = fixed + settings.reserve, max(needs, default=1)
+        needs = []
+        for window in self.windows:
+            edges = len(self.decisions_of(window.cols))
+            cols = min(edges, len(window.cols))
+            needs.append(stream.graph_bytes(edges) if is_graph else stream.block_bytes(edges, cols))
+        fixed = DECIDING_BYTES + merge_bytes(stream.rows, self.count, 0) + settings.reserve
+        each = max(needs, default=1)
         if each > stream.assured_bytes:
-            fitting_workers(1, fixed, each)
+            fitting_workers(1, fixed, each)  # refuses the job if not even one fits
         self.workers = max(min(settings.threads, (usable_memory() - fixed) // each), 1)
 
     def decisions_of(self, cols: range) -> range:
@@ -74,6 +72,7 @@ class Blocks:
         return Panel(parts[0][None], (parts[1], parts[2]), block.rows, block.cols, flags, ups)
 
     def _count_floating(self, progress: Progress | None) -> Array:
+        """How many floating entries come before each column, and in all."""
         stream, counts = self._stream, np.zeros(self._stream.cols, np.int32)
 
         def count(_: int, window: Window) -> None:

@@ -62,10 +62,8 @@ class StreamedChecker:
                 flags = stream.flags[as_slice(cols)]
                 own.add_sums(self._kinds[1], errors, barred(flags), first=cols.start)
 
-        rows, findings = (
-            stream.sweep(compare, windows, np.dtype(float), close, progress),
-            Findings(),
-        )
+        rows = stream.sweep(compare, windows, np.dtype(float), close, progress)
+        findings = Findings()
         for found in stream.world.gather_all(own):
             findings.merge(found)
         findings.add_sums(self._kinds[0], rows, barred(stream.problem.row_flags()))
@@ -135,7 +133,7 @@ def _pair_dense(stream: DenseStream, rounded: Values) -> tuple[Pairer, Sequence[
 
 
 def _pair_sparse(stream: Any, rounded: Any) -> tuple[Pairer, Sequence[Window]]:
-    """Each line of the stored matrix is paired with a row of `copy`."""
+    """`rounded` is read by the same lines as the stored matrix, and aligned with them."""
     lines: Callable[[range], Values]
     if isinstance(rounded, StoredSparse):
         stored = stream.by_columns(rounded)

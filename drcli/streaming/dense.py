@@ -82,7 +82,8 @@ class DenseStream(Stream):
         by_columns, entry = self.matrix.fortran_order, size + _RESULT_BYTES
         is_thin = self.rows <= SLAB  # then a band is one window in every pass
         tile = (rows * (entry if is_thin else size + 1) + _COLUMN_BYTES) * self.width
-        tile += (24 * self.rows + _TIER_FORESTS_BYTES) * (self.tiers > 1 and not by_columns)
+        if self.tiers > 1 and not by_columns:
+            tile += 24 * self.rows + _TIER_FORESTS_BYTES
         fixed = self.matrix.working_bytes + 120 * self.rows + DECIDING_BYTES + reserve
         fixed += merge_bytes(self.rows, self.strips, 1)
         worker = _WORKSPACE_BYTES + merge_bytes(self.rows, self.strips, threads) // threads
@@ -122,7 +123,9 @@ class DenseStream(Stream):
         along = len(band.rows if self.matrix.fortran_order else band.cols)
         length = min(along, self._window_entries // SLAB)
         across = self._window_entries // length // SLAB * SLAB
-        return _cut(band, *((length, across) if self.matrix.fortran_order else (across, length)))
+        if self.matrix.fortran_order:
+            return _cut(band, length, across)
+        return _cut(band, across, length)
 
 
 def _cut(band: Window, height: int, width: int) -> Iterator[Window]:

@@ -10,7 +10,7 @@ _USABLE = 0.85  # of the spare memory, since the allocator keeps some of what is
 
 
 def fitting_workers(threads: int, fixed: int, each: int, at_worst: int = 0) -> int:
-    """As many of the threads as there is memory for."""
+    """As many of the threads as there is memory for. Refuses the job if not even one fits."""
     what, cure = "streaming it", "run the job with more memory"
     require_memory(int((fixed + each) / _USABLE), what, cure, at_worst=int(at_worst / _USABLE))
     return max(min(threads, (usable_memory() - fixed) // each), 1)
@@ -19,7 +19,8 @@ def fitting_workers(threads: int, fixed: int, each: int, at_worst: int = 0) -> i
 def resting_bytes(values: Any) -> int:
     """What a surveyed matrix keeps while others are worked on."""
     rows, cols = sorted((1, *values.shape)[-2:])
-    return 2**16 + 32 * rows + SPARSE_COLUMN_BYTES * cols * (not convert.is_dense(values))
+    for_columns = 0 if convert.is_dense(values) else SPARSE_COLUMN_BYTES * cols
+    return 2**16 + 32 * rows + for_columns
 
 
 def usable_memory() -> int:

@@ -44,6 +44,9 @@ class Order(NamedTuple):
     address: Address
 
 
+_NO_ORDER: Order | None = None
+
+
 class StreamedRounder(ABC):
     """Like Rounder, but its draws are stored arrays. Every rank makes one."""
 
@@ -96,6 +99,7 @@ class StreamedRounder(ABC):
         return temporary(size, "the result", self.place.beside if self.world.size > 1 else None)
 
     def order(self, number: int, target: Extent, progress: Progress | None) -> Any:
+        """At rank 0: have every rank make this draw."""
         self.world.broadcast(Order(self.place.matrix, number, Address.of(target)))
         with self._stopwatch.phase("compute"):  # a writer may be waiting for it
             made = self.make(number, target, progress)
@@ -192,13 +196,15 @@ class StreamedRounder(ABC):
                 pass
             return 0, 0, 0
         rows = self.stream.sweep(write, windows, np.dtype(float), close, progress)
-        worst = (float(np.abs(rows).max()), worst_col)[:: -1 if self.stream.transposed else 1]
-        return worst[0], worst[1], abs(float(rows.sum()))
+        worst_row = float(np.abs(rows).max())
+        if self.stream.transposed:
+            worst_row, worst_col = worst_col, worst_row
+        return worst_row, worst_col, abs(float(rows.sum()))
 
     def _join_ranks(self, tree: Tree) -> None:
         """A forest with siblings on earlier ranks goes to the first of those, level by level."""
         leaves, risen = self.strips * self.tiers, [np.empty(0, np.int64)]
-        for _ in range(tree.height * (self.world.size > 1)):
+        for _ in range(tree.height if self.world.size > 1 else 0):
             messages: dict[int, list[Any]] = {}
             for forest in tree.give_up(share_of(leaves, self.world).start):
                 messages.setdefault(owner_of(forest.home, leaves, self.world), []).append(forest)
@@ -220,6 +226,3 @@ def serve(world: World, rounders: Mapping[int, StreamedRounder]) -> None:
 
 def dismiss(world: World) -> None:
     world.broadcast(_NO_ORDER)
-
-
-_NO_ORDER: Order | None = None

@@ -23,7 +23,7 @@ from drcli.streaming.stream import StreamSettings, as_slice, share_of
 
 _FLOAT64 = np.dtype(np.float64)
 _SPAN_ENTRIES = 2**18
-_ENTRY_BYTES, _LINE_BYTES = {True: 18, False: 48}, 130  # dense or not
+_DENSE_ENTRY_BYTES, _SPARSE_ENTRY_BYTES, _LINE_BYTES = 18, 48, 130
 _ONE_SWEEP_RANGE = 1e40  # of sums and factors
 _LEAST_TOLERANCE = 4e-15  # over the largest total: the fit itself then asks for no more
 
@@ -70,20 +70,21 @@ def _add_lines(
 ) -> Array:
     count, length = values.shape[axis], values.shape[1 - axis]
     fixed = values.working_bytes + _LINE_BYTES * count
-    fitting_workers(1, fixed, _ENTRY_BYTES[values.is_dense] * max(_SPAN_ENTRIES, length))
+    entry_bytes = _DENSE_ENTRY_BYTES if values.is_dense else _SPARSE_ENTRY_BYTES
+    fitting_workers(1, fixed, entry_bytes * max(_SPAN_ENTRIES, length))
     own, found = share_of(count, settings.world), np.zeros(count)
-    spans, read = (
-        _dense_spans(values, axis, own)
-        if values.is_dense
-        else _sparse_spans(values, axis, own, fixed)
-    )
+    if values.is_dense:
+        spans, read = _dense_spans(values, axis, own)
+    else:
+        spans, read = _sparse_spans(values, axis, own, fixed)
     for span in spans:
         try:
             entries = entries_of(read(span))
             found[_lines_of(entries, axis, span)] = weights_of(entries, settings.threads).sums(axis)
         except EntryError as error:
-            index = tuple(at + span.start * (side == axis) for side, at in enumerate(error.index))
-            raise EntryError(index, error.problem) from None
+            index = list(error.index)
+            index[axis] += span.start
+            raise EntryError(tuple(index), error.problem) from None
         if progress:
             progress((span.stop - own.start) / len(own))
     settings.world.add_up(found)
@@ -130,9 +131,10 @@ class _ScaledArray(StoredArray):
 
     def fill(self, block: Block, out: Array) -> None:
         # In pieces, since the base's own type needs room beside `out`.
-        turn = slice(None, None, -1 if self.fortran_order else 1)
-        for transposed in blocks_of(out.shape[turn], block_shape(out.shape[turn], None, 64)):
-            self._base.read(within(block, transposed[turn]), out[transposed[turn]])
+        file_order = slice(None, None, -1 if self.fortran_order else 1)
+        shape = out.shape[file_order]
+        for piece in blocks_of(shape, block_shape(shape, None, 64)):
+            self._base.read(within(block, piece[file_order]), out[piece[file_order]])
         out *= np.expand_dims(self._factors[block[self._axis]], 1 - self._axis)
 
     def expect(self, block: Block) -> None:

@@ -31,7 +31,7 @@ class Compressed(Panel):
 
 
 class SparseStream(Stream):
-    """One that is only `checked` has no merge tree, and so seldom needs turning."""
+    """One that is only `checked` has no merge tree, and so seldom needs transposing."""
 
     flags: Array
     assured_bytes: int  # for rounding a block
@@ -107,12 +107,13 @@ class SparseStream(Stream):
 
     def block_bytes(self, edges: int, cols: int) -> int:
         """To hold a block, and to reduce it."""
-        held = edges * (self.dtype.itemsize + 21) + self._worker_bytes
-        return held + max(30 * edges + 50 * (cols + self.rows), 800 * self.rows)
+        return self._held_bytes(edges) + max(30 * edges + 50 * (cols + self.rows), 800 * self.rows)
 
     def graph_bytes(self, edges: int) -> int:
-        held = edges * (self.dtype.itemsize + 21) + self._worker_bytes
-        return held + footprint.graph_bytes(self.rows, self.cols, edges)
+        return self._held_bytes(edges) + footprint.graph_bytes(self.rows, self.cols, edges)
+
+    def _held_bytes(self, edges: int) -> int:
+        return edges * (self.dtype.itemsize + 21) + self._worker_bytes
 
     def _require_room_to_round(self, stored: int, fixed: int) -> None:
         """Which way it goes is known only once the floating entries are counted."""

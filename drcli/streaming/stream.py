@@ -73,7 +73,8 @@ class Stream(ABC):
         self, shape: tuple[int, ...], dtype: np.dtype[Any], transposed: bool, world: World
     ):
         self.input_shape, self.dtype, self.transposed, self.world = shape, dtype, transposed, world
-        self.rows, self.cols = (1, *shape)[-2:][:: -1 if transposed else 1]
+        rows, cols = (1, *shape)[-2:]
+        self.rows, self.cols = (cols, rows) if transposed else (rows, cols)
         self.survey_seconds = 0.0
         self._buffers = threading.local()
 
@@ -181,7 +182,8 @@ class Stream(ABC):
         self.survey_seconds = time.perf_counter() - start
 
     def _take_census(self, progress: Progress | None) -> None:
-        snapping, found, miss = self.problem.survey.needs_snapping, [Extremes(0, 0, 0)], 0
+        snapping = self.problem.survey.needs_snapping
+        found, miss = [Extremes(0, 0, 0)], 0
 
         def tally(_: int, window: Window) -> tuple[Array, Array]:
             panel = self.read_flagged(window) if snapping else self.read(window)
@@ -196,7 +198,9 @@ class Stream(ABC):
         def close(cols: range, tallies: Array, is_own: bool) -> None:
             nonlocal miss
             flags = self.flags[as_slice(cols)] if snapping else np.zeros(len(cols), np.uint8)
-            miss += self.problem.close_columns(tallies, flags) * is_own
+            own_miss = self.problem.close_columns(tallies, flags)
+            if is_own:
+                miss += own_miss
             self.flags[as_slice(cols)] = flags
 
         rows = self.sweep(tally, self.windows, TALLY, close, progress)
@@ -222,10 +226,9 @@ def _fields(array: Array) -> list[Array]:
     return [array[name] for name in array.dtype.names] if array.dtype.names else [array]
 
 
-def _add(sums: Array, more: Array) -> Array:
+def _add(sums: Array, more: Array) -> None:
     for field, own in zip(_fields(sums), _fields(more), strict=True):
         field += own
-    return sums
 
 
 def _widest(found: Sequence[Extremes]) -> Extremes:

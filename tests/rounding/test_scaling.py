@@ -1,3 +1,5 @@
+"""Scaling to totals meets them, as plain fitting would, or says why it cannot."""
+
 import math
 from fractions import Fraction
 

@@ -22,8 +22,8 @@ class ThreadWorld(World):
     def broadcast(self, message):
         return self.gather_all(message)[0]
 
-    def exchange(self, letters):
-        sent = enumerate(self.gather_all(dict(letters)))
+    def exchange(self, messages):
+        sent = enumerate(self.gather_all(dict(messages)))
         return {rank: own[self.rank] for rank, own in sent if self.rank in own}
 
     def add_up(self, array):
@@ -44,4 +44,5 @@ def on_ranks(count, work):
             raise
 
     with ThreadPoolExecutor(count) as pool:
-        return next(iter(list(pool.map(run, range(count)))))
+        results = list(pool.map(run, range(count)))  # so that any rank's error is raised
+    return results[0]

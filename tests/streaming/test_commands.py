@@ -66,7 +66,7 @@ def assert_checks(streamed, input, rounded, *options):
         ("round x.npy", "missing", False),
         ("round x.npy -o x.mtx", ".", False),
         ("round x.npy --row-totals 9", ".", False),
-        ("round packed.h5", ".", False),
+        ("round compressed.h5", ".", False),
     ],
 )
 def test_a_large_input_streams_unasked_where_that_is_fast(cli, monkeypatch, line, scratch, streams):
@@ -75,7 +75,7 @@ def test_a_large_input_streams_unasked_where_that_is_fast(cli, monkeypatch, line
     monkeypatch.setenv("TMPDIR", scratch)
     np.save("x.npy", x)
     assert cli("round", "x.npy", "-o", "y.npy").status == 0
-    for name, compression in (("plain.h5", None), ("packed.h5", "gzip")):
+    for name, compression in (("plain.h5", None), ("compressed.h5", "gzip")):
         with h5py.File(name, "w") as file:
             file.create_dataset("x", data=x, compression=compression)
     assert cli(*line.split(), "--report", "report.json").status == 0
@@ -103,7 +103,8 @@ def test_npy(cli, streamed, x, suffix):
 def test_options_and_formats(cli, streamed, suffix, options):
     np.save("x.npy", X[:70, :2100])
     assert_same_output(cli, streamed, "x.npy", suffix, *options)
-    assert_checks(streamed, "x.npy", "streamed" + suffix, *options[:2] * ("--step" in options))
+    step = options[:2] if "--step" in options else ()
+    assert_checks(streamed, "x.npy", "streamed" + suffix, *step)
 
 
 @pytest.mark.parametrize("format", WRITABLE)
@@ -166,10 +167,10 @@ def test_pipes(cli, streamed, name):
     np.save("x.npy", X[:70])
     save_cells("x.h5ad", COUNTS)
     expected = cli("round", name, "--seed", 1, "-o", "-").out
-    packed = gzip.compress(Path(name).read_bytes(), 1)
+    compressed = gzip.compress(Path(name).read_bytes(), 1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("drcli.formats.scratch._MOST_HELD", 0)
-        result = streamed("round", "-", "--seed", 1, "--report", "report.json", stdin=packed)
+        result = streamed("round", "-", "--seed", 1, "--report", "report.json", stdin=compressed)
     assert result.out == expected
     assert json.loads(Path("report.json").read_text())["streamed"]
 
@@ -179,11 +180,8 @@ def test_values_in_another_file(cli, streamed):
         file["data"] = [1.0, 2, 3, 4]
         file.create_dataset("rows", data=X[:9, :50], compression="gzip")
     with h5py.File("x.h5", "w") as file:
-        file["other"], file["x/indices"], file["x/indptr"] = (
-            np.full(99, 7.0),
-            [0, 1, 1, 2],
-            [0, 2, 4],
-        )
+        file["other"] = np.full(99, 7.0)
+        file["x/indices"], file["x/indptr"] = [0, 1, 1, 2], [0, 2, 4]
         file["x/data"] = h5py.ExternalLink("parts.h5", "data")
         file["x"].attrs.update({"shape": (2, 3), "encoding-type": "csr_matrix"})
         layout = h5py.VirtualLayout((9, 50), float)

@@ -122,17 +122,17 @@ def _refuse_dropped(axis: int, numbers: Array, length: int, kept: Array) -> None
 
 def weights_of(entries: Entries, threads: int, cap: float = np.inf) -> Weights:
     """A copy that may be scaled in place."""
-    refuse_negative(entries)
+    _refuse_negative(entries)
     values = np.array(entries.values, np.float64, order="C")
     return Weights(values, entries.lines, entries.shape, cap, threads)
 
 
-def refuse_negative(entries: Entries) -> None:
+def _refuse_negative(entries: Entries) -> None:
     values = entries.values
     if values.min(initial=0) >= 0 and values.max(initial=0) < np.inf:
         return
     row, col = divmod(int(((values >= 0) & (values < np.inf)).argmin()), values.shape[1])
     value = float(values[row, col])
     problem = "NaN" if np.isnan(value) else "infinite" if value > 0 else f"negative ({value:g})"
-    index = entries.position(row, col)[2 - len(entries.input_shape) :]
+    index = entries.input_index(row, col)
     raise EntryError(index, f"is {problem}, so it cannot be scaled; replace it, as with 0")

@@ -200,15 +200,12 @@ class _Fit:
         return False
 
     def settle_forced_entries(self, cure: str) -> None:
+        """Only zeros, upper bounds or a cap can force an entry to vanish or to be at the cap."""
         from drcli.rounding.scaling.flow import forced_entries
 
         weights = self.weights
-        if (
-            weights.lines
-            or self.is_upper.any()
-            or weights.cap < math.inf
-            or not weights.values.all()
-        ):
+        has_limits = self.is_upper.any() or weights.cap < math.inf
+        if weights.lines or has_limits or not weights.values.all():
             empty, full = forced_entries(weights, self.families, cure)
             weights.values.ravel()[empty], weights.values.ravel()[full] = 0, _FAR_ABOVE_CAP
 
@@ -339,6 +336,7 @@ def _conjugate_gradients(apply: Callable[[Array], Array], wanted: Array, inverse
 
 
 def _exp(x: Array) -> Array:
+    """By a series, like `_log`, so that every processor gives the same bits."""
     twos = np.rint(x / _LN2)
     result: Array = np.ldexp(np.polyval(_EXP_SERIES, x - twos * _LN2), twos.astype(np.int32))
     return result

@@ -21,7 +21,7 @@ from drcli.rounding.scaling.bounds import add_by, bounds_of, named, spread
 from drcli.sums import Sums
 
 _MAX_UNITS = 2**29  # SciPy counts flow in 32 bits
-_DUST = 2**-50  # of the whole flow: what the targets' own rounding errors can add up to
+_ROUNDOFF = 2**-50  # of the whole flow: what the targets' own rounding errors can add up to
 _SOURCE, _SINK, _ALL_ROWS, _ALL_COLUMNS, _FIRST_SUM = range(5)
 
 
@@ -52,11 +52,13 @@ def forced_entries(weights: Weights, families: Sequence[Sums], cure: str) -> tup
     network, edge_of_entry = _network(weights, families, lines)
     supplies = network.tails == _SOURCE
     wanted = math.fsum(network.capacities[supplies])
-    dust = _DUST * max(math.fsum(sums.targets) for sums in families if sums.targets is not None)
-    flow = _maximum_flow(network, wanted, dust)
-    spare, used = network.capacities - flow > dust, flow > dust
+    roundoff = _ROUNDOFF * max(
+        math.fsum(sums.targets) for sums in families if sums.targets is not None
+    )
+    flow = _maximum_flow(network, wanted, roundoff)
+    spare, used = network.capacities - flow > roundoff, flow > roundoff
     shortfall = math.fsum((network.capacities - flow)[supplies])
-    if shortfall > 4 * dust and (error := _blame(network, families, flow, dust, cure)):
+    if shortfall > 4 * roundoff and (error := _blame(network, families, flow, roundoff, cure)):
         raise error
     _, parts = csgraph.connected_components(network.graph(spare, used), connection="strong")
     stuck = parts[network.tails] != parts[network.heads]
@@ -76,7 +78,8 @@ def _network(
         outer = np.full(len(own), _ALL_ROWS + axis)
         outer[spread(sums, own) - nodes] = inmost[axis]
         inmost[axis] = spread(sums, own)
-        least, most = bounds if sums.upper is None else 0, bounds if sums.lower is None else np.inf
+        least = bounds if sums.upper is None else 0
+        most = bounds if sums.lower is None else np.inf
         blocks.append((own, outer, least, most) if axis else (outer, own, least, most))
         nodes += len(own)
     tails, heads, least, _ = _joined(blocks)
@@ -100,10 +103,10 @@ def _joined(blocks: Sequence[Sequence[ArrayLike]]) -> list[Array]:
     return [np.concatenate(column) for column in columns]
 
 
-def _maximum_flow(network: _Network, wanted: float, dust: float) -> Array:
+def _maximum_flow(network: _Network, wanted: float, roundoff: float) -> Array:
     """Real capacities, by whole flows in ever smaller units."""
     flow, room, supplies = np.zeros(len(network.tails)), wanted, network.tails == _SOURCE
-    while room > dust:
+    while room > roundoff:
         unit = math.ldexp(1, math.frexp(room / _MAX_UNITS)[1])
         spare = network.capacities - flow
         limits = (np.minimum(left / unit, _MAX_UNITS).astype(np.int32) for left in (spare, flow))
@@ -111,13 +114,13 @@ def _maximum_flow(network: _Network, wanted: float, dust: float) -> Array:
         flow += unit * found[network.tails, network.heads]
         # Each edge across the cut has less than a unit left.
         spare = network.capacities - flow
-        crumbs = spare[spare < unit].sum() + flow[flow < unit].sum()
-        room = min(math.fsum(spare[supplies]), crumbs, room / 2)
+        across_cut = spare[spare < unit].sum() + flow[flow < unit].sum()
+        room = min(math.fsum(spare[supplies]), across_cut, room / 2)
     return flow
 
 
 def _blame(
-    network: _Network, families: Sequence[Sums], flow: Array, dust: float, cure: str
+    network: _Network, families: Sequence[Sums], flow: Array, roundoff: float, cure: str
 ) -> LinesError | None:
     """The sums that compete with the one that lacks most, and what is full.
 
@@ -128,9 +131,9 @@ def _blame(
     backwards = replace(network, tails=network.heads, heads=network.tails)
     for view, end in ((network, _SOURCE), (backwards, _SINK)):
         unmet = np.where(view.tails == end, lack, 0)
-        if unmet.max() <= dust:
+        if unmet.max() <= roundoff:
             continue
-        graph = view.graph((lack > dust) & inner, (flow > dust) & inner)
+        graph = view.graph((lack > roundoff) & inner, (flow > roundoff) & inner)
         reached, start = np.zeros(network.nodes, bool), view.heads[unmet.argmax()]
         reached[csgraph.breadth_first_order(graph, start, return_predecessors=False)] = True
         needy = reached[view.heads] & ~reached[view.tails] & (network.least > 0)

@@ -67,6 +67,8 @@ def rounding_bytes(
         work = _sparse_work(rows, cols, entries, threads)
     if stored is not None:  # the result's indices are made once the graph is freed
         work = max(work, 28 * entries + 40 * lines) + (results - entries) * (4 + result_itemsize)
+    elif grouped:  # the subtotals' errors are measured once the solver is done
+        work = max(work, 64 * entries)
     return (
         _shared_bytes(shape, stored, itemsize, threads, scaled) + work + results * result_itemsize
     )

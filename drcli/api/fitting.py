@@ -41,6 +41,8 @@ def settings_for(options: Mapping[str, Any], init: Model | None) -> Settings:
 
 @dataclass(frozen=True)
 class Trainer:
+    """Call `train`, then pass its model through `score_test` and `cross_validate`."""
+
     data: Dataset
     test: Dataset | None
     loss: str | None
@@ -58,7 +60,8 @@ class Trainer:
         found = self._fit(self._training_data, self.settings, test)
         schema = data.schema
         if init is None:
-            return replace(self._model(found), schema=schema, class_names=self._class_names())
+            class_names = labels.spellings(self._labels, self._training_data.targets)
+            return replace(self._model(found), schema=schema, class_names=class_names)
         if not schema.names and schema.index_base is None:
             schema = replace(schema_of(init), roles={**schema_of(init).roles, **schema.roles})
         return replace(self._model(found), schema=schema, class_names=init.class_names)
@@ -160,6 +163,3 @@ class Trainer:
             standardized=training.standardized,
             fit_intercept=self.settings.intercept,
         )
-
-    def _class_names(self) -> Any:
-        return labels.spellings(self._labels, self._training_data.targets)

@@ -25,7 +25,7 @@ Frame: TypeAlias = "pandas.DataFrame | polars.DataFrame"
 ColumnList: TypeAlias = str | int | Sequence[str | int] | None
 
 
-def typed(columns: ColumnList) -> str | None:
+def as_option(columns: ColumnList) -> str | None:
     """A list of columns as an option would have it."""
     if columns is None or isinstance(columns, str):
         return columns
@@ -34,7 +34,7 @@ def typed(columns: ColumnList) -> str | None:
 
 
 def selection(index: ColumnList, columns: ColumnList) -> Selection:
-    return Selection(index=typed(index), columns=typed(columns))
+    return Selection(index=as_option(index), columns=as_option(columns))
 
 
 def dataset(x: Any, request: Request, given: Mapping[Role, Any]) -> Dataset:

@@ -133,7 +133,7 @@ def sgd(
     request = Request(
         "train",
         samples.selection(index, columns),
-        categorical=samples.typed(categorical),
+        categorical=samples.as_option(categorical),
         like=schema_of(init) if init else None,
         threads=resolve_threads(threads),
     )
@@ -195,7 +195,7 @@ def partition(
     request = Request(
         "partition",
         samples.selection(index, columns),
-        categorical=samples.typed(categorical),
+        categorical=samples.as_option(categorical),
         threads=resolve_threads(threads),
     )
     data = samples.dataset(x, request, {"labels": label_column})

@@ -17,8 +17,8 @@ LOSSES = ("squared", "logistic", "hinge", "softmax", "poisson")
 SIGN_UPDATES = ("sign", "stochastic-sign", "dependent-sign")
 
 # Work is counted in nanoseconds on a typical core, from a fixed model and never from a clock.
-WORK_PER_THREAD = 400_000
-BRIEF_WORK = 100_000_000
+WORK_PER_THREAD = 400_000  # that repays starting one
+BRIEF_WORK = 100_000_000  # a call with less for each thread is `brief`; see `job.run`
 SPARE_GRAM_BYTES = 1 << 23  # for the private sums of more than two threads
 
 
@@ -167,6 +167,8 @@ class Split:
 
 
 class Round(NamedTuple):
+    """Fields of dr_steps, in its order."""
+
     first: int
     size: int
     rate_first: float
@@ -175,6 +177,8 @@ class Round(NamedTuple):
 
 
 class Pace(NamedTuple):
+    """The workers, then the fields of dr_steps that follow a Round's, in its order."""
+
     workers: int
     reach: float
     stiffness: float
@@ -248,7 +252,7 @@ def run_pass(
     fields = {"gradient": _address(None if curvature is None else gradient)}
     result = ffi.new("dr_pass *", fields | {"curvature": _address(curvature)})
     arguments = problem.struct, _address(weights), result
-    _share(lib.dr_sgd_pass, arguments, threads, problem.work, gradient.size)
+    _run_threaded(lib.dr_sgd_pass, arguments, threads, problem.work, gradient.size)
     return PassResult(result.loss.exact, result.loss.smoothed, result.loss.corner_gap, gradient)
 
 
@@ -264,7 +268,7 @@ def scores(samples: Samples, weights: Array, threads: int, *, precise: bool = Tr
     problem, weights = BlockProblem(terms, samples), np.ascontiguousarray(weights, np.float64)
     found = np.empty((samples.count, terms.outputs))
     arguments = problem.struct, _address(weights), ffi.new("dr_pass *", [_address(found)])
-    _share(lib.dr_sgd_pass, arguments, threads, problem.work, 0)
+    _run_threaded(lib.dr_sgd_pass, arguments, threads, problem.work, 0)
     return found
 
 
@@ -276,7 +280,7 @@ def moments(
     fields = [_address(array) for array in (sample_weights, origin, *found)]
     arguments = ffi.new("dr_samples *", samples.fields), ffi.new("dr_moments *", fields)
     work = samples.count * samples.row_work(4)
-    _share(lib.dr_feature_moments, arguments, threads, work, 4 * samples.features)
+    _run_threaded(lib.dr_feature_moments, arguments, threads, work, 4 * samples.features)
     return found
 
 
@@ -310,7 +314,7 @@ class Grams:
         arguments = ffi.new("dr_samples *", samples.fields), ffi.new("dr_gram *", fields)
         work = samples.count * gram_row_work(samples.row_entries, samples.sparse)
         threads = min(threads, max(2, SPARE_GRAM_BYTES // sums.nbytes))
-        _share(lib.dr_add_gram, arguments, threads, work, sums.size)
+        _run_threaded(lib.dr_add_gram, arguments, threads, work, sums.size)
 
 
 def solve_lasso(
@@ -319,7 +323,7 @@ def solve_lasso(
     """Move `weights` and `slope` in place, and tell whether they have settled; see dr_lasso."""
     arrays = [_address(array) for array in (matrix, l1, weights, slope)]
     lasso = ffi.new("dr_lasso *", [len(matrix), *arrays, least_gain, most_sweeps])
-    _share(lib.dr_solve_lasso, (lasso,), 1, most_sweeps * matrix.size / 8, 0)
+    _run_threaded(lib.dr_solve_lasso, (lasso,), 1, most_sweeps * matrix.size / 8, 0)
     return bool(lasso.settled)
 
 
@@ -328,14 +332,18 @@ def group_sums(samples: Samples, group_of: Array, groups: int, threads: int) -> 
     sums, lengths = np.empty((groups, samples.features)), np.empty(samples.count)
     struct = ffi.new("dr_samples *", samples.fields)
     arguments = struct, _address(group_of, "int32_t"), groups, _address(sums), _address(lengths)
-    _share(lib.dr_group_sums, arguments, threads, samples.count * samples.row_work(2), sums.size)
+    _run_threaded(
+        lib.dr_group_sums, arguments, threads, samples.count * samples.row_work(2), sums.size
+    )
     return sums, lengths
 
 
 def random_groups(count: int, groups: int, seed: int) -> Array:
     group_of = np.empty(count, np.int32)
     split = ffi.new("dr_split *", Split(groups, seed).fields)
-    _share(lib.dr_random_groups, (split, count, _address(group_of, "int32_t")), 1, 10 * count, 0)
+    _run_threaded(
+        lib.dr_random_groups, (split, count, _address(group_of, "int32_t")), 1, 10 * count, 0
+    )
     return group_of
 
 
@@ -344,11 +352,13 @@ def balance(affinities: Array, prices: Array, auctions: int) -> Array:
     group_of = np.empty(len(affinities), np.int32)
     outputs = _address(prices), _address(group_of, "int32_t")
     arguments = _address(affinities), *affinities.shape, auctions, *outputs
-    _share(lib.dr_balance_groups, arguments, 1, affinities.size * (auctions + 1), 0)
+    _run_threaded(lib.dr_balance_groups, arguments, 1, affinities.size * (auctions + 1), 0)
     return group_of
 
 
-def _share(function: Any, arguments: tuple[Any, ...], threads: int, work: float, room: int) -> None:
+def _run_threaded(
+    function: Any, arguments: tuple[Any, ...], threads: int, work: float, room: int
+) -> None:
     """Run on as many threads as repay their start and their `room` for private sums."""
     threads = max(1, min(threads, int(work / (WORK_PER_THREAD + 4 * room))))
     run(function, *arguments, threads=threads, brief=work < BRIEF_WORK * threads)

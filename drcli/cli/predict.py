@@ -66,7 +66,8 @@ def command(
         index=index, columns=columns, header=header, rows=rows, delimiter=delimiter, decimal=decimal
     )
     roles = samples.columns_and_files(label_column, None, {"offset": offset})
-    inputs = [Location(model), Location.parse(data), *roles[1].values()]
+    model_file, data_file = Location(model), Location.parse(data)
+    inputs = [model_file, data_file, *roles.files.values()]
     file = STANDARD_STREAM if output is None else output
     results = Results.plan(Output(file, force=force, inputs=inputs), to)
     job = Job(
@@ -80,16 +81,16 @@ def command(
         report=report,
         quiet=quiet,
     )
-    with job.phase("read", f"Reading {inputs[1].name}"):
+    with job.phase("read", f"Reading {data_file.name}"):
         fitted = Model.load(model)
         if proba:
             require_probabilities(fitted)
         request = Request("predict", selection, *roles, like=schema_of(fitted), threads=job.threads)
-        found = dataset.read(inputs[1], request)
+        found = dataset.read(data_file, request)
     with job.phase("write", f"Predicting {found.name}"):
         _write(job, fitted, found, results, proba)
     job.finish(
-        f"Predicted with {inputs[0].name} ({fitted.loss})",
+        f"Predicted with {model_file.name} ({fitted.loss})",
         [*samples.data_rows(found), ("output", results.output.name)],
         {"loss": fitted.loss, "samples": found.count},
     )
@@ -120,9 +121,8 @@ def _write(job: Job, model: "Model", data: "Dataset", results: "Results", proba:
             with job.stopwatch.phase("compute"):
                 if (block := next(scored, None)) is None:
                     return
-                made = (
-                    probabilities(model.loss, block[1]) if proba else predictions(model, block[1])
-                )
+                _, scores = block
+                made = probabilities(model.loss, scores) if proba else predictions(model, scores)
             yield made
 
     if proba and classes is not None:

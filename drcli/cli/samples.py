@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
@@ -61,9 +61,16 @@ To = Annotated[
 ]
 
 
+class RoleSources(NamedTuple):
+    """Where labels, weights and offsets come from, in the order that a Request takes them."""
+
+    columns: dict["Role", str]
+    files: dict["Role", Location]
+
+
 def columns_and_files(
     label_column: str | None, labels: str | None, others: Mapping["Role", str | None]
-) -> tuple[dict["Role", str], dict["Role", Location]]:
+) -> RoleSources:
     """Each of the `others` is a column unless there is such a file."""
     columns: dict[Role, str] = {} if label_column is None else {"labels": label_column}
     files: dict[Role, Location] = {} if labels is None else {"labels": Location.parse(labels)}
@@ -75,7 +82,7 @@ def columns_and_files(
                 files[role] = location
             else:
                 columns[role] = text
-    return columns, files
+    return RoleSources(columns, files)
 
 
 def data_rows(data: "Dataset") -> list[tuple[str, str]]:

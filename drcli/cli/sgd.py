@@ -99,7 +99,7 @@ def command(
     location = Location.parse(data)
     held_out = None if test is None else Location.parse(test)
     start = None if init is None else Location(init)
-    places = (location, held_out, start, *roles[1].values(), *test_roles[1].values())
+    places = (location, held_out, start, *roles.files.values(), *test_roles.files.values())
     inputs = [place for place in places if place]
     target, table = _model_output(output, inputs, force), None
     if coefficients is not None:

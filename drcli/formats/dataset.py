@@ -88,16 +88,16 @@ def _from_archive(archive: Archive, request: Request) -> Dataset:
         if role in request.columns and not (role == "offset" and request.drops_offset):
             keys[role] = archive.find(request.columns[role])
         elif role == "labels" and role in request.open_roles:
-            keys |= {role: own} if (own := _label_key(archive, key)) else {}
+            if own := _label_key(archive, key):
+                keys[role] = own
         elif role in request.open_roles and request.like:
             own = request.like.roles.get(role, "")
             if own in archive.entries and found.count in archive.entries[own].shape:
                 keys[role] = own
+    remembered: dict[Role, str] = {role: own for role, own in keys.items() if role != "labels"}
     return replace(
         found,
-        schema=replace(
-            found.schema, roles={role: own for role, own in keys.items() if role != "labels"}
-        ),
+        schema=replace(found.schema, roles=remembered),
         values={role: archive.load(own) for role, own in keys.items()},
         sources={role: _name(file, own) for role, own in keys.items()},
         archive=archive if key.lower() in _TRAINING_KEYS else None,

@@ -47,7 +47,7 @@ def from_table(table: Table, request: Request) -> Dataset:
     if not table.height:
         raise table.error("there are no rows; give at least one sample")
     like = request.like
-    roles = _typed_roles(table, request)
+    roles = _named_roles(table, request)
     index = _select(table, request.selection.index)
     if like:
         names = _names_like(table, request, like, roles, index)
@@ -135,7 +135,8 @@ def column_values(table: Table, column: int, role: Role) -> Array | SampleLabels
     return SampleLabels(values, spell=lambda rows: table.texts(column, rows))
 
 
-def _typed_roles(table: Table, request: Request) -> dict[Role, int]:
+def _named_roles(table: Table, request: Request) -> dict[Role, int]:
+    """The column of each role that the user has named."""
     roles = {}
     for role, text in request.columns.items():
         # The label's position in the training table may be that of another column here.
@@ -246,7 +247,7 @@ def _titles(table: Table) -> list[str]:
 
 
 def _positions(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """Or -1. Letter case counts only where it must."""
+    """Where each of the `wanted` is among the `names`, or -1. Case counts only where it must."""
     keys = [[comparable(name) for name in side] for side in (names, wanted)]
     if all(len({name.casefold() for name in side}) == len(set(side)) for side in keys):
         keys = [[name.casefold() for name in side] for side in keys]

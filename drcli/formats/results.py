@@ -116,12 +116,11 @@ class Results:
                 rows = block.reshape(len(block), -1)
                 step = max(_BLOCK_VALUES // rows.shape[1], 1)
                 for first in range(0, len(rows), step):
+                    part = slice(first, first + step)
                     if lines:
-                        stream.writelines(
-                            map(lines.__getitem__, block[first : first + step].tolist())
-                        )
+                        stream.writelines(map(lines.__getitem__, block[part].tolist()))
                     else:
-                        stream.write(self._lines(rows[first : first + step].tolist()))
+                        stream.write(self._lines(rows[part].tolist()))
 
     def _lines(self, rows: Sequence[Sequence[object]]) -> bytes:
         text = io.StringIO()

@@ -96,7 +96,7 @@ class RowKeys:
 @dataclass(frozen=True)
 class Dataset:
     name: str  # empty for an array in Python
-    x: Any  # whatever `Rows.of` takes
+    x: Any  # whatever `SampleRows.of` takes
     count: int
     schema: Schema
     values: Mapping[Role, Any] = field(default_factory=dict)
@@ -150,7 +150,7 @@ class Dataset:
         if not isinstance(error, EntryError):
             return InputError(f"{name}: {error}")
         (row, column), names = error.index, self.schema.feature_names
-        place = (
-            repr(readable(names[column])) if names else f"{column + 1} (index [{row}, {column}])"
-        )
+        place = f"{column + 1} (index [{row}, {column}])"
+        if names:
+            place = repr(readable(names[column]))
         return InputError(f"{name}: row {row + 1}, column {place} {error.problem}")

@@ -16,9 +16,10 @@ from drcli.arrays import Array, SparseArray
 from drcli.binding import svmlight as native
 from drcli.errors import InputError
 from drcli.formats.convert import require_sparse_shape
-from drcli.formats.document import Document, Selection
+from drcli.formats.document import Document
 from drcli.formats.room import Load, require_room
 from drcli.formats.source import Source
+from drcli.selection import Selection
 from drcli.tensor import Tensor
 
 PIECE_BYTES = 1 << 22
@@ -100,7 +101,7 @@ def _require_room(source: Source) -> None:
 
 
 def _pieces(text: bytes) -> Iterator[tuple[int, int]]:
-    start = len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8)
+    start = len(codecs.BOM_UTF8) if text.startswith(codecs.BOM_UTF8) else 0
     while start < len(text):
         end = next(_LINE_END.finditer(text, min(start + PIECE_BYTES, len(text)))).end()
         yield start, end

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 KINDS = ("stages", "loss", "loss-time", "validation", "speedup")
 _PANEL_INCHES = (5.5, 4.0)
-_MOST_LABEL_LETTERS = 40
+_LONGEST_LABEL = 40
 
 
 def plot(
@@ -50,7 +50,7 @@ def plot(
     if not isinstance(reports, Mapping):
         reports = {f"run {number}": report for number, report in enumerate(reports, 1)}
     runs = [run_of(str(name), report) for name, report in reports.items()]
-    kinds = choose_kinds(runs, kind)
+    kinds = _choose_kinds(runs, kind)
     try:
         from matplotlib.figure import Figure
     except ImportError:
@@ -66,7 +66,7 @@ def plot(
     return figure
 
 
-def choose_kinds(runs: Sequence[ReportedRun], kind: str | Sequence[str] | None) -> list[str]:
+def _choose_kinds(runs: Sequence[ReportedRun], kind: str | Sequence[str] | None) -> list[str]:
     if not runs:
         raise InputError("there is no report to draw")
     lacks = {}
@@ -87,9 +87,10 @@ def choose_kinds(runs: Sequence[ReportedRun], kind: str | Sequence[str] | None) 
 
 def _label(text: str) -> str:
     """matplotlib would read dollar signs as mathematics, and drop a label that starts with _."""
-    text = "".join(letter if letter.isprintable() else "?" for letter in text)
-    text = text if len(text) <= _MOST_LABEL_LETTERS else "…" + text[-_MOST_LABEL_LETTERS:]
-    return " " * text.startswith("_") + text.replace("$", r"\$")
+    text = "".join(character if character.isprintable() else "?" for character in text)
+    text = text if len(text) <= _LONGEST_LABEL else "…" + text[-_LONGEST_LABEL:]
+    text = " " + text if text.startswith("_") else text
+    return text.replace("$", r"\$")
 
 
 def _draw_stages(axes: Any, runs: Sequence[ReportedRun]) -> None:
@@ -125,7 +126,7 @@ def _draw_loss(against: str, axes: Any, runs: Sequence[ReportedRun]) -> None:
 
 def _draw_validation(axes: Any, runs: Sequence[ReportedRun]) -> None:
     """A ring marks the penalty that was chosen."""
-    positive = []
+    positive, shows_zero = [], False
     for run in runs:
         for name, trials in run.validation.items():
             penalties, losses = zip(*sorted(trials), strict=True)
@@ -134,11 +135,8 @@ def _draw_validation(axes: Any, runs: Sequence[ReportedRun]) -> None:
             ring = {"facecolors": "none", "edgecolors": curve.get_color()}
             axes.scatter(chosen, np.interp(chosen, penalties, losses), s=120, **ring)
             positive += [penalty for penalty in penalties if penalty > 0]
-    if any(
-        0 in (run.penalties[name], min(trials)[0])
-        for run in runs
-        for name, trials in run.validation.items()
-    ):
+            shows_zero = shows_zero or 0 in (chosen, penalties[0])
+    if shows_zero:
         axes.set_xscale("symlog", linthresh=min(positive, default=1))
     else:
         axes.set_xscale("log")

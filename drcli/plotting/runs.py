@@ -62,10 +62,11 @@ def _parts(seconds: Mapping[str, float], stages: Any) -> dict[str, float]:
     """The phases, with `compute` split into its stages where the report has them."""
     parts: dict[str, float] = {}
     for phase, spent in seconds.items():
-        for stage in stages if stages and phase == "compute" else ():
+        is_split = bool(stages) and phase == "compute"
+        for stage in stages if is_split else ():
             name = str(stage["name"])
             parts[name] = parts.get(name, 0.0) + _number(stage["seconds"])
             spent -= stage["seconds"]
         if phase != "total" and spent > 0:
-            parts["other compute" if stages and phase == "compute" else phase] = spent
+            parts["other compute" if is_split else phase] = spent
     return parts

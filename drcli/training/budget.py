@@ -20,9 +20,9 @@ INDEX_BYTES = 64  # for each row of a block: its number, target and group, and t
 # The finishing stage holds this many arrays the size of the weights, and each thread a few more.
 WEIGHT_COPIES, L1_WEIGHT_COPIES, THREAD_COPIES = 40, 40, 4
 SEARCH_WEIGHT_COPIES, SEARCH_BYTES = 60, 1 << 22  # for the folds of a small problem
-CURVATURE_COPIES = 6
+CURVATURE_COPIES = 6  # arrays with a number for each sample, in the finishing stage
 SCORE_BYTES = 6 * 8 * BLOCK_SCORES
-UNWATCHED_BYTES = 1 << 27
+UNWATCHED_BYTES = 1 << 27  # a smaller need is checked only if the caller asks
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,13 @@ class RowPlan:
 
 
 class Demand(NamedTuple):
+    """What a run will do, as far as that decides its memory."""
+
     threads: int
     settings: Settings
     parts: int  # of a correlated partition
-    finishes: bool
-    searches: bool
+    finishes: bool  # by whole passes
+    searches: bool  # for a penalty
 
 
 def require_room_to_open(tables: Iterable[Any]) -> None:
@@ -56,7 +58,7 @@ def plan_training(
     what = (
         f"training {problem.outputs:,} × {samples.features:,} weights on {samples.count:,} samples"
     )
-    matrices = hessian.least_bytes(problem) * demand.finishes
+    matrices = hessian.least_bytes(problem) if demand.finishes else 0
     need += _sample_bytes(problem, demand, ranks.size, matrices)
     # Scoring for a target reads two blocks, while the stochastic steps hold on to their own two.
     own = plan(tables, need, what, ranks.size, blocks=4 if demand.settings.targeted else 2)
@@ -67,8 +69,11 @@ def plan_training(
 
 def _weight_bytes(problem: FitProblem, demand: Demand) -> int:
     features, threads = problem.samples.features, demand.threads
-    copies = WEIGHT_COPIES + L1_WEIGHT_COPIES * bool(problem.l1) + THREAD_COPIES * threads
-    copies += SEARCH_WEIGHT_COPIES * demand.searches
+    copies = WEIGHT_COPIES + THREAD_COPIES * threads
+    if problem.l1:
+        copies += L1_WEIGHT_COPIES
+    if demand.searches:
+        copies += SEARCH_WEIGHT_COPIES
     batch_row = problem.outputs + (0 if problem.samples.sparse else features + 64)
     batch_rows = min(max(demand.settings.batch or 0, 32), problem.samples.count)
     moments = 4 * (threads + 3) * features
@@ -114,7 +119,7 @@ def open_rows(x: Any, what: str) -> SampleRows:
 
 
 def scoring_bytes(rows: SampleRows, weights: int, threads: int) -> int:
-    """For scoring block by block."""
+    """What scoring block by block takes, for a model with so many `weights`."""
     reading = 0
     if isinstance(rows.source, Reader):
         reading = rows.source.working_bytes + 2 * rows.block_rows * rows.source.row_bytes

@@ -22,9 +22,9 @@ from drcli.training.encoding import (
 NUMERIC_SHARE = 0.95  # with so many numbers, a word is a mistake
 DISTINCT_SHARE = 0.9  # with so many distinct values, a column names its rows
 MANY_LEVELS, MOST_LEVELS = 1000, 50_000  # beyond the first, levels that occur once are pooled
-_FEW_WORDS, _MANY_NUMBERS = 20, 20
-_MOST_OWN_MARKS = 3
-_MEDIAN_ROWS = 2000
+_FEW_WORDS, _MANY_NUMBERS = 20, 20  # distinct ones in a column
+_MOST_OWN_MARKS = 3  # words that a numeric column may use for a missing value
+_MEDIAN_ROWS = 2000  # whose median fills a column's gaps
 
 
 class Learned(NamedTuple):
@@ -78,11 +78,11 @@ def _marks_among_numbers(table: Table, column: int, categorical: Sequence[int]) 
     if not codes:
         return []
     strays = int(occurrences[codes].sum())
-    is_slip = numbers >= NUMERIC_SHARE * (numbers + strays) or (strays == 1 and numbers > 3)
+    is_typo = numbers >= NUMERIC_SHARE * (numbers + strays) or (strays == 1 and numbers > 3)
     # Measurements with a frequent "unknown" are still measurements.
-    if not is_slip and len(codes) <= _MOST_OWN_MARKS and len(levels) - len(codes) > _MANY_NUMBERS:
+    if not is_typo and len(codes) <= _MOST_OWN_MARKS and len(levels) - len(codes) > _MANY_NUMBERS:
         return sorted({level_name(levels[code]).casefold() for code in codes})
-    if not is_slip and 2 * counts[Kind.DECIMAL] <= numbers + strays:
+    if not is_typo and 2 * counts[Kind.DECIMAL] <= numbers + strays:
         return None
     stray = next(code for code in codes if level_name(levels[code]) != MISSING)
     row = int((table.coded(column).codes == stray).argmax())
@@ -104,7 +104,7 @@ def _numeric(table: Table, column: int, name: str, marks: list[str]) -> Numeric:
 
 
 def _names_rows(table: Table, column: int) -> bool:
-    """Whether nearly every value is another one, as with identifiers and free text."""
+    """Whether nearly all values are distinct, as with identifiers and free text."""
     blanks = int(table.counts[column, Kind.BLANK])
     marks = int(table.counts[column, Kind.MARK])
     distinct = len(table.coded(column).levels) - bool(blanks)

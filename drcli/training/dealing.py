@@ -5,11 +5,13 @@ import numpy as np
 from drcli.arrays import Array
 
 RUNS = 512
+GOLDEN_FRACTION = 0.6180339887498949
 
 
 def deal(count: int, hands: int, hand: int, seed: int, runs: int = RUNS) -> Array:
-    """The rising row numbers of one hand. Hands differ in size by at most one, the larger first.
+    """Deal `count` rows into `hands` like cards, and give the rising row numbers of one `hand`.
 
+    Hands differ in size by at most one, the larger first.
     The rows are cut into `runs` or more stretches, and each stretch gives every hand one unbroken
     run, by lot. So a hand takes few reads, and has its share of each class of a sorted file.
     """
@@ -26,11 +28,12 @@ def deal(count: int, hands: int, hand: int, seed: int, runs: int = RUNS) -> Arra
 def irregular_places(count: int) -> Array:
     """One number between each whole number and the next, so that no period in data can hide."""
     places = np.arange(count, dtype=np.float64)
-    places += (places * places * 0.6180339887498949 + 0.5) % 1
+    places += (places * places * GOLDEN_FRACTION + 0.5) % 1
     return places
 
 
 def spread_rows(count: int, wanted: int) -> Array:
+    """Up to `wanted` row numbers, from all over `count` rows."""
     if count <= wanted:
         return np.arange(count)
     return (irregular_places(wanted) * (count / wanted)).astype(np.int64)

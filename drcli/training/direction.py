@@ -16,8 +16,8 @@ from drcli.training.problem import FitProblem, dot
 
 Pairs = Iterable[tuple[Array, Array]]  # recent changes of the weights and of the gradient
 
-MOST_SWEEPS, MOST_SOLVES = 30, 40
-CHEAP_SIDE = 300
+MOST_SWEEPS, MOST_SOLVES = 30, 40  # of coordinate descent, and of Newton steps between them
+CHEAP_SIDE = 300  # a lasso with no more weights is solved exactly, even for a rough step
 
 
 def steepest_slope(problem: FitProblem, weights: Array, gradient: Array) -> Array:
@@ -49,7 +49,7 @@ def quasi_newton_step(
 
 
 def _apply_inverse(slope: Array, free: Array | bool, hessian: Hessian, pairs: Pairs) -> Array:
-    """The two-loop recursion."""
+    """The two-loop recursion of L-BFGS, with `hessian` as its first guess."""
     curved = [(moved, change, size) for moved, change in pairs if (size := dot(moved, change)) > 0]
     vector, shares = slope.copy(), []
     for moved, change, curvature in reversed(curved):
@@ -82,7 +82,7 @@ def proximal_step(
 
 
 class _Lasso(NamedTuple):
-    """See dr_lasso. The weights and their slope move in place."""
+    """See dr_lasso in native/sgd/api.h. The weights and their slope move in place."""
 
     matrix: Array
     l1: Array

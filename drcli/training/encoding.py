@@ -215,4 +215,6 @@ def level_name(text: str) -> str:
 def _loosely(level: str) -> str:
     """A frame, or another program, may write the same level as 7 or 007, 3 or 3.0, True or TRUE."""
     whole = level.removesuffix(".0").removeprefix("+")
-    return whole.lstrip("0") or "0" if whole.isdigit() else whole.casefold()
+    if whole.isdigit():
+        return whole.lstrip("0") or "0"
+    return whole.casefold()

@@ -41,7 +41,7 @@ class WorkerGroups:
         return self.group_of.astype(np.int32) + rows.ranks.rank * count * self.across_ranks
 
     def split(self, places: slice | Array, samples: int, seed: int) -> native.Split:
-        """The dealer cuts the members into equal parts, which in a block are nearly the groups."""
+        """The C library cuts the members into equal parts: in a block, nearly the groups."""
         groups = min(self.count, samples)
         if self.group_of is None or groups == 1:
             return native.Split(groups, seed, shared=self.shared)
@@ -56,6 +56,7 @@ class Feed:
         self._blocks = _shuffled_blocks(problem, groups)
         self._block, self._split = next(self._blocks)
         self._start = 0  # of the block, in this rank's sequence
+        # Rows in memory are one block that never ends.
         self._length = self._block.samples.count if problem.samples.streamed else None
 
     def close(self) -> None:
@@ -83,6 +84,7 @@ class Feed:
 
 
 def stretches(span: native.Round, most: int) -> Iterator[native.Round]:
+    """Cut a round into shorter ones of at most `most` samples."""
     for done in range(0, span.size, most):
         yield _part(span, done, min(most, span.size - done))
 
@@ -91,8 +93,8 @@ def _part(span: native.Round, done: int, size: int) -> native.Round:
     if size == span.size:
         return span
     slope = (span.rate_last - span.rate_first) / span.size
-    rates = (span.rate_first + slope * at for at in (done, done + size))
-    return native.Round(span.first + done, size, next(rates), next(rates))
+    rate_first, rate_last = (span.rate_first + slope * at for at in (done, done + size))
+    return native.Round(span.first + done, size, rate_first, rate_last)
 
 
 def _shuffled_blocks(

@@ -24,8 +24,8 @@ from drcli.training.newton import COSTLY_PASS_WORK, Minimiser
 from drcli.training.problem import EXACT_FIT_RATIO, CutShortError, FitProblem, Start, objective
 from drcli.training.record import FitOutcome
 
-LEAST_OVERFIT = 0.04
-UNTRAINED_SHARE = 0.85  # of the featureless loss
+LEAST_OVERFIT = 0.04  # in mean loss; where overfitting gains less, the optimum is sought
+UNTRAINED_SHARE = 0.85  # of the featureless loss: a model above it is too poor to stop at
 MOST_WHITENED_FEATURES = 4095
 COSTLY_HESSIAN_WORK = 400e6
 
@@ -36,7 +36,7 @@ class Ending(NamedTuple):
     outcome: FitOutcome
 
 
-def overfit(problem: FitProblem) -> float:
+def overfitting_gain(problem: FitProblem) -> float:
     """What a large unpenalised classifier could gain just by fitting its samples' noise.
 
     The optimum's training loss lies about weights / (2 samples) below that of the true model.
@@ -47,10 +47,11 @@ def overfit(problem: FitProblem) -> float:
         problem.pass_work >= COSTLY_PASS_WORK
         and work_to_build(problem, Detail.PER_OUTPUT) > COSTLY_HESSIAN_WORK
     )
-    return gain if _is_bare_classifier(problem) and costly and gain >= LEAST_OVERFIT else 0.0
+    worth_avoiding = costly and gain >= LEAST_OVERFIT
+    return gain if worth_avoiding and _is_unpenalised_classifier(problem) else 0.0
 
 
-def _is_bare_classifier(problem: FitProblem) -> bool:
+def _is_unpenalised_classifier(problem: FitProblem) -> bool:
     return problem.is_classifier and not problem.l1 and not problem.l2
 
 
@@ -58,7 +59,7 @@ def at_noise_floor(
     problem: FitProblem, start: Start, weights: Array, monitor: Monitor
 ) -> Ending | None:
     """End here if the loss, or the gain of a trial step, is less than overfitting would gain."""
-    allowance = min(overfit(problem), start.featureless_loss / 3)
+    allowance = min(overfitting_gain(problem), start.featureless_loss / 3)
     minimiser = Minimiser(problem, weights, monitor)
     loss = minimiser.point.objective
     if not loss <= min(UNTRAINED_SHARE * start.featureless_loss, start.loss):
@@ -81,10 +82,9 @@ def finish(problem: FitProblem, start: Start, weights: Array, monitor: Monitor) 
             minimiser.point = minimiser.evaluate(balanced(problem, start.weights))
         best, moving = best._replace(loss=math.inf), True
         while True:
-            if minimiser.point.objective <= best.loss:
-                best = best._replace(
-                    weights=minimiser.point.weights, loss=minimiser.point.objective
-                )
+            point = minimiser.point
+            if point.objective <= best.loss:
+                best = best._replace(weights=point.weights, loss=point.objective)
             if not moving or (outcome := _verdict(problem, start, best, monitor)):
                 break
             moving = minimiser.step()
@@ -100,12 +100,13 @@ def finish(problem: FitProblem, start: Start, weights: Array, monitor: Monitor) 
 def _verdict(
     problem: FitProblem, start: Start, best: Ending, monitor: Monitor
 ) -> FitOutcome | None:
+    """Why the run should end before the next step, if it should."""
     outcome = monitor.observe(problem, best.weights, best.loss, exact=True)
     if outcome in (FitOutcome.TARGET, FitOutcome.STOPPED):
         return outcome
     if best.loss <= EXACT_FIT_RATIO * start.featureless_loss:
         return FitOutcome.CONVERGED
-    if _is_bare_classifier(problem) and monitor.settings.target_loss is None:
+    if _is_unpenalised_classifier(problem) and monitor.settings.target_loss is None:
         weights = problem.sample_weights
         lightest = 1.0 if weights is None else float(weights.min(initial=1, where=weights > 0))
         # One misclassified sample alone would cost this much.
@@ -119,15 +120,16 @@ def _smallest_equivalent(minimiser: Minimiser, start: Start, best: Ending, threa
     problem, weights, hessian = minimiser.problem, best.weights, minimiser.hessian
     if problem.l1 or problem.l2 or not hessian:
         return best
-    plain = replace(problem, loss="squared", outputs=1, precise=True)
+    # The Hessian of least squares is the features' Gram matrix, whose null space is sought.
+    squares = replace(problem, loss="squared", outputs=1, precise=True)
     if problem.loss != "squared" or hessian.detail != Detail.EXACT:
-        minimiser.hessian = hessian = None
-        if work_to_build(plain, Detail.EXACT) > max(FINAL_CHECK_WORK, 30 * problem.pass_work):
+        minimiser.hessian = hessian = None  # which makes room
+        if work_to_build(squares, Detail.EXACT) > max(FINAL_CHECK_WORK, 30 * problem.pass_work):
             return best
         shares = problem.weights_within(np.ones(problem.samples.own_count))
-        hessian = Hessian(plain, weights[:, :1], shares, Detail.EXACT, threads)
+        hessian = Hessian(squares, weights[:, :1], shares, Detail.EXACT, threads)
     assert hessian
-    excess = problem.ranks.led(lambda: _null_component(hessian, weights), like=weights)
+    excess = problem.ranks.found_by_rank_0(lambda: _null_component(hessian, weights), like=weights)
     if excess.any():
         loss = objective(problem, weights - excess, threads)
         slack = minimiser.tolerance * best.loss + 1e4 * EXACT_FIT_RATIO * start.featureless_loss

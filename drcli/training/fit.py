@@ -13,7 +13,7 @@ from drcli.options import resolve_seed, resolve_threads
 from drcli.stopwatch import Stopwatch
 from drcli.training import budget, groups, hogwild, plain, scaling, signs, validation
 from drcli.training.feed import WorkerGroups
-from drcli.training.finish import Ending, at_noise_floor, finish, overfit
+from drcli.training.finish import Ending, at_noise_floor, finish, overfitting_gain
 from drcli.training.monitor import Monitor, accuracy, blamed_on_test, held_out_loss
 from drcli.training.placement import Placement
 from drcli.training.problem import (
@@ -63,8 +63,8 @@ def _fit(train: Data, test: Data | None, init: Array | None, monitor: Monitor) -
         if test:
             with monitor.scoring(), blamed_on_test():
                 monitor.test = _test_problem(test, problem, settings)
-        problem, geometry, division = _prepare(problem, monitor, ranks, bool(unchosen))
-        return _Run(problem, train, init, unchosen, monitor).train(geometry, division)
+        problem, geometry, worker_groups = _prepare(problem, monitor, ranks, bool(unchosen))
+        return _Run(problem, train, init, unchosen, monitor).train(geometry, worker_groups)
 
 
 def _problem_of(data: Data, settings: Settings) -> FitProblem:
@@ -125,7 +125,7 @@ def _prepare(
     seed = ranks.world.broadcast(resolve_seed(settings.seed))
     placement = Placement(ranks, plan, seed, monitor)
     whole = placement.open(problem)
-    problem, division = placement.divide(whole, across)
+    problem, worker_groups = placement.divide(whole, across)
     if monitor.test:
         with blamed_on_test():
             monitor.test = placement.share(placement.open(monitor.test))
@@ -135,7 +135,7 @@ def _prepare(
     problem, geometry = scaling.precondition(replace(problem, precise=precise), whole.samples)
     if settings.standardized:
         problem, _ = validation.standardize(problem, settings.standardized, threads)
-    return problem, geometry, division
+    return problem, geometry, worker_groups
 
 
 class _Run:
@@ -154,15 +154,17 @@ class _Run:
         self._start = choose_start(problem, data, init, monitor.threads, at_zero=at_zero)
         self._trials: list[Trial] = []
 
-    def train(self, geometry: scaling.Geometry, division: WorkerGroups) -> Fit:
+    def train(self, geometry: scaling.Geometry, worker_groups: WorkerGroups) -> Fit:
         monitor, settings = self._monitor, self._monitor.settings
-        stage = hogwild.train if settings.update == "gradient" else signs.train
-        stage = plain.train if settings.plain else stage
+        if settings.plain:
+            stage = plain.train
+        else:
+            stage = hogwild.train if settings.update == "gradient" else signs.train
         guess = None
         if self._chooses_first():
             with suppress(CutShortError):  # the stage will find that it is to stop
                 guess = self._choose_penalties()
-        result = stage(self._problem, geometry, self._start, division, monitor)
+        result = stage(self._problem, geometry, self._start, worker_groups, monitor)
         hogwild_samples = monitor.samples
         if result.outcome:
             with monitor.scoring():
@@ -172,10 +174,10 @@ class _Run:
                 ending = self._finish(result.weights if guess is None else guess)
             except CutShortError as error:
                 ending = self._no_worse_than_start(result.weights, error.outcome)
-        return Fit(ending.weights, self._record(result, hogwild_samples, ending, division))
+        return Fit(ending.weights, self._record(result, hogwild_samples, ending, worker_groups))
 
     def _chooses_first(self) -> bool:
-        """If they can, the stochastic steps go first: they may show that no penalty is needed."""
+        """Is the penalty chosen before the stochastic steps? After them it may prove needless."""
         settings = self._monitor.settings
         if "l1" in self._unchosen or settings.plain or (settings.epochs or 0) > hogwild.MOST_EPOCHS:
             return True
@@ -183,7 +185,7 @@ class _Run:
         return never_finishes and not self._stopping_early_will_do()
 
     def _stopping_early_will_do(self) -> bool:
-        gain = overfit(self._problem)
+        gain = overfitting_gain(self._problem)
         if not self._unchosen:
             return gain > 0
         return 0 < gain <= MOST_HARMLESS_OVERFIT and not self._problem.samples.sparse
@@ -235,20 +237,24 @@ class _Run:
         return Ending(start.weights, start.loss, outcome)
 
     def _record(
-        self, result: hogwild.Result, hogwild_samples: int, ending: Ending, division: WorkerGroups
+        self,
+        result: hogwild.Result,
+        hogwild_samples: int,
+        ending: Ending,
+        worker_groups: WorkerGroups,
     ) -> Training:
         problem, monitor, test = self._problem, self._monitor, self._monitor.test
         rows, threads = problem.samples, monitor.threads
         monitor.close(ending.loss)
         correlation = groups.Correlation(None, None)
+        test_accuracy = None
         with monitor.scoring():
-            scored = (
-                accuracy(test, ending.weights, threads) if test and test.is_classifier else None
-            )
+            if test and test.is_classifier:
+                test_accuracy = accuracy(test, ending.weights, threads)
             test_loss = held_out_loss(test, ending.weights, threads) if test else None
             hurried = rows.streamed and ending.outcome == FitOutcome.STOPPED
             if monitor.hooks.measure_partition and not hurried:
-                correlation = groups.correlation(rows, division.numbers(rows), threads)
+                correlation = groups.correlation(rows, worker_groups.numbers(rows), threads)
         factors = {"l2": problem.l2_factors, "l1": problem.l1_factors}
         return Training(
             outcome=ending.outcome,
@@ -257,17 +263,17 @@ class _Run:
             l1=problem.l1,
             standardized=tuple(name for name, given in factors.items() if given is not None),
             validation=self._trials,
-            test_accuracy=scored,
+            test_accuracy=test_accuracy,
             test_loss=test_loss,
             history=monitor.history,
             hogwild_samples=hogwild_samples,
-            seed=division.seed,
+            seed=worker_groups.seed,
             workers=result.workers,
             rate=result.rate,
             compute_seconds=monitor.history[-1].seconds,
             partition_seconds=monitor.partition_seconds,
             block_rows=rows.block_rows if rows.streamed else None,
-            groups=division.count * (rows.ranks.size if division.across_ranks else 1),
+            groups=worker_groups.count * (rows.ranks.size if worker_groups.across_ranks else 1),
             correlation=correlation,
             traffic=rows.ranks.traffic,
         )

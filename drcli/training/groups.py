@@ -25,9 +25,9 @@ MAX_PARTS = 1024
 MAX_GREEDY_PRODUCTS = 1e13
 
 LEARNING_ROWS, LEARNING_ROWS_PER_PART = 5000, 32
-ITERATIONS, LEAST_ITERATIONS, SETTLED_GAIN = 16, 4, 0.001
-STARTS = 4  # for so few rows that all of them are learned on
-AUCTIONS = 4
+ITERATIONS, LEAST_ITERATIONS, SETTLED_GAIN = 16, 4, 0.001  # of Lloyd's method
+STARTS = 4  # random ones, of which the best is kept; only up to LEARNING_ROWS rows
+AUCTIONS = 4  # see native/sgd/balance.c
 BLOCK_SCORES, BLOCK_ROWS_PER_PART = 1 << 19, 4
 
 
@@ -75,7 +75,7 @@ def working_bytes(rows: SampleRows, parts: int) -> int:
     """What finding and measuring the groups takes, besides the rows."""
     learned = min(_learning_rows(rows, parts), rows.count)
     placed = max(min(_block_rows(parts), rows.count), learned)
-    copied = learned * rows.features * rows.dtype.itemsize * rows.streamed
+    copied = learned * rows.features * rows.dtype.itemsize if rows.streamed else 0
     return copied + placed * (17 * parts + 64) + 20 * rows.count + 80 * parts * rows.features
 
 
@@ -109,7 +109,8 @@ def lloyd(
     """
     count, wanted = rows.count, _learning_rows(rows, parts)
     if count <= wanted:
-        samples, starts = rows.take(slice(0, count)), starts if count <= LEARNING_ROWS else 1
+        samples = rows.take(slice(0, count))
+        starts = starts if count <= LEARNING_ROWS else 1
         tries = (_learn(rows, samples, parts, seed ^ start, threads) for start in range(starts))
         return ranks.world.broadcast(max(tries, key=lambda learned: learned.spread).group_of)
     chosen = np.flatnonzero(native.random_groups(count, -(-count // wanted), seed) == 0)
@@ -124,7 +125,7 @@ def lloyd(
         found = [_affinities(rows, samples, rotated, threads) for samples in rows.gather(places)]
         affinities = found[0] if len(found) == 1 else np.concatenate(found)
         group_of[places] = order[native.balance(affinities, prices[order], AUCTIONS)]
-        del found, affinities
+        del found, affinities  # before the next block takes their memory
     ranks.world.add_up(group_of)
     return group_of
 

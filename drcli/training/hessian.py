@@ -22,18 +22,21 @@ from drcli.training.spread import Spread, trimmed_deviations, weighted_spread
 from drcli.training.stored import Selection
 
 LARGEST_MATRIX_ENTRIES = 1 << 24
+# How many rows are drawn for a matrix that is not exact.
 ROWS_PER_FEATURE, SHARED_ROWS_PER_FEATURE, LEAST_ROWS = 16, 3, 2048
 SHARED_FEATURES_PER_ENTRY = 4  # of a sparse row
-RARE_SHARE, DENSE_SHARE = 0.02, 0.25
+RARE_SHARE, DENSE_SHARE = 0.02, 0.25  # of the samples, that have a feature
 FINAL_CHECK_WORK = 1e9  # that a run spends at least on a finer Hessian before it ends
-FLOPS_PER_WORK, CALL_WORK = 40, 40e3
+FLOPS_PER_WORK, CALL_WORK = 40, 40e3  # for factorising, and for each Gram matrix
 FLOAT32_RIDGE, JOINT_RIDGE = 1e-7, 1e-15
 SWAMPING_SHARE = 0.01  # of the curvature of the usual samples, if the ridge alone is that much
-FLAT = 1e-300
+FLAT = 1e-300  # on the diagonal, for a weight with no curvature
 LEAST_CHANCE = 2e-22  # which the C library takes for zero
 
 
 class Detail(IntEnum):
+    """How much of the Hessian is built, from the cheapest to the dearest."""
+
     DIAGONAL = 0
     SHARED = 1  # one matrix of the common features, from a few rows, that serves every output
     PER_OUTPUT = 2  # from some more rows
@@ -63,12 +66,13 @@ def work_to_build(problem: FitProblem, detail: Detail) -> float:
 
 def least_bytes(problem: FitProblem) -> int:
     """For the first matrix that tests for convergence. Finer ones are built if there is room."""
-    possible = (d for d in Detail if d and work_to_build(problem, d) < math.inf)
-    return min((_bytes_to_build(problem, d) for d in possible), default=0)
+    with_matrices = (Detail.SHARED, Detail.PER_OUTPUT, Detail.EXACT)
+    possible = (detail for detail in with_matrices if work_to_build(problem, detail) < math.inf)
+    return min((_bytes_to_build(problem, detail) for detail in possible), default=0)
 
 
 def _side(problem: FitProblem, detail: Detail) -> int:
-    """Of one output's matrix."""
+    """The number of rows, and of columns, of one output's matrix."""
     samples = problem.samples
     if detail == Detail.SHARED and samples.sparse:
         return min(samples.features, int(SHARED_FEATURES_PER_ENTRY * samples.row_entries)) + 1
@@ -76,7 +80,7 @@ def _side(problem: FitProblem, detail: Detail) -> int:
 
 
 def _shape(problem: FitProblem, detail: Detail) -> tuple[int, int]:
-    """Of the matrices, one above the other."""
+    """The shape of the matrices, stacked one above the other."""
     side = _side(problem, detail)
     height = side if detail == Detail.SHARED else side * problem.outputs
     return height, height if _is_joint(problem, detail) else side
@@ -89,6 +93,7 @@ def _bytes_to_build(problem: FitProblem, detail: Detail) -> int:
 
 
 def _is_joint(problem: FitProblem, detail: Detail) -> bool:
+    """Does one matrix couple the weights of all outputs?"""
     return detail == Detail.EXACT and problem.loss == "softmax"
 
 
@@ -120,7 +125,7 @@ class Hessian:
         self.matrices: list[Array] = []
         self._whole: list[Array] = []
         self.penalise(problem)
-        if detail:
+        if detail != Detail.DIAGONAL:
             self.order, self._dense_slots = self._arrange(spread)
             self.origin[self.order[self._dense_slots :]] = 0
             wanted = _rows_wanted(len(self.order), detail)
@@ -128,6 +133,7 @@ class Hessian:
             self.matrices = self._build(curvature)
 
     def penalise(self, problem: FitProblem) -> None:
+        """Take on the L2 penalty of `problem`."""
         self._l2 = problem.l2_column
         self.diagonal = self._diagonal + self._l2
         # A constant feature has no curvature, and its gradient is only rounding error.
@@ -184,9 +190,9 @@ class Hessian:
         return any(Cholesky(*part, self._ridge).null_space(1).size for part in parts)
 
     def factors(self) -> list[Cholesky]:
-        parts = zip(self.matrices, self.stacked(self._l2), self.stacked(self.usable), strict=True)
         if self._factors:
             return self._factors
+        parts = zip(self.matrices, self.stacked(self._l2), self.stacked(self.usable), strict=True)
         for part in parts:
             factor = Cholesky(*part, self._ridge)
             if self._sampled_rows and factor.null_space(1).size:
@@ -224,10 +230,10 @@ class Hessian:
     def _arrange(self, spread: Spread) -> tuple[Array, int]:
         """The intercept, the features that are multiplied as dense ones, then any others."""
         samples = self._problem.samples
-        dense = (spread.density > DENSE_SHARE) | (spread.mean**2 > spread.variance)
-        dense = (
-            dense if samples.compressed else np.arange(samples.features) < samples.stored_features
-        )
+        if samples.compressed:
+            dense = (spread.density > DENSE_SHARE) | (spread.mean**2 > spread.variance)
+        else:
+            dense = np.arange(samples.features) < samples.stored_features
         if self.detail != Detail.SHARED:
             order = np.argsort(~dense, kind="stable")
             return np.append(samples.features, order), int(dense.sum()) + 1
@@ -256,10 +262,11 @@ class Hessian:
                 grams.add(number, block, -chances[k] * chances[other] * shares, self._threads)
         problem.ranks.add_curvature(grams.sums)
         blocks = grams.sums[:, :side, :side]
-        for block in blocks[:outputs] if self._sampled_rows else ():
+        if self._sampled_rows:
             # Features that the sampled rows missed get their curvature from the exact diagonal.
-            exact, sampled = self._diagonal[self.order, 0], np.diagonal(block)
-            np.fill_diagonal(block, np.where(sampled < exact / (2 * outputs), exact, sampled))
+            for block in blocks[:outputs]:
+                exact, sampled = self._diagonal[self.order, 0], np.diagonal(block)
+                np.fill_diagonal(block, np.where(sampled < exact / (2 * outputs), exact, sampled))
         if not pairs:
             return list(blocks)
         joint = np.zeros((outputs, side, outputs, side))

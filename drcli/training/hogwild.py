@@ -16,9 +16,9 @@ from drcli.training.problem import EXACT_FIT_RATIO, DivergenceError, FitProblem,
 from drcli.training.record import FitOutcome
 from drcli.training.scaling import Geometry
 
-RECENCY = 4.0
-DECAY_SAMPLES_PER_WEIGHT = 20
-CONFIDENT_LOSS, LEAST_CONFIDENCE, FIRST_CONFIDENCE = 0.4, 0.15, 0.35
+RECENCY = 4.0  # the average weighs the t-th iterate by about t^(RECENCY - 1)
+DECAY_SAMPLES_PER_WEIGHT = 20  # after which the rate has fallen by a factor of √2
+CONFIDENT_LOSS, LEAST_CONFIDENCE, FIRST_CONFIDENCE = 0.4, 0.15, 0.35  # see `_confidence`
 
 # Left to itself, the stage ends after this many epochs or samples, whichever comes first.
 EPOCHS = 3
@@ -27,14 +27,15 @@ NEWTON_PASSES = 8  # that a Hessian may cost, for Newton's method to take over e
 LEAST_SAMPLES = 200_000
 MOST_EPOCHS = 20
 
-# In the units of `Samples.row_work`.
+# In the units of `Samples.row_work`. A round is the steps between two checkpoints, and a turn those
+# that a worker takes before it shares its change.
 ROUND_WORK_ALONE, ROUND_WORK_PER_WORKER, LONGEST_ROUND_WORK = 150e3, 1.2e6, 50e6
-ROUND_WORK_PER_WEIGHT = {False: 100, True: 20}  # by sparsity
+DENSE_ROUND_WORK_PER_WEIGHT, SPARSE_ROUND_WORK_PER_WEIGHT = 100, 20
 EPOCH_WORK_PER_WORKER = 2e6
 TURN_WORK = 60e3
-CACHED_WEIGHTS = 1 << 17
 MERGE_WORK, MERGE_WORK_PER_WEIGHT = 300e3, 100
 
+CACHED_WEIGHTS = 1 << 17  # fewer stay in one core's cache
 LEAST_MERGES_PER_EPOCH, CORRELATED_TURNS_PER_MERGE = 8, 4
 STABLE_GAIN = 1.5  # on a change that removes all of the error in some direction
 
@@ -105,7 +106,8 @@ def _boldness(problem: FitProblem) -> tuple[float, float]:
     if problem.loss == "poisson":  # whose curvature is the count's mean
         counts = problem.targets + 1e-300
         squares, total = problem.ranks.totals(dot(counts, counts), float(counts.sum()))
-        return (total / (2 * squares or 1),) * 2
+        limit = total / (2 * squares or 1)
+        return limit, limit
     return {"squared": (1, 1), "logistic": (2, 6), "hinge": (0.5, 2)}[problem.loss]
 
 
@@ -176,9 +178,9 @@ def _attempt(
         while True:
             size = round_size(problem, problem.row_work, pace.workers * ranks, done)
             size = min(max(size, merging.samples), count, monitor.samples_left)
-            bold = rate * (1 if settings.rate else _confidence(problem, losses))
-            first = _decayed(problem, geometry, bold, done * merging.gain / ranks)
-            last = _decayed(problem, geometry, bold, (done + size) * merging.gain / ranks)
+            undecayed = rate * (1 if settings.rate else _confidence(problem, losses))
+            first = _decayed(problem, geometry, undecayed, done * merging.gain / ranks)
+            last = _decayed(problem, geometry, undecayed, (done + size) * merging.gain / ranks)
             span = native.Round(done, size, first, last)
             loss = _run_round(problem, feed, span, pace, merging, weights, average)
             done += size
@@ -254,7 +256,9 @@ def _enough_samples(problem: FitProblem, workers: int) -> int:
 def round_size(problem: FitProblem, row_work: float, workers: int, done: int) -> int:
     """Long enough to repay the call, and short enough to stop soon after a target or a signal."""
     least = ROUND_WORK_ALONE if workers == 1 else ROUND_WORK_PER_WORKER * workers
-    least = max(least, ROUND_WORK_PER_WEIGHT[problem.samples.sparse] * problem.weight_count)
+    sparse = problem.samples.sparse
+    per_weight = SPARSE_ROUND_WORK_PER_WEIGHT if sparse else DENSE_ROUND_WORK_PER_WEIGHT
+    least = max(least, per_weight * problem.weight_count)
     return math.ceil(max(least, min(done * row_work / 8, LONGEST_ROUND_WORK * workers)) / row_work)
 
 
@@ -268,6 +272,7 @@ def _confidence(problem: FitProblem, losses: list[tuple[int, float]]) -> float:
 
 
 def _decayed(problem: FitProblem, geometry: Geometry, rate: float, clock: float) -> float:
+    """The rate after `clock` samples."""
     if problem.loss != "squared":
         rate /= math.sqrt(1 + clock / (DECAY_SAMPLES_PER_WEIGHT * problem.weight_count))
     scale = geometry.typical_scale if problem.l2_factors is None else 1

@@ -16,7 +16,7 @@ from drcli.training.samples import LARGEST, is_masked, narrowest_type
 
 MOST_OBVIOUS_CLASSES = 20
 _GAP_MARKS = frozenset(("?", "na", "n/a", "#n/a", "nan", "null", "\\n"))
-MOST_CLASS_LETTERS = 1 << 22  # classes × the longest name, as a model stores them
+MOST_CLASS_CHARACTERS = 1 << 22  # classes × the longest name, as a model stores them
 LABEL_BYTES = 60  # for each label while it is encoded
 _WIDEST_COUNTED_RANGE = 1 << 16
 
@@ -46,7 +46,7 @@ class SampleLabels:
             return found, numbers
         texts = [self.texts[code] for code in found.tolist()]
         longest = max(texts, key=len)
-        if len(texts) * len(longest) > MOST_CLASS_LETTERS:
+        if len(texts) * len(longest) > MOST_CLASS_CHARACTERS:
             raise LabelError(
                 f"{len(texts):,} distinct labels of up to {len(longest):,} letters, such as "
                 f"{shown(longest)!r}, are too much for a model; check the label column"
@@ -102,10 +102,8 @@ def _from_array(y: Any) -> SampleLabels:
         items = labels.tolist()
         code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
         codes = np.fromiter(map(code_of.__getitem__, items), np.int32, len(items))
-        given = [
-            item is not None and str(item) not in ("", "<NA>") and item == item for item in code_of
-        ]
-        _require_all(np.array(given, bool)[codes], "is missing or blank")
+        given = np.array([_is_given(item) for item in code_of], bool)
+        _require_all(given[codes], "is missing or blank")
         if any(isinstance(item, str) for item in code_of):
             return SampleLabels(codes, [str(item) for item in code_of])
         labels = np.array(list(code_of))[codes]
@@ -116,6 +114,11 @@ def _from_array(y: Any) -> SampleLabels:
     return SampleLabels(labels)
 
 
+def _is_given(label: Any) -> bool:
+    """Not None, blank, pandas' NA, or NaN, which differs from itself."""
+    return label is not None and str(label) not in ("", "<NA>") and bool(label == label)
+
+
 def _require_all(usable: Array, problem: str) -> None:
     if not usable.all():
         sample = int(usable.argmin()) + 1
@@ -123,6 +126,7 @@ def _require_all(usable: Array, problem: str) -> None:
 
 
 def encode(labels: SampleLabels, loss: str | None) -> Targets:
+    """Number the classes, or take the amounts. Without a `loss`, the labels decide it."""
     fractions = _has_fractions(labels.values)
     if loss in REGRESSION_LOSSES or (loss is None and fractions):
         return _amounts(labels, loss or "squared")
@@ -246,6 +250,7 @@ def _number_if_any(label: Any) -> Any:
 def _has_fractions(labels: Array) -> bool:
     if labels.dtype.kind != "f":
         return False
+    # The first few usually settle it.
     return any((part != np.rint(part)).any() for part in (labels[:64], labels))
 
 

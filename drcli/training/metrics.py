@@ -41,14 +41,14 @@ class Scorecard:
         count = len(targets.values)
         self.losses = np.zeros(count)
         # The margin between two classes, or the best of several.
-        self.verdicts = np.zeros(count)
+        self.decisions = np.zeros(count)
 
     def add(self, rows: slice | Array, scores: Array) -> None:
         self.losses[rows] = _losses(self.targets.loss, scores, self.targets.values[rows])
         if scores.shape[1] > 2:
-            self.verdicts[rows] = scores.argmax(axis=1)
+            self.decisions[rows] = scores.argmax(axis=1)
         else:
-            self.verdicts[rows] = scores[:, 0] if scores.shape[1] == 1 else np.diff(scores)[:, 0]
+            self.decisions[rows] = scores[:, 0] if scores.shape[1] == 1 else np.diff(scores)[:, 0]
 
     def metrics(self) -> Metrics:
         y, classes = self.targets.values, self.targets.classes
@@ -57,9 +57,9 @@ class Scorecard:
             return _amount_metrics(self.targets.loss, self.losses, y, weights)
         known = weights * (y >= 0)
         loss = float(np.average(self.losses, weights=known)) if known.any() else np.nan
-        predicted = self.verdicts > 0 if len(classes) == 2 else self.verdicts
+        predicted = self.decisions > 0 if len(classes) == 2 else self.decisions
         accuracy = float(np.average(predicted == y, weights=weights))
-        auc = area_under_curve(self.verdicts, y == 1, known) if len(classes) == 2 else None
+        auc = area_under_curve(self.decisions, y == 1, known) if len(classes) == 2 else None
         return Metrics(loss, accuracy, auc)
 
 

@@ -43,9 +43,8 @@ def accuracy(test: FitProblem, weights: Array, threads: int) -> float:
         if test.offsets is not None:
             scores += test.offsets[places, None]
         right = best_classes(scores) == test.targets[places]
-        own += float(
-            (right if test.sample_weights is None else test.sample_weights[places][right]).sum()
-        )
+        earned = right if test.sample_weights is None else test.sample_weights[places][right]
+        own += float(earned.sum())
     return test.ranks.total(own) / test.samples.count
 
 
@@ -66,7 +65,7 @@ class Monitor:
     threads: int
     sample_limit: int = 0
     test: FitProblem | None = None
-    samples: int = 0
+    samples: int = 0  # met so far by all ranks, in steps and in passes
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     partition_seconds: float = 0.0
     history: list[HistoryEntry] = field(default_factory=list)

@@ -28,14 +28,15 @@ from drcli.training.monitor import Monitor
 from drcli.training.problem import CutShortError, FitProblem, dot, hinge_slopes, penalty, run_pass
 from drcli.training.record import FitOutcome
 
-# Shares of the objective.
+# The gaps to the optimum that `Minimiser.tolerance` chooses from, as shares of the objective.
 ESTIMATED_GAP, CHEAP_GAP, TARGET_GAP, ROUGH_GAP = 3e-4, 1e-6, 1e-13, 1e-4
 PROOF_CREDIT = 10  # a gap that is proven may be this many times one that is only estimated
-LEAST_CORNER_GAP = 1e-3
+LEAST_CORNER_GAP = 1e-3  # the share that the hinge's rounded corner may always leave
 
-MEMORY, WINDOW, ROUGH_WINDOW = 10, 10, 2  # in steps
+MEMORY = 10  # the steps that L-BFGS remembers
+WINDOW, ROUGH_WINDOW = 10, 2  # the steps over which progress must have been slight
 FIRST_SMOOTHING, SMOOTHING_DECAY, LEAST_SMOOTHING = 0.5, 0.7, 1e-9
-LINE_SEARCH_TRIALS, RELAXATIONS, MOST_DOUBTS = 40, 4, 80
+LINE_SEARCH_TRIALS, RELAXATIONS, MOST_DOUBTS = 40, 4, 80  # see `_doubt` for the last two
 CURVATURE_FLOOR = 1e-6  # of the mean
 # In the units of `Samples.row_work`.
 CHEAP_PASS_WORK, CHEAP_TOTAL_WORK, COSTLY_PASS_WORK = 300e3, 100e6, 3e6
@@ -56,7 +57,10 @@ class Step(NamedTuple):
 
 
 class Minimiser:
-    """A `rough` one is for comparing penalties: it does not confirm convergence."""
+    """Each `step` lowers `point`.
+
+    A `rough` minimiser is for comparing penalties: it does not confirm convergence.
+    """
 
     def __init__(
         self, problem: FitProblem, weights: Array, monitor: Monitor, *, rough: bool = False
@@ -69,7 +73,7 @@ class Minimiser:
         self._pairs: deque[tuple[Array, Array]] = deque(maxlen=MEMORY)
         self._values: list[float] = []  # since the smoothing or the Hessian's detail changed
         self._objectives: list[float] = []  # the best so far, at each step
-        self._spent = self._spent_at_build = 0.0
+        self._spent = self._spent_at_build = 0.0  # work; -inf at build forces a new Hessian
         self._doubts, self.stalled = 0, False
         # An outlier with no curvature is a wall that cuts every step short. So at first each sample
         # keeps a little, which holds such features still while the others settle.
@@ -98,6 +102,7 @@ class Minimiser:
             self.hessian.penalise(self.problem)
 
     def forget(self) -> None:
+        """Drop the history of steps, which says nothing of a changed objective."""
         self._pairs.clear()
         self._values.clear()
 
@@ -138,7 +143,7 @@ class Minimiser:
 
     def whiten(self) -> bool:
         """Let the next steps see through correlation, if there is room for a matrix."""
-        if self.hessian and self.hessian.detail:
+        if self.hessian and self.hessian.detail != Detail.DIAGONAL:
             return True
         possible = work_to_build(self.problem, Detail.SHARED) < math.inf
         return possible and bool(self.build(Detail.SHARED))
@@ -171,6 +176,7 @@ class Minimiser:
         return gap + dot(gradient[-1], gradient[-1]) / curvature if curvature else math.inf
 
     def _descend(self, sharp_enough: bool) -> bool:
+        """Take a step or refine the Hessian, or return False if neither would gain."""
         point, detail = self.point, self._refresh_hessian()
         self._values.append(point.smoothed)
         step = self._find_step(point, self.hessian, self._pairs)
@@ -215,11 +221,11 @@ class Minimiser:
         if problem.l1 and hessian.matrices:
             gap = self.tolerance * point.objective / 10
             find = partial(proximal_step, problem, weights, gradient, hessian, gap, self._rough)
-            direction = problem.ranks.led(find, like=weights)
+            direction = problem.ranks.found_by_rank_0(find, like=weights)
             rises = (np.abs(weights + direction) - np.abs(weights)) * problem.l1_column
             return Step(direction, dot(gradient, direction) + float(rises.sum()))
         find = partial(quasi_newton_step, problem, weights, gradient, hessian, pairs or ())
-        direction = problem.ranks.led(find, like=weights)
+        direction = problem.ranks.found_by_rank_0(find, like=weights)
         return Step(direction, dot(steepest_slope(problem, weights, gradient), direction))
 
     def _has_settled(self, expected_gain: float, detail: Detail, sharp_enough: bool) -> bool:
@@ -328,7 +334,8 @@ class Minimiser:
         self._spent_at_build = -math.inf
 
     def _affordable_detail(self, work: float) -> Detail:
-        return max(d for d in Detail if not d or work_to_build(self.problem, d) <= work)
+        affordable = (detail for detail in Detail if work_to_build(self.problem, detail) <= work)
+        return max(affordable, default=Detail.DIAGONAL)
 
     def _refresh_hessian(self) -> Detail:
         """Build a finer or a newer one, if the passes so far have cost as much."""

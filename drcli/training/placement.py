@@ -26,12 +26,12 @@ class Placement:
     monitor: Monitor
 
     def open(self, problem: FitProblem) -> FitProblem:
-        """With all the rows. Where there are several ranks, none holds them."""
+        """The problem with all its rows. Where there are several ranks, none holds them."""
         rows = self._settle(problem.samples) if self.ranks.size == 1 else problem.samples
         return replace(problem, samples=rows, matrix_bytes=self.plan.matrix_bytes)
 
     def share(self, whole: FitProblem, numbers: Array | None = None) -> FitProblem:
-        """With the rows that have these numbers, or else a fair sample."""
+        """This rank's part: the rows that have these numbers, or else a fair sample."""
         ranks = self.ranks
         if ranks.size == 1:
             return whole

@@ -19,7 +19,7 @@ from drcli.training.request import Data
 from drcli.training.rows import SampleRows
 from drcli.training.stored import Selection
 
-EXACT_FIT_RATIO = 1e-26  # of the featureless loss
+EXACT_FIT_RATIO = 1e-26  # a loss below this share of the featureless loss is rounding error
 
 
 class DivergenceError(InputError):
@@ -39,7 +39,7 @@ class FitProblem(native.Terms):
     targets: Array  # of this rank's samples, as are the next three
     sample_weights: Array | None = None
     offsets: Array | None = None
-    multipliers: Array | None = None
+    multipliers: Array | None = None  # of the smoothed hinge
     mean_weight: float = 1.0
     matrix_bytes: float = math.inf  # the memory that approximations of the Hessian may take
 
@@ -82,6 +82,7 @@ class FitProblem(native.Terms):
         return column
 
     def on(self, places: Selection, block: native.Samples) -> native.BlockProblem:
+        """The problem as the C library takes it, for the `block` of rows at these `places`."""
         optional = (self.sample_weights, self.offsets, self.multipliers)
         parts = (None if values is None else values[places] for values in optional)
         return native.BlockProblem(self, block, self.targets[places], *parts)
@@ -155,7 +156,7 @@ def hinge_slopes(problem: FitProblem, scores: Array, places: Selection) -> Array
 class Start(NamedTuple):
     weights: Array
     loss: float
-    featureless_loss: float
+    featureless_loss: float  # of the best model that ignores the features
 
 
 def choose_start(

@@ -57,8 +57,8 @@ class Ranks:
         self.traffic.curvature_numbers += array.size
         return np.asarray(np.maximum.reduce(self.world.gather_all(array)))
 
-    def led(self, find: Callable[[], Array], like: Array) -> Array:
-        """What rank 0 finds, for all: BLAS rounds differently on different processors."""
+    def found_by_rank_0(self, find: Callable[[], Array], like: Array) -> Array:
+        """One result for all ranks, since BLAS rounds differently on different processors."""
         if self.size == 1:
             return find()
         found = np.ascontiguousarray(find()) if self.rank == 0 else np.zeros_like(like)

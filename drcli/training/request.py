@@ -63,7 +63,7 @@ class Settings:
             number = getattr(self, name)
             if number is None or (isinstance(number, kind) and least <= number <= most):
                 continue
-            if name not in ("l2", "l1") or not isinstance(number, str) or number != AUTO:
+            if not (name in ("l2", "l1") and isinstance(number, str) and number == AUTO):
                 raise InputError(f"--{name.replace('_', '-')} must be {wanted}, not {number!r}")
         if self.update in SIGN_UPDATES and self.plain:
             raise InputError("--plain takes gradient steps; leave out --update")
@@ -93,13 +93,13 @@ class Hooks(NamedTuple):
     progress: Callable[[HistoryEntry], None] | None = None
     stop: threading.Event | None = None  # ends the run with the model so far
     world: World = ALONE
-    watch_memory: bool = False  # as is done anyway for rows on disk
+    watch_memory: bool = False  # check even small needs, as is done anyway for rows on disk
     measure_partition: bool = False
     stopwatch: Stopwatch | None = None  # gets the phases read, compute and score
 
 
 class Data(NamedTuple):
-    """`x` is anything that `Rows.of` takes. In test data, class -1 is one that training lacks."""
+    """`x` is what `SampleRows.of` takes. In test data, class -1 is one that training lacks."""
 
     x: Any
     targets: Targets

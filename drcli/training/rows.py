@@ -62,11 +62,12 @@ class SampleRows:
 
     @property
     def compressed(self) -> bool:
+        """Stored as compressed sparse rows. Rows with category codes are only `sparse`."""
         return isinstance(self.source, Samples) and self.source.starts is not None
 
     @property
     def stored_features(self) -> int:
-        """Those that have values. Any others are the levels that codes stand for."""
+        """How many features have values. Any others are the levels that codes stand for."""
         if isinstance(self.source, Samples) and self.source.codes is not None:
             return int(self.source.values.shape[1])
         return self.features
@@ -110,7 +111,7 @@ class SampleRows:
         return dense_rows(self.source, places, features)
 
     def fetch(self, blocks: Iterable[Selection]) -> Generator[tuple[Any, Samples]]:
-        """Each block with its rows. From disk, one has at most `block_rows`, and is soon reused."""
+        """Each block with its rows. From disk, at most `block_rows`, valid until the next block."""
         if isinstance(self.source, Samples):
             yield from ((places, self.take(places)) for places in blocks)
             return

@@ -11,7 +11,7 @@ from drcli.errors import EntryError, InputError
 
 MAX_FEATURES = 2**31 - 2
 # Sums of squares must stay finite in the arithmetic that each type is trained in.
-LARGEST = {4: 1e30, 8: 1e100}
+LARGEST = {4: 1e30, 8: 1e100}  # by the bytes in a number
 _BLOCK_ENTRIES = 1 << 18
 
 

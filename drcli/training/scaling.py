@@ -18,13 +18,13 @@ from drcli.training.rows import SampleRows
 MEASURED_ROWS = 512
 WIDE_FEATURES = 2048  # above this, half as many rows are measured
 MEASURED_ENTRIES = 25_000  # of sparse rows, where that is fewer
-SPECTRUM_ROWS = 128
+SPECTRUM_ROWS = 128  # for the largest eigenvalue
 POWER_ITERATIONS = 3
 # A feature's spread counts its largest value too, or rare ones would be blown up into noise.
 PEAK_WEIGHT = 0.125
-FEW_VALUES = 16
-SPARSE_TOLERATED_RATIO = 4.0
-SMALLEST_SPREAD = {4: 1e-30, 8: 1e-100}
+FEW_VALUES = 16  # too few to judge a feature's size by
+SPARSE_TOLERATED_RATIO = 4.0  # of a feature's size to the usual one
+SMALLEST_SPREAD = {4: 1e-30, 8: 1e-100}  # by the bytes in a number
 
 
 class Geometry(NamedTuple):
@@ -50,7 +50,7 @@ def precondition(problem: FitProblem, whole: SampleRows) -> tuple[FitProblem, Ge
 
 
 def _scale_dense(problem: FitProblem, samples: SampleRows) -> _Scaling:
-    thinning = 1 + (samples.features > WIDE_FEATURES)
+    thinning = 2 if samples.features > WIDE_FEATURES else 1
     rows = spread_rows(samples.count, MEASURED_ROWS // thinning)
     origin = np.zeros(samples.features)
     few = samples.dense(rows[:: -(-len(rows) * thinning // SPECTRUM_ROWS)])

@@ -12,7 +12,7 @@ from drcli.training.problem import FitProblem
 DOUBTFUL_RATIO = 1e-6  # of a variance to the mean square that it was subtracted from
 CONSTANT_RATIO = 1e-30  # of a variance to the squared mean: the values differ in no digit
 TRIMMED_ROWS, TRIMMED_SHARE, OUTLIER_RATIO = 512, 0.02, 10
-SHARED_SCALE_RATIO = 4
+SHARED_SCALE_RATIO = 4  # sparse features within this factor of the usual scale all get it
 
 
 class Spread(NamedTuple):
@@ -86,7 +86,7 @@ def standard_scales(problem: FitProblem, threads: int) -> tuple[Array, float]:
 
 
 def trimmed_deviations(problem: FitProblem, features: Array) -> Array:
-    """Of a few rows, without their extremes: one wild cell must not silence its whole column."""
+    """Standard deviations of a few rows without their extremes, which wild cells cannot sway."""
     rows = spread_rows(problem.samples.own_count, TRIMMED_ROWS)
     if problem.sample_weights is not None:
         present = np.flatnonzero(problem.sample_weights)

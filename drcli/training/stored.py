@@ -51,7 +51,7 @@ class Reader:
         """What `load` takes at most: the values as stored, and a copy if they need converting."""
         source = self._source
         as_it_is = source.dtype == self.dtype and not getattr(source, "fortran_order", False)
-        return self.count * (self._stored_row_bytes + self.row_bytes * (not as_it_is))
+        return self.count * (self._stored_row_bytes + (0 if as_it_is else self.row_bytes))
 
     def load(self) -> Samples:
         source = self._source
@@ -66,7 +66,7 @@ class Reader:
         return Samples(room[: len(numbers)], self.features)
 
     def read_ahead(self, blocks: Iterable[Selection], most: int) -> Generator[Samples]:
-        """Each block, of up to `most` rows, while the next is read. It lasts until the next."""
+        """Blocks of up to `most` rows, each valid until the next, which is read meanwhile."""
         rooms = cycle([np.empty((most, self.features), self.dtype) for _ in range(2)])
         waiting: Future[Samples] | None = None
         with ThreadPoolExecutor(1) as pool:

@@ -27,8 +27,9 @@ MOST_PASSES = 100  # for one fit
 FOLD_MATRIX_BYTES = 1 << 30
 # Penalties on the summed loss, as 1 / C is in LIBLINEAR.
 WEAK_PRIOR, LEAST_PRIOR = 0.1, 1e-4
-RATIOS = {"l2": 10**-0.5, "l1": 10**-0.25}
-LEAST_L1_SHARE = 1e-5
+RATIOS = {"l2": 10**-0.5, "l1": 10**-0.25}  # from one penalty to the next
+LEAST_L1_SHARE = 1e-5  # of the penalty that leaves every weight zero
+# When a search ends: trials past the best, and changes of the held-out loss as shares of it.
 PATIENCE, CLEAR_RISE, STEEP_RISE, LEAST_GAIN = 2, 1e-3, 0.02, 1e-5
 LEAST_CLASSIFIER_GAIN = 0.5  # in the summed loss: less than this is luck with a sample or two
 
@@ -122,9 +123,8 @@ def _make_folds(problem: FitProblem, count: int, start: Start, monitor: Monitor)
     used = min(used, math.ceil(FOLDS_WORK / problem.pass_work))
     problem = replace(problem, matrix_bytes=min(problem.matrix_bytes, FOLD_MATRIX_BYTES) / used)
     fold_of = _deal_folds(problem, folds)
-    sizes = problem.ranks.totals(
-        *np.bincount(fold_of + 1, minlength=folds + 1)[1 : used + 1].tolist()
-    )
+    own_sizes = np.bincount(fold_of[fold_of >= 0], minlength=folds)
+    sizes = problem.ranks.totals(*own_sizes[:used].tolist())
     return [
         _Fold(problem, fold_of == k, start, monitor) for k in range(used) if 0 < sizes[k] < count
     ]
@@ -175,10 +175,12 @@ def _penalties(minimiser: Minimiser, name: str, trace: float, count: int) -> Ite
 def _follow_path(
     problem: FitProblem, folds: list[_Fold], name: str, penalties: list[float], count: int
 ) -> Choice:
+    """Try the `penalties` in turn, until the held-out loss has clearly passed its minimum."""
     total = sum(fold.held_out.total_weight for fold in folds)
     best, least = Choice(problem, None, []), math.inf
     while penalties:
-        problem = _with_penalty(problem, name, penalty := penalties.pop(0))
+        penalty = penalties.pop(0)
+        problem = _with_penalty(problem, name, penalty)
         loss = sum(fold.held_out_loss(problem) for fold in folds) / total
         if math.isfinite(loss):
             best.trials.append(Trial(name, penalty, loss))

@@ -6,7 +6,7 @@
 #include "sgd/rows.h"
 
 enum { SPLIT_STREAM, EPOCH_STREAM };
-enum { LEAD_TURNS = 1 };
+enum { LEAD_TURNS = 1 }; // that a worker's own group may be ahead of the others
 
 struct dr_cursor {
   _Alignas(64) int64_t taken;

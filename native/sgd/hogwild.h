@@ -46,7 +46,7 @@ static inline double dr_average_share(const dr_steps *steps, int64_t clock, int6
   return weight / ((double)clock + weight);
 }
 
-// The part of the round's sequence that falls to a group.
+// How many of the first `clock` samples of the sequence fall to a group.
 int64_t dr_group_position(const dr_split *split, int64_t samples, int group, int64_t clock);
 
 // One sample drawn uniformly from a group.

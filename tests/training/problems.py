@@ -12,7 +12,7 @@ HARD_KINDS = ("outliers", "huge outlier", "log-normal", "offset")
 
 
 def make(kind, loss, *, count=400, features=8, seed=0):
-    """The rows are always sorted by label."""
+    """`kind` is one of KINDS, or "plain". The rows are always sorted by label."""
     rng = np.random.default_rng(seed)
     x = causes = rng.standard_normal((count, features))
     if kind == "scaled":

@@ -25,7 +25,7 @@ def test_hard_problems_end_at_the_optimum(kind, loss, penalty):
 
 @pytest.mark.parametrize("l2", [0, 1e-4])
 @pytest.mark.parametrize("kind", HARD_KINDS)
-def test_so_do_those_too_wide_for_a_matrix(monkeypatch, kind, l2):
+def test_hard_problems_too_wide_for_a_matrix_end_at_the_optimum(monkeypatch, kind, l2):
     monkeypatch.setattr(hessian, "LARGEST_MATRIX_ENTRIES", 0)
     for seed, form in enumerate([np.asarray, sparse.csr_array]):
         x, y = make_hard(kind, "logistic", seed)
@@ -81,7 +81,7 @@ def test_wild_cells_that_tie_classes_together_are_not_called_converged(seed, wil
 
 @pytest.mark.parametrize("entries", [0, 1 << 24])
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson"])
-def test_nor_are_rows_with_one_wild_code_in_several_columns(monkeypatch, loss, entries):
+def test_one_wild_code_in_several_columns_is_not_called_converged(monkeypatch, loss, entries):
     monkeypatch.setattr(hessian, "LARGEST_MATRIX_ENTRIES", entries)
     x, y = make_hard("plain", loss, 1, count=300)
     x[:4, :3] = 1e5

@@ -37,7 +37,9 @@ def test_models_of_format_1_predict_as_they_did(cli, line, saved_again):
         drcli.Model.load(path).save(path := "again.npz")
     lines = succeed(cli, "predict", path, FORMAT_1 / data, *options).out.decode().split()
     expected = PREDICTIONS[line]
-    texts = 1 if options else 0 if name == "amounts.npz" else len(expected)
+    texts = 0 if name == "amounts.npz" else len(expected)  # the lines that are not numbers
+    if options:  # probabilities, under a line of classes
+        texts = 1
     assert lines[:texts] == expected[:texts]
     if texts < len(expected):  # the last digit depends on the processor
         found, stored = (np.loadtxt(own[texts:], delimiter=",") for own in (lines, expected))

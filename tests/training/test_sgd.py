@@ -195,9 +195,8 @@ def test_a_model_of_another_width():
 @given(st.data(), st.sampled_from(LOSSES), st.integers(2, 9), st.integers(1, 4))
 def test_tiny_odd_problems_give_a_sound_model(data, loss, count, features):
     entries = st.sampled_from([0, 0, 1, -1, 0.1, 1e-9, 1e9])
-    x = np.reshape(data.draw(st.lists(entries, min_size=36, max_size=36)), (9, 4))[
-        :count, :features
-    ]
+    drawn = data.draw(st.lists(entries, min_size=36, max_size=36))
+    x = np.reshape(drawn, (9, 4))[:count, :features]
     y = np.arange(count) % 2
     form = data.draw(st.sampled_from([np.float32, np.float64, sparse.csr_array]))
     penalties = data.draw(st.sampled_from([{}, {"l2": 0.1}, {"l1": 0.1}]))

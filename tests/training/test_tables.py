@@ -26,9 +26,8 @@ EXPECTED = drcli.sgd(X, Y, seed=0)
 
 
 def write(name, table, header=True):
-    rows = [list(table)] * header + [
-        list(map(str, row)) for row in zip(*table.values(), strict=True)
-    ]
+    rows = [list(table)] if header else []
+    rows += [list(map(str, row)) for row in zip(*table.values(), strict=True)]
     Path(name).write_text("".join(",".join(row) + "\n" for row in rows))
 
 

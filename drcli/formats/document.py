@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import BinaryIO
 
 from drcli.arrays import Values
-from drcli.selection import Selection as Selection
 from drcli.tensor import Tensor
 
 

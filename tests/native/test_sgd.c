@@ -93,6 +93,9 @@ static void test_training(dr_job *job, int form, dr_loss loss) {
   dr_steps steps = steps_for((dr_split_kind)((form + loss) % 3));
   double weights[WEIGHTS] = {0}, average[WEIGHTS] = {0}, plain[WEIGHTS] = {0}, met;
   double untrained = loss_at(job, &problem, weights);
+  // An emulator stalls the worker that first reaches new code, whose stale update then lands last.
+  double warm_up[2][WEIGHTS] = {0};
+  REQUIRE(dr_sgd_train(job, &problem, &steps, warm_up[0], warm_up[1], &met) == DR_OK);
   REQUIRE(dr_sgd_train(job, &problem, &steps, weights, average, &met) == DR_OK);
   REQUIRE(loss_at(job, &problem, weights) < untrained / 2);
   REQUIRE(loss_at(job, &problem, average) < untrained / 2);

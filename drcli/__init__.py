@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from drcli.plotting import plot
     from drcli.rounding import CheckResult, Violation
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 __all__ = [
     "CheckResult",
     "InputError",

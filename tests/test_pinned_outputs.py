@@ -44,6 +44,7 @@ def inputs(cli):
     x = fractions(12, 9)
     scattered = sparse.csr_array(x * (x > 2))
     np.save("a.npy", x)
+    np.save("large.npy", fractions(150, 120))
     np.save("groups.npy", np.arange(12) // 4)
     np.save("vector.npy", fractions(30))
     np.savez("two.npz", x=x, y=x.T / 3)

@@ -33,6 +33,13 @@ class Weights:
         self._run(lib.dr_weights_add, axis, *given)
         return sums
 
+    def counts(self, axis: int) -> Array:
+        """How many values of each row (axis 0) or column are above zero, as doubles."""
+        positive = self.values > 0
+        if self.lines:
+            return np.bincount(self.lines[axis], positive.ravel(), self.shape[axis])
+        return np.asarray(positive.sum(1 - axis), float)
+
     def multiply(self, axis: int, factors: Array) -> None:
         self._run(lib.dr_weights_multiply, axis, pointer(factors, "double"))
 

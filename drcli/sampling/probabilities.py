@@ -141,7 +141,7 @@ def _take_all(sums: Sums, weights: Weights) -> int:
     """Lower each quota to the units that there are. Returns how many were above that."""
     if sums.upper is not None:
         return 0
-    units = bounds.measure(sums, replace(weights, values=np.sign(weights.values)))
+    units = bounds.count_positive(sums, weights)
     short = units < bounds_of(sums)
     bounds_of(sums)[short] = units[short]
     return int(short.sum())

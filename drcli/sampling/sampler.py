@@ -1,7 +1,6 @@
 """Weights and a design, prepared once for any number of draws.
 
-A list of units has a method of its own, in native/sample. A matrix is rounded bit by bit, the one
-method of rounding in which the entries of a row or a column meet in a random order.
+A list of units has a method of its own, in native/sample. A matrix is rounded: see matrix.py.
 """
 
 import math
@@ -12,26 +11,19 @@ from itertools import pairwise
 
 import numpy as np
 
-from drcli.arrays import Array, Coordinates, Values
+from drcli.arrays import Array, Values
 from drcli.binding.job import Progress
-from drcli.binding.rounding import SPARSE_METHODS
 from drcli.binding.sampling import MAX_UNITS, UnitDesign
 from drcli.binding.scaling import capped_scale
 from drcli.errors import InputError
 from drcli.options import whole_number
-from drcli.resources import require_memory
-from drcli.rounding import Checker, DrawSettings, Problem, Rounder, footprint, groups
-from drcli.rounding.entries import as_coordinates, entries_of, matrix_shape
-from drcli.sampling import auxiliary
+from drcli.rounding import Checker, DrawSettings, Problem, groups
+from drcli.rounding.entries import entries_of, matrix_shape
+from drcli.sampling import auxiliary, matrix
 from drcli.sampling.design import Design, strata_of
 from drcli.sampling.probabilities import LEAST_TOLERANCE, Probabilities, inclusion_probabilities
 from drcli.sums import Grouping
-from drcli.table import by_appearance
 from drcli.tensor import Tensor
-
-# With 8 bits left to random pairs, the order of the entries moves no joint probability by 1e-5.
-_RANDOM_PAIRS = {"sparse_method": SPARSE_METHODS["bits"], "fewest_bits": 8}
-_ORDERED_BYTES = 440  # for each entry of a matrix, with the sums of all its stretches
 
 
 class Sampler:
@@ -92,18 +84,17 @@ class Sampler:
                 dtype = np.int32 if self.size < 2**31 else np.int64
                 drawn = drawn + self._fitted.values.ravel().astype(dtype)
             return drawn.reshape(count, *entries.input_shape)
-        listed = self._rounder.entry_draws(first, count, progress)[:, 0]
+        drawn = self._matrix.draws(first, count, progress)
         if entries.restore:
-            return [entries.restore(draw) for draw in listed]
-        drawn = np.zeros((count, entries.values.size), listed.dtype)
-        drawn[:, np.flatnonzero(self._fitted.values)] = listed
+            return [entries.restore(draw) for draw in drawn]
         return drawn.reshape(count, *entries.input_shape)
 
     def checker(self) -> Checker:
         """A sample is valid if it is a rounding of the probabilities."""
         first_axis = 2 - len(self._entries.input_shape)
         strata = [replace(own, axis=own.axis - first_axis) for side in self.strata for own in side]
-        return Checker(self._problem(self.probabilities(), strata))
+        tensor = Tensor(self.probabilities(), groupings=tuple(strata))
+        return Checker(Problem(tensor, tolerance=self._fitted.tolerance, threads=self._threads))
 
     def balance_errors(self, drawn: Values) -> list[auxiliary.BalanceError]:
         """How far one draw's estimates of the balanced columns are from their totals."""
@@ -178,32 +169,16 @@ class Sampler:
         return units
 
     @cached_property
-    def _rounder(self) -> Rounder:
-        listed = as_coordinates(self._entries._replace(values=self._fitted.values))
-        strata = self.strata
-        if self.design.ordered:
-            require_memory(_ORDERED_BYTES * listed.data.size, "spreading a matrix along its order")
-            strata = [_with_stretches(strata[axis], axis, listed) for axis in (0, 1)]
-        problem = self._problem(listed, [*strata[0], *strata[1]])
-        return Rounder(problem, self._settings, plan=_RANDOM_PAIRS)
-
-    def _problem(self, values: Values, strata: Sequence[Grouping]) -> Problem:
-        tensor = Tensor(values, groupings=tuple(strata))
-        return Problem(tensor, tolerance=self._fitted.tolerance, threads=self._threads)
-
-
-def _with_stretches(strata: list[Grouping], axis: int, listed: Coordinates) -> list[Grouping]:
-    """Cut each stratum into stretches of 2, 4, 8 and so on, whose sums are then kept too."""
-    length = listed.shape[axis]
-    codes = strata[-1].all_codes.astype(np.int64) if strata else np.zeros(length, np.int64)
-    order = np.argsort(codes, kind="stable")
-    ranks = np.empty(length, np.int64)
-    ranks[order] = np.arange(length) - np.searchsorted(codes[order], codes[order])
-    stretches = []
-    for bit in reversed(range(1, int(ranks.max(initial=0)).bit_length())):
-        own, firsts = by_appearance(codes * length + (ranks >> bit))
-        stretches.append(Grouping(axis, "stretch", len(firsts), own))
-    return [*strata, *stretches]
+    def _matrix(self) -> matrix.MatrixSampler:
+        fitted = self._fitted
+        return matrix.MatrixSampler(
+            self._entries._replace(values=fitted.values),
+            fitted.tolerance,
+            self.strata,
+            self._settings,
+            self._threads,
+            ordered=self.design.ordered,
+        )
 
 
 def bytes_needed(shape: Sequence[int], stored: int | None, draws: bool) -> int:
@@ -212,5 +187,6 @@ def bytes_needed(shape: Sequence[int], stored: int | None, draws: bool) -> int:
     rows, cols = matrix_shape(tuple(shape))
     if stored is None and min(rows, cols) == 1:
         return 48 * entries
-    fitting = 32 * entries + 80 * min(rows + cols, entries)
-    return fitting + 56 * entries + footprint.graph_bytes(rows, cols, entries) if draws else fitting
+    fitting = (17 if stored is None else 32) * entries + 80 * min(rows + cols, entries)
+    # Of a dense matrix, only the size of the sample tells how much is left for the graph.
+    return fitting + matrix.graph_bytes((rows, cols), stored) if draws and stored else fitting

@@ -52,6 +52,7 @@ typedef struct {
   int64_t block_entries;
   dr_sparse_method sparse_method;
   int fewest_bits; // that rounding bit by bit leaves to its random pairs
+  bool shuffles;   // each line's entries, before they are brought onto the grid of those bits
 } dr_plan;
 
 // Nested sums to keep. One family is: a row's part in a group of columns, the row, a group of rows,

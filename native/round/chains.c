@@ -40,7 +40,7 @@ typedef struct {
   int64_t unit;
   uint64_t random;
   entry *left; // where the next entry goes that stays off the grid
-  bool failed;
+  bool shuffles, failed;
 } chainer;
 
 // A chain along one side's lines moves the other side's sums.
@@ -93,6 +93,11 @@ ALWAYS_INLINE void pivot(chainer *self, int along, entry *batch, int count) {
   batch->value = (batch->value & -self->unit) + old.part;
 }
 
+static inline entry entry_at(const dr_graph *graph, int64_t edge) {
+  return (entry){
+      graph->values[edge], {graph->lines[0][edge], graph->lines[1][edge]}, (uint32_t)edge};
+}
+
 // Chain the listed entries, or without a list all its own. Each line's must be together. It lists
 // those that are left, and returns how many there are.
 ALWAYS_INLINE int64_t run_chains(chainer *shared, int along, const entry *list, int64_t count,
@@ -104,17 +109,14 @@ ALWAYS_INLINE int64_t run_chains(chainer *shared, int along, const entry *list, 
   for (int64_t first = 0; first < count && !dr_job_cancelled(self.job); first += BATCH) {
     for (int64_t i = first, last = dr_min(first + BATCH, count); i < last; i++) {
       int64_t edge = self.first + i;
-      entry own = along == DR_COL ? (entry){graph.values[edge],
-                                            {graph.lines[0][edge], graph.lines[1][edge]},
-                                            (uint32_t)edge}
-                                  : list[i];
+      entry own = along != DR_COL || list ? list[i] : entry_at(&graph, edge);
       if (along == DR_COL)
         __builtin_prefetch(
             &self.rooms[DR_ROW][graph.lines[DR_ROW][dr_min(edge + LOOK_AHEAD, self.end - 1)]]);
       else
         __builtin_prefetch(&graph.values[own.edge], 1);
       *end = own;
-      end += reserve(&self, along, own, along != DR_COL || !graph.codes[edge]);
+      end += reserve(&self, along, own, along != DR_COL || !graph.codes[own.edge]);
     }
     if (end > batch) {
       pivot(&self, along, batch, (int)(end - batch));
@@ -137,15 +139,46 @@ static void sort_by_row(const entry *list, int64_t count, int32_t rows, uint32_t
     sorted[starts[list[i].lines[DR_ROW]]++] = list[i];
 }
 
+// Two neighbours in a chain that add up to less than a unit cannot both go up. So for a sample,
+// each line's entries first take a random order.
+static void shuffle_lines(chainer *self, int along, entry *list, int64_t count) {
+  uint64_t random = self->random;
+  for (int64_t i = 1, earlier = 0; i < count; i++) {
+    entry own = list[i];
+    bool same_line = along == BOTH_SIDES || own.lines[along] == list[i - 1].lines[along];
+    earlier = (earlier + 1) & -(int64_t)same_line;
+    int64_t other = i - (int64_t)dr_random_below(&random, (uint64_t)earlier + 1);
+    list[i] = list[other];
+    list[other] = own;
+  }
+  self->random = random;
+}
+
+// The list of those that are left never overtakes the one that is read, so they can share room.
+static int64_t chain_columns(chainer *self, entry *left) {
+  int64_t count = self->end - self->first;
+  if (!self->shuffles)
+    return run_chains(self, DR_COL, NULL, count, left);
+  entry *list = left + 1;
+  for (int64_t i = 0; i < count; i++)
+    list[i] = entry_at(&self->graph, self->first + i);
+  shuffle_lines(self, DR_COL, list, count);
+  return run_chains(self, DR_COL, list, count, left);
+}
+
 static void run_all_chains(chainer *self, dr_arena *arena) {
   entry *list = DR_TAKE(arena, entry, self->end - self->first + 1);
-  int64_t count = list ? run_chains(self, DR_COL, NULL, self->end - self->first, list) : 0;
+  int64_t count = list ? chain_columns(self, list) : 0;
   uint32_t *starts = DR_TAKE_ZEROED(arena, uint32_t, self->graph.rows + 1);
   entry *sorted = DR_TAKE(arena, entry, count + 1);
   if (!sorted)
     return;
   sort_by_row(list, count, self->graph.rows, starts, sorted);
+  if (self->shuffles)
+    shuffle_lines(self, DR_ROW, sorted, count);
   count = run_chains(self, DR_ROW, sorted, count, list);
+  if (self->shuffles)
+    shuffle_lines(self, BOTH_SIDES, list, count);
   run_chains(self, BOTH_SIDES, list, count, sorted);
 }
 
@@ -218,7 +251,8 @@ int dr_absorb_by_slack(const dr_draw *draw, const dr_graph *graph, int64_t loose
                   cuts[half + 1],
                   {DR_TAKE(&arena, room, graph->rows), col_rooms},
                   (int64_t)1 << grid,
-                  .random = dr_subkey(dr_subkey(draw->key, DR_STAGE_ABSORB), (uint64_t)half)};
+                  .random = dr_subkey(dr_subkey(draw->key, DR_STAGE_ABSORB), (uint64_t)half),
+                  .shuffles = draw->problem->plan.shuffles};
   if (!arena.failed)
     dr_team_share(draw->team, self.count, chain_half, &self);
   for (int64_t edge = self.first_of_rows; !arena.failed && edge < graph->count; edge++) {

@@ -18,6 +18,7 @@ SPARSE_PLANS = {
     "one block": {"sparse_method": SPARSE_METHODS["blocks"]},
     "many blocks": {"sparse_method": SPARSE_METHODS["blocks"], "block_entries": 3, "fan_in": 2},
     "bits": {"sparse_method": SPARSE_METHODS["bits"]},
+    "shuffled bits": {"sparse_method": SPARSE_METHODS["bits"], "shuffles": True},
 }
 PATHS = [*DENSE_PLANS, *SPARSE_PLANS, "gandhi"]
 

@@ -56,8 +56,45 @@ def test_pairs_are_equally_likely_within_a_row_and_a_column(kind, shape, size):
         assert worst_pair_count(first, size) < 5
 
 
-def test_the_rows_of_one_draw_share_no_order():
-    assert worst_pair_count(drcli.sample(np.ones((4000, 40)), per_row=20, seed=4), 20) < 5
+@pytest.mark.parametrize("size", [20, 2])
+def test_the_rows_of_one_draw_share_no_order(size):
+    assert worst_pair_count(drcli.sample(np.ones((16_000, 40)), per_row=size, seed=4), size) < 5
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sp.csr_array])
+def test_light_neighbours_in_a_matrix_are_drawn_together_like_any_pair(kind):
+    weights, together = kind(np.ones((200, 2000))), 0
+    for first in range(0, 120, 20):
+        for drawn in drcli.sample(weights, per_row=3, draws=20, first_draw=first, seed=6):
+            together += (drawn[:, 1:] * drawn[:, :-1]).sum()
+    expected = 120 * 200 * 3 * 2 / 2000
+    assert abs(together - expected) < 3 * expected**0.5
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"count": 900},
+        {"per_row": 30, "max_per_col": 40},
+        {"per_row": 4, "per_col": 5},
+        {"per_row": 400, "repeats": True},
+        {"per_row": 6, "col_groups": np.arange(120) % 8, "row_groups": np.arange(150) % 7},
+    ],
+)
+def test_a_large_dense_matrix_keeps_its_probabilities_and_sums(design):
+    rng = np.random.default_rng(5)
+    weights = rng.uniform(0.2, 1, (150, 120)) * (rng.random((150, 120)) < 0.9)
+    drawn, chances = drcli.sample(weights, **design, draws=300, seed=1, return_probabilities=True)
+    errors = drawn - chances
+    rows = np.eye(150)[design.get("row_groups", np.zeros(150, int))]
+    cols = np.eye(120)[design.get("col_groups", np.zeros(120, int))]
+    sums = (errors, errors.sum(1), errors.sum(2), errors @ cols, rows.T @ errors)
+    assert all(np.abs(own).max() < 1 - 1e-9 for own in sums)
+    variances = chances % 1 * (1 - chances % 1)
+    squares = errors.sum(0)[variances > 0] ** 2 / (300 * variances[variances > 0])
+    assert abs(squares.mean() - 1) < 0.06
+    alone = drcli.sample(np.asfortranarray(weights), **design, first_draw=7, seed=1, threads=1)
+    assert np.array_equal(alone, drawn[7])
 
 
 def test_few_of_many_are_equally_likely_at_every_distance():

@@ -57,6 +57,10 @@ def measure(sums: Sums, weights: Weights, slopes: tuple[Array, Array] | None = N
     return gather(sums, weights.sums(sums.by[0].axis, slopes))
 
 
+def count_positive(sums: Sums, weights: Weights) -> Array:
+    return gather(sums, weights.counts(sums.by[0].axis))
+
+
 def named(sums: Sums, some: Array) -> Lines | str:
     """These of the sums, for a message."""
     (grouping,) = sums.by

@@ -27,7 +27,15 @@ from drcli.binding.scaling import Weights
 from drcli.errors import InputError, LinesError
 from drcli.resources import MIB, import_library, require_memory
 from drcli.rounding.footprint import hard_fit_bytes
-from drcli.rounding.scaling.bounds import bounds_of, gather, measure, named, refuse_empty, spread
+from drcli.rounding.scaling.bounds import (
+    bounds_of,
+    count_positive,
+    gather,
+    measure,
+    named,
+    refuse_empty,
+    spread,
+)
 from drcli.sums import Sums
 
 if TYPE_CHECKING:  # it loads SciPy, which most fits never need
@@ -86,10 +94,9 @@ def _make_room_for_hard_fit(weights: Weights) -> None:
 
 
 def _refuse_short_sums(weights: Weights, families: Sequence[Sums]) -> None:
-    if weights.cap < math.inf:
-        weights = replace(weights, values=np.sign(weights.values))
+    find = count_positive if weights.cap < math.inf else measure
     for sums in (sums for sums in families if sums.upper is None):
-        found, asked = measure(sums, weights), bounds_of(sums)
+        found, asked = find(sums, weights), bounds_of(sums)
         refuse_empty(sums, found, "ask for 0 there")
         if weights.cap < math.inf and len(short := np.flatnonzero(found < asked)):
             first = f"{asked[short[0]]:,.15g} asked of {found[short[0]]:,.0f}"
@@ -133,7 +140,9 @@ class _Fit:
         for _ in range(roots):
             largest = math.sqrt(largest)
             np.sqrt(values, out=values)
-        np.ldexp(values, -math.frexp(largest)[1], out=values)  # a power of two changes no digit
+        # A power of two changes no digit.
+        factor = math.ldexp(1, min(-math.frexp(largest)[1], sys.float_info.max_exp - 1))
+        self.weights.multiply(0, np.full(self.weights.shape[0], factor))
         return roots
 
     def square(self) -> None:

@@ -1,0 +1,145 @@
+"""Samples from a matrix, in which the order of its rows and columns must leave no trace.
+
+A matrix is rounded bit by bit, the one method in which the entries of a row or a column meet in a
+random order of their own. To save most of that work, a large dense one is first shuffled and
+rounded to sixteenths by the dense kernels, which leaves few entries above zero.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from drcli.arrays import Array, Coordinates, Values
+from drcli.binding.job import Progress
+from drcli.binding.rounding import SPARSE_METHODS
+from drcli.resources import require_memory
+from drcli.rounding import DrawSettings, Problem, Rounder, footprint
+from drcli.rounding.entries import Entries, as_coordinates
+from drcli.rounding.survey import MAX_TOLERANCE, share
+from drcli.sums import Grouping
+from drcli.table import by_appearance
+from drcli.tensor import Tensor
+
+Strata: TypeAlias = Sequence[Sequence[Grouping]]  # of the rows and of the columns, widest first
+
+_RANDOM_PAIRS = {"sparse_method": SPARSE_METHODS["bits"], "fewest_bits": 8, "shuffles": True}
+_LARGE_ENTRIES = 2**14  # of a dense matrix. Below this, the second call costs more than it saves.
+_COARSE_UNITS = 16  # in a probability of 1
+_BLOCK_ENTRIES = 2**16  # of a shuffled matrix, which stay in the cache while they are scaled
+_LISTED_BYTES = 56  # for each entry of a graph, besides the C library's
+_ORDERED_BYTES = 440  # the same, with the sums of all its stretches
+
+
+class MatrixSampler:
+    """`probabilities` have sums that are within `tolerance` of their quotas."""
+
+    def __init__(
+        self,
+        probabilities: Entries,
+        tolerance: float,
+        strata: Strata,
+        settings: DrawSettings,
+        threads: int,
+        *,
+        ordered: bool,
+    ) -> None:
+        self._entries, self._tolerance, self._strata = probabilities, tolerance, strata
+        self._settings, self._threads, self._ordered = settings, threads, ordered
+
+    def draws(self, first: int, count: int, progress: Progress | None) -> Array:
+        """Along a leading axis, each with the entries in their order."""
+        values, is_listed = self._entries.values, self._entries.lines is not None
+        is_large = not is_listed and not self._ordered and values.size >= _LARGE_ENTRIES
+        if is_large and self._tolerance * _COARSE_UNITS <= MAX_TOLERANCE:
+            drawn = np.zeros((count, *values.shape), np.int32 if self._most < 2**31 else np.int64)
+            for at, own in enumerate(drawn):
+                self._draw_large(first + at, own, share(progress, at / count, (at + 1) / count))
+            return drawn
+        listed = self._rounder.entry_draws(first, count, progress)[:, 0]
+        if is_listed:
+            return listed
+        drawn = np.zeros((count, values.size), listed.dtype)
+        drawn[:, np.flatnonzero(values)] = listed
+        return drawn
+
+    @cached_property
+    def _most(self) -> int:
+        """How often an entry can be drawn."""
+        return math.ceil(self._entries.values.max())
+
+    @cached_property
+    def _rounder(self) -> Rounder:
+        stored, strata = int(np.count_nonzero(self._entries.values)), self._strata
+        if self._ordered:
+            require_memory(_ORDERED_BYTES * stored, "spreading a matrix along its order")
+        else:
+            require_memory(graph_bytes(self._entries.shape, stored), "drawing this sample")
+        listed = as_coordinates(self._entries)
+        if self._ordered:
+            strata = [_with_stretches(strata[axis], axis, listed) for axis in (0, 1)]
+        return Rounder(
+            self._problem(listed, strata, self._tolerance), self._settings, plan=_RANDOM_PAIRS
+        )
+
+    def _draw_large(self, number: int, drawn: Array, progress: Progress | None) -> None:
+        key = np.array([self._settings.seed, self._settings.stream, number], "<u8").view("<u4")
+        # Unlike NumPy's shuffles, its raw bits are the same in every version.
+        random = np.random.PCG64(key).random_raw
+        orders = [np.argsort(random(length), kind="stable") for length in drawn.shape]
+        strata = [
+            [replace(own, codes=own.of(order)) for own in side]
+            for side, order in zip(self._strata, orders, strict=True)
+        ]
+        coarse_seed, seed = random(2).tolist()
+        left = self._coarse(orders, strata, coarse_seed, share(progress, 0, 0.5))
+        rounder = Rounder(self._problem(left, strata, 0), DrawSettings(seed), plan=_RANDOM_PAIRS)
+        counts = rounder.entry_draws(0, 1, share(progress, 0.5, 1)).ravel()
+        drawn[orders[0][left.coords[0]], orders[1][left.coords[1]]] = counts
+
+    def _coarse(
+        self, orders: Sequence[Array], strata: Strata, seed: int, progress: Progress | None
+    ) -> Coordinates:
+        """What is above zero, once the rows and columns are in these orders and are rounded."""
+        scaled = _shuffled(self._entries.values, orders, _COARSE_UNITS)
+        problem = self._problem(scaled, strata, self._tolerance * _COARSE_UNITS)
+        settings = DrawSettings(seed, dtype=np.dtype(np.uint8 if self._most <= 1 else np.int64))
+        units, shape = Rounder(problem, settings).entry_draws(0, 1, progress).ravel(), scaled.shape
+        del scaled, problem
+        kept = np.flatnonzero(units != 0)
+        require_memory(graph_bytes(shape, len(kept)), "drawing this sample")
+        return Coordinates(np.divmod(kept, shape[1]), units[kept] / _COARSE_UNITS, shape)
+
+    def _problem(self, values: Values, strata: Strata, tolerance: float) -> Problem:
+        tensor = Tensor(values, groupings=(*strata[0], *strata[1]))
+        return Problem(tensor, tolerance=tolerance, threads=self._threads)
+
+
+def graph_bytes(shape: Sequence[int], entries: int) -> int:
+    return _LISTED_BYTES * entries + footprint.graph_bytes(shape[0], shape[1], entries)
+
+
+def _shuffled(values: Array, orders: Sequence[Array], factor: int) -> Array:
+    shuffled, height = np.empty(values.shape), max(_BLOCK_ENTRIES // values.shape[1], 1)
+    for start in range(0, len(values), height):
+        rows = values[orders[0][start : start + height]]
+        rows *= factor
+        rows.take(orders[1], axis=1, out=shuffled[start : start + height], mode="wrap")
+    return shuffled
+
+
+def _with_stretches(strata: Sequence[Grouping], axis: int, listed: Coordinates) -> list[Grouping]:
+    """Cut each stratum into stretches of 2, 4, 8 and so on, whose sums are then kept too."""
+    length = listed.shape[axis]
+    codes = strata[-1].all_codes.astype(np.int64) if strata else np.zeros(length, np.int64)
+    order = np.argsort(codes, kind="stable")
+    ranks = np.empty(length, np.int64)
+    ranks[order] = np.arange(length) - np.searchsorted(codes[order], codes[order])
+    stretches = []
+    for bit in reversed(range(1, int(ranks.max(initial=0)).bit_length())):
+        own, firsts = by_appearance(codes * length + (ranks >> bit))
+        stretches.append(Grouping(axis, "stretch", len(firsts), own))
+    return [*strata, *stretches]

@@ -5,6 +5,7 @@ import threading
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate, product
 from typing import Any, BinaryIO, TypeAlias
 
@@ -44,6 +45,13 @@ class StoredArray(Stored):
 
     def expect(self, block: Block) -> None:
         """A hint that the block will soon be read."""
+
+    def borrow(self, block: Block) -> Array | None:
+        """The block without a copy, where that is possible. Call `confirm` once it is used."""
+        return None
+
+    def confirm(self) -> None:
+        """Raise an error if what was borrowed could not be read after all."""
 
     def write_to(self, stream: BinaryIO) -> None:
         """The bare values, in C order."""
@@ -132,16 +140,26 @@ class RawArray(StoredArray):
     ) -> None:
         super().__init__(shape, dtype, extent.name)
         self._extent, self.file, self.offset = extent, extent.file, extent.offset + at
+        self._mapper = files.Mapper(self.file.fileno())
 
     @staticmethod
     def in_scratch(shape: Sequence[int], dtype: np.dtype[Any], what: str) -> "RawArray":
         return RawArray(extents.temporary(math.prod(shape) * dtype.itemsize, what), shape, dtype)
 
     def fill(self, block: Block, out: Array) -> None:
-        try:
+        with self._reading():
             files.transfer(self.file.fileno(), out, self._run_starts(block), writes=False)
-        except OSError as error:
-            raise InputError(f"cannot read {self.name}: {error.strerror}") from error
+
+    def borrow(self, block: Block) -> Array | None:
+        """Only an unbroken one, since the gaps would count towards the job's memory."""
+        starts, shape = self._run_starts(block), shape_of(block)
+        size = math.prod(shape) * self.dtype.itemsize
+        raw = self._mapper.borrow(starts.item(), size) if size and starts.size == 1 else None
+        return None if raw is None else raw.view(self.dtype).reshape(shape)
+
+    def confirm(self) -> None:
+        with self._reading():
+            self._mapper.confirm()
 
     def put(self, block: Block, values: Array) -> None:
         own = np.ascontiguousarray(values, self.dtype)
@@ -156,6 +174,13 @@ class RawArray(StoredArray):
             descriptor, run_bytes = self.file.fileno(), size // starts.size
             if not files.is_cached(descriptor, int(starts.max()) + run_bytes - 1):
                 files.expect(descriptor, run_bytes, starts)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"cannot read {self.name}: {error.strerror}") from error
 
     def _run_starts(self, block: Block) -> Array:
         """Where each stretch of the block that is unbroken in the file begins."""
@@ -272,6 +297,13 @@ class _View(StoredArray):
     def expect(self, block: Block) -> None:
         self.base.expect(self.in_base(block, np.empty(0))[0])
 
+    def borrow(self, block: Block) -> Array | None:
+        values = self.base.borrow(self.in_base(block, np.empty(0))[0])
+        return None if values is None else values.reshape(shape_of(block))
+
+    def confirm(self) -> None:
+        self.base.confirm()
+
 
 class _Transposed(_View):
     def __init__(self, base: StoredArray) -> None:
@@ -283,6 +315,10 @@ class _Transposed(_View):
 
     def load(self) -> Array:
         return self.base.load().T
+
+    def borrow(self, block: Block) -> Array | None:
+        values = self.base.borrow(block[::-1])
+        return None if values is None else values.T
 
 
 class _Layer(_View):

@@ -69,7 +69,7 @@ class MatrixSampler:
     @cached_property
     def _most(self) -> int:
         """How often an entry can be drawn."""
-        return math.ceil(self._entries.values.max())
+        return math.ceil(float(self._entries.values.max()))
 
     @cached_property
     def _rounder(self) -> Rounder:

@@ -8,7 +8,7 @@ from drcli.formats import extents
 from drcli.formats.stored import RawArray
 
 _MOST_PENDING = 2**18
-_PATCH_BYTES = 2**16
+_PATCH_BYTES = 2**20
 DECIDING_BYTES = 40 * _MOST_PENDING
 
 

@@ -76,6 +76,7 @@ class Stream(ABC):
         rows, cols = (1, *shape)[-2:]
         self.rows, self.cols = (cols, rows) if transposed else (rows, cols)
         self.survey_seconds = 0.0
+        self.sources: set[StoredArray] = set()  # from which panels may be borrowed
         self._buffers = threading.local()
 
     @abstractmethod
@@ -101,9 +102,12 @@ class Stream(ABC):
         """Room that this thread uses for one panel after another, since fresh pages are slow."""
         size = int(np.prod(shape)) * dtype.itemsize
         if len(getattr(self._buffers, name, ())) < max(size, 1):
-            setattr(self._buffers, name, None)
+            self.free_buffer(name)
             setattr(self._buffers, name, np.empty(max(size, 1), np.uint8))
         return np.ndarray(shape, dtype, getattr(self._buffers, name), order=order)
+
+    def free_buffer(self, name: str) -> None:
+        setattr(self._buffers, name, ())
 
     def input_place(self, panel: Panel, row: int, col: int) -> tuple[int, int]:
         """The input's row and column for a place in the panel's values."""
@@ -125,7 +129,11 @@ class Stream(ABC):
         def work_and_look_ahead(at: int) -> Result:
             if at + workers < len(windows):
                 self.expect(windows[at + workers])
-            return work(at, windows[at])
+            try:
+                return work(at, windows[at])
+            finally:
+                for source in self.sources.copy():
+                    source.confirm()
 
         pool, started = ThreadPoolExecutor(workers), deque[Future[Result]]()
         try:

@@ -74,4 +74,9 @@ void dr_file_expect(int descriptor, int64_t bytes, const int64_t *offsets, int64
 // Have it set blocks aside, if it can, so that writing need not find them one by one.
 void dr_file_reserve(int descriptor, int64_t offset, int64_t bytes);
 
+// Map a stretch that starts with a page, for reading. Returns NULL if that cannot be done. Should
+// the file later fail to give a page, the stretch reads as zeros, and `*failed` is set.
+char *dr_file_map(int descriptor, int64_t offset, int64_t bytes, int *failed);
+void dr_file_unmap(char *start);
+
 #endif

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from drcli.binding.streaming import OpenProblem
 from drcli.formats.registry import WRITABLE, named
 
 X = np.random.default_rng(0).gamma(1, 3, (300, 4500))
@@ -344,3 +345,31 @@ def test_a_bad_entry_at_the_last_rank_ends_the_job(mpiexec):
     assert (result.status, result.err.count("\n")) == (2, 1)
     assert "row 300, column 4500" in result.err
     assert os.listdir() == ["x.npy"]
+
+
+@pytest.mark.parametrize(("lost", "restored"), [(8, False), (400_000, False), (400_000, True)])
+def test_an_input_that_shrinks_while_it_is_read_is_an_error(streamed, monkeypatch, lost, restored):
+    np.save("a.npy", np.random.default_rng(0).random((60, 1000)))
+    size, write = os.path.getsize("a.npy"), OpenProblem.write
+
+    def write_without_the_end(*arguments):
+        os.truncate("a.npy", size - lost)
+        outcome = write(*arguments)
+        os.truncate("a.npy", size if restored else size - lost)
+        return outcome
+
+    monkeypatch.setattr(OpenProblem, "write", write_without_the_end)
+    monkeypatch.setattr("drcli.binding.files.is_cached", lambda descriptor, offset: True)
+    result = streamed("round", "a.npy", "--threads", 1)
+    assert result.status == 2 and "cannot read a.npy" in result.err and "meanwhile" in result.err
+    assert os.listdir() == ["a.npy"]
+
+
+@pytest.mark.parametrize("cached", [False, True])
+@pytest.mark.parametrize("shape", [(300, 700), (700, 300)])
+def test_reading_from_the_cache_changes_no_byte(cli, streamed, monkeypatch, shape, cached):
+    np.save("a.npy", 9 * np.random.default_rng(0).random(shape))
+    monkeypatch.setattr("drcli.binding.files.is_cached", lambda descriptor, offset: cached)
+    assert streamed("round", "a.npy", "--seed", 1, "-o", "streamed.npy").status == 0
+    assert cli("round", "a.npy", "--seed", 1, "-o", "whole.npy").status == 0
+    assert np.array_equal(np.load("streamed.npy"), np.load("whole.npy"))

@@ -1,4 +1,4 @@
-// A team of threads that lives for one library call and runs parallel loops.
+// A team of threads that runs parallel loops for one library call at a time.
 #ifndef DR_RUNTIME_TEAM_H
 #define DR_RUNTIME_TEAM_H
 
@@ -23,7 +23,7 @@ void dr_team_run(dr_team *team, int64_t count, dr_task *task, void *context);
 // others. In a series of loops over the same data, that data then stays in its cache.
 void dr_team_share(dr_team *team, int64_t count, dr_task *task, void *context);
 
-// The helpers end soon after this returns, and touch nothing of the caller's.
+// The helpers touch nothing of the caller's from then on. They end unless a team is soon started.
 void dr_team_stop(dr_team *team);
 
 #endif

@@ -29,7 +29,7 @@ LAYERS = [
     ["binding", "cluster"],
     ["table", "tensor", "options", "selection", "stopwatch"],
     ["sums", "resources"],
-    ["labels", "slurm"],
+    ["labels", "sets", "slurm"],
     ["arrays", "errors", "_native"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

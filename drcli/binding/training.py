@@ -276,12 +276,12 @@ def moments(
     samples: Samples, origin: Array | None, threads: int, sample_weights: Array | None = None
 ) -> Moments:
     """Sums over each feature, less `origin`, which compressed rows may do without."""
-    found = Moments(*np.empty((4, samples.features)))
-    fields = [_address(array) for array in (sample_weights, origin, *found)]
+    found = np.empty((len(Moments._fields), samples.features))
+    fields = [_address(array) for array in (sample_weights, origin, found)]
     arguments = ffi.new("dr_samples *", samples.fields), ffi.new("dr_moments *", fields)
     work = samples.count * samples.row_work(4)
-    _run_threaded(lib.dr_feature_moments, arguments, threads, work, 4 * samples.features)
-    return found
+    _run_threaded(lib.dr_feature_moments, arguments, threads, work, found.size)
+    return Moments(*found)
 
 
 def gram_room(side: int) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from drcli.arrays import Array
 
 _DROPPED_BITS = 45  # of a double: 128 bins to an octave
-ENTRIES_AT_ONCE = 2**22
+ENTRIES_AT_ONCE = 2**16  # which stay in the cache
 
 
 class Histogram(NamedTuple):
@@ -44,8 +44,9 @@ def cut_bin(histograms: list[Histogram], count: int) -> int:
 
 def values_in_bin(magnitudes: Array, bin: int) -> tuple[Array, Array]:
     """The distinct values, and how often each occurs."""
-    inside = [piece[_bins_of(piece) == bin] for piece in _positive_pieces(magnitudes)]
-    return np.unique(np.concatenate(inside), return_counts=True)
+    low, high = (np.array([bin, bin + 1]) << _DROPPED_BITS).view(np.float64)
+    inside = magnitudes[(magnitudes >= low) & (magnitudes < high)]
+    return np.unique(inside[inside > 0].astype(np.float64), return_counts=True)
 
 
 def shares_of_largest(

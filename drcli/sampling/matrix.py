@@ -30,6 +30,7 @@ _RANDOM_PAIRS = {"sparse_method": SPARSE_METHODS["bits"], "fewest_bits": 8, "shu
 _LARGE_ENTRIES = 2**14  # of a dense matrix. Below this, the second call costs more than it saves.
 _COARSE_UNITS = 16  # in a probability of 1
 _BLOCK_ENTRIES = 2**16  # of a shuffled matrix, which stay in the cache while they are scaled
+_FULL_SHARE = 0.8  # above zero, from which on dense blocks are rounded faster than a list
 _LISTED_BYTES = 56  # for each entry of a graph, besides the C library's
 _ORDERED_BYTES = 440  # the same, with the sums of all its stretches
 
@@ -51,19 +52,19 @@ class MatrixSampler:
         self._settings, self._threads, self._ordered = settings, threads, ordered
 
     def draws(self, first: int, count: int, progress: Progress | None) -> Array:
-        """Along a leading axis, each with the entries in their order."""
-        values, is_listed = self._entries.values, self._entries.lines is not None
-        is_large = not is_listed and not self._ordered and values.size >= _LARGE_ENTRIES
+        """Draws × the shape of the entries' values."""
+        values, is_dense = self._entries.values, self._entries.lines is None
+        is_large = is_dense and values.size >= _LARGE_ENTRIES and not self._ordered
         if is_large and self._tolerance * _COARSE_UNITS <= MAX_TOLERANCE:
             drawn = np.zeros((count, *values.shape), np.int32 if self._most < 2**31 else np.int64)
             for at, own in enumerate(drawn):
                 self._draw_large(first + at, own, share(progress, at / count, (at + 1) / count))
             return drawn
-        listed = self._rounder.entry_draws(first, count, progress)[:, 0]
-        if is_listed:
-            return listed
-        drawn = np.zeros((count, values.size), listed.dtype)
-        drawn[:, np.flatnonzero(values)] = listed
+        rounded = self._rounder.entry_draws(first, count, progress)
+        if rounded.shape[1:] == values.shape:
+            return rounded
+        drawn = np.zeros((count, *values.shape), rounded.dtype)
+        drawn[:, values != 0] = rounded[:, 0]
         return drawn
 
     @cached_property
@@ -73,17 +74,17 @@ class MatrixSampler:
 
     @cached_property
     def _rounder(self) -> Rounder:
-        stored, strata = int(np.count_nonzero(self._entries.values)), self._strata
-        if self._ordered:
-            require_memory(_ORDERED_BYTES * stored, "spreading a matrix along its order")
-        else:
-            require_memory(graph_bytes(self._entries.shape, stored), "drawing this sample")
-        listed = as_coordinates(self._entries)
-        if self._ordered:
-            strata = [_with_stretches(strata[axis], axis, listed) for axis in (0, 1)]
-        return Rounder(
-            self._problem(listed, strata, self._tolerance), self._settings, plan=_RANDOM_PAIRS
-        )
+        entries = self._entries
+        stored = int(np.count_nonzero(entries.values))
+        if not self._ordered:
+            require_memory(graph_bytes(entries.shape, stored), "drawing this sample")
+            problem = self._problem(as_coordinates(entries), self._strata, self._tolerance)
+            return Rounder(problem, self._settings, plan=_RANDOM_PAIRS)
+        require_memory(_ORDERED_BYTES * stored, "spreading a matrix along its order")
+        is_full = not entries.lines and stored > _FULL_SHARE * entries.values.size
+        values = entries.values if is_full else as_coordinates(entries)
+        strata = [_with_stretches(self._strata[axis], axis, values.shape[axis]) for axis in (0, 1)]
+        return Rounder(self._problem(values, strata, self._tolerance), self._settings)
 
     def _draw_large(self, number: int, drawn: Array, progress: Progress | None) -> None:
         key = np.array([self._settings.seed, self._settings.stream, number], "<u8").view("<u4")
@@ -131,9 +132,8 @@ def _shuffled(values: Array, orders: Sequence[Array], factor: int) -> Array:
     return shuffled
 
 
-def _with_stretches(strata: Sequence[Grouping], axis: int, listed: Coordinates) -> list[Grouping]:
+def _with_stretches(strata: Sequence[Grouping], axis: int, length: int) -> list[Grouping]:
     """Cut each stratum into stretches of 2, 4, 8 and so on, whose sums are then kept too."""
-    length = listed.shape[axis]
     codes = strata[-1].all_codes.astype(np.int64) if strata else np.zeros(length, np.int64)
     order = np.argsort(codes, kind="stable")
     ranks = np.empty(length, np.int64)

@@ -86,7 +86,7 @@ class Sampler:
             return drawn.reshape(count, *entries.input_shape)
         drawn = self._matrix.draws(first, count, progress)
         if entries.restore:
-            return [entries.restore(draw) for draw in drawn]
+            return [entries.restore(draw[0]) for draw in drawn]
         return drawn.reshape(count, *entries.input_shape)
 
     def checker(self) -> Checker:

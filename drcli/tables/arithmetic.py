@@ -47,11 +47,16 @@ class Arithmetic:
         if not self:
             return stated if is_number.all() else np.where(is_number, stated, 0)
         cells = np.where(is_number & (self.heights == 0), stated, 0)
-        noise = NOISE * self.stated(np.abs(cells), signed=False)
+        sums, noise = self.stated(cells), None  # exact totals need neither to be made again
         for height in range(1, self.heights.max() + 1):
-            own = np.nonzero(is_number & (self.heights == height))
-            rests = stated[own] - self.stated(cells)[own]
+            own = np.divmod(np.flatnonzero(is_number & (self.heights == height)), cells.shape[1])
+            if not (rests := stated[own] - sums[own]).any():
+                continue
+            if noise is None:
+                noise = NOISE * self.stated(np.abs(cells), signed=False)
             cells[own] = np.where(np.abs(rests) > np.minimum(noise[own], 0.25), rests, 0)
+            if cells[own].any():
+                sums = self.stated(cells)
         return cells
 
     def leaves(self, cells: Array) -> Array:

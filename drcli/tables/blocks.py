@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from drcli import sets
 from drcli.arrays import Array
 from drcli.tables.axes import combined
 from drcli.tables.evidence import MARGIN_BITS, Equation, Sample, peaks, spread
@@ -90,7 +91,7 @@ class BlockFinder:
         sizes, probes = np.abs(digest), [_Running(digest)]
         named = np.flatnonzero(self._of_listed(self._namings))
         if len(sizes) > 8 * _FIRST_LOOK and not len(named):
-            few = np.union1d(peaks(sizes, _FIRST_LOOK), spread(len(sizes), _FIRST_LOOK))
+            few = sets.distinct(peaks(sizes, _FIRST_LOOK), spread(len(sizes), _FIRST_LOOK))
             if not len(found := self._tried(few, probes, named, sizes)):
                 return found
         # Single cells still add up where another is suppressed, or is an average.
@@ -104,7 +105,7 @@ class BlockFinder:
         pending = self._pending()
         starts, ends = _between(pending, places, count)
         # A total of all the others may stand anywhere, once no subtotal among them is pending.
-        grand = pending if len(pending) else np.union1d(named[:64], sizes.argmax())
+        grand = pending if len(pending) else sets.distinct(named[:64], sizes.argmax())
         blocks = [np.array([[at, 0, count] for at in grand.tolist()])] if len(pending) < 2 else []
         for probe in probes:
             blocks.append(np.c_[places, np.maximum(probe.start(places), starts), places + 1])
@@ -160,7 +161,7 @@ class BlockFinder:
     def _nearest(self, pending: Array) -> tuple[Array, Array]:
         """Each pending total's best block, best first, and whether that is near it."""
         count, values = len(self._listed), self._of_listed(self._sample.values)
-        fences = np.union1d(pending, np.flatnonzero(self._of_listed(self._is_total)))
+        fences = sets.distinct(pending, np.flatnonzero(self._of_listed(self._is_total)))
         (near_start, near_end), (start, end) = (
             _between(own, pending, count) for own in (fences, pending)
         )
@@ -216,7 +217,7 @@ def _cumulative(values: Array) -> Array:
 
 def _adder(values: Array, blocks: Array) -> Callable[[Array, Array], Array]:
     """Sums from starts to ends. Only the places where a block starts or ends need a running sum."""
-    edges = np.union1d(blocks[:, 1:], [0, len(values)])
+    edges = sets.distinct(blocks[:, 1:], [0, len(values)])
     running = _cumulative(np.add.reduceat(values, edges[:-1], dtype=np.float64))
     return lambda start, end: running[edges.searchsorted(end)] - running[edges.searchsorted(start)]
 

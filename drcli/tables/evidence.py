@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from drcli import sets
 from drcli.arrays import Array
 from drcli.table import as_slice
 
@@ -60,7 +61,7 @@ def spread(count: int, most: int) -> Array:
     # Even strides would keep hitting the same row of a table's repeating blocks.
     edges = np.linspace(0, count - 1, most)
     shifts = np.random.default_rng(0).random(most) * np.diff(edges, append=edges[-1])
-    return np.unique(np.r_[0, (edges + shifts).astype(np.int64)[1:]])
+    return sets.distinct(np.r_[0, (edges + shifts).astype(np.int64)[1:]])
 
 
 def peaks(sizes: Array, count: int) -> Array:
@@ -126,7 +127,7 @@ class Sample:
     def _most_bits(self) -> float:
         """Where a few values recur, such as thirds, each says no more than which of them it is."""
         nonzero = np.abs(self._few[self._few != 0])
-        distinct = len(np.unique(nonzero))
+        distinct = len(sets.distinct(nonzero))
         return float(np.log2(distinct + 1)) if 3 * distinct < len(nonzero) else _MAX_CELL_BITS
 
     @cached_property

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from drcli import sets
 from drcli.arrays import Array
 from drcli.selection import Selection
 from drcli.table import LARGEST_EXACT, Kind, Table, listed, shown
@@ -72,7 +73,7 @@ class _Finder:
         counts = np.flatnonzero(self._is_data() & ~self.is_ratio)
         of_rows, doubtful_rows = row_shares(roles, every_row, numeric[counts])
         if others := [*(share.column for share in of_rows), *doubtful_rows]:
-            self.rows = np.setdiff1d(every_row, others)
+            self.rows = sets.without(every_row, others)
         rows = self._read_rows(counts)
         values = block(self.values, self.rows, np.arange(len(numeric)))
         of_columns = column_shares(roles, numeric, self.rows, values, rows.relations, rows.axes)
@@ -132,7 +133,7 @@ class _Finder:
     def _across(self, shares: Sequence[int]) -> _Across:
         """The totals and differences among the columns, other than the `shares`."""
         roles = self.roles
-        searched = np.setdiff1d(np.flatnonzero(self._is_data() | ~self.is_ratio), shares)
+        searched = sets.without(np.flatnonzero(self._is_data() | ~self.is_ratio), shares)
         values, columns = block(self.values, self.rows, searched), self.numeric[searched]
         equations = across_columns(self.table, columns, values, self.names)
         is_rounded = roles.of[columns] == Role.DATA

@@ -11,6 +11,7 @@ from itertools import chain, combinations, product
 
 import numpy as np
 
+from drcli import sets
 from drcli.arrays import Array
 from drcli.tables import words
 from drcli.tables.blocks import BlockFinder
@@ -101,7 +102,7 @@ def _telling_sample(matrix: Array, cells: int) -> Sample:
     for position in np.flatnonzero((np.abs(matrix[:, chosen[0]]) > 0).sum(axis=1) < cells // 8):
         own = np.flatnonzero(np.abs(matrix[position]) > 0)
         chosen.append(own[spread(len(own), 4)])
-    values = matrix[:, np.unique(np.concatenate(chosen))]
+    values = matrix[:, sets.distinct(*chosen)]
     return Sample(values, values.shape[1])
 
 
@@ -194,11 +195,11 @@ def _signed_sets(count: int) -> tuple[Array, Array]:
     members, signs = [], []
     for size in sizes:
         flat = chain.from_iterable(combinations(range(count), size))
-        sets = np.fromiter(flat, np.int16).reshape(-1, size)
+        subsets = np.fromiter(flat, np.int16).reshape(-1, size)
         choices = np.array([(1, *rest) for rest in product((1, -1), repeat=size - 1)], np.int8)
         padding = ((0, 0), (0, sizes[-1] - size))
-        members.append(np.pad(np.repeat(sets, len(choices), axis=0), padding))
-        signs.append(np.pad(np.tile(choices, (len(sets), 1)), padding))
+        members.append(np.pad(np.repeat(subsets, len(choices), axis=0), padding))
+        signs.append(np.pad(np.tile(choices, (len(subsets), 1)), padding))
     return np.concatenate(members), np.concatenate(signs)
 
 
@@ -217,9 +218,9 @@ def _equal_digests(values: Array) -> Array:
     pairs = np.c_[order, smallest][order != smallest]
     pairs = pairs[np.argsort(pairs.sum(axis=1), kind="stable")[: 8 * _MAX_PROPOSALS]]
     found = np.zeros((len(pairs), len(values)), np.int8)
-    for sets, side in zip(pairs.T, (1, -1), strict=True):
-        flips = np.where(digests[sets] < 0, -side, side).astype(np.int8)[:, None]
-        np.add.at(found, (np.arange(len(sets))[:, None], members[sets]), signs[sets] * flips)
+    for own, side in zip(pairs.T, (1, -1), strict=True):
+        flips = np.where(digests[own] < 0, -side, side).astype(np.int8)[:, None]
+        np.add.at(found, (np.arange(len(own))[:, None], members[own]), signs[own] * flips)
     return found
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from drcli import sets
 from drcli.arrays import Array
 from drcli.labels import comparable
 from drcli.selection import Selection
@@ -216,7 +217,7 @@ class _Judge:
         is_first = self._is_leading and len(self._labels) <= self._is_numbered
         if is_scale and (is_first or _is_counting(values, 4)):
             return True
-        keys = np.union1d(self._roles.having(Role.LABEL), np.flatnonzero(self._texts)).tolist()
+        keys = sets.distinct(self._roles.having(Role.LABEL), np.flatnonzero(self._texts)).tolist()
         if not keys or counts.max() < 2:
             return False
         if 4 * (count := self._count(keys)) > 3 * self._table.height:
@@ -353,7 +354,7 @@ class _Judge:
 
 
 def _repeats(values: Array) -> bool:
-    return 4 * len(np.unique(values)) <= 3 * len(values)
+    return 4 * len(sets.distinct(values)) <= 3 * len(values)
 
 
 def _is_rising(values: Array, least: int) -> bool:
@@ -388,7 +389,7 @@ def _is_in_runs(values: Array) -> bool:
 
 def _is_patterned(values: Array, least: int) -> bool:
     """In runs, or in a cycle, as the keys of a sorted table are."""
-    count, distinct = len(values), len(np.unique(values))
+    count, distinct = len(values), len(sets.distinct(values))
     if count < least or distinct < 2 or 2 * distinct > count:
         return False
     steps = np.diff(values)

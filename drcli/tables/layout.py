@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from drcli import sets
 from drcli.arrays import Array, Coordinates, Values
 from drcli.selection import Selection
 from drcli.table import (
@@ -184,11 +185,11 @@ class Layout:
             is_whole = np.ones(len(self.columns), bool)
             if self.copied_parts is not None:
                 is_whole &= ~self.copied_parts.any(axis=0)
-            return None, np.unique(np.r_[columns, self.columns[is_whole], self.shares.columns])
-        rows = np.union1d(
+            return None, sets.distinct(np.r_[columns, self.columns[is_whole], self.shares.columns])
+        rows = sets.distinct(
             self.rows[self.arithmetic.down.is_shown], np.array(self.roles.kept_rows, int)
         )
-        columns = np.union1d(columns, self.columns[self._shown_columns])
+        columns = sets.distinct(columns, self.columns[self._shown_columns])
         return rows if len(rows) < self.table.height else None, columns
 
     def _verify(self, new: Array, has_totals: bool) -> None:
@@ -270,7 +271,7 @@ class Layout:
     @property
     def copied(self) -> list[str]:
         """A note on what the whole table still holds unrounded, if it does."""
-        others = np.setdiff1d(
+        others = sets.without(
             self.roles.having(Role.OTHER), np.r_[self.columns, self.shares.columns]
         )
         note = f"copied unrounded: {self._titles(others)} (--only leaves them out)"

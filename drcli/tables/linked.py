@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from drcli import sets
 from drcli.arrays import Array, Coordinates, SparseArray, Values, is_sparse
 from drcli.errors import InputError
 from drcli.labels import comparable
@@ -141,7 +142,7 @@ class LinkedTables:
             return copy.data.astype(float)
         both = [np.concatenate(pair) for pair in zip(self._coords, copy.coords, strict=False)]
         own, theirs = np.split(np.unique_inverse(combined(both))[1], [len(self._coords[0])])
-        if len(np.setdiff1d(theirs, own)) or len(np.unique(theirs)) < len(theirs):
+        if len(sets.without(theirs, own)) or len(sets.distinct(theirs)) < len(theirs):
             raise InputError("the rounding has rows that the input lacks; give a matching pair")
         data = np.full(len(own), np.nan)
         data[theirs] = copy.data
@@ -158,7 +159,7 @@ def _other_names(layout: Layout, axis: int) -> Iterator[Grouping]:
         codes, levels = table.coded(column)
         codes, own = codes[layout.rows[data.rows]], np.zeros(count, np.int64)
         own[positions] = codes
-        is_alike = len(np.unique(own)) == count and np.array_equal(own[positions], codes)
+        is_alike = len(sets.distinct(own)) == count and np.array_equal(own[positions], codes)
         if is_alike and table.title(column) not in data.tensor.axes:
             names = [levels[code] for code in own.tolist()]
             yield Grouping(axis, table.title(column), count, labels=names)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from drcli import sets
 from drcli.arrays import Array, SparseArray
 from drcli.sums import NO_GROUP, Grouping
 from drcli.tables.axes import Labels
@@ -16,6 +17,7 @@ from drcli.tables.blocks import MAX_DEPTH
 from drcli.tables.evidence import Equation
 
 _MAX_NEGATING_WORK = 2 * 10**7
+_CACHED_CELLS, _FEWEST_COLUMNS = 2**16, 16
 
 
 def _sparse(data: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> SparseArray:
@@ -114,9 +116,15 @@ class Relations:
 
     def add_up(self, cells: Array, signed: bool = True) -> None:
         """Turn the remainders along the first axis of `cells` into their totals."""
-        if len(totals := self.totals):
-            under = self.under[totals]
-            cells[totals] = (under if signed else abs(under)) @ cells
+        if not len(totals := self.totals):
+            return
+        under = self.under[totals] if signed else abs(self.under[totals])
+        # SciPy first copies any other order into C's, which is quick only within the cache.
+        width = cells.shape[1] if cells.flags.c_contiguous else _CACHED_CELLS // len(cells)
+        width = max(width, _FEWEST_COLUMNS)
+        for first in range(0, cells.shape[1], width):
+            part = cells[:, first : first + width]
+            part[totals] = under @ part
 
     def identity_matrix(self) -> SparseArray:
         """A row for each identity, which gives 0 on stated values where it holds."""
@@ -239,7 +247,7 @@ def _arrange(result: AxisSums, sums: SparseArray, axis: int, names: Labels) -> N
 
 
 def _grouping(axis: int, numbers: Array, names: Labels, factors: Array | None = None) -> Grouping:
-    present = np.unique(numbers[numbers != NO_GROUP])
+    present = sets.distinct(numbers[numbers != NO_GROUP])
     codes = np.where(numbers == NO_GROUP, NO_GROUP, np.searchsorted(present, numbers))
     labels = names.at(present)
     is_plain = factors is None or bool((factors == 1).all())

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from drcli import sets
 from drcli.arrays import Array, Coordinates, SparseArray, Values, is_sparse
 from drcli.labels import comparable
 from drcli.table import Kind, Table, shown
@@ -134,7 +135,7 @@ def _leaking_columns(
     layout: Layout, copy: Table, rows: Array, columns: Array, skipped: int
 ) -> Iterator[str]:
     """Columns that the copy has added, and that hold the old values of one that was rounded."""
-    added = np.setdiff1d(np.arange(skipped, copy.width), columns)
+    added = sets.without(np.arange(skipped, copy.width), columns)
     added = added[copy.counts[added, Kind.INTEGER :].any(axis=1)]
     if not len(added):
         return

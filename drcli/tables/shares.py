@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from drcli import sets
 from drcli.arrays import Array
 from drcli.table import by_appearance
 from drcli.tables.axes import Axis, combined
@@ -129,7 +130,7 @@ class ShareFinder:
         """The tops and the bases to try."""
         counts, solid = self._counts, self._solid
         near = counts[max(middle - _NEAR_COLUMNS // 2, 0) :][:_NEAR_COLUMNS]
-        near = np.unique(np.r_[counts[:3], near, counts[-3:]])
+        near = sets.distinct(np.r_[counts[:3], near, counts[-3:]])
         plain = [Term((column,)) for column in near.tolist()]
         if len(solid) > 1:
             plain.append(Term(tuple(solid.tolist())))
@@ -137,7 +138,7 @@ class ShareFinder:
             plain + [Term(term.columns, over) for over in maps for term in plain]
             for maps in self._maps
         )
-        run = np.intersect1d(near, solid).tolist()
+        run = sets.in_both(near, solid).tolist()
         for length in range(2, _LONGEST_RUN + 1):
             bases += [Term(tuple(run[at : at + length])) for at in range(len(run) - length + 1)]
         bases += [Term((), None, count) for count in {1, len(solid), len(solid) - 1} if count > 0]

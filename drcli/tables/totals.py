@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from drcli import sets
 from drcli.arrays import Array
 from drcli.labels import comparable
 from drcli.table import Kind, Table, by_appearance, shown, split_list
@@ -89,7 +90,7 @@ def total_rows(table: Table, columns: Sequence[int]) -> Array:
     values = table.numbers(np.asarray(columns)[spread(len(columns), _PIVOTED_COLUMNS)])
     hints = np.minimum(namings, Naming.HINTED)
     totals = [equation.total for equation in find_equations(values, hints, labels)]
-    return np.intersect1d(totals, np.flatnonzero(namings)).astype(np.int64)
+    return sets.in_both(totals, np.flatnonzero(namings)).astype(np.int64)
 
 
 def along_axis(

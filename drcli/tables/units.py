@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from drcli import sets
 from drcli.arrays import Array
 from drcli.errors import InputError, QuestionError, Reading
 from drcli.labels import comparable
@@ -78,7 +79,7 @@ class Units:
     def notes(self) -> list[str]:
         notes = [] if self.weight is None else [f"the weights are {self.table.title(self.weight)}"]
         if self.rows is not None:
-            others = np.setdiff1d(np.arange(self.whole.height), self.rows).tolist()
+            others = sets.without(np.arange(self.whole.height), self.rows).tolist()
             places = listed([self.whole.row_place(row) for row in others])
             notes.append(f"totals or headings, not units: {places}")
         return notes

@@ -7,7 +7,6 @@ missing values in training, then an indicator for each level of each categorical
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -163,6 +162,8 @@ class Encoding:
 def _for_each_block(work: Callable[[slice], None], height: int, threads: int) -> None:
     blocks = [slice(first, first + _BLOCK_ROWS) for first in range(0, height, _BLOCK_ROWS)]
     if threads > 1 and len(blocks) > 1:
+        from concurrent.futures import ThreadPoolExecutor
+
         # A process that may start no more threads does the work itself.
         with suppress(RuntimeError), ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
             list(pool.map(work, blocks))

@@ -117,10 +117,8 @@ typedef struct {
 typedef struct {
   const double *sample_weights;
   const double *origin; // subtracted first from stored values; may be NULL for sparse rows
-  double *sum;
-  double *squares;
-  double *largest;  // magnitude, unweighted
-  double *nonzeros; // unweighted
+  // 4 x features: the sum, the squares, and unweighted, the largest magnitude and the nonzeros.
+  double *sums;
 } dr_moments;
 
 // The weighted sum of z z', where z is a sample's features, in the order of their slots, and a 1 in

@@ -47,18 +47,18 @@ dr_status dr_add_gram(dr_job *job, const dr_samples *samples, const dr_gram *gra
   return DR_FOR_ISA(dr_tally, job->isa)->gram(job, samples, gram);
 }
 
-// Each thread sums a fixed part of the samples into room of its own.
+// Each thread sums a fixed part of the samples into room of its own. The first has the result.
 typedef struct {
   const dr_job *job;
   const dr_samples *samples;
   const dr_moments *moments;
   const int32_t *group_of;
   double *squared_lengths;
-  double *partial;
-  int64_t part_size;
+  double *result, *partial;
+  int64_t size, part_size;
 } tally;
 
-enum { MOMENTS = 4, PREFETCHED_ROWS = 4 };
+enum { MOMENTS = 4, LARGEST = 2, PREFETCHED_ROWS = 4 };
 
 static void tally_part(void *context, int64_t part, int worker) {
   (void)worker;
@@ -66,13 +66,11 @@ static void tally_part(void *context, int64_t part, int worker) {
   const dr_samples *samples = run->samples;
   const dr_tally_kernels *kernels = DR_FOR_ISA(dr_tally, run->job->isa);
   int64_t features = samples->features;
-  double *room = run->partial + part * run->part_size;
-  memset(room, 0, (size_t)run->part_size * sizeof *room);
+  double *room = part ? run->partial + (part - 1) * run->part_size : run->result;
+  memset(room, 0, (size_t)run->size * sizeof *room);
   dr_moments moments = {0};
   if (run->moments)
-    moments =
-        (dr_moments){run->moments->sample_weights, run->moments->origin, room, room + features,
-                     room + 2 * features,          room + 3 * features};
+    moments = (dr_moments){run->moments->sample_weights, run->moments->origin, room};
   dr_sgd_problem unlabelled = {.samples = *samples};
   int64_t end = dr_part_start(samples->count, run->job->threads, part + 1);
   int64_t i = dr_part_start(samples->count, run->job->threads, part);
@@ -86,33 +84,30 @@ static void tally_part(void *context, int64_t part, int worker) {
   }
 }
 
-static bool run_tally(dr_arena *arena, tally *run, int64_t size) {
-  run->part_size = (size + 7) / 8 * 8; // whole cache lines
-  run->partial = DR_TAKE(arena, double, run->part_size * run->job->threads);
+static bool run_tally(dr_arena *arena, tally *run) {
+  run->part_size = (run->size + 7) / 8 * 8; // whole cache lines
+  run->partial = DR_TAKE(arena, double, run->part_size *(run->job->threads - 1));
   if (!arena->failed)
     dr_run_in_team(run->job, run->job->threads, tally_part, run);
   return !arena->failed;
 }
 
-static void gather(const tally *run, int64_t offset, int64_t count, bool largest, double *result) {
-  memcpy(result, run->partial + offset, (size_t)count * sizeof *result);
+static void gather(const tally *run, int64_t first, int64_t count, bool largest) {
+  double *result = run->result;
   for (int part = 1; part < run->job->threads; part++) {
-    const double *values = run->partial + part * run->part_size + offset;
-    for (int64_t j = 0; j < count; j++)
+    const double *values = run->partial + (part - 1) * run->part_size;
+    for (int64_t j = first; j < first + count; j++)
       result[j] = largest ? fmax(result[j], values[j]) : result[j] + values[j];
   }
 }
 
 dr_status dr_feature_moments(dr_job *job, const dr_samples *samples, const dr_moments *moments) {
   dr_arena arena = {0};
-  tally run = {.job = job, .samples = samples, .moments = moments};
   int64_t features = samples->features;
-  if (run_tally(&arena, &run, MOMENTS * features)) {
-    gather(&run, 0, features, false, moments->sum);
-    gather(&run, features, features, false, moments->squares);
-    gather(&run, 2 * features, features, true, moments->largest);
-    gather(&run, 3 * features, features, false, moments->nonzeros);
-  }
+  tally run = {job, samples, moments, .result = moments->sums, .size = MOMENTS * features};
+  if (run_tally(&arena, &run))
+    for (int moment = 0; moment < MOMENTS; moment++)
+      gather(&run, moment * features, features, moment == LARGEST);
   return dr_finish_call(job, &arena);
 }
 
@@ -120,8 +115,8 @@ dr_status dr_group_sums(dr_job *job, const dr_samples *samples, const int32_t *g
                         double *sums, double *squared_lengths) {
   dr_arena arena = {0};
   tally run = {
-      .job = job, .samples = samples, .group_of = group_of, .squared_lengths = squared_lengths};
-  if (run_tally(&arena, &run, groups * samples->features))
-    gather(&run, 0, groups * samples->features, false, sums);
+      job, samples, NULL, group_of, squared_lengths, sums, .size = groups * samples->features};
+  if (run_tally(&arena, &run))
+    gather(&run, 0, run.size, false);
   return dr_finish_call(job, &arena);
 }

@@ -34,9 +34,10 @@ static void tally_moments(const dr_samples *samples, int64_t sample, const dr_mo
   double weight = dr_factor(moments->sample_weights, sample);
   if (weight == 0)
     return;
+  double *sums = moments->sums;
+  int64_t features = samples->features;
   DR_WITH_TYPE(samples->values.type, add_moments, dr_row_of(samples, sample), weight,
-               moments->origin, moments->sum, moments->squares, moments->largest,
-               moments->nonzeros);
+               moments->origin, sums, sums + features, sums + 2 * features, sums + 3 * features);
 }
 
 DR_SPECIALISED double add_row(dr_number_type type, dr_row row, double *sum) {

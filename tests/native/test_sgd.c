@@ -144,8 +144,8 @@ static void test_groups(dr_job *job, int form) {
     sizes[group_of[i]]++;
   for (int group = 0; group < CLASSES; group++)
     REQUIRE(sizes[group] == COUNT / CLASSES + (group < COUNT % CLASSES));
-  double sum[FEATURES], squares[FEATURES], largest[FEATURES], nonzeros[FEATURES];
-  dr_moments moments = {NULL, zeros, sum, squares, largest, nonzeros};
+  double found[4 * FEATURES], *sum = found, *largest = found + 2 * FEATURES;
+  dr_moments moments = {NULL, zeros, found};
   REQUIRE(dr_feature_moments(job, &problem.samples, &moments) == DR_OK);
   REQUIRE(dr_group_sums(job, &problem.samples, group_of, CLASSES, sums, lengths) == DR_OK);
   for (int at = 0; at < CLASSES * FEATURES; at++)
@@ -199,7 +199,7 @@ static dr_status call(dr_job *job, int form, int which) {
   dr_sgd_problem problem = problem_for(form, DR_LOSS_SOFTMAX);
   dr_steps steps = steps_for(DR_SPLIT_RANDOM);
   steps.count = 40;
-  dr_moments moments = {NULL, zeros, other, other, other, other};
+  dr_moments moments = {NULL, zeros, many};
   switch (which) {
   case 0:
     return dr_sgd_train(job, &problem, &steps, weights, other, &loss);

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from drcli import sets
 from drcli.arrays import Array
 from drcli.binding.cells import read_texts
 from drcli.errors import InputError, QuestionError, Reading
@@ -365,7 +366,7 @@ class _Lines:
         first = header[-1] + 1 if header else lines[0]
         if self.records and lines[-1] - first >= len(lines):
             # A line of delimiters alone is a row of missing values.
-            lines = np.union1d(lines, first + np.flatnonzero(self.counts[first : lines[-1]] > 1))
+            lines = sets.distinct(lines, first + np.flatnonzero(self.counts[first : lines[-1]] > 1))
         is_dropped = np.zeros(len(lines), bool)
         bare = np.flatnonzero(~self.is_numbered[lines])
         if not self.records and self.span > 1 and len(self.anchors):

@@ -11,6 +11,7 @@ from typing import overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from drcli import sets
 from drcli.arrays import Array
 from drcli.binding.cells import BYTES_PER_CELL, BYTES_PER_LINE, Cells
 from drcli.formats.room import Load, require_room
@@ -234,7 +235,7 @@ class GridTable(Table):
 
     def lines_around(self) -> Array:
         """The filled lines that are neither header nor body: titles, notes and other tables."""
-        lines = np.setdiff1d(self.other_lines, self.header)
+        lines = sets.without(self.other_lines, self.header)
         return np.asarray(lines[self.grid.cells.kinds[lines].any(axis=1)])
 
     def numbers_around(self) -> list[str]:

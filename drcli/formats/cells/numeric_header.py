@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from drcli import sets
 from drcli.arrays import Array
 from drcli.formats.cells.grid import Grid
 from drcli.table import Kind
@@ -91,7 +92,7 @@ class NumberedLine:
 
     def _numbers_each_group(self, above: int) -> int:
         """As `1,2,1,2` does under `men,men,women,women`, while the rows do not."""
-        values, period = self.values, len(np.unique(self.values))
+        values, period = self.values, len(sets.distinct(self.values))
         names = self.grid.texts(above, self.columns)
         is_inside = np.array([name in ("", last) for last, name in pairwise(names)], bool)
         if period < 2 or not is_inside.any() or (np.diff(values)[is_inside] <= 0).any():
@@ -109,7 +110,7 @@ class NumberedLine:
                 return HEADER
             # The first column may be data with a blank, unless it looks like an index.
             labels = self.label_values
-            is_index = (labels % 1 == 0).all() and len(np.unique(labels)) == len(labels)
+            is_index = (labels % 1 == 0).all() and len(sets.distinct(labels)) == len(labels)
             return HEADER if is_index and (self.is_whole or self.is_rising) else DATA
         if not self.corner_is_word or self.corner in self.labels:
             return DATA

@@ -7,6 +7,7 @@ pivot tables, texts that no cell shows any more, and the thumbnail.
 import re
 import zipfile
 from collections.abc import Iterator
+from functools import lru_cache
 from html import unescape
 from itertools import count
 from typing import BinaryIO
@@ -39,6 +40,7 @@ def _element(name: str) -> re.Pattern[str]:
 
 
 _ROW, _CELL, _FORMULA = map(_element, ("row", "c", "f"))
+_PLACE = re.compile(r"""\sr\s*=\s*["']([^"']*)["']""")
 _NUMBER_ITEM = re.compile(r'(<(?:\w+:)?[ns]\s+v=)"\W{0,3}\d[\d.,eE+-]*\W{0,2}"')
 _DROPPED = r"[^\"']*(?:calcChain\.xml|docProps/thumbnail\.\w+)"
 # Folders of the zip that can hold old values, and what users call them.
@@ -48,9 +50,11 @@ _UNSEEN = {
     "model/": "the data model",
     "revisions/": "tracked changes",
 }
+_STYLES = 4096  # but for their places, the cells of a sheet have few different attributes
 _ONLY = [Reading("the table alone will do", {"only": True})]
 
 
+@lru_cache(maxsize=_STYLES)
 def _attribute(attributes: str, name: str) -> str:
     found = re.search(rf"""\s{name}\s*=\s*["']([^"']*)""", attributes)
     return found[1] if found else ""
@@ -62,6 +66,11 @@ def _is_number(attributes: str) -> bool:
 
 def _without(attributes: str, names: str) -> str:
     return re.sub(rf"""\s(?:{names})\s*=\s*["'][^"']*["']""", "", attributes)
+
+
+@lru_cache(maxsize=_STYLES)
+def _untyped(attributes: str) -> str:
+    return _without(attributes, "t|cm|vm")
 
 
 def patch(
@@ -182,9 +191,9 @@ class _Patcher:
         is_inside = is_own and (at is not None or line in self._table.header)
         cells: dict[int, tuple[str, str]] = {}  # the attributes but the place, and the content
         for cell in _CELL.finditer(row[3] or ""):
-            reference = _attribute(cell[2], "r")
-            column = column_of(reference) if reference else column + 1
-            attributes, content = _without(cell[2], "r"), cell[3] or ""
+            reference = _PLACE.search(cell[2])
+            column = column_of(reference[1]) if reference and reference[1] else column + 1
+            attributes, content = _PLACE.sub("", cell[2]), cell[3] or ""
             if formula := _FORMULA.search(content):
                 place = f"{get_column_letter(column + 1)}{line + 1}"
                 if is_inside and column < self._table.width:
@@ -192,14 +201,15 @@ class _Patcher:
                     attributes, content = _without(attributes, "cm"), _FORMULA.sub("", content)
                 else:
                     attributes, content = _without(attributes, "t|vm"), self._kept(formula, place)
-            elif any(column in span for span in cleared) and _is_number(attributes):
+            elif cleared and any(column in span for span in cleared) and _is_number(attributes):
                 content = ""
             cells[column] = attributes, f">{content}</{prefix}c>" if content else "/>"
         if at is not None:
             for column in np.flatnonzero(self._values[at] != UNCHANGED).tolist():
                 old = cells.get(column, ("", ""))[0]
-                new = re.sub("(</?)", rf"\1{prefix}", self._new_cell(at, column, old))
-                cells[column] = _without(old, "t|cm|vm"), new
+                new = self._new_cell(at, column, old)
+                new = re.sub("(</?)", rf"\1{prefix}", new) if prefix else new
+                cells[column] = _untyped(old), new
         return "".join(
             f'<{prefix}c r="{get_column_letter(column + 1)}{line + 1}"{attributes}{rest}'
             for column, (attributes, rest) in sorted(cells.items())

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from drcli import sets
 from drcli.errors import QuestionError, Reading
 from drcli.formats.cells.grid import GridTable
 from drcli.table import shown
@@ -53,5 +54,5 @@ def _quoting(layout: Layout, pattern: re.Pattern[str], texts: Iterable[str]) -> 
     leaves = layout.arithmetic.leaves(layout.cells)
     sums = [leaves.sum(axis=0), [leaves.sum()], layout.stated[layout.arithmetic.heights > 0]]
     sums += [leaves.sum(axis=1)] if pattern is _IN_LABEL else []
-    quoted = np.intersect1d(list(counts), np.concatenate(sums))
+    quoted = sets.in_both(list(counts), np.concatenate(sums))
     return counts[int(quoted[0])] if len(quoted) else None

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from drcli import sets
 from drcli.arrays import Array
 from drcli.binding.scaling import Weights
 from drcli.errors import MAX_NAMED, EntryError, InputError, Lines, LinesError
@@ -114,10 +115,10 @@ def _only_zeros(lines: Lines | str, cure: str) -> LinesError:
 def _refuse_dropped(axis: int, numbers: Array, length: int, kept: Array) -> None:
     """Rows or columns without a stored entry, which may be too many to list."""
     if numbers.ndim:
-        empty = np.setdiff1d(np.flatnonzero(numbers), kept)
+        empty = sets.without(np.flatnonzero(numbers), kept)
         count = len(empty)
     else:
-        empty = np.setdiff1d(np.arange(min(length, len(kept) + MAX_NAMED)), kept)
+        empty = sets.without(np.arange(min(length, len(kept) + MAX_NAMED)), kept)
         count = length - len(kept) if numbers else 0
     if count:
         lines = Lines(NOUNS[axis], axis, empty[:MAX_NAMED].tolist(), count)

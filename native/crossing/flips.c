@@ -85,6 +85,11 @@ void dr_flip(dr_search *self, int32_t entry) {
   const int32_t *sums = dr_sums_of(crossing, entry);
   int move = (self->states[entry] ^= DR_VALUE) & DR_VALUE ? 1 : -1;
   for (int slot = 0; slot < crossing->width; slot++) {
+    __builtin_prefetch(&self->ranges[sums[slot]], 1);
+    __builtin_prefetch(&self->costs[move > 0][sums[slot]], 1);
+    __builtin_prefetch(&crossing->vertices[sums[slot]]);
+  }
+  for (int slot = 0; slot < crossing->width; slot++) {
     if (!sums[slot])
       continue;
     dr_range *range = &self->ranges[sums[slot]];
@@ -99,6 +104,11 @@ void dr_flip(dr_search *self, int32_t entry) {
   self->work += FLIP_WORK;
 }
 
+static inline void prefetch_sums(const dr_crossing *crossing, int32_t entry) {
+  __builtin_prefetch(dr_sums_of(crossing, entry));
+  __builtin_prefetch(dr_sums_of(crossing, entry + 1) - 1);
+}
+
 // Entries whose flip would make a sum fall, or rise, from a random place in its list.
 static int find_candidates(dr_search *self, int32_t sum, bool falls, int32_t *restrict candidates) {
   const int32_t *list = self->lists + self->list_starts[sum];
@@ -107,6 +117,7 @@ static int find_candidates(dr_search *self, int32_t sum, bool falls, int32_t *re
   int32_t at = (int32_t)dr_random_below(&self->random, (uint64_t)size);
   for (int32_t most = (int32_t)dr_min(size, 16 * tries); looked < most && found < tries; looked++) {
     candidates[found] = list[at] >> 1;
+    prefetch_sums(self->crossing, list[at] >> 1);
     found += ((states[list[at] >> 1] ^ (list[at] & 1)) & (DR_VALUE | DR_TABU)) == falls;
     at = at + 1 == size ? 0 : at + 1;
   }

@@ -27,6 +27,8 @@ def comparable(label: object) -> str:
     What is not text is spelled as in a table: 1.0 as 1, midnight as its date, and several levels
     with blanks between them.
     """
+    if type(label) is str and label.isascii():  # as most are, of maybe millions
+        return label.strip()
     if isinstance(label, tuple):
         return " ".join(filter(None, map(comparable, label)))
     if isinstance(label, float | np.floating) and float(label).is_integer():

@@ -196,6 +196,8 @@ def speed(quick: bool) -> None:
     start = time.perf_counter()
     assert highs(x, np.zeros(x.size)).success
     peer, cells = time.perf_counter() - start, float(np.prod(large))
+    census = np.random.default_rng(0).poisson(12, (10 if quick else 30_000, 4, 2, 4))
+    (four_axes,) = race(partial(drcli.round, census, 5, seed=1), quick=True)
     with region("crossing-speed"):
         table(
             ["Table", "drcli, s", "For each cell, ns", "HiGHS, s", "Times faster"],
@@ -206,7 +208,8 @@ def speed(quick: bool) -> None:
         )
         paragraph(
             f"On the larger table the whole process, input and result included, peaks at "
-            f"{show(peak / cells, 2)} bytes for each cell."
+            f"{show(peak / cells, 2)} bytes for each cell. A census of {by(census.shape)} counts, "
+            f"to base 5 and with every margin, takes {show(four_axes, 2)} s."
         )
 
 

@@ -1,6 +1,10 @@
 """One input and seed give the same bytes, however the work is run."""
 
 import hashlib
+import multiprocessing
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,3 +119,26 @@ def test_the_short_way_for_small_matrices_changes_nothing(step, scale, dtype):
     for own in (x, x.T, x[:0]):
         expected = drcli.round(own, step, seed=5, draws=1)[0]
         np.testing.assert_array_equal(drcli.round(own, step, seed=5), expected, strict=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_process_does_not_wait_for_its_parents_threads():
+    x = np.random.default_rng(0).random((600, 600))
+    rounded = drcli.round(x, seed=1, threads=2)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        in_child = pool.apply_async(drcli.round, (x,), {"seed": 1, "threads": 2}).get(60)
+    assert np.array_equal(in_child, rounded)
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs Linux")
+def test_no_thread_stays_for_long_after_a_call():
+    code = """
+import os, time, numpy, drcli
+threads = lambda: len(os.listdir("/proc/self/task"))
+x, before = numpy.random.default_rng(0).random((600, 600)), threads()
+for count in (2, 2, 3):
+    drcli.round(x, threads=count)
+while threads() > before:
+    time.sleep(0.01)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, TypeAlias
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from drcli.binding.job import Progress
 from drcli.cli import console, describe, flow, options, sample, sample_options, sum_options
@@ -55,6 +55,7 @@ Slack = Annotated[
 
 
 def command(
+    context: Context,
     input: Original,
     rounded: Rounded,
     step: options.Step = "1",
@@ -108,88 +109,62 @@ def command(
     Exit status: 0 if so, 1 with the worst violations if not, and 2 on any other trouble.
     """
     first, second, exact_step = Location.parse(input), Location.parse(rounded), parse_step(step)
-    texts = {"row_groups": row_groups, "col_groups": col_groups, "balance": balance}
-    sampled = sample_options.quotas(
-        (per_group, per_row, per_col),
-        (min_per_group, min_per_row, min_per_col),
-        (max_per_group, max_per_row, max_per_col),
-    ) | {"spread": spread}
-    flags = {"equal": equal, "take_all": take_all, "repeats": repeats, "ordered": ordered}
-    is_sample = count is not None or any(sampled.values()) or any(flags.values())
+    is_sample = sample_options.describe_a_sample(context.params)
     if is_sample:
         others = (row_totals, col_totals, at_most, margins, targets, symmetric, count_by)
         if exact_step != 1 or tolerance is not None or any(others):
             raise InputError("a sample has no step, tolerance, totals or margins; leave them out")
-        sums: SumOptions = sample_options.SampleOptions.of(first, count, texts | sampled, flags)
+        names = ("row_groups", "col_groups", "balance", *sample_options.QUOTAS, "spread")
+        sums: SumOptions = sample_options.SampleOptions.of(first, context.params, names)
     else:
-        sums = SumOptions.parse(
-            first,
-            texts | {"row_totals": row_totals, "col_totals": col_totals},
-            at_most=at_most,
-            margins=margins,
-            targets=targets,
-            symmetric=symmetric,
-        )
+        sums = SumOptions.parse(first, context.params)
     if second.file == STANDARD_STREAM and any(f.file == STANDARD_STREAM for f in sums.inputs):
         raise InputError("only one of the two can be standard input; use <(...) for the other")
-    inputs = [*sums.inputs, second]
-    job = Job(
-        "check",
-        inputs=inputs,
-        random=False,
-        threads=threads,
-        memory=memory,
-        mpi=mpi,
-        report=report,
-        quiet=quiet,
-    )
+    job = Job.of("check", context.params, [*sums.inputs, second], random=False)
     work = Work(sums, job.threads, copy=second, is_sample=is_sample)
     copy_format = registry.for_extension(split_name(second.file)[1].lower())
-    selection = Selection(
-        index=index,
-        columns=columns,
-        totals=totals,
-        keep=keep,
-        count_by=count_by,
-        with_totals=with_totals,
-        header=header,
-        rows=rows,
-        delimiter=delimiter,
-        decimal=decimal,
+    selection = replace(
+        options.selection(context.params),
         step=exact_step,
         as_matrix=bool(copy_format and copy_format.matrices_only),
         bare=bool(copy_format and not copy_format.is_table),
     )
-    selection = sums.selection(selection)
+    _run(job, work, sums.selection(selection), tolerance, slack, step)
 
+
+def _run(
+    job: Job, work: Work, selection: Selection, tolerance: float | None, slack: int, step_text: str
+) -> None:
+    assert work.copy
+    sums = work.options
     read = flow.read(job, work, selection)
     if read is None:
         return job.finish("", [], {})
-    prepared = flow.prepare(job, work, read, exact_step, tolerance)
+    prepared = flow.prepare(job, work, read, selection.step, tolerance)
     if job.world.rank > 0:
-        _help_first_rank(prepared, second, selection)
+        _help_first_rank(prepared, work.copy, selection)
         return job.finish("", [], {})
     with prepared.limit():
         checker = _CopyChecker(job, work, read, prepared, slack)
-        verdict = checker.verdict(second, selection, tolerance)
+        verdict = checker.verdict(work.copy, selection, tolerance)
 
-    if is_sample:
-        kind = f"sample of {first.name}"
+    if work.is_sample:
+        kind = f"sample of {sums.input.name}"
     else:
-        kind = f"rounding of {first.name} to multiples of {step}"
-    title = f"{second.name} {'is not' if verdict.count else 'is'} a valid {kind}"
-    if verdict.count and quiet:
+        kind = f"rounding of {sums.input.name} to multiples of {step_text}"
+    title = f"{work.copy.name} {'is not' if verdict.count else 'is'} a valid {kind}"
+    if verdict.count and job.quiet:
         console.summary(title, verdict.violation_rows())
     document = prepared.document
     summary = [*describe.data_rows(document), *sums.rows(read), *checker.balanced, *verdict.rows()]
-    if not is_sample and not all(problem.is_matrix for problem in prepared.held.values()):
+    if not work.is_sample and not all(problem.is_matrix for problem in prepared.held.values()):
         summary.append(verdict.sums_row())
     job.finish(
         title,
         summary + describe.note_rows(prepared.notes),
         {
             "shape": document.tensors[0].values.shape,
-            "step": step,
+            "step": step_text,
             "streamed": bool(prepared.streamed),
             **verdict.report(),
         },

@@ -9,6 +9,7 @@ from typing import Any
 from drcli import __version__
 from drcli.binding.job import current_isa
 from drcli.cli import console, ranks
+from drcli.cli.options import Params
 from drcli.cluster import ALONE, World
 from drcli.errors import InputError
 from drcli.formats.output import Output
@@ -64,6 +65,20 @@ class Job:
         self._report = None if report is None else Output(report, force=True, inputs=inputs)
         if self._report and any(map(self._report.clashes_with, outputs)):
             raise InputError(f"--report {report} is also the output; give it another name")
+
+    @staticmethod
+    def of(
+        command: str,
+        params: Params,
+        inputs: Sequence[Location],
+        outputs: Sequence[Output] = (),
+        *,
+        random: bool = True,
+    ) -> "Job":
+        """With those of the job's options that the command has."""
+        names = ("seed", "threads", "memory", "mpi", "report", "quiet")
+        given = {name: params[name] for name in names if name in params}
+        return Job(command, inputs=inputs, outputs=outputs, random=random, **given)
 
     @contextmanager
     def phase(self, name: str, title: str) -> Iterator[console.Meter]:

@@ -1,10 +1,18 @@
-"""Options that several commands share. Defaults stay in each command's signature."""
+"""Options that several commands share. Defaults stay in each command's signature.
 
-from typing import Annotated
+Those for the job, the table and the sums are not passed on one by one. `Job.of`, `selection` and
+`SumOptions.parse` find them by name in the command's `context.params`.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeAlias
 
 from typer import Argument, Option
 
 from drcli.formats.registry import WRITABLE
+from drcli.selection import Selection
+
+Params: TypeAlias = Mapping[str, Any]  # every parameter of a command, by its name in the signature
 
 OUTPUT_PANEL = "Output"
 TABLE_PANEL = "Tables"
@@ -212,3 +220,10 @@ Quiet = Annotated[
 def examples(*lines: str) -> str:
     """The end of a command's help."""
     return "Examples:\n\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def selection(params: Params) -> Selection:
+    """From those of the table options that the command has."""
+    roles = ("index", "columns", "totals", "keep", "count_by", "with_totals", "only")
+    layout = ("header", "rows", "delimiter", "decimal")
+    return Selection(**{name: params[name] for name in (*roles, *layout) if name in params})

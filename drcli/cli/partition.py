@@ -1,15 +1,19 @@
 """`drcli partition`: write a group number for each sample."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from drcli.cli import options, samples
 from drcli.cli.job import Job
 from drcli.formats.output import Output, name_beside
 from drcli.formats.source import Location
-from drcli.selection import Selection
 from drcli.table import counted
+
+if TYPE_CHECKING:
+    from drcli.formats.results import Results
+    from drcli.formats.samples import Dataset
+    from drcli.training.rows import SampleRows
 
 EXAMPLES = options.examples(
     "drcli partition mnist.npz --parts 8",
@@ -31,6 +35,7 @@ Method = Annotated[
 
 
 def command(
+    context: Context,
     data: samples.Data,
     parts: Parts = 4,
     method: Method = "lloyd",
@@ -58,39 +63,23 @@ def command(
     from drcli.formats import dataset
     from drcli.formats.results import Results
     from drcli.formats.samples import Request
-    from drcli.training import budget, groups
+    from drcli.training import groups
 
     groups.check_options(parts, method)
     location = Location.parse(data)
     if output is None:
         output = name_beside(location, "partition", f".{(to or 'npy').lower().lstrip('.')}")
     results = Results.plan(Output(output, force=force, inputs=[location]), to)
-    job = Job(
-        "partition",
-        inputs=[location],
-        outputs=[results.output],
-        seed=seed,
-        random=method != "greedy",
-        threads=threads,
-        memory=memory,
-        report=report,
-        quiet=quiet,
+    job = Job.of(
+        "partition", context.params, [location], [results.output], random=method != "greedy"
     )
-    selection = Selection(
-        index=index, columns=columns, header=header, rows=rows, delimiter=delimiter, decimal=decimal
-    )
+    selection = options.selection(context.params)
     roles = samples.columns_and_files(label_column, None, {})
     request = Request("partition", selection, *roles, categorical=categorical, threads=job.threads)
     with job.phase("read", f"Reading {location.name}"):
         found = dataset.read(location, request)
         with found.errors_located():
-            x = budget.open_rows(found.x, "the partition")
-            need = groups.working_bytes(x, parts)
-            need += results.holding_bytes(x.count, 4)
-            if method == "greedy":
-                x = budget.hold(x, need, "the partition")
-            else:
-                x = budget.plan([x], need, "the partition").apply(x)
+            x = _rows_that_fit(found, parts, method, results)
     with job.phase("compute", f"Splitting {found.name}") as meter, found.errors_located():
         group_of = groups.partition(
             x, parts, method=method, seed=job.seed, threads=job.threads, progress=meter
@@ -112,3 +101,14 @@ def command(
             "partition": {"seconds": job.seconds["compute"], "intra": intra, "inter": inter},
         },
     )
+
+
+def _rows_that_fit(data: "Dataset", parts: int, method: str, results: "Results") -> "SampleRows":
+    """Only the greedy method must have them all in memory."""
+    from drcli.training import budget, groups
+
+    x = budget.open_rows(data.x, "the partition")
+    need = groups.working_bytes(x, parts) + results.holding_bytes(x.count, 4)
+    if method == "greedy":
+        return budget.hold(x, need, "the partition")
+    return budget.plan([x], need, "the partition").apply(x)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from drcli.arrays import Array
 from drcli.cli import options, samples
@@ -12,7 +12,6 @@ from drcli.cli.job import Job
 from drcli.formats.output import Output
 from drcli.formats.source import STANDARD_STREAM, Location
 from drcli.resources import require_memory
-from drcli.selection import Selection
 
 if TYPE_CHECKING:
     from drcli.api.model import Model
@@ -33,6 +32,7 @@ Proba = Annotated[
 
 
 def command(
+    context: Context,
     model: ModelFile,
     data: samples.Data,
     proba: Proba = False,
@@ -62,25 +62,13 @@ def command(
     from drcli.formats.results import Results
     from drcli.formats.samples import Request
 
-    selection = Selection(
-        index=index, columns=columns, header=header, rows=rows, delimiter=delimiter, decimal=decimal
-    )
+    selection = options.selection(context.params)
     roles = samples.columns_and_files(label_column, None, {"offset": offset})
     model_file, data_file = Location(model), Location.parse(data)
     inputs = [model_file, data_file, *roles.files.values()]
     file = STANDARD_STREAM if output is None else output
     results = Results.plan(Output(file, force=force, inputs=inputs), to)
-    job = Job(
-        "predict",
-        inputs=inputs,
-        outputs=[results.output],
-        seed=seed,
-        random=False,
-        threads=threads,
-        memory=memory,
-        report=report,
-        quiet=quiet,
-    )
+    job = Job.of("predict", context.params, inputs, [results.output], random=False)
     with job.phase("read", f"Reading {data_file.name}"):
         fitted = Model.load(model)
         if proba:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
-from typer import Option
+from typer import Context, Option
 
 from drcli.arrays import Array
 from drcli.cli import network, options
@@ -61,6 +61,7 @@ Masks = Annotated[
 
 
 def command(
+    context: Context,
     model: network.Model,
     keep: Keep,
     method: Method = "magnitude",
@@ -92,17 +93,8 @@ def command(
         raise InputError(f"--masks {masks}: end the name in .safetensors or .npz")
     if mask_file and destination.file and mask_file.clashes_with(destination.file):
         raise InputError(f"--masks {masks} is also the output; give it another name")
-    job = Job(
-        "prune",
-        inputs=[location],
-        outputs=[file for file in (destination.file, mask_file) if file],
-        seed=seed,
-        random=method != "magnitude",
-        threads=threads,
-        memory=memory,
-        report=report,
-        quiet=quiet,
-    )
+    outputs = [file for file in (destination.file, mask_file) if file]
+    job = Job.of("prune", context.params, [location], outputs, random=method != "magnitude")
     net = network.Network(job, location, destination)
     checkpoint, axes = net.file, network.parse_axes(output_axis)
     if not isinstance(checkpoint, Checkpoint):

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
-from typer import Option
+from typer import Context, Option
 
 from drcli.arrays import Array
 from drcli.binding.networks import Quantized
@@ -80,6 +80,7 @@ Codes = Annotated[
 
 
 def command(
+    context: Context,
     model: network.Model,
     bits: Bits = None,
     group_size: GroupSize = None,
@@ -107,17 +108,8 @@ def command(
     """
     location = network.locate(model)
     destination = CheckpointOutput(location, output, "quantized", force)
-    job = Job(
-        "quantize",
-        inputs=[location],
-        outputs=[destination.file] if destination.file else [],
-        seed=seed,
-        random=method in RANDOM_METHODS,
-        threads=threads,
-        memory=memory,
-        report=report,
-        quiet=quiet,
-    )
+    outputs = [destination.file] if destination.file else []
+    job = Job.of("quantize", context.params, [location], outputs, random=method in RANDOM_METHODS)
     net = network.Network(job, location, destination)
     quantizer = Quantizer.of(
         bits,

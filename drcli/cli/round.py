@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from drcli.cli import console, describe, flow, options, sum_options
 from drcli.cli.job import Job
@@ -70,6 +70,7 @@ Dtype = Annotated[
 
 
 def command(
+    context: Context,
     input: options.Input,
     step: options.Step = "1",
     method: Method = "dependent",
@@ -123,34 +124,12 @@ def command(
     if many or first_draw:
         settings.require_chance()
     location.require()
-    sums = SumOptions.parse(
-        location,
-        {
-            "row_groups": row_groups,
-            "col_groups": col_groups,
-            "balance": balance,
-            "row_totals": row_totals,
-            "col_totals": col_totals,
-        },
-        at_most=at_most,
-        margins=margins,
-        targets=targets,
-        symmetric=symmetric,
-    )
+    sums = SumOptions.parse(location, context.params)
     destinations = Destinations.plan(
         sums.inputs, "rounded", output, to, force=force, numbers=numbers, many=many
     )
-    job = Job(
-        "round",
-        inputs=sums.inputs,
-        outputs=destinations.outputs,
-        seed=seed,
-        random=settings.is_random,
-        threads=threads,
-        memory=memory,
-        mpi=mpi,
-        report=report,
-        quiet=quiet,
+    job = Job.of(
+        "round", context.params, sums.inputs, destinations.outputs, random=settings.is_random
     )
     usual_itemsize = 4 if exact_step.denominator == 1 else 8  # int32, or float64
     work = Work(
@@ -162,34 +141,36 @@ def command(
         result_itemsize=wanted.itemsize if wanted else usual_itemsize,
         only=only,
     )
-    selection = Selection(
-        index=index,
-        columns=columns,
-        totals=totals,
-        keep=keep,
-        count_by=count_by,
-        with_totals=with_totals,
-        header=header,
-        rows=rows,
-        delimiter=delimiter,
-        decimal=decimal,
+    selection = replace(
+        options.selection(context.params),
         step=exact_step,
         keeps_sums=settings.keeps_sums,
         as_matrix=destinations.take_only_matrices,
-        only=only,
         bare=destinations.take_no_table,
     )
+    _run(job, work, sums.selection(selection), settings, tolerance, numbers, step)
 
-    read = flow.read(job, work, sums.selection(selection))
+
+def _run(
+    job: Job,
+    work: Work,
+    selection: Selection,
+    settings: DrawSettings,
+    tolerance: float | None,
+    numbers: range,
+    step_text: str,
+) -> None:
+    assert work.destinations
+    read = flow.read(job, work, selection)
     if read is None:
         return job.finish("", [], {})
-    prepared = flow.prepare(job, work, read, exact_step, tolerance)
-    document = prepared.document
-    rounders = _rounders(job, prepared, destinations, replace(settings, seed=job.seed))
+    prepared = flow.prepare(job, work, read, selection.step, tolerance)
+    document, sums, method = prepared.document, work.options, settings.method
+    rounders = _rounders(job, prepared, work.destinations, replace(settings, seed=job.seed))
     if job.world.rank > 0:
         return job.finish("", [], {})
     with prepared.limit():
-        notes = [*flow.write_draws(job, work, document, rounders, numbers, exact_step)]
+        notes = [*flow.write_draws(job, work, document, rounders, numbers, selection.step)]
     if prepared.streamed:
         from drcli.streaming import dismiss
 
@@ -198,23 +179,26 @@ def command(
     results = [rounder.summary() for rounder in rounders]
     if not settings.keeps_sums and sums.rows(read):
         notes.append(f"{method} keeps no sums, so subtotals and totals may be off")
-    if not quiet and not symmetric and any(map(_could_be_symmetric, prepared.held.values())):
+    if not (job.quiet or sums.symmetric) and any(map(_could_be_symmetric, prepared.held.values())):
         notes.append("the input is symmetric; --symmetric keeps it so, as an undirected graph")
-    fields = {"method": method, "step": step, "draws": len(numbers), "first_draw": first_draw}
-    fields |= {"streamed": bool(prepared.streamed), **_report(document.tensors, results)}
+    fields = {
+        "method": method,
+        "step": step_text,
+        "draws": len(numbers),
+        "first_draw": numbers.start,
+        "streamed": bool(prepared.streamed),
+        **_report(document.tensors, results),
+    }
     if prepared.streamed and not settings.keeps_sums:
         fields["missed_sums"] = None  # streaming does not count them
-    job.finish(
-        f"Rounded {document.name} to multiples of {step} ({method})",
-        [
-            *describe.data_rows(document),
-            *sums.rows(read),
-            *_summary(results, [*notes, *prepared.notes], sums),
-            *_crossing_rows(prepared, results),
-            *describe.output_rows(destinations.name, numbers),
-        ],
-        fields,
-    )
+    summary = [
+        *describe.data_rows(document),
+        *sums.rows(read),
+        *_summary(results, [*notes, *prepared.notes], sums),
+        *_crossing_rows(prepared, results),
+        *describe.output_rows(work.destinations.name, numbers),
+    ]
+    job.finish(f"Rounded {document.name} to multiples of {step_text} ({method})", summary, fields)
     for tensor, result in zip(document.tensors, results, strict=True):
         if settings.keeps_sums and result.warning:
             console.warning(f"{describe.full_name(document, tensor)}: {result.warning}")

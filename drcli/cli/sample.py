@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import Annotated
 
 import numpy as np
-from typer import Option
+from typer import Context, Option
 
 from drcli.cli import describe, flow, options, sample_options, sum_options
 from drcli.cli.job import Job
@@ -24,7 +24,6 @@ from drcli.resources import enforced_limit
 from drcli.rounding import DrawSettings
 from drcli.sampling import Sampler
 from drcli.sampling.auxiliary import BalanceError
-from drcli.selection import Selection
 from drcli.tables.sampled import UnitsTensor
 
 EXAMPLES = options.examples(
@@ -51,6 +50,7 @@ Probabilities = Annotated[
 
 
 def command(
+    context: Context,
     input: options.Input,
     count: sample_options.Count = None,
     per_group: sample_options.PerGroup = None,
@@ -96,52 +96,40 @@ def command(
     gives 1 for each entry drawn. Without -o, a.npy gives a.sampled.npy.
     """
     location, numbers = Location.parse(input), sum_options.draw_numbers(draws, first_draw)
-    texts = sample_options.quotas(
-        (per_group, per_row, per_col),
-        (min_per_group, min_per_row, min_per_col),
-        (max_per_group, max_per_row, max_per_col),
-    )
-    texts |= {"row_groups": row_groups, "col_groups": col_groups}
-    texts |= {"balance": balance, "spread": spread}
-    flags = {"equal": equal, "take_all": take_all, "repeats": repeats, "ordered": ordered}
-    sums = SampleOptions.of(location, count, texts, flags)
+    names = (*sample_options.QUOTAS, "row_groups", "col_groups", "balance", "spread")
+    sums = SampleOptions.of(location, context.params, names)
     location.require()
     destinations = Destinations.plan(
         sums.inputs, "sampled", output, to, force=force, numbers=numbers, many=draws is not None
     )
     chances = _plan_probabilities(sums.inputs, probabilities, destinations, force)
     outputs = [*destinations.outputs, *([chances.output] if chances else [])]
-    job = Job(
-        "sample",
-        inputs=sums.inputs,
-        outputs=outputs,
-        seed=seed,
-        threads=threads,
-        memory=memory,
-        report=report,
-        quiet=quiet,
-    )
+    job = Job.of("sample", context.params, sums.inputs, outputs)
     work = Work(sums, job.threads, destinations, draws=len(numbers), only=only, is_sample=True)
-    selection = Selection(
-        index=index,
-        columns=columns,
-        totals=totals,
-        header=header,
-        rows=rows,
-        delimiter=delimiter,
-        decimal=decimal,
-        only=only,
-    )
-    read = flow.read(job, work, sums.selection(selection))
+    read = flow.read(job, work, sums.selection(options.selection(context.params)))
     assert read
+    _run(job, work, read, numbers, chances, balanced=bool(balance))
+
+
+def _run(
+    job: Job,
+    work: Work,
+    read: Input,
+    numbers: range,
+    chances: Destination | None,
+    *,
+    balanced: bool,
+) -> None:
+    assert work.destinations
+    sums, destinations = work.options, work.destinations
     with enforced_limit():
         document = flow.load(job, work, read, dict(enumerate(work.plans(read, ranks=1))))
         if chances:
             chances.format_for(document)
-        if not only:
+        if not work.only:
             _require_no_sheet_lost(document, destinations)
         samplers = prepare(job, document, read)
-        written = document if only else stating_probabilities(document, samplers)
+        written = document if work.only else stating_probabilities(document, samplers)
         notes = flow.write_draws(job, work, written, samplers, numbers, Fraction(1))
         if chances:
             with job.phase("write", f"Writing {chances.output.name}"):
@@ -149,7 +137,7 @@ def command(
                 chances.write(document, Replacement(values, _UNROUNDED, only=True))
         with job.phase("score", "Measuring the balance"):
             first = samplers[0]
-            errors = first.balance_errors(first.draws(first_draw, 1)[0]) if balance else []
+            errors = first.balance_errors(first.draws(numbers.start, 1)[0]) if balanced else []
         counts = {
             name: sum(getattr(sampler, name) for sampler in samplers)
             for name in ("size", "certain", "taken_whole")
@@ -166,7 +154,7 @@ def command(
     size = counts.pop("size")
     results = {"shape": document.tensors[0].shape, "count": size, **counts}
     results |= {"balance": [error._asdict() for error in errors]}
-    results |= {"draws": len(numbers), "first_draw": first_draw}
+    results |= {"draws": len(numbers), "first_draw": numbers.start}
     job.finish(f"Sampled {size:,} from {document.name}", summary, results)
 
 

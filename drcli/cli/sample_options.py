@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from drcli.cli.options import Params
 from drcli.cli.sum_options import Input, SumOptions
 from drcli.errors import InputError
 from drcli.formats import registry
@@ -26,6 +27,9 @@ from drcli.tensor import Tensor
 
 _QUOTA_PANEL, _DESIGN_PANEL = "How many to sample", "How to sample"
 _AUXILIARY = ("balance", "spread")
+_FLAGS = ("equal", "take_all", "repeats", "ordered")
+_EXACT = ("per_group", "per_row", "per_col")
+QUOTAS = tuple(bound + name for bound in ("", "min_", "max_") for name in _EXACT)
 
 
 def _quota(name: str, text: str) -> Any:
@@ -89,13 +93,9 @@ Spread = Annotated[
 ]
 
 
-def quotas(*exact_least_and_most: Sequence[str | None]) -> dict[str, str | None]:
-    """By keyword, from three rows that each have the texts for groups, rows and columns."""
-    return {
-        f"{prefix}per_{noun}": text
-        for prefix, texts in zip(("", "min_", "max_"), exact_least_and_most, strict=True)
-        for noun, text in zip(("group", "row", "col"), texts, strict=True)
-    }
+def describe_a_sample(params: Params) -> bool:
+    """Whether any option is given that a rounding does not have."""
+    return params["count"] is not None or any(params[name] for name in (*QUOTAS, *_FLAGS, "spread"))
 
 
 @dataclass(frozen=True)
@@ -110,23 +110,21 @@ class SampleOptions(SumOptions):
     flags: Mapping[str, bool] = field(default_factory=dict)  # keywords of Design
 
     @staticmethod
-    def of(
-        input: Location,
-        count: int | None,
-        texts: Mapping[str, str | None],
-        flags: Mapping[str, bool],
-    ) -> "SampleOptions":
-        if count is None and not any(texts[name] for name in ("per_row", "per_col", "per_group")):
+    def of(input: Location, params: Params, names: Sequence[str]) -> "SampleOptions":
+        """`names` are as for `parse`."""
+        count = params["count"]
+        if count is None and not any(params[name] for name in _EXACT):
             raise InputError(
                 "say how many to draw, with --count, --per-row, --per-col or --per-group"
             )
         own = {
             name: location
             for name in ("row_groups", *_AUXILIARY)
-            if (text := texts[name]) is not None and (location := _own_columns(input, text))
+            if (text := params[name]) is not None and (location := _own_columns(input, text))
         }
-        others = SumOptions.parse(input, {k: v for k, v in texts.items() if k not in own}).given
+        others = SumOptions.parse(input, params, [name for name in names if name not in own]).given
         counted = {} if count is None else {"count": count}
+        flags = {name: params[name] for name in _FLAGS}
         return SampleOptions(input, {**counted, **own, **others}, flags=flags)
 
     @property

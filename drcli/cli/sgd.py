@@ -1,6 +1,9 @@
 """`drcli sgd`: the command line. The work is in `sgd_run`, which only this command imports."""
 
 from dataclasses import replace
+from typing import Any
+
+from typer import Context
 
 from drcli.cli import options, samples
 from drcli.cli import sgd_options as own
@@ -9,7 +12,6 @@ from drcli.errors import InputError
 from drcli.formats import registry
 from drcli.formats.output import Output, name_beside
 from drcli.formats.source import Location
-from drcli.selection import Selection
 
 EXAMPLES = options.examples(
     "drcli sgd churn.csv --label-column churned --folds 5 --coefficients table.csv",
@@ -24,6 +26,7 @@ EXAMPLES = options.examples(
 
 
 def command(
+    context: Context,
     data: samples.Data,
     labels: own.Labels = None,
     label_column: samples.LabelColumn = None,
@@ -73,27 +76,12 @@ def command(
     from drcli.formats.results import TABLE_FORMATS, Results
     from drcli.formats.samples import Request
 
-    settings = {
-        "l2": _penalty(l2),
-        "l1": _penalty(l1),
-        "intercept": False if no_intercept else None,
-        "partition": partition,
-        "epochs": epochs,
-        "rate": rate,
-        "batch": batch,
-        "target_loss": target_loss,
-        "target_accuracy": target_accuracy,
-        "update": update,
-        "momentum": momentum,
-        "plain": plain,
-    }
+    settings = _settings(context.params)
     fitting.check_options(loss, folds)
     fitting.settings_for(settings, None)  # a bad option is refused before anything is read
     if test_labels is not None and test is None:
         raise InputError("--test-labels needs --test, for the samples that they belong to")
-    selection = Selection(
-        index=index, columns=columns, header=header, rows=rows, delimiter=delimiter, decimal=decimal
-    )
+    selection = options.selection(context.params)
     roles = samples.columns_and_files(label_column, labels, {"weights": weights, "offset": offset})
     test_roles = samples.columns_and_files(label_column, test_labels, {"offset": test_offset})
     location = Location.parse(data)
@@ -106,17 +94,7 @@ def command(
         table = Results.plan(Output(coefficients, force=force, inputs=inputs), None, TABLE_FORMATS)
         if table.output.clashes_with(target):
             raise InputError(f"--coefficients {coefficients} is also the model; give another name")
-    job = Job(
-        "sgd",
-        inputs=inputs,
-        outputs=[target, table.output] if table else [target],
-        seed=seed,
-        threads=threads,
-        memory=memory,
-        mpi=mpi,
-        report=report,
-        quiet=quiet,
-    )
+    job = Job.of("sgd", context.params, inputs, [target, table.output] if table else [target])
     # The lines that hold the training table say nothing of another file.
     test_selection = replace(selection, rows=None)
     order = sgd_run.SgdRequest(
@@ -133,6 +111,17 @@ def command(
         measures_partition=report is not None or (partition == "correlation" and not quiet),
     )
     sgd_run.run(job, order)
+
+
+def _settings(params: options.Params) -> dict[str, Any]:
+    """The keywords of `drcli.sgd` that say how to train."""
+    schedule = ("partition", "epochs", "rate", "batch", "target_loss", "target_accuracy")
+    return {
+        "l2": _penalty(params["l2"]),
+        "l1": _penalty(params["l1"]),
+        "intercept": False if params["no_intercept"] else None,
+        **{name: params[name] for name in (*schedule, "update", "momentum", "plain")},
+    }
 
 
 def _penalty(text: str | None) -> float | str | None:

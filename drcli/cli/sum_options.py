@@ -10,6 +10,7 @@ from typer import Option
 
 from drcli.arrays import Array
 from drcli.cli import describe
+from drcli.cli.options import Params
 from drcli.errors import InputError
 from drcli.formats.document import Document
 from drcli.formats.source import STANDARD_STREAM, Location, open_source
@@ -26,6 +27,7 @@ from drcli.tensor import Tensor
 SUMS_PANEL, DRAWS_PANEL = "Groups and totals", "Draws"
 _GROUPS = ("row_groups", "col_groups")
 _FILES = (*_GROUPS, "balance", "spread")
+_NUMBERS_OR_FILES = (*_GROUPS, "balance", "row_totals", "col_totals")
 
 
 def _option(name: str, metavar: str | None, text: str, panel: str) -> Any:
@@ -151,18 +153,18 @@ class SumOptions:
 
     @staticmethod
     def parse(
-        input: Location,
-        texts: Mapping[str, str | None],
-        *,
-        at_most: bool = False,
-        margins: Sequence[str] | None = None,
-        targets: Sequence[str] | None = None,
-        symmetric: bool = False,
+        input: Location, params: Params, names: Sequence[str] = _NUMBERS_OR_FILES
     ) -> "SumOptions":
-        given = {name: _parse(name, text) for name, text in texts.items() if text is not None}
-        files = [_existing(text) for text in targets or ()]
-        options = SumOptions(input, given, at_most, margins or (), files, symmetric)
-        if at_most and not options.has_totals:
+        """`names` are the options that take a number or a file, in the order to check them."""
+        options = SumOptions(
+            input,
+            given={name: _parse(name, params[name]) for name in names if params[name] is not None},
+            at_most=params.get("at_most", False),
+            margins=params.get("margins") or (),
+            targets=[_existing(text) for text in params.get("targets") or ()],
+            symmetric=params.get("symmetric", False),
+        )
+        if options.at_most and not options.has_totals:
             raise InputError(
                 "--at-most needs --row-totals or --col-totals; add one, or leave it out"
             )

@@ -13,6 +13,7 @@ import numpy as np
 from drcli.arrays import Array, Coordinates
 from drcli.binding.job import Progress
 from drcli.errors import InputError
+from drcli.rounding.conjugate_gradients import conjugate_gradients
 from drcli.rounding.groups import nests_in
 from drcli.sums import Grouping, Members, Sums
 
@@ -94,18 +95,13 @@ def _newton_step(families: Sequence[_Family], data: Array) -> Array:
 
     diagonal = add_up(data)
     inverse = np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 1e-300)
-    residual = np.concatenate([family.shortfall(data) for family in families])
-    solution, direction = np.zeros(len(residual)), residual * inverse
-    first = size = float((residual * direction).sum())
-    for _ in range(_CONJUGATE_STEPS):
+
+    def curved(by_sum: Array) -> Array:
         # The small ridge bounds the step where sums repeat one another, or cannot be met.
-        curved = add_up(data * spread(direction)) + 1e-12 * diagonal * direction
-        if size <= 1e-6 * first or not (curvature := float((direction * curved).sum())) > 0:
-            break
-        solution += size / curvature * direction
-        residual -= size / curvature * curved
-        before, size = size, float((residual * residual * inverse).sum())
-        direction = residual * inverse + size / before * direction
+        return np.asarray(add_up(data * spread(by_sum)) + 1e-12 * diagonal * by_sum)
+
+    shortfall = np.concatenate([family.shortfall(data) for family in families])
+    solution = conjugate_gradients(curved, shortfall, inverse, share=1e-6, steps=_CONJUGATE_STEPS)
     change = spread(solution) * (data > 0)
     # An entry that has all but vanished may fall as fast as it likes.
     longest = max(change.max(initial=0), _largest(change[data > 1e-9 * data.max()]))
@@ -113,7 +109,7 @@ def _newton_step(families: Sequence[_Family], data: Array) -> Array:
 
 
 def _exp(x: Array) -> Array:
-    """NumPy's own differs in the last bit between processors."""
+    """NumPy's own differs between processors. That of `scaling.fit` would change the draws."""
     small = x / 4096
     result = 1 + small * (1 + small / 2 * (1 + small / 3 * (1 + small / 4)))
     for _ in range(12):

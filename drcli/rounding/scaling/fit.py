@@ -26,6 +26,7 @@ from drcli.binding.job import Progress
 from drcli.binding.scaling import Weights
 from drcli.errors import InputError, LinesError
 from drcli.resources import MIB, import_library, require_memory
+from drcli.rounding.conjugate_gradients import conjugate_gradients
 from drcli.rounding.footprint import hard_fit_bytes
 from drcli.rounding.scaling.bounds import (
     bounds_of,
@@ -268,10 +269,12 @@ class _Fit:
             if band:
                 moves += band.solve(weights, free + extra, held, rest)
             else:
-                moves += _conjugate_gradients(
+                moves += conjugate_gradients(
                     lambda x: self.measure(weights, self.slopes(x)) + extra * x,
                     rest,
                     np.where(held, 0, 1 / (free + extra)),
+                    share=1e-4,
+                    steps=20 + 2 * len(rest),
                 )
             if not (beyond := (moves > up) | (moves < down)).any():
                 break
@@ -326,22 +329,6 @@ def _line_search(
         if derivative <= first_derivative / 2:
             break
     return low, best
-
-
-def _conjugate_gradients(apply: Callable[[Array], Array], wanted: Array, inverse: Array) -> Array:
-    """Solve roughly, preconditioned by the diagonal's `inverse`. Where that is 0, nothing moves."""
-    solution, rest, direction = np.zeros(len(wanted)), wanted.copy(), wanted * inverse
-    first = size = (rest * direction).sum()
-    for _ in range(20 + 2 * len(wanted)):
-        image = apply(direction)
-        curvature = (direction * image).sum()
-        if not (size > 1e-4 * first and curvature > 0):
-            break
-        solution += size / curvature * direction
-        rest -= size / curvature * image
-        previous, size = size, (rest * rest * inverse).sum()
-        direction = rest * inverse + size / previous * direction
-    return solution
 
 
 def _exp(x: Array) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from benching import by, headline, paragraph, parser_for, race, region, show, table
+from benching import by, headline, paragraph, race, region, run_sections, show, table
 from flow_peers import MAX_FLOWS, TOLERANCE, least_change
 from scipy import sparse
 
@@ -89,14 +89,5 @@ class Bench:
             )
 
 
-def main() -> None:
-    sections = ("groups", "peers", "draws")
-    parser = parser_for(__doc__)
-    parser.add_argument("--only", choices=sections)
-    options = parser.parse_args()
-    for section in [options.only] if options.only else sections:
-        getattr(Bench(options.quick), section)()
-
-
 if __name__ == "__main__":
-    main()
+    run_sections(__doc__, Bench, "groups", "peers", "draws")

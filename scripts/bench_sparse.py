@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from bench_round import RNG, careless, verified
-from benching import by, headline, parser_for, race, region, table
+from benching import by, headline, race, region, run_sections, table
 from flow_peers import MAX_FLOWS
 from scipy import sparse
 
@@ -95,14 +95,5 @@ class Bench:
             table(["Other graphs", "Stored", "2 threads", f"÷ random with {count:,}"], rows)
 
 
-def main() -> None:
-    sections = ("sparse", "cells", "graphs")
-    parser = parser_for(__doc__)
-    parser.add_argument("--only", choices=sections)
-    options = parser.parse_args()
-    for section in [options.only] if options.only else sections:
-        getattr(Bench(options.quick), section)()
-
-
 if __name__ == "__main__":
-    main()
+    run_sections(__doc__, Bench, "sparse", "cells", "graphs")

@@ -41,6 +41,15 @@ def parser_for(description: str) -> argparse.ArgumentParser:
     return parser
 
 
+def run_sections(description: str, bench: Callable[[bool], object], *sections: str) -> None:
+    """A part's whole run. `bench` takes --quick, and has a method for each section."""
+    parser = parser_for(description)
+    parser.add_argument("--only", choices=sections)
+    options = parser.parse_args()
+    for section in [options.only] if options.only else sections:
+        getattr(bench(options.quick), section)()
+
+
 def race(*calls: Call, quick: bool = False) -> list[float]:
     """The best seconds of each; see TIMING."""
     # Once malloc has freed a large block it keeps such blocks, which spares every contender the

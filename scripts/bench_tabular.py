@@ -10,6 +10,7 @@ Its cross-validation takes a minute or more.
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -171,15 +172,23 @@ def run_peer(name, python, turns):
     return min(found)
 
 
+def run_drcli(*arguments):
+    """Even with -q, a command tells the seed that it drew. All else that it says is shown."""
+    command = [sys.executable, "-m", "drcli", *arguments, "--force", "-q"]
+    ended = subprocess.run(command, stderr=subprocess.PIPE, text=True)
+    sys.stderr.write(re.sub(r"(?m)^seed \d+\n", "", ended.stderr))
+    ended.check_returncode()
+
+
 def run_ours(label, options, turns):
-    drcli, best = [sys.executable, "-m", "drcli"], math.inf
+    best = math.inf
     train = ["sgd", f"{label}-train.csv", "--label-column", label, *options, "-o", "model.npz"]
     for _ in range(turns):
         start = time.perf_counter()
-        subprocess.run([*drcli, *train, "--threads", str(THREADS), "--force", "-q"], check=True)
+        run_drcli(*train, "--threads", str(THREADS))
         best = min(best, time.perf_counter() - start)
-    predict = ["predict", "model.npz", f"{label}-test.csv", "-o", "out.npy", "--force", "-q"]
-    subprocess.run([*drcli, *predict, *(["--proba"] if label == "y" else [])], check=True)
+    predict = ["predict", "model.npz", f"{label}-test.csv", "-o", "out.npy"]
+    run_drcli(*predict, *(["--proba"] if label == "y" else []))
     found = np.load("out.npy")
     return best, test_loss(
         label, np.log(found[:, 1] / found[:, 0]) if label == "y" else found.ravel()

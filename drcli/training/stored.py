@@ -1,16 +1,20 @@
 """Read rows of a dense array that is not in memory, in a type that the C library takes."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import cycle, pairwise
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from drcli.arrays import Array, is_sparse
 from drcli.binding.training import Samples
 from drcli.training.samples import as_samples, trainable_type
+
+if TYPE_CHECKING:  # it is slow to import, and only reading from disk needs it
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 Selection: TypeAlias = "slice | Array"  # of rows; numbers must rise
 
@@ -67,6 +71,8 @@ class Reader:
 
     def read_ahead(self, blocks: Iterable[Selection], most: int) -> Generator[Samples]:
         """Blocks of up to `most` rows, each valid until the next, which is read meanwhile."""
+        from concurrent.futures import ThreadPoolExecutor
+
         rooms = cycle([np.empty((most, self.features), self.dtype) for _ in range(2)])
         waiting: Future[Samples] | None = None
         with ThreadPoolExecutor(1) as pool:
@@ -79,6 +85,8 @@ class Reader:
                 yield waiting.result()
 
     def _start(self, pool: ThreadPoolExecutor, rows: Selection, room: Array) -> Future[Samples]:
+        from concurrent.futures import Future
+
         try:
             return pool.submit(self.read, rows, room)
         except RuntimeError:  # the process may start no more threads

@@ -9,7 +9,6 @@ import math
 from collections import deque
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from drcli.training.hessian import (
     centre,
     work_to_build,
 )
+from drcli.training.line_search import Point, Step, backtrack, extend
 from drcli.training.monitor import Monitor
 from drcli.training.problem import CutShortError, FitProblem, dot, hinge_slopes, penalty, run_pass
 from drcli.training.record import FitOutcome
@@ -36,24 +36,11 @@ LEAST_CORNER_GAP = 1e-3  # the share that the hinge's rounded corner may always 
 MEMORY = 10  # the steps that L-BFGS remembers
 WINDOW, ROUGH_WINDOW = 10, 2  # the steps over which progress must have been slight
 FIRST_SMOOTHING, SMOOTHING_DECAY, LEAST_SMOOTHING = 0.5, 0.7, 1e-9
-LINE_SEARCH_TRIALS, RELAXATIONS, MOST_DOUBTS = 40, 4, 80  # see `_doubt` for the last two
+MOST_DOUBTS = 80  # the times that `_doubt` may put off convergence
+RELAXATIONS = 4  # the rounds in which `_is_settled_without` may leave out more samples
 CURVATURE_FLOOR = 1e-6  # of the mean
 # In the units of `Samples.row_work`.
 CHEAP_PASS_WORK, CHEAP_TOTAL_WORK, COSTLY_PASS_WORK = 300e3, 100e6, 3e6
-
-
-class Point(NamedTuple):
-    weights: Array
-    objective: float
-    smoothed: float  # what the steps lower: the objective, but for the hinge's corner
-    gradient: Array  # of the smoothed objective without the L1 term
-    curvature: Array
-    losses: native.PassResult
-
-
-class Step(NamedTuple):
-    direction: Array
-    descent: float  # the rate at which the objective changes along it: minus the Newton decrement²
 
 
 class Minimiser:
@@ -70,9 +57,10 @@ class Minimiser:
         self.hessian: Hessian | None = None
         self._monitor, self._rough = monitor, rough
         self._step_work = problem.pass_work + 100e3 + 40 * problem.weight_count
+        # The changes of the weights and of the gradient, for L-BFGS.
         self._pairs: deque[tuple[Array, Array]] = deque(maxlen=MEMORY)
-        self._values: list[float] = []  # since the smoothing or the Hessian's detail changed
-        self._objectives: list[float] = []  # the best so far, at each step
+        self._smoothed: list[float] = []  # since the smoothing or the Hessian's detail changed
+        self._best_objectives: list[float] = []  # so far, at each step
         self._spent = self._spent_at_build = 0.0  # work; -inf at build forces a new Hessian
         self._doubts, self.stalled = 0, False
         # An outlier with no curvature is a wall that cuts every step short. So at first each sample
@@ -104,16 +92,17 @@ class Minimiser:
     def forget(self) -> None:
         """Drop the history of steps, which says nothing of a changed objective."""
         self._pairs.clear()
-        self._values.clear()
+        self._smoothed.clear()
 
     def step(self) -> bool:
         """Move to a lower point or to a better Hessian, or return False on convergence."""
         point = self.point
-        self._objectives.append(min([*self._objectives[-1:], point.objective]))
+        self._best_objectives.append(min([*self._best_objectives[-1:], point.objective]))
         proven_gap = PROOF_CREDIT * self.tolerance * point.objective
         corner_gap = 0 if self._rough else point.losses.corner_gap
         sharp_enough = corner_gap <= max(proven_gap, LEAST_CORNER_GAP * point.objective)
-        if self._duality_gap() > max(proven_gap, corner_gap) and self._descend(sharp_enough):
+        gap = _duality_gap(self.problem, point, self.hessian)
+        if gap > max(proven_gap, corner_gap) and self._descend(sharp_enough):
             return True
         if not sharp_enough:
             self._sharpen()
@@ -133,7 +122,7 @@ class Minimiser:
         if detail == Detail.EXACT:
             self._pairs.clear()
         if self.hessian and self.hessian.detail != detail:
-            self._values.clear()
+            self._smoothed.clear()
         self.hessian = None  # which makes room
         self.hessian = self._hessian_at(self.problem, self.point, detail)
         self._spent_at_build = self._spent
@@ -155,32 +144,12 @@ class Minimiser:
             curvature = curvature + problem.weights_within(np.ones(1)) * (CURVATURE_FLOOR * mean)
         return Hessian(problem, point.weights, curvature, detail, self._monitor.threads)
 
-    def _duality_gap(self) -> float:
-        """With the losses' slopes as the dual point; infinite without a penalty."""
-        problem, point = self.problem, self.point
-        if not (problem.l1 or problem.l2) or self.hessian is None:
-            return math.inf
-        gradient, gap = centre(point.gradient, self.hessian.mean), math.inf
-        if problem.l2:
-            slope = steepest_slope(problem, point.weights, gradient)[:-1]
-            gap = dot(slope, slope / problem.l2_column[:-1]) / 2
-        if problem.l1:  # the dual point shrinks until it is feasible
-            shrink = 1 / max(float(np.abs(gradient[:-1] / problem.l1_column[:-1]).max()), 1)
-            l1_term = dot(np.abs(point.weights).sum(axis=1), problem.l1_column)
-            rest = (1 - shrink) * (point.objective - l1_term) + l1_term
-            gap = min(gap, rest + shrink * dot(gradient[:-1], point.weights[:-1]))
-        if not problem.intercept_scale:
-            return gap
-        curvature = problem.ranks.total(float(point.curvature.sum()))
-        curvature /= problem.total_weight * problem.outputs**2
-        return gap + dot(gradient[-1], gradient[-1]) / curvature if curvature else math.inf
-
     def _descend(self, sharp_enough: bool) -> bool:
         """Take a step or refine the Hessian, or return False if neither would gain."""
         point, detail = self.point, self._refresh_hessian()
-        self._values.append(point.smoothed)
+        self._smoothed.append(point.smoothed)
         step = self._find_step(point, self.hessian, self._pairs)
-        if not self._has_settled(-step.descent / 2, detail, sharp_enough):
+        if not self._has_settled(step.expected_gain, detail, sharp_enough):
             if following := self._search(step):
                 self._move(following)
                 return True
@@ -188,8 +157,10 @@ class Minimiser:
                 self._pairs.clear()
                 self.build(detail)
                 return True
-        if self._rough:
-            return False
+        return not self._rough and self._finds_more_to_do(step, detail, sharp_enough)
+
+    def _finds_more_to_do(self, step: Step, detail: Detail, sharp_enough: bool) -> bool:
+        """Test what looks like convergence: with a better Hessian, and then by `_doubt`."""
         finer = self._affordable_detail(max(FINAL_CHECK_WORK, 2 * self._spent))
         if finer > detail or (self._cautious and sharp_enough and detail != Detail.EXACT):
             self._cautious &= finer > detail
@@ -210,6 +181,7 @@ class Minimiser:
 
     @property
     def _is_stale(self) -> bool:
+        """Whether the Hessian was built elsewhere. That of least squares is constant."""
         assert self.hessian
         return self.problem.loss != "squared" and self.hessian.weights is not self.point.weights
 
@@ -230,7 +202,7 @@ class Minimiser:
 
     def _has_settled(self, expected_gain: float, detail: Detail, sharp_enough: bool) -> bool:
         """The less the Hessian knows, the longer progress must have been slight."""
-        values, hinge = self._values, self.problem.loss == "hinge"
+        values, hinge = self._smoothed, self.problem.loss == "hinge"
         tolerance = self.tolerance * self.point.objective
         if not self._rough:
             tolerance = max(tolerance, self.point.losses.corner_gap / 100)
@@ -241,7 +213,7 @@ class Minimiser:
             return False
         # The hinge's curvature says little beyond the next corner, so the whole run must agree.
         if hinge and sharp_enough and not self._rough:
-            window, values = len(self._objectives) // 3, self._objectives
+            window, values = len(self._best_objectives) // 3, self._best_objectives
         return values[-1 - window] - values[-1] <= 3 * tolerance
 
     def _doubt(self, detail: Detail, step: Step) -> bool:
@@ -252,18 +224,12 @@ class Minimiser:
         """
         if detail == Detail.EXACT:  # a rougher one overshoots without what L-BFGS has learnt
             step = self._find_step(self.point, self.hessian)
-        trial, overrated = self._try(self.problem, self.point, self.hessian, step)
+        trial, overrated = self._try_whole_step(self.problem, self.point, self.hessian, step)
         self._doubts += 1
         if self._doubts > MOST_DOUBTS:
             return self._give_up()
         if overrated is None:
-            # A fall in a straight line shows that rounding has spoilt the Hessian.
-            suspect = detail == Detail.EXACT and step.descent < -1e-12 * self.point.smoothed
-            further = self._extend(trial, step.descent) if suspect else trial
-            self.point = min(self.point, further, key=lambda point: point.smoothed)
-            if further is trial and -step.descent / 2 > ESTIMATED_GAP * self.point.objective:
-                return self._give_up()  # no step could collect that gain
-            return further is not trial
+            return self._gains_beyond(trial, step, detail)
         if self._is_stale:
             # Until a new Hessian is due, further steps may let the duality gap settle it.
             if (self.problem.l1 or self.problem.l2) and trial.smoothed < self.point.smoothed:
@@ -280,11 +246,22 @@ class Minimiser:
             self.point = trial if harmless else self._search(step) or point
         return self.point is not point or self._give_up()
 
+    def _gains_beyond(self, trial: Point, step: Step, detail: Detail) -> bool:
+        """The curvature has held as far as `trial`. Move there or further, if that is lower."""
+        # A fall in a straight line shows that rounding has spoilt the Hessian.
+        further = trial
+        if detail == Detail.EXACT and step.descent < -1e-12 * self.point.smoothed:
+            further = extend(self.problem, self.evaluate, self.point, trial, step.descent)
+        self.point = min(self.point, further, key=lambda point: point.smoothed)
+        if further is trial and step.expected_gain > ESTIMATED_GAP * self.point.objective:
+            return self._give_up()  # no step could collect that gain
+        return further is not trial
+
     def _give_up(self) -> bool:
         self.stalled = self.problem.loss != "hinge"  # whose corners always leave some doubt
         return False
 
-    def _try(
+    def _try_whole_step(
         self, problem: FitProblem, point: Point, hessian: Hessian | None, step: Step
     ) -> tuple[Point, Array | None]:
         """Where the whole step leads, and the samples that have lost their curvature, if any."""
@@ -307,11 +284,11 @@ class Minimiser:
             self.hessian = None
             self.hessian = self._hessian_at(problem, relaxed, detail)
             step = self._find_step(relaxed, self.hessian)
-            if point.smoothed - relaxed.smoothed - step.descent / 2 > PROOF_CREDIT * slack:
+            if point.smoothed - relaxed.smoothed + step.expected_gain > PROOF_CREDIT * slack:
                 following = self._search(step, least_gain=slack / 10)
                 self.point = following or point
                 break
-            _, overrated = self._try(problem, relaxed, self.hessian, step)
+            _, overrated = self._try_whole_step(problem, relaxed, self.hessian, step)
             if settled := overrated is None:
                 break
         self.forget()
@@ -354,41 +331,8 @@ class Minimiser:
         return detail
 
     def _search(self, step: Step, least_gain: float = 0.0) -> Point | None:
-        """Backtrack to a sufficient decrease. In an orthant, a weight stops at zero."""
-        point, (direction, descent) = self.point, step
-        reach = np.full(1, np.inf)
-        if self.problem.l1 and self.hessian and not self.hessian.matrices:
-            shrinking = (point.weights * direction < 0) & (self.problem.l1_column > 0)
-            reach = np.where(shrinking, -point.weights / direction, np.inf)
-        first_stop, length = float(reach.min()), 1.0
-        for _ in range(LINE_SEARCH_TRIALS):
-            worthwhile = length * descent < -max(1e-15 * point.smoothed, least_gain)
-            if not worthwhile and length != first_stop:
-                break
-            weights = point.weights + length * direction
-            if length >= first_stop:
-                weights[reach <= length] = 0
-            trial = self.evaluate(weights)
-            rise = trial.smoothed - point.smoothed
-            if rise <= min(1e-4 * length * descent, -least_gain):
-                return self._extend(trial, descent) if length == 1 else trial
-            ideal = -descent * length / (2 * (rise - length * descent))
-            shorter = length * (min(ideal, 0.5) if ideal > 0.1 else 0.1)
-            length = first_stop if shorter < first_stop < length else shorter
-        return None
-
-    def _extend(self, trial: Point, descent: float) -> Point:
-        """Go further while the objective falls almost in a straight line, as on a hinge's side."""
-        point = self.point
-        while trial.smoothed - point.smoothed < 0.85 * descent:
-            weights = point.weights + 4 * (trial.weights - point.weights)
-            if self.problem.l1:
-                weights[:-1][weights[:-1] * trial.weights[:-1] <= 0] = 0
-            further = self.evaluate(weights)
-            if not further.smoothed < trial.smoothed:
-                break
-            trial, descent = further, 4 * descent
-        return trial
+        in_orthant = bool(self.problem.l1 and self.hessian and not self.hessian.matrices)
+        return backtrack(self.problem, self.evaluate, self.point, step, least_gain, in_orthant)
 
 
 def _point(
@@ -399,3 +343,23 @@ def _point(
         gradient[-1] = 0
     extra = penalty(problem, weights)
     return Point(weights, losses.loss + extra, losses.smoothed + extra, gradient, curvature, losses)
+
+
+def _duality_gap(problem: FitProblem, point: Point, hessian: Hessian | None) -> float:
+    """With the losses' slopes as the dual point; infinite without a penalty."""
+    if not (problem.l1 or problem.l2) or hessian is None:
+        return math.inf
+    gradient, gap = centre(point.gradient, hessian.mean), math.inf
+    if problem.l2:
+        slope = steepest_slope(problem, point.weights, gradient)[:-1]
+        gap = dot(slope, slope / problem.l2_column[:-1]) / 2
+    if problem.l1:  # the dual point shrinks until it is feasible
+        shrink = 1 / max(float(np.abs(gradient[:-1] / problem.l1_column[:-1]).max()), 1)
+        l1_term = dot(np.abs(point.weights).sum(axis=1), problem.l1_column)
+        rest = (1 - shrink) * (point.objective - l1_term) + l1_term
+        gap = min(gap, rest + shrink * dot(gradient[:-1], point.weights[:-1]))
+    if not problem.intercept_scale:
+        return gap
+    curvature = problem.ranks.total(float(point.curvature.sum()))
+    curvature /= problem.total_weight * problem.outputs**2
+    return gap + dot(gradient[-1], gradient[-1]) / curvature if curvature else math.inf

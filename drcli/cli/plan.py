@@ -79,6 +79,10 @@ class Work:
         """For the whole job, from a header alone and before any other file has been read."""
         later = [*self.options.inputs[1:], *filter(None, [self.copy])]
         own = self._bytes(load, self.options.has_groups) + self._hard_fit_bytes(load)
+        if self.is_sample and self.destinations:
+            from drcli.sampling import sampler
+
+            own += sampler.further_bytes(load.shape, load.stored, self.options.given)
         several = not set(self.options.input.key or "").isdisjoint(",*?[")
         if several and load.share:
             own = int(own / load.share)

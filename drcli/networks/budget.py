@@ -11,7 +11,7 @@ import numpy as np
 from drcli.arrays import Array
 
 _DROPPED_BITS = 45  # of a double: 128 bins to an octave
-ENTRIES_AT_ONCE = 2**16  # which stay in the cache
+_CACHED_ENTRIES = 2**16
 
 
 class Histogram(NamedTuple):
@@ -43,10 +43,13 @@ def cut_bin(histograms: list[Histogram], count: int) -> int:
 
 
 def values_in_bin(magnitudes: Array, bin: int) -> tuple[Array, Array]:
-    """The distinct values, and how often each occurs."""
-    low, high = (np.array([bin, bin + 1]) << _DROPPED_BITS).view(np.float64)
-    inside = magnitudes[(magnitudes >= low) & (magnitudes < high)]
-    return np.unique(inside[inside > 0].astype(np.float64), return_counts=True)
+    """The values, and how often each occurs. One may be listed once for each piece."""
+    found = [
+        np.unique(piece[_bins_of(piece) == bin], return_counts=True)
+        for piece in _positive_pieces(magnitudes)
+    ]
+    values, repeats = map(np.concatenate, zip(*found, strict=True))
+    return values, repeats
 
 
 def shares_of_largest(
@@ -83,8 +86,8 @@ def _joined(histograms: list[Histogram]) -> Histogram:
 
 def _positive_pieces(magnitudes: Array) -> Iterable[Array]:
     flat = magnitudes.ravel("K")
-    for start in range(0, flat.size, ENTRIES_AT_ONCE):
-        piece = flat[start : start + ENTRIES_AT_ONCE]
+    for start in range(0, flat.size, _CACHED_ENTRIES):
+        piece = flat[start : start + _CACHED_ENTRIES]
         yield piece[piece > 0].astype(np.float64)
 
 

@@ -21,6 +21,7 @@ from drcli.sampling import Design, inclusion_probabilities
 
 METHODS = ("magnitude", "dependent", "independent")
 BUDGETS = ("global", "layer")
+_MOST_WEIGHING_BYTES = 96 * 2**20
 
 Reader = Callable[[Layer], Array]
 
@@ -98,7 +99,7 @@ class Pruner:
         if self.method != "magnitude":
             outputs = layer.filters_shape[0]
             applying += chances_bytes((outputs, layer.size // outputs), None, False, False) // 2
-        return copies + max(24 * min(layer.size, budgets.ENTRIES_AT_ONCE), applying)
+        return copies + max(min(24 * layer.size, _MOST_WEIGHING_BYTES), applying)
 
     def _share(self, name: str, group: list[Layer], read: Reader, seed: int) -> Array:
         size = sum(layer.size for layer in group)

@@ -79,8 +79,8 @@ def as_coordinates(entries: Entries) -> Coordinates:
     shape = (1, 1, *entries.input_shape)[-max(len(entries.input_shape), 2) :]
     if entries.lines is None:
         values = entries.values.reshape(shape)
-        coords = np.nonzero(values)
-        return Coordinates(coords, values[coords], shape)
+        is_listed = values != 0
+        return Coordinates(np.nonzero(is_listed), values[is_listed], shape)
     rows, cols = entries.lines
     if entries.line_numbers:
         rows, cols = entries.line_numbers[0][rows], entries.line_numbers[1][cols]

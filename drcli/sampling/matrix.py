@@ -2,11 +2,13 @@
 
 A matrix is rounded bit by bit, the one method in which the entries of a row or a column meet in a
 random order of their own. To save most of that work, a large dense one is first shuffled and
-rounded to sixteenths by the dense kernels, which leaves few entries above zero.
+rounded to sixteenths by the dense kernels, which leaves few entries above zero. In that stage all
+rows share one order, and light neighbours exclude each other in every one of them. So it serves
+only where two such entries would seldom have been drawn together in any row, or in any column.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
@@ -29,18 +31,22 @@ Strata: TypeAlias = Sequence[Sequence[Grouping]]  # of the rows and of the colum
 _RANDOM_PAIRS = {"sparse_method": SPARSE_METHODS["bits"], "fewest_bits": 8, "shuffles": True}
 _LARGE_ENTRIES = 2**14  # of a dense matrix. Below this, the second call costs more than it saves.
 _COARSE_UNITS = 16  # in a probability of 1
-_BLOCK_ENTRIES = 2**16  # of a shuffled matrix, which stay in the cache while they are scaled
+_MOST_LOST_MEETINGS = 0.25  # that any two rows or columns may expect to lose by it, in one draw
+_UNEVENNESS = 4  # by which usual weights lose more of them than equal ones
+_BLOCK_ENTRIES = 2**16  # which stay in the cache from one operation to the next
 _FULL_SHARE = 0.8  # above zero, from which on dense blocks are rounded faster than a list
 _LISTED_BYTES = 56  # for each entry of a graph, besides the C library's
-_ORDERED_BYTES = 440  # the same, with the sums of all its stretches
+_SHUFFLED_BYTES = 22  # for each dense entry: its copy, its coarse units and three results
+_STRETCH_BYTES = 220  # for each sum of a stretch
 
 
 class MatrixSampler:
-    """`probabilities` have sums that are within `tolerance` of their quotas."""
+    """`probabilities` add up to `size`, and their sums are within `tolerance` of the quotas."""
 
     def __init__(
         self,
         probabilities: Entries,
+        size: int,
         tolerance: float,
         strata: Strata,
         settings: DrawSettings,
@@ -50,12 +56,12 @@ class MatrixSampler:
     ) -> None:
         self._entries, self._tolerance, self._strata = probabilities, tolerance, strata
         self._settings, self._threads, self._ordered = settings, threads, ordered
+        self._size = size
 
     def draws(self, first: int, count: int, progress: Progress | None) -> Array:
         """Draws × the shape of the entries' values."""
-        values, is_dense = self._entries.values, self._entries.lines is None
-        is_large = is_dense and values.size >= _LARGE_ENTRIES and not self._ordered
-        if is_large and self._tolerance * _COARSE_UNITS <= MAX_TOLERANCE:
+        values = self._entries.values
+        if self._starts_coarse:
             drawn = np.zeros((count, *values.shape), np.int32 if self._most < 2**31 else np.int64)
             for at, own in enumerate(drawn):
                 self._draw_large(first + at, own, share(progress, at / count, (at + 1) / count))
@@ -66,6 +72,20 @@ class MatrixSampler:
         drawn = np.zeros((count, *values.shape), rounded.dtype)
         drawn[:, values != 0] = rounded[:, 0]
         return drawn
+
+    @cached_property
+    def _starts_coarse(self) -> bool:
+        """If so, the memory for that is required too."""
+        values = self._entries.values
+        if self._entries.lines or self._ordered or values.size < _LARGE_ENTRIES:
+            return False
+        if self._tolerance * _COARSE_UNITS > MAX_TOLERANCE:
+            return False
+        if _most_lost_meetings(values) > _MOST_LOST_MEETINGS:
+            return False
+        left = graph_bytes(values.shape, min(_COARSE_UNITS * self._size, values.size))
+        require_memory(_SHUFFLED_BYTES * values.size + left, "drawing this sample")
+        return True
 
     @cached_property
     def _most(self) -> int:
@@ -80,7 +100,9 @@ class MatrixSampler:
             require_memory(graph_bytes(entries.shape, stored), "drawing this sample")
             problem = self._problem(as_coordinates(entries), self._strata, self._tolerance)
             return Rounder(problem, self._settings, plan=_RANDOM_PAIRS)
-        require_memory(_ORDERED_BYTES * stored, "spreading a matrix along its order")
+        require_memory(
+            _ordered_bytes(entries.input_shape, stored), "spreading a matrix along its order"
+        )
         is_full = not entries.lines and stored > _FULL_SHARE * entries.values.size
         values = entries.values if is_full else as_coordinates(entries)
         strata = [_with_stretches(self._strata[axis], axis, values.shape[axis]) for axis in (0, 1)]
@@ -111,7 +133,6 @@ class MatrixSampler:
         units, shape = Rounder(problem, settings).entry_draws(0, 1, progress).ravel(), scaled.shape
         del scaled, problem
         kept = np.flatnonzero(units != 0)
-        require_memory(graph_bytes(shape, len(kept)), "drawing this sample")
         return Coordinates(np.divmod(kept, shape[1]), units[kept] / _COARSE_UNITS, shape)
 
     def _problem(self, values: Values, strata: Strata, tolerance: float) -> Problem:
@@ -123,12 +144,41 @@ def graph_bytes(shape: Sequence[int], entries: int) -> int:
     return _LISTED_BYTES * entries + footprint.graph_bytes(shape[0], shape[1], entries)
 
 
+def likely_bytes(shape: Sequence[int], size: int) -> int:
+    """For the graph of a dense matrix, if its chances are not far from equal."""
+    entries = math.prod(shape)
+    is_thin = _UNEVENNESS * max(shape) * (size / entries) ** 2 <= _MOST_LOST_MEETINGS
+    return graph_bytes(shape, _COARSE_UNITS * size if is_thin else entries)
+
+
+def _ordered_bytes(shape: Sequence[int], entries: int) -> int:
+    """A stretch has a sum in each line that crosses it, unless that part is empty."""
+    levels = (level for length in shape for level in range(1, length.bit_length() + 1))
+    return _STRETCH_BYTES * sum(min(math.prod(shape) >> level, entries) for level in levels)
+
+
+def _row_blocks(values: Array) -> Iterator[slice]:
+    height = max(_BLOCK_ENTRIES // values.shape[1], 1)
+    return (slice(start, start + height) for start in range(0, len(values), height))
+
+
+def _most_lost_meetings(values: Array) -> float:
+    """A bound. Neighbours lose at most the product of what each has below a coarse unit."""
+    in_cols, in_row = np.zeros(values.shape[1]), 0.0
+    for block in _row_blocks(values):
+        squares = np.minimum(values[block], 1 / _COARSE_UNITS)
+        squares *= squares
+        in_cols += squares.sum(axis=0)
+        in_row = max(in_row, squares.sum(axis=1).max())
+    return float(max(in_row, in_cols.max()))
+
+
 def _shuffled(values: Array, orders: Sequence[Array], factor: int) -> Array:
-    shuffled, height = np.empty(values.shape), max(_BLOCK_ENTRIES // values.shape[1], 1)
-    for start in range(0, len(values), height):
-        rows = values[orders[0][start : start + height]]
+    shuffled = np.empty(values.shape)
+    for block in _row_blocks(values):
+        rows = values[orders[0][block]]
         rows *= factor
-        rows.take(orders[1], axis=1, out=shuffled[start : start + height], mode="wrap")
+        rows.take(orders[1], axis=1, out=shuffled[block], mode="wrap")
     return shuffled
 
 

@@ -4,7 +4,7 @@ A list of units has a method of its own, in native/sample. A matrix is rounded: 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -173,6 +173,7 @@ class Sampler:
         fitted = self._fitted
         return matrix.MatrixSampler(
             self._entries._replace(values=fitted.values),
+            self.size,
             fitted.tolerance,
             self.strata,
             self._settings,
@@ -188,5 +189,17 @@ def bytes_needed(shape: Sequence[int], stored: int | None, draws: bool) -> int:
     if stored is None and min(rows, cols) == 1:
         return 48 * entries
     fitting = (17 if stored is None else 32) * entries + 80 * min(rows + cols, entries)
-    # Of a dense matrix, only the size of the sample tells how much is left for the graph.
+    # Of a dense matrix, only the probabilities tell how much is left for the graph.
     return fitting + matrix.graph_bytes((rows, cols), stored) if draws and stored else fitting
+
+
+def further_bytes(shape: Sequence[int], stored: int | None, quotas: Mapping[str, object]) -> int:
+    """What drawing is likely to add to `bytes_needed`, once the probabilities are known."""
+    rows, cols = matrix_shape(tuple(shape))
+    if stored is not None or min(rows, cols) <= 1:
+        return 0
+    times = {"count": 1, "per_row": rows, "per_col": cols}
+    sizes = [
+        own * times[name] for name in times if isinstance(own := quotas.get(name), int | float)
+    ]
+    return matrix.likely_bytes((rows, cols), int(max(sizes, default=rows * cols)))

@@ -69,8 +69,8 @@ class DenseStream(Stream):
         return Panel(self.read_block("values", self.matrix, window), None, window.rows, window.cols)
 
     def read_block(self, buffer: str, matrix: StoredArray, window: Window) -> Array:
-        self.sources.add(matrix)
         if (values := matrix.borrow(window.block)) is not None:
+            self.confirm_later(matrix)
             self.free_buffer(buffer)  # there is memory for only one of the two
             return real_values(values)
         shape, order = (len(window.rows), len(window.cols)), "F" if matrix.fortran_order else "C"

@@ -76,7 +76,7 @@ class Stream(ABC):
         rows, cols = (1, *shape)[-2:]
         self.rows, self.cols = (cols, rows) if transposed else (rows, cols)
         self.survey_seconds = 0.0
-        self.sources: set[StoredArray] = set()  # from which panels may be borrowed
+        self._borrowed = threading.local()  # the arrays that each thread's window comes from
         self._buffers = threading.local()
 
     @abstractmethod
@@ -109,6 +109,10 @@ class Stream(ABC):
     def free_buffer(self, name: str) -> None:
         setattr(self._buffers, name, ())
 
+    def confirm_later(self, source: StoredArray) -> None:
+        """For work that `each` runs, which has borrowed from `source`."""
+        self._borrowed.sources.append(source)
+
     def input_place(self, panel: Panel, row: int, col: int) -> tuple[int, int]:
         """The input's row and column for a place in the panel's values."""
         if panel.lines:
@@ -129,10 +133,11 @@ class Stream(ABC):
         def work_and_look_ahead(at: int) -> Result:
             if at + workers < len(windows):
                 self.expect(windows[at + workers])
+            self._borrowed.sources = []
             try:
                 return work(at, windows[at])
             finally:
-                for source in self.sources.copy():
+                for source in self._borrowed.sources:
                     source.confirm()
 
         pool, started = ThreadPoolExecutor(workers), deque[Future[Result]]()

@@ -109,6 +109,15 @@ def test_a_refusal_names_a_limit_that_is_enough_and_is_kept(line):
     assert limit / 3 < done.peak <= limit
 
 
+@pytest.mark.parametrize("options", ["--per-row 3 --draws 5", "--per-row 50 --draws 5"])
+def test_the_limit_named_for_a_sample_covers_all_its_draws(options):
+    np.save("a.npy", weights(2000, 1500))
+    arguments = ["sample", "a.npy", *options.split(), "-o", "{draw}.npy", "--threads", 2]
+    limit = named_limit(measured(*arguments, "--memory", "100M"))
+    done = measured(*arguments, "--memory", f"{limit}M")
+    assert done.status == 0 and done.peak <= limit
+
+
 def test_the_limit_named_for_groups_covers_measuring_their_errors():
     np.save("a.npy", weights(6000, 1000))
     np.save("groups.npy", np.arange(6000) // 1200)

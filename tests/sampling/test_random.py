@@ -56,9 +56,12 @@ def test_pairs_are_equally_likely_within_a_row_and_a_column(kind, shape, size):
         assert worst_pair_count(first, size) < 5
 
 
-@pytest.mark.parametrize("size", [20, 2])
-def test_the_rows_of_one_draw_share_no_order(size):
-    assert worst_pair_count(drcli.sample(np.ones((16_000, 40)), per_row=size, seed=4), size) < 5
+@pytest.mark.parametrize(("shape", "size"), [((4000, 40), 20), ((40_000, 100), 3)])
+def test_the_rows_of_one_draw_share_no_order(shape, size):
+    by_row = drcli.sample(np.ones(shape), per_row=size, seed=4)
+    by_column = drcli.sample(np.ones(shape).T, per_col=size, seed=4).T
+    for drawn in (by_row, by_column):
+        assert worst_pair_count(drawn, size) < 5 and (drawn.T.astype(float) @ drawn).all()
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sp.csr_array])
@@ -74,16 +77,18 @@ def test_light_neighbours_in_a_matrix_are_drawn_together_like_any_pair(kind):
 @pytest.mark.parametrize(
     "design",
     [
-        {"count": 900},
-        {"per_row": 30, "max_per_col": 40},
+        {"count": 400},
+        {"per_row": 3, "max_per_col": 4},
         {"per_row": 4, "per_col": 5},
-        {"per_row": 400, "repeats": True},
-        {"per_row": 6, "col_groups": np.arange(120) % 8, "row_groups": np.arange(150) % 7},
+        {"per_row": 3, "repeats": True},
+        {"per_row": 30, "max_per_col": 40},
+        {"per_row": 3, "col_groups": np.arange(120) % 8, "row_groups": np.arange(150) % 7},
     ],
 )
 def test_a_large_dense_matrix_keeps_its_probabilities_and_sums(design):
     rng = np.random.default_rng(5)
     weights = rng.uniform(0.2, 1, (150, 120)) * (rng.random((150, 120)) < 0.9)
+    weights[0, 0] = 500
     drawn, chances = drcli.sample(weights, **design, draws=300, seed=1, return_probabilities=True)
     errors = drawn - chances
     rows = np.eye(150)[design.get("row_groups", np.zeros(150, int))]

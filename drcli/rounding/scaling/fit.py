@@ -141,9 +141,11 @@ class _Fit:
         for _ in range(roots):
             largest = math.sqrt(largest)
             np.sqrt(values, out=values)
-        # A power of two changes no digit.
-        factor = math.ldexp(1, min(-math.frexp(largest)[1], sys.float_info.max_exp - 1))
-        self.weights.multiply(0, np.full(self.weights.shape[0], factor))
+        power = -math.frexp(largest)[1]  # of two, which changes no digit
+        while power:
+            part = min(power, sys.float_info.max_exp - 1)
+            self.weights.multiply(0, np.full(self.weights.shape[0], math.ldexp(1, part)))
+            power -= part
         return roots
 
     def square(self) -> None:

@@ -24,6 +24,7 @@ MEDIUM_DENSE = ((100, 100), (300, 300), (700, 640))
 DENSE = ((1000, 1000), (128, 8192), (8192, 128), (2048, 2048), (8192, 8192))
 USUAL_DENSE = (2048, 2048)
 SMALL_SIDES = (10, 32, 100, 300)
+BRIEF_ENTRIES, BRIEF_RACES = 2**21, 20  # one such race could fall within a neighbour's busy moment
 MEMORY_PROBE = """
 import sys, numpy, drcli
 from drcli.resources import peak_memory
@@ -76,8 +77,10 @@ class Bench:
         return RNG.random(self.fit(shape))
 
     def times(self, x: Any, name: str) -> Times:
-        ours = (partial(drcli.round, verified(x), threads=threads) for threads in (1, 2))
-        one, two, numpy = self.race(*ours, partial(careless, x))
+        ours = [partial(drcli.round, verified(x), threads=threads) for threads in (2, 1)]
+        races = 1 if self.quick or x.size > BRIEF_ENTRIES else BRIEF_RACES
+        # NumPy does not follow the two threads, whose helper polls for a while and would slow it.
+        two, one, numpy = np.min([self.race(*ours, partial(careless, x)) for _ in range(races)], 0)
         flow = min(within(FLOW_LIMIT_SECONDS, partial(f, x), self.quick) for f in MAX_FLOWS)
         return Times(name, x.size, one, two, numpy, flow)
 

@@ -177,7 +177,7 @@ class Bench:
             fresh = in_fresh_processes(x, y, goal | options, len(self.seeds))
             self.notes.append(
                 f"{case}, as a command in a fresh process: {1e3 * fresh:.1f} ms of `compute`, "
-                f"{peer_seconds / fresh:.2g} times faster than the peer."
+                f"and the peer takes {peer_seconds / fresh:.2g} times as long."
             )
 
     def ratios(self, *cases):

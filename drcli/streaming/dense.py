@@ -17,7 +17,7 @@ from drcli.streaming.stream import Stream, StreamSettings, Window, owner_of, sha
 
 SLAB = 64  # windows start at multiples of this, as words of decisions do
 # Where memory allows. With less, calls to Python and to the system take a large share of the time.
-WINDOW_ENTRIES, _RUN_BYTES = 2**22, 2**17
+WINDOW_ENTRIES, _RUN_BYTES = 2**21, 2**17
 _PANEL_BYTES = 7 * 2**23  # not a power of two, or a panel's columns would share a few cache sets
 _WORKSPACE_BYTES = 2**22
 _RESULT_BYTES = 20  # of an entry: as computed and as converted, or a rounded copy
@@ -91,7 +91,7 @@ class DenseStream(Stream):
         fixed = self.matrix.working_bytes + 120 * self.rows + DECIDING_BYTES + reserve
         fixed += merge_bytes(self.rows, self.strips, 1)
         worker = _WORKSPACE_BYTES + merge_bytes(self.rows, self.strips, threads) // threads
-        least = WINDOW_ENTRIES // 16
+        least = WINDOW_ENTRIES // 8
         self.fit_workers(threads, fixed, worker + max(tile, least * entry))
         room = (usable_memory() - fixed) // self.workers - worker
         wanted = WINDOW_ENTRIES // ((rows + 8) * self.width)

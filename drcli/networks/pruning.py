@@ -16,12 +16,11 @@ from drcli.networks import layers, tensors
 from drcli.networks.layers import Layer, OutputAxis, Patterns
 from drcli.options import resolve_seed, resolve_threads
 from drcli.rounding.entries import entries_of
-from drcli.rounding.footprint import chances_bytes
 from drcli.sampling import Design, inclusion_probabilities
 
 METHODS = ("magnitude", "dependent", "independent")
 BUDGETS = ("global", "layer")
-_MOST_WEIGHING_BYTES = 96 * 2**20
+_MOST_WEIGHING_BYTES = 96 * 2**20  # the budget is shared out in pieces, so its memory levels off
 
 Reader = Callable[[Layer], Array]
 
@@ -98,7 +97,7 @@ class Pruner:
         applying = layer.size * (20 if self.rescale else 4)
         if self.method != "magnitude":
             outputs = layer.filters_shape[0]
-            applying += chances_bytes((outputs, layer.size // outputs), None, False, False) // 2
+            applying += 8 * layer.size + 16 * outputs  # the probabilities
         return copies + max(min(24 * layer.size, _MOST_WEIGHING_BYTES), applying)
 
     def _share(self, name: str, group: list[Layer], read: Reader, seed: int) -> Array:

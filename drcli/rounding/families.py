@@ -1,7 +1,6 @@
 """The two nested families of sums that groups give (see dr_groups), and each entry's place."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from drcli.arrays import Array
 from drcli.binding.rounding import MAX_STORED, Groups
 from drcli.errors import InputError
 from drcli.rounding.entries import Entries
-from drcli.rounding.groups import along, parents_of
+from drcli.rounding.groups import along, parents_of, taken
 from drcli.sums import Grouping
 from drcli.tensor import Tensor
 
@@ -58,16 +57,11 @@ def arrange(entries: Entries, hierarchies: Hierarchies, *, listed: bool) -> Arra
     if not any(hierarchies) or not entries.values.size:
         return Arranged(_all_listed(entries) if listed and not entries.lines else entries)
     if entries.line_numbers:
-        rows, cols = map(_taken, hierarchies, entries.line_numbers)
+        rows, cols = map(taken, hierarchies, entries.line_numbers)
         hierarchies = (rows, cols)
     if entries.lines or listed:
         return _in_families(entries if entries.lines else _all_listed(entries), hierarchies)
     return _in_blocks(entries, hierarchies)
-
-
-def _taken(hierarchy: list[Grouping], positions: Array) -> list[Grouping]:
-    """The groupings of just these positions, in their order."""
-    return [replace(grouping, codes=grouping.of(positions)) for grouping in hierarchy]
 
 
 def _all_listed(dense: Entries) -> Entries:
@@ -113,7 +107,7 @@ def _in_blocks(entries: Entries, hierarchies: Hierarchies) -> Arranged:
         if (np.diff(codes) < 0).any():
             order = np.argsort(codes, kind="stable")
             values, inverses[side + 1] = values.take(order, side), np.argsort(order)
-            own = _taken(own, order)
+            own = taken(own, order)
         in_order.append(own)
     if transpose:
         values, starts, in_order = values.T, starts[::-1], in_order[::-1]

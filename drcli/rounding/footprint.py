@@ -113,13 +113,6 @@ def margins_bytes(
     return needed + (_LISTING_BYTES * entries if constraints.symmetric else 0)
 
 
-def chances_bytes(shape: Sequence[int], stored: int | None, per_line: bool, grouped: bool) -> int:
-    """What a sample adds to a rounding. With `per_line`, it has numbers or caps for lines."""
-    rows, cols, entries = _sizes(shape, stored)
-    per_entry = (16 if stored is None else 32) + (24 if per_line and grouped else 0)
-    return per_entry * entries + (80 * (rows + cols) if per_line else 32 * rows)
-
-
 def hard_fit_bytes(entries: int, positive: int, lines: int) -> int:
     """What scaling adds where it needs a maximum flow and Newton's method."""
     return max(56 * entries, 96 * positive) + 240 * lines

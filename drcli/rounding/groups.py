@@ -67,6 +67,11 @@ def along(tensor: Tensor, axis: int) -> list[Grouping]:
     return sorted(own, key=lambda grouping: grouping.count)
 
 
+def taken(groupings: Sequence[Grouping], positions: Array) -> list[Grouping]:
+    """The groupings of just these positions, in their order."""
+    return [replace(grouping, codes=grouping.of(positions)) for grouping in groupings]
+
+
 def parents_of(narrow: Grouping, wide: Grouping) -> Array:
     """For each narrow group, the wide group of its first position."""
     parents = np.zeros(narrow.count, np.int64)

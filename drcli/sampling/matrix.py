@@ -9,7 +9,6 @@ only where two such entries would seldom have been drawn together in any row, or
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -21,6 +20,7 @@ from drcli.binding.rounding import SPARSE_METHODS
 from drcli.resources import require_memory
 from drcli.rounding import DrawSettings, Problem, Rounder, footprint
 from drcli.rounding.entries import Entries, as_coordinates
+from drcli.rounding.groups import taken
 from drcli.rounding.survey import MAX_TOLERANCE, share
 from drcli.sums import Grouping
 from drcli.table import by_appearance
@@ -113,10 +113,7 @@ class MatrixSampler:
         # Unlike NumPy's shuffles, its raw bits are the same in every version.
         random = np.random.PCG64(key).random_raw
         orders = [np.argsort(random(length), kind="stable") for length in drawn.shape]
-        strata = [
-            [replace(own, codes=own.of(order)) for own in side]
-            for side, order in zip(self._strata, orders, strict=True)
-        ]
+        strata = [taken(side, order) for side, order in zip(self._strata, orders, strict=True)]
         coarse_seed, seed = random(2).tolist()
         left = self._coarse(orders, strata, coarse_seed, share(progress, 0, 0.5))
         rounder = Rounder(self._problem(left, strata, 0), DrawSettings(seed), plan=_RANDOM_PAIRS)

@@ -389,11 +389,11 @@ def _is_in_runs(values: Array) -> bool:
 
 def _is_patterned(values: Array, least: int) -> bool:
     """In runs, or in a cycle, as the keys of a sorted table are."""
-    count, distinct = len(values), len(sets.distinct(values))
+    repeats = np.unique(values, return_counts=True)[1]
+    count, distinct = len(values), len(repeats)
     if count < least or distinct < 2 or 2 * distinct > count:
         return False
-    steps = np.diff(values)
-    common = np.unique(values, return_counts=True)[1].max()
+    steps, common = np.diff(values), repeats.max()
     in_runs = np.count_nonzero(steps) + 1 <= max(distinct, count // 6) and 3 * common <= 2 * count
     rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
     in_cycles = count >= 24 and rises > 4 * falls and 2 * rises > count

@@ -185,7 +185,7 @@ class Layout:
             is_whole = np.ones(len(self.columns), bool)
             if self.copied_parts is not None:
                 is_whole &= ~self.copied_parts.any(axis=0)
-            return None, sets.distinct(np.r_[columns, self.columns[is_whole], self.shares.columns])
+            return None, sets.distinct(columns, self.columns[is_whole], self.shares.columns)
         rows = sets.distinct(
             self.rows[self.arithmetic.down.is_shown], np.array(self.roles.kept_rows, int)
         )

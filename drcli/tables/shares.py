@@ -130,7 +130,7 @@ class ShareFinder:
         """The tops and the bases to try."""
         counts, solid = self._counts, self._solid
         near = counts[max(middle - _NEAR_COLUMNS // 2, 0) :][:_NEAR_COLUMNS]
-        near = sets.distinct(np.r_[counts[:3], near, counts[-3:]])
+        near = sets.distinct(counts[:3], near, counts[-3:])
         plain = [Term((column,)) for column in near.tolist()]
         if len(solid) > 1:
             plain.append(Term(tuple(solid.tolist())))
